@@ -1,0 +1,1 @@
+"""From users' tables and images to features."""

@@ -1,0 +1,41 @@
+"""What a user can say about a table. Standard library only, so the command line imports it for free."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How a file was saved. `None` means: tell from the file, and refuse it where that is ambiguous."""
+
+    no_header: bool = False
+    header_row: int | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8-sig"
+    sheet: str | None = None
+    missing: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.header_row is not None and self.header_row < 1:
+            raise ValueError(f"--header-row counts from 1, not {self.header_row}")
+        if self.header_row is not None and self.no_header:
+            raise ValueError("--header-row and --no-header contradict each other")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal is '.' or ',', not {self.decimal!r}")
+        if self.separator in ("tab", r"\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise ValueError(f"--separator is one character or 'tab', not {self.separator!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """What a table's columns are for. A column is given by its name, its number (from 1) or `last`."""
+
+    label: str | None = None
+    site: str | None = None
+    drop: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+    schema: Path | None = None
