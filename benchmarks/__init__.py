@@ -1,0 +1,1 @@
+"""Benchmarks. This file makes the folder win over the `benchmarks` package that Opacus installs."""
