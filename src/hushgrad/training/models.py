@@ -19,13 +19,12 @@ def linear(shape: Shape, classes: int) -> nn.Module:
     output = nn.Linear(math.prod(shape), classes)
     nn.init.zeros_(output.weight)
     nn.init.zeros_(output.bias)
-    return _stack(flatten=nn.Flatten(), output=output)
+    return _stack(output=output)
 
 
 def mlp(shape: Shape, classes: int) -> nn.Module:
     """One hidden layer of 200 units."""
     return _stack(
-        flatten=nn.Flatten(),
         hidden=nn.Linear(math.prod(shape), 200),
         relu=nn.ReLU(),
         output=nn.Linear(200, classes),
@@ -41,6 +40,7 @@ def lenet(shape: Shape, classes: int) -> nn.Module:
         )
     channels, height, width = shape
     return _stack(
+        image=nn.Unflatten(1, shape),
         conv1=nn.Conv2d(channels, 6, 5, padding=2),
         pool1=nn.MaxPool2d(2),
         relu1=nn.ReLU(),
@@ -60,8 +60,9 @@ BUILT_IN: dict[str, Callable[[Shape, int], nn.Module]] = {"linear": linear, "mlp
 
 
 def build_model(name: str, shape: Shape, classes: int, seed: int = 0) -> nn.Module:
-    """A model that maps a batch of rows of `shape` to one score for each class.
+    """A model that maps a batch of flat rows to one score for each class.
 
+    `shape` is `(features,)`, or `(channels, height, width)` for images.
     `seed` fixes its start, and leaves PyTorch's global generator as it was.
     """
     with torch.random.fork_rng(devices=[]):
@@ -84,10 +85,10 @@ def _users_model(name: str, shape: Shape, classes: int) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise ValueError(f"{name} returned {type(model).__name__}, not a torch.nn.Module")
     misfit = _misfit(model, shape, classes)
-    if misfit and len(shape) > 1 and not _misfit(model, (math.prod(shape),), classes):
-        # A dense model sees an image as one flat row. A hook keeps the names of its tensors.
-        model.register_forward_pre_hook(lambda _, inputs: (inputs[0].flatten(1),))
-    elif misfit:
+    if len(shape) > 1 and not misfit:
+        # The model takes images, and rows arrive flat. A hook keeps the names of its tensors.
+        model.register_forward_pre_hook(lambda _, inputs: (inputs[0].unflatten(1, shape),))
+    elif misfit and _misfit(model, (math.prod(shape),), classes):
         raise ValueError(f"{name} does not fit this data: {misfit}")
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ValueError(f"{name} has no parameter to train")
