@@ -1,1 +1,1 @@
-"""Benchmarks. This file makes the folder win over the `benchmarks` package that Opacus installs."""
+"""Speed, memory and accuracy measurements. Run each as `python -m benchmarks.NAME`."""

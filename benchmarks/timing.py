@@ -1,0 +1,30 @@
+"""Timing helpers. Every figure is a ratio of two times taken in one run."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    """One comparison. `target` is the least `peer_seconds / ours_seconds` wanted, or None."""
+
+    work: str
+    ours_seconds: float
+    peer: str
+    peer_seconds: float
+    target: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_seconds / self.ours_seconds
+
+
+def best_seconds(function: Callable[[], object], repeats: int = 5) -> float:
+    """The least wall time of `repeats` calls, after one that warms up."""
+    function()
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)

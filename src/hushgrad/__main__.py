@@ -1,0 +1,3 @@
+from hushgrad.cli import main
+
+main()

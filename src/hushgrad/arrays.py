@@ -1,0 +1,109 @@
+"""One array at a time: dtypes, and moving between NumPy and PyTorch."""
+
+import sys
+from collections.abc import Hashable
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from hushgrad.errors import UpdateError
+
+Array: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = NDArray[np.uint8]
+F32: TypeAlias = NDArray[np.float32]
+F64: TypeAlias = NDArray[np.float64]
+I64: TypeAlias = NDArray[np.int64]
+Buffer: TypeAlias = bytes | bytearray | memoryview
+
+FLOATS: dict[str, np.dtype[Any]] = {
+    "float16": np.dtype(np.float16),
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "float32": np.dtype(np.float32),
+    "float64": np.dtype(np.float64),
+}
+_WHOLE = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+DTYPES = FLOATS | {name: np.dtype(name) for name in _WHOLE}
+LARGEST = {name: float(ml_dtypes.finfo(dtype).max) for name, dtype in FLOATS.items()}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def is_torch(tensor: object) -> bool:
+    # Whoever holds a tensor has imported PyTorch already, so it is never imported here.
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(tensor, torch.Tensor)
+
+
+def is_array(tensor: object) -> bool:
+    return isinstance(tensor, np.ndarray | np.generic) or is_torch(tensor)
+
+
+def dtype_name(name: str, tensor: Any) -> str:
+    """The dtype of the entry called `name`, refusing what is no array or has a dtype not supported."""
+    if not is_array(tensor):
+        raise UpdateError(f"{name!r} is a {type(tensor).__name__}, not a NumPy array or a PyTorch tensor")
+    found = _NAMES.get(tensor.dtype) or str(getattr(tensor.dtype, "name", tensor.dtype)).removeprefix(
+        "torch."
+    )
+    if found not in DTYPES:
+        raise UpdateError(f"{name!r} has dtype {found}; supported are {', '.join(FLOATS)}, integers and bool")
+    return found
+
+
+def device_of(tensor: Any) -> Any:
+    """The PyTorch device, or None for NumPy."""
+    return tensor.device if is_torch(tensor) else None
+
+
+def memory_key(tensor: Any) -> Hashable:
+    """Equal for two entries only when they are the same values in the same memory."""
+    if is_torch(tensor):
+        address = 0 if tensor.is_sparse else tensor.data_ptr()
+        place = (tensor.device, address, tensor.stride()) if address else None
+    elif isinstance(tensor, np.ndarray) and tensor.size:
+        place = (None, tensor.ctypes.data, tensor.strides)
+    else:
+        place = None
+    return (place, tuple(tensor.shape), tensor.dtype) if place else object()
+
+
+def to_numpy(tensor: Any) -> Array:
+    """A NumPy view of `tensor`, or a copy where it lives on another device."""
+    if isinstance(tensor, np.ndarray | np.generic):
+        return np.asarray(tensor, None if tensor.dtype.isnative else tensor.dtype.newbyteorder())
+    torch = sys.modules["torch"]
+    if tensor.is_sparse:
+        tensor = tensor.to_dense()
+    array: Array
+    if tensor.dtype is torch.bfloat16:
+        array = tensor.detach().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+    else:
+        array = tensor.numpy(force=True)
+    return array
+
+
+def from_numpy(array: Array, device: Any) -> Any:
+    """The inverse of `to_numpy`, for the device that `device_of` gave."""
+    if device is None:
+        return array
+    torch = sys.modules["torch"]
+    if array.dtype == FLOATS["bfloat16"]:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+    return torch.from_numpy(array).to(device)
+
+
+def narrowed(wide: Array, dtype: str, factor: float = 1.0) -> Array:
+    """`wide * factor` in a float `dtype`. Values too large for it saturate, so none becomes infinite."""
+    narrow = np.empty(wide.shape, FLOATS[dtype])
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            np.multiply(wide, factor, out=narrow, casting="unsafe")
+    except FloatingPointError:
+        narrow[...] = np.clip(wide * factor, -LARGEST[dtype], LARGEST[dtype])
+    return narrow
+
+
+def raw_bytes(array: Array) -> memoryview:
+    """The values of `array` in C order, without a copy where it is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

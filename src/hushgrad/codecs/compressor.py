@@ -1,0 +1,80 @@
+"""What the lossy codecs share: error feedback, and sending BatchNorm statistics exactly."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushgrad.arrays import F32, F64
+from hushgrad.codecs.base import Codec, Payload, Sum
+from hushgrad.codecs.plain import add_exactly, read_exactly, write_exactly
+from hushgrad.errors import MessageError
+from hushgrad.kernels.dense import add_saturating
+from hushgrad.layout import Layout
+from hushgrad.tensors import Values
+from hushgrad.threads import run_all, spans
+from hushgrad.turn import Turn
+
+if TYPE_CHECKING:
+    from hushgrad.round import Round
+
+
+@dataclass(frozen=True)
+class Compressor(Codec):
+    """A biased codec. What it leaves out stays in the residual, and goes with the next update."""
+
+    residual_kind = "feedback"
+
+    @abstractmethod
+    def compress(self, values: F32, layout: Layout, turn: Turn | None) -> Payload:
+        """Encode the coded tensors, leaving in `values` what was not sent."""
+
+    @abstractmethod
+    def expand(self, payload: Payload, layout: Layout, turn: Turn | None, total: F64, weight: float) -> None:
+        """Add `weight` times the decoded values to `total`, or raise `MessageError` and add nothing."""
+
+    @abstractmethod
+    def max_compressed(self, layout: Layout) -> int: ...
+
+    def max_payload(self, layout: Layout) -> int:
+        return layout.exact_bytes + self.max_compressed(layout)
+
+    def pack(self, values: Values, round_: "Round", residual: F32 | None, turn: Turn | None) -> Payload:
+        layout = round_.layout
+        values.check()
+        exact = write_exactly(Values(layout.exact_part, values.arrays[len(layout.coded) :]))
+        if not layout.coded_size:
+            return Payload(exact)
+        pending = np.zeros(layout.coded_size, np.float32) if residual is None else residual
+
+        def take_in(span: tuple[int, int]) -> None:
+            for offset, block in values.blocks(*span):
+                add_saturating(pending, offset, block)
+
+        run_all(take_in, spans(layout.coded_size), layout.coded_size)
+        hidden, integers = self.compress(pending, layout, turn)
+        return Payload(exact + hidden, integers)
+
+    def new_sum(self, round_: "Round") -> Sum:
+        return _CompressedSum(self, round_.layout)
+
+
+class _CompressedSum:
+    def __init__(self, codec: Compressor, layout: Layout) -> None:
+        self._codec, self._layout = codec, layout
+        self._total = np.zeros(layout.size)
+
+    def add(self, payload: Payload, weight: float, turn: Turn | None) -> None:
+        layout, hidden = self._layout, memoryview(payload.hidden)
+        exact = read_exactly(hidden[: layout.exact_bytes], layout.exact_part) if layout.exact else None
+        coded = Payload(hidden[layout.exact_bytes :], payload.integers)
+        if layout.coded_size:
+            self._codec.expand(coded, layout, turn, self._total[: layout.coded_size], weight)
+        elif any(map(len, coded)):
+            raise MessageError("the payload's length does not fit the model")
+        if exact:
+            add_exactly(self._total[layout.coded_size :], exact, weight)
+
+    def total(self) -> F64:
+        return self._total

@@ -1,0 +1,91 @@
+"""No compression: every tensor travels in its own dtype."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushgrad.arrays import F32, F64, FLOATS, LARGEST, Array, Buffer, raw_bytes
+from hushgrad.codecs.base import Codec, Payload, Sum
+from hushgrad.errors import MessageError, UpdateError
+from hushgrad.kernels.dense import add_scaled
+from hushgrad.layout import Entry, Layout
+from hushgrad.tensors import Values
+from hushgrad.turn import Turn
+
+if TYPE_CHECKING:
+    from hushgrad.round import Round
+
+
+@dataclass(frozen=True)
+class Plain(Codec):
+    """The baseline: lossless, and still masked and sealed."""
+
+    name = "plain"
+    integer_valued = False
+
+    def max_payload(self, layout: Layout) -> int:
+        return sum(entry.nbytes for entry in layout.sent)
+
+    def pack(self, values: Values, round_: "Round", residual: F32 | None, turn: Turn | None) -> Payload:
+        values.check()
+        return Payload(write_exactly(values))
+
+    def new_sum(self, round_: "Round") -> Sum:
+        return _PlainSum(round_.layout)
+
+
+class _PlainSum:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._total = np.zeros(layout.size)
+
+    def add(self, payload: Payload, weight: float, turn: Turn | None) -> None:
+        if len(payload.integers):
+            raise MessageError("a plain payload has no integers")
+        add_exactly(self._total, read_exactly(payload.hidden, self._layout), weight)
+
+    def total(self) -> F64:
+        return self._total
+
+
+def write_exactly(values: Values) -> bytes:
+    """Checked values, one tensor after another, in the model's dtypes."""
+    return b"".join(map(_in_model_dtype, values.arrays, values.layout.sent))
+
+
+def _in_model_dtype(array: Array, entry: Entry) -> memoryview:
+    dtype = FLOATS[entry.dtype]
+    if array.dtype != dtype and array.size and float(np.abs(array).max()) > LARGEST[entry.dtype]:
+        raise UpdateError(f"the tensor {entry.name!r} holds a value too large for the model's {entry.dtype}")
+    return raw_bytes(array.astype(dtype, copy=False))
+
+
+def read_exactly(data: Buffer, layout: Layout) -> Values:
+    """The inverse of `write_exactly`, refusing what no sender writes."""
+    arrays = split_arrays(data, layout.sent)
+    values = Values(layout, arrays)
+    try:
+        values.check()
+    except UpdateError as error:
+        raise MessageError(f"in the payload, {error}") from None
+    return values
+
+
+def split_arrays(data: Buffer, entries: Sequence[Entry]) -> list[Array]:
+    """Views of the arrays that lie one after another in `data`."""
+    if len(data) != sum(entry.nbytes for entry in entries):
+        raise MessageError("the payload's length does not fit the model")
+    arrays, offset = [], 0
+    for entry in entries:
+        arrays.append(np.ndarray(entry.shape, entry.dtype, data, offset))
+        offset += entry.nbytes
+    return arrays
+
+
+def add_exactly(total: F64, values: Values, weight: float) -> None:
+    for array, start in zip(values.arrays, values.layout.bounds.tolist(), strict=False):
+        # Float32 holds the narrower dtypes exactly, and the kernel takes no other.
+        flat = array.ravel() if array.itemsize >= 4 else array.ravel().astype(np.float32)
+        add_scaled(total, start, flat, weight)

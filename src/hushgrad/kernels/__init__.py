@@ -1,0 +1,1 @@
+"""Numba functions on plain arrays: no I/O, and no randomness of their own."""

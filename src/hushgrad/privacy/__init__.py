@@ -1,0 +1,1 @@
+"""The two-set sampler, its calibration, the ledger and the audit."""

@@ -1,0 +1,42 @@
+"""What several reports cost together."""
+
+import math
+
+import numpy as np
+
+# Keeps the total above the truth despite the rounding of its logarithms.
+_DELTA_MARGIN = 1 - 1e-6
+
+
+def total_epsilon(epsilon: float, reports: int, delta: float = 0.0) -> float:
+    """The least total for which `reports` pure-`epsilon` reports are (total, delta)-private.
+
+    The worst case is randomised response, whose privacy loss is `(2J - reports) * epsilon` with `J` binomial
+    (Kairouz, Oh and Viswanath 2015). Between two of its values, delta is linear in `exp(total)`.
+    """
+    if not delta or not reports:
+        return reports * epsilon
+    lies = np.arange(reports + 1)
+    losses = (reports - 2 * lies) * epsilon
+    log_ways = np.concatenate([[0.0], np.cumsum(np.log((reports - lies[:-1]) / lies[1:]))])
+    log_chances = log_ways - lies * epsilon - reports * math.log1p(math.exp(-epsilon))
+    # Each event "at most this many lies" needs P(event) - exp(total) * Q(event) <= delta.
+    log_p, log_q = np.logaddexp.accumulate(log_chances), np.logaddexp.accumulate(log_chances - losses)
+    log_delta = math.log(delta * _DELTA_MARGIN)
+    binding = log_p > log_delta
+    needed = log_p[binding] + np.log(-np.expm1(log_delta - log_p[binding])) - log_q[binding]
+    return min(float(needed.max(initial=0.0)), reports * epsilon)
+
+
+def epsilon_per_report(total: float, reports: int, delta: float = 0.0) -> float:
+    """The largest epsilon at which `reports` reports cost at most `total`."""
+    low = total / reports
+    if not delta:
+        return low
+    high = 2 * low
+    while total_epsilon(high, reports, delta) <= total:
+        low, high = high, 2 * high
+    while high - low > 1e-9 * high:
+        middle = (low + high) / 2
+        low, high = (middle, high) if total_epsilon(middle, reports, delta) <= total else (low, middle)
+    return low

@@ -1,0 +1,113 @@
+"""A round: the public facts that senders and the receiver must agree on."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from hushgrad.arrays import Buffer
+from hushgrad.codecs import codec_named
+from hushgrad.codecs.base import LENGTH_BYTES, Codec
+from hushgrad.errors import MessageError
+from hushgrad.layout import Layout, Names
+from hushgrad.markers import MARKER_BYTES, ROUND
+
+SEED_BYTES = 32
+ID_BYTES = 32
+MAX_ROUND_BYTES = 1 << 24
+# One AEAD call takes less than 2 GiB.
+MAX_PAYLOAD_BYTES = 2**31 - 2**10
+
+
+@dataclass(frozen=True)
+class Round:
+    """A codec's settings, a model's layout and a fresh public seed."""
+
+    codec: Codec
+    layout: Layout = field(repr=False)
+    seed: bytes = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.codec, Codec):
+            raise ValueError(f"expected a codec, such as hushgrad.Ternary(), not {self.codec!r}")
+        self.codec.check(self.layout)
+        if self.max_payload > MAX_PAYLOAD_BYTES:
+            raise ValueError(
+                f"under the method {self.codec.name} this model's messages could pass the limit of 2 GiB; "
+                "compress more, or freeze some tensors"
+            )
+        if len(self.layout.json) > MAX_ROUND_BYTES - 1024:
+            raise ValueError("the model's names and shapes pass the limit of 16 MiB")
+
+    @classmethod
+    def open(
+        cls,
+        codec: Codec,
+        like: Any,
+        *,
+        frozen: Names = (),
+        exact: Names = (),
+        tied: Mapping[str, str] | None = None,
+    ) -> Self:
+        """Start a round for updates shaped `like` these weights, or like an earlier round's `layout`.
+
+        `frozen` tensors never travel. `exact` ones travel uncompressed, as BatchNorm statistics do by
+        default. Both take names or shell patterns. Tensors that share memory are sent once; `tied` maps a
+        copy's name to its source's where the sharing was lost, as in a file.
+        """
+        if not isinstance(like, Layout):
+            like = Layout.of(like, frozen, exact, tied)
+        elif frozen or exact or tied:
+            raise ValueError("a layout already says which tensors are frozen, exact and tied")
+        return cls(codec, like, os.urandom(SEED_BYTES))
+
+    @classmethod
+    def from_bytes(cls, data: Buffer) -> Self:
+        """Read what `bytes(round_)` wrote. The round decodes to NumPy."""
+        ROUND.check(data)
+        if len(data) > MAX_ROUND_BYTES:
+            raise MessageError("the round is larger than the limit of 16 MiB")
+        content, checksum = bytes(data[:-ID_BYTES]), data[-ID_BYTES:]
+        if hashlib.sha256(content).digest() != checksum:
+            raise MessageError("the round is damaged: its checksum does not match")
+        seed, text = content[MARKER_BYTES:][:SEED_BYTES], content[MARKER_BYTES + SEED_BYTES :]
+        try:
+            method, settings, layout = json.loads(text)
+            round_ = cls(codec_named(method, **settings), Layout.from_json(layout), seed)
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise MessageError(f"the round is malformed: {error}") from error
+        # The id covers the bytes as they came, however another writer spaced its JSON.
+        round_.__dict__["_content"] = content
+        return round_
+
+    def __bytes__(self) -> bytes:
+        return self._content + self.id
+
+    @cached_property
+    def _content(self) -> bytes:
+        settings = json.dumps(self.codec.settings, separators=(",", ":"))
+        return ROUND.marker + self.seed + f'["{self.codec.name}",{settings},{self.layout.json}]'.encode()
+
+    @cached_property
+    def id(self) -> bytes:
+        """The SHA-256 of the round, to which its messages are bound."""
+        return hashlib.sha256(self._content).digest()
+
+    @cached_property
+    def max_payload(self) -> int:
+        """The most bytes that an encoded update of this round can take."""
+        return LENGTH_BYTES + self.codec.max_payload(self.layout)
+
+    def require(self, codec: Codec) -> None:
+        """Refuse to go on under other settings than one's own, so that a server cannot weaken them."""
+        if codec is not self.codec and codec != self.codec:
+            raise MessageError(f"the round asks for {self.codec}, but this side uses {codec}")
+
+
+def checked_round(round_: object) -> Round:
+    if not isinstance(round_, Round):
+        raise ValueError(f"expected a Round, not a {type(round_).__name__}; Round.from_bytes reads its bytes")
+    return round_

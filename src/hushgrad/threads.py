@@ -1,0 +1,55 @@
+"""Spreading large jobs over threads. Kernels are serial and release the GIL."""
+
+import os
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Below this many values a thread costs more than it saves.
+_VALUES_PER_THREAD = 1 << 20
+_DEFAULT_LIMIT = 8
+_chosen: int | None = None
+
+
+def set_threads(count: int | None) -> None:
+    """Use at most `count` threads per call. None restores the default. Results never depend on it."""
+    global _chosen
+    if count is not None and (not isinstance(count, int) or count < 1):
+        raise ValueError(f"the number of threads must be a positive whole number, not {count!r}")
+    _chosen = count
+
+
+def thread_count(values: int) -> int:
+    """How many threads a job over this many values gets."""
+    useful = values // _VALUES_PER_THREAD
+    return 1 if useful < 2 else min(useful, _chosen or _default())
+
+
+def _default() -> int:
+    if (setting := os.environ.get("HUSHGRAD_THREADS")) is not None:
+        if not setting.isdecimal() or int(setting) < 1:
+            raise ValueError(f"HUSHGRAD_THREADS must be a positive whole number, not {setting!r}")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _DEFAULT_LIMIT)
+
+
+def spans(values: int) -> list[tuple[int, int]]:
+    """Cut `range(values)` into one span per thread."""
+    count = thread_count(values)
+    return list(pairwise(values * part // count for part in range(count + 1)))
+
+
+def run_all(function: Callable[[Item], Result], items: Iterable[Item], values: int) -> list[Result]:
+    """`[function(item) for item in items]`, on several threads if the job covers many `values`."""
+    count = thread_count(values)
+    if count == 1:
+        return [function(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    # A pool per call: one that outlived the call would be dead in a forked child.
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(function, items))

@@ -1,0 +1,1 @@
+"""Keys, masks, the envelope and the second channel."""

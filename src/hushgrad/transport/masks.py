@@ -1,0 +1,70 @@
+"""The two masks: how a rule turns a payload into a message's body, and back."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Literal, Self, TypeAlias, get_args
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from hushgrad.arrays import Buffer
+from hushgrad.codecs.base import Codec, Payload
+from hushgrad.errors import MessageError
+from hushgrad.streams import derive
+from hushgrad.turn import Turn
+
+Mask: TypeAlias = Literal["keystream", "orthogonal"]
+
+RULE_BYTES = 32
+NAME_BYTES = 16
+TAG_BYTES = 16
+# One error for every failure to open, which tells a forger nothing.
+CANNOT_OPEN = "the message cannot be opened: it was altered, cut short or sealed for another key"
+# A rule masks one message, so its key never meets this nonce twice.
+_NONCE = bytes(12)
+
+
+def check_mask(mask: str, codec: Codec) -> None:
+    if mask not in get_args(Mask):
+        raise ValueError(f"unknown mask {mask!r}; choose from {', '.join(get_args(Mask))}")
+    if mask == "orthogonal" and not codec.integer_valued:
+        raise ValueError(f"the orthogonal mask needs integers, and the method {codec.name} sends floats")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A mask and the 256-bit secret that names its transform."""
+
+    mask: Mask
+    secret: bytes = field(repr=False)
+
+    @classmethod
+    def fresh(cls, mask: Mask) -> Self:
+        return cls(mask, os.urandom(RULE_BYTES))
+
+    @property
+    def name(self) -> bytes:
+        """A public name: it finds the rule on the second channel, and shows a repeated message."""
+        return derive(self.secret, b"name")[:NAME_BYTES]
+
+    @property
+    def turn(self) -> Turn | None:
+        return Turn(self.secret) if self.mask == "orthogonal" else None
+
+    def hide(self, payload: Payload, context: bytes) -> bytes:
+        """The body, authenticated together with `context`."""
+        cipher = AESGCM(derive(self.secret, b"body"))
+        if self.mask == "keystream":
+            return cipher.encrypt(_NONCE, bytes(payload), context)
+        hidden = cipher.encrypt(_NONCE, payload.hidden, context + payload.integers)
+        return bytes(Payload(hidden, payload.integers))
+
+    def reveal(self, body: Buffer, context: bytes) -> Payload:
+        cipher = AESGCM(derive(self.secret, b"body"))
+        try:
+            if self.mask == "keystream":
+                return Payload.from_bytes(cipher.decrypt(_NONCE, body, context))
+            hidden, integers = Payload.from_bytes(body)
+            return Payload(cipher.decrypt(_NONCE, hidden, context + integers), integers)
+        except (InvalidTag, MessageError):
+            raise MessageError(CANNOT_OPEN) from None
