@@ -114,7 +114,7 @@ class Layout:
             raise ValueError(f"the model has {len(self.entries):,} tensors; the limit is {MAX_ENTRIES:,}")
         if self.size > MAX_SENT_VALUES or sum(entry.size for entry in self.entries) > MAX_VALUES:
             raise ValueError(
-                f"the model is too large: the limits are {MAX_SENT_VALUES:,} values sent, {MAX_VALUES:,} in all"
+                f"the model passes the limit of {MAX_SENT_VALUES:,} values sent or {MAX_VALUES:,} in all"
             )
         if not self.size:
             raise ValueError("the model has no floating-point values to send")
@@ -156,6 +156,11 @@ class Layout:
     def sent(self) -> tuple[Entry, ...]:
         """The entries that travel, in wire order."""
         return self.coded + self.exact
+
+    @cached_property
+    def stored(self) -> tuple[Entry, ...]:
+        """The entries that hold the model's values: all but the tied copies."""
+        return tuple(entry for entry in self.entries if entry.role != "tied")
 
     @cached_property
     def bounds(self) -> I64:

@@ -88,11 +88,17 @@ class Receiver:
         with self._lock:
             try:
                 while self._channel and self._rules_to_remove:
-                    self._channel.remove(self._rules_to_remove[-1])
+                    self._channel.remove(self._round.id, self._rules_to_remove[-1])
                     self._rules_to_remove.pop()
             except ChannelError as error:
                 # The messages are in the sum, so this is no refusal. The next call tries again.
                 logging.getLogger("hushgrad").warning("A used rule was not removed: %s", error)
+
+    def close(self) -> None:
+        """Take all of the round's rules off the second channel, also those of late and refused messages."""
+        with self._lock:
+            if self._channel:
+                self._channel.remove_round(self._round.id)
 
     def _admit(self, message: Buffer) -> Envelope:
         envelope = Envelope.parse(message)
@@ -117,7 +123,7 @@ class Receiver:
             if self._channel is None:
                 raise MessageError("the message's rule went by a second channel, and this receiver has none")
             self._refuse_repeat(envelope.carried)
-            secret = self._channel.get(envelope.carried)
+            secret = self._channel.get(self._round.id, envelope.carried)
         if len(secret) != (SEALED_RULE_BYTES if envelope.sealed else RULE_BYTES):
             raise MessageError(CANNOT_OPEN)
         if envelope.sealed and self._key:

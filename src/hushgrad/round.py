@@ -64,32 +64,27 @@ class Round:
             raise ValueError("a layout already says which tensors are frozen, exact and tied")
         return cls(codec, like, os.urandom(SEED_BYTES))
 
-    @classmethod
-    def from_bytes(cls, data: Buffer) -> Self:
+    @staticmethod
+    def from_bytes(data: Buffer) -> "Round":
         """Read what `bytes(round_)` wrote. The round decodes to NumPy."""
         ROUND.check(data)
-        if len(data) > MAX_ROUND_BYTES:
-            raise MessageError("the round is larger than the limit of 16 MiB")
         content, checksum = bytes(data[:-ID_BYTES]), data[-ID_BYTES:]
         if hashlib.sha256(content).digest() != checksum:
             raise MessageError("the round is damaged: its checksum does not match")
-        seed, text = content[MARKER_BYTES:][:SEED_BYTES], content[MARKER_BYTES + SEED_BYTES :]
-        try:
-            method, settings, layout = json.loads(text)
-            round_ = cls(codec_named(method, **settings), Layout.from_json(layout), seed)
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
-            raise MessageError(f"the round is malformed: {error}") from error
-        # The id covers the bytes as they came, however another writer spaced its JSON.
-        round_.__dict__["_content"] = content
-        return round_
+        return read_description(content[MARKER_BYTES + SEED_BYTES :], content[MARKER_BYTES:][:SEED_BYTES])
 
     def __bytes__(self) -> bytes:
         return self._content + self.id
 
     @cached_property
-    def _content(self) -> bytes:
+    def description(self) -> bytes:
+        """The method, its settings and the layout, as JSON."""
         settings = json.dumps(self.codec.settings, separators=(",", ":"))
-        return ROUND.marker + self.seed + f'["{self.codec.name}",{settings},{self.layout.json}]'.encode()
+        return f'["{self.codec.name}",{settings},{self.layout.json}]'.encode()
+
+    @property
+    def _content(self) -> bytes:
+        return ROUND.marker + self.seed + self.description
 
     @cached_property
     def id(self) -> bytes:
@@ -105,6 +100,20 @@ class Round:
         """Refuse to go on under other settings than one's own, so that a server cannot weaken them."""
         if codec is not self.codec and codec != self.codec:
             raise MessageError(f"the round asks for {self.codec}, but this side uses {codec}")
+
+
+def read_description(description: bytes, seed: bytes) -> Round:
+    """The round with this `description` and seed."""
+    if len(description) > MAX_ROUND_BYTES:
+        raise MessageError("the round is larger than the limit of 16 MiB")
+    try:
+        method, settings, layout = json.loads(description)
+        round_ = Round(codec_named(method, **settings), Layout.from_json(layout), seed)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise MessageError(f"the round is malformed: {error}") from error
+    # The id covers the bytes as they came, however another writer spaced its JSON.
+    round_.__dict__["description"] = description
+    return round_
 
 
 def checked_round(round_: object) -> Round:

@@ -12,6 +12,7 @@ from hushgrad.codecs.base import Codec, PrivateCodec
 from hushgrad.errors import ChannelError, StateError
 from hushgrad.files import PathLike
 from hushgrad.layout import Layout
+from hushgrad.privacy.ledger import Ledger
 from hushgrad.round import Round, checked_round
 from hushgrad.state import FolderStore, MemoryStore
 from hushgrad.tensors import Values
@@ -75,14 +76,13 @@ class Sender:
         """Answer a round, once. After any refusal the residual and the ledger are as they were."""
         checked_round(round_).require(self._codec)
         values = Values.of(update, round_.layout)
-        rule, round_name = Rule.fresh(self._mask), round_.id[:16].hex()
+        rule, round_name = Rule.fresh(self._mask), _name(round_)
         published = False
         try:
             with self._lock, self._store.change(self._codec.residual_kind is not None) as state:
                 if round_name in state.ledger.answered:
                     raise StateError("this sender has answered the round; resend gives that message again")
-                if self._epsilon:
-                    state.ledger.check_room(self._epsilon, self._budget, self._delta)
+                self._check_room(state.ledger)
                 residual = self._residual(state, round_.layout)
                 # The rule goes first. It says nothing of the update, and if it cannot go, nothing is spent.
                 front = self._deliver(rule, round_)
@@ -97,8 +97,17 @@ class Sender:
         finally:
             if published and self._channel:
                 with suppress(ChannelError):
-                    self._channel.remove(rule.name)
+                    self._channel.remove(round_.id, rule.name)
         return message
+
+    def has_answered(self, round_: Round) -> bool:
+        with self._lock:
+            return _name(round_) in self._store.read_ledger().answered
+
+    def check_budget(self) -> None:
+        """Raise `BudgetExceeded` unless one more report fits: a look ahead, before the work of training."""
+        with self._lock:
+            self._check_room(self._store.read_ledger())
 
     def resend(self, round_: Round) -> bytes:
         """The latest message again, after a lost reply. It spends nothing."""
@@ -112,6 +121,10 @@ class Sender:
         """Drop the residual, to go on with another model. The privacy spent stays on the ledger."""
         with self._lock, self._store.change(with_residual=False) as state:
             state.residual = state.ledger.residual_owner = None
+
+    def _check_room(self, ledger: Ledger) -> None:
+        if self._epsilon:
+            ledger.check_room(self._epsilon, self._budget, self._delta)
 
     def _owner(self, layout: Layout) -> str:
         return f"{self._codec.residual_kind} {layout.fingerprint}"
@@ -135,7 +148,7 @@ class Sender:
         carried = envelope.seal(rule, self._to, round_.id + header) if self._to else rule.secret
         if self._channel is None:
             return header + carried
-        self._channel.put(rule.name, carried)
+        self._channel.put(round_.id, rule.name, carried)
         return header + rule.name
 
     def _message(
@@ -144,6 +157,10 @@ class Sender:
         body = rule.hide(self._codec.pack(values, round_, residual, rule.turn), round_.id + front)
         signature = envelope.sign(self._identity, round_.id, front, body) if self._identity else b""
         return b"".join([front, body, signature])
+
+
+def _name(round_: Round) -> str:
+    return checked_round(round_).id[:16].hex()
 
 
 def _open_store(state: PathLike | MemoryStore | None) -> MemoryStore | FolderStore:

@@ -31,7 +31,7 @@ _FLOAT32 = FLOATS["float32"]
 
 @dataclass(frozen=True)
 class Values:
-    """The tensors of an update that travel, in wire order. They are the user's memory: never write to them."""
+    """The tensors of an update that travel, in wire order. They are the user's: never write to them."""
 
     layout: Layout
     arrays: list[Array]
@@ -140,7 +140,7 @@ def named_arrays(update: Any) -> dict[str, Array]:
 
 
 def restore(flat: F64, layout: Layout, factor: float = 1.0) -> Any:
-    """`flat * factor` with the names, shapes, dtypes and array type of the model. Unsent entries are zeros."""
+    """`flat * factor` in the model's names, shapes, dtypes and array type. Unsent entries are zeros."""
     places = {entry.name: start for entry, start in zip(layout.sent, layout.bounds.tolist(), strict=False)}
 
     def tensor(entry: Entry) -> Any:

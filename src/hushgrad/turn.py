@@ -1,13 +1,15 @@
 """The orthogonal mask's transform: an integer vector becomes one exactly orthogonal to it."""
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 
-from hushgrad.arrays import Array
+from hushgrad.arrays import I64, Array
 from hushgrad.errors import MessageError
 from hushgrad.kernels.pairs import shuffle_and_turn, unshuffle
 from hushgrad.streams import public_bytes
+from hushgrad.threads import run_all
 
 _RUN = 1 << 17
 
@@ -38,6 +40,31 @@ class Turn:
             raise MessageError("a masked vector's padding is not zero")
         return restored[:size]
 
+    def apply_each(self, integers: Array, bounds: I64) -> Array:
+        """`apply` to each tensor of a flat vector, one after another."""
+        places = _turned_bounds(bounds)
+        turned = np.zeros(places[-1], integers.dtype)
+
+        def turn(index: int) -> None:
+            source, target = integers[bounds[index] : bounds[index + 1]], turned[places[index] :]
+            target[: source.size] = source
+            self._turn(target[: padded(source.size)], index, 1)
+
+        run_all(turn, range(bounds.size - 1), integers.size)
+        return turned
+
+    def undo_each(self, turned: Array, bounds: I64) -> Array:
+        """The inverse of `apply_each`."""
+        places = _turned_bounds(bounds)
+        integers = np.empty(bounds[-1], turned.dtype)
+
+        def undo(index: int) -> None:
+            target = integers[bounds[index] : bounds[index + 1]]
+            target[:] = self.undo(turned[places[index] : places[index + 1]], index, target.size)
+
+        run_all(undo, range(bounds.size - 1), integers.size)
+        return integers
+
     def _turn(self, vector: Array, index: int, direction: int) -> Array:
         def draws(start: int) -> Array:
             count = min(_RUN, vector.size - start)
@@ -51,3 +78,7 @@ class Turn:
         for start in reversed(starts):
             unshuffle(vector, start, latest if start == starts[-1] else draws(start))
         return vector
+
+
+def _turned_bounds(bounds: I64) -> list[int]:
+    return list(accumulate(map(padded, np.diff(bounds).tolist()), initial=0))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 from hushgrad.arrays import F32, F64, Buffer
 from hushgrad.checks import number_in
 from hushgrad.errors import MessageError
+from hushgrad.framing import take_part
 from hushgrad.layout import Layout
 from hushgrad.tensors import MAX_MAGNITUDE, Values, restore
 from hushgrad.turn import Turn
@@ -29,11 +30,7 @@ class Payload(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: Buffer) -> Self:
-        view = memoryview(data)
-        end = LENGTH_BYTES + int.from_bytes(view[:LENGTH_BYTES], "little")
-        if end > len(view):
-            raise MessageError("the payload is cut short")
-        return cls(view[LENGTH_BYTES:end], view[end:])
+        return cls(*take_part(data, LENGTH_BYTES))
 
 
 class Sum(Protocol):

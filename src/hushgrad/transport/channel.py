@@ -7,7 +7,18 @@ from typing import Any
 
 from hushgrad.errors import ChannelError, MessageError
 from hushgrad.files import PathLike
-from hushgrad.transport.envelope import SEALED_RULE_BYTES
+from hushgrad.transport.envelope import ROUND_TAG_BYTES, SEALED_RULE_BYTES
+
+# One byte more than any rule shows a file that is too long, without reading all of it.
+_MOST_READ = SEALED_RULE_BYTES + 1
+
+
+def _prefix(round_id: bytes) -> str:
+    return f"{round_id[:ROUND_TAG_BYTES].hex()}-"
+
+
+def _path(folder: str, round_id: bytes, name: bytes) -> str:
+    return f"{folder.rstrip('/')}/{_prefix(round_id)}{name.hex()}.rule"
 
 
 class RuleChannel:
@@ -17,34 +28,41 @@ class RuleChannel:
         self._location = os.fspath(location)
         self._connection: tuple[Any, str] | None = None
 
-    def put(self, name: bytes, rule: bytes) -> None:
-        with self._reach(name) as (system, path):
+    def put(self, round_id: bytes, name: bytes, rule: bytes) -> None:
+        with self._reach() as (system, folder):
+            path = _path(folder, round_id, name)
             try:
                 system.pipe_file(path, rule)
             except FileNotFoundError:
-                system.makedirs(path.rpartition("/")[0], exist_ok=True)
+                system.makedirs(folder, exist_ok=True)
                 system.pipe_file(path, rule)
 
-    def get(self, name: bytes) -> bytes:
-        with self._reach(name) as (system, path), suppress(FileNotFoundError):
-            # Listings may be cached from before the rule arrived.
-            system.invalidate_cache()
-            return bytes(system.cat_file(path, start=0, end=SEALED_RULE_BYTES + 1))
+    def get(self, round_id: bytes, name: bytes) -> bytes:
+        with self._reach() as (system, folder), suppress(FileNotFoundError):
+            return bytes(system.cat_file(_path(folder, round_id, name), start=0, end=_MOST_READ))
         raise MessageError("the message's rule is not on the second channel: not there yet, or already used")
 
-    def remove(self, name: bytes) -> None:
-        with self._reach(name) as (system, path), suppress(FileNotFoundError):
-            system.rm_file(path)
+    def remove(self, round_id: bytes, name: bytes) -> None:
+        with self._reach() as (system, folder), suppress(FileNotFoundError):
+            system.rm_file(_path(folder, round_id, name))
+
+    def remove_round(self, round_id: bytes) -> None:
+        """Remove every rule of a round, used or not."""
+        with self._reach() as (system, folder), suppress(FileNotFoundError):
+            for path in system.ls(folder, detail=False):
+                if path.rpartition("/")[2].startswith(_prefix(round_id)):
+                    system.rm_file(path)
 
     @contextmanager
-    def _reach(self, name: bytes) -> Iterator[tuple[Any, str]]:
+    def _reach(self) -> Iterator[tuple[Any, str]]:
         import fsspec
 
         try:
             # A connection of our own, so that a retry does not get the broken one from fsspec's cache.
             self._connection = self._connection or fsspec.url_to_fs(self._location, skip_instance_cache=True)
-            system, folder = self._connection
-            yield system, f"{folder.rstrip('/')}/{name.hex()}.rule"
+            # Listings may be cached from before a rule arrived.
+            self._connection[0].invalidate_cache()
+            yield self._connection
         except Exception as error:  # Each of fsspec's back ends has errors of its own.
             self._connection = None
             # The URL stays out of the message, as it may hold a password.
