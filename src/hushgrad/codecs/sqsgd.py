@@ -1,0 +1,152 @@
+"""`SqSGD`: sampled coordinates, rotated, quantised and randomised, as in claims 1 to 6 of CN112541592A."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushgrad.arrays import F32, F64, Array, Bytes
+from hushgrad.checks import number_in
+from hushgrad.codecs.base import Payload, PrivateCodec
+from hushgrad.codecs.reports import (
+    checked_norm,
+    fresh_nonce,
+    read_report,
+    report_bytes,
+    report_draws,
+    write_report,
+)
+from hushgrad.kernels.clipping import carry, sum_of_squares
+from hushgrad.kernels.hadamard import rotate
+from hushgrad.layout import Layout
+from hushgrad.privacy.calibration import Places, TwoSets, calibrate
+from hushgrad.privacy.draws import integers_below
+from hushgrad.privacy.sampler import sampler_for
+from hushgrad.tensors import Values
+from hushgrad.threads import run_all, spans
+from hushgrad.turn import Turn
+
+if TYPE_CHECKING:
+    from hushgrad.round import Round
+
+MAX_LEVELS = MAX_COORDINATES = 65536
+MAX_FACTOR = 1000
+
+
+@dataclass(frozen=True)
+class SqSGD(PrivateCodec):
+    """Pure `epsilon` local privacy for `coordinates` sampled values, each sent as one of `levels`.
+
+    What is not sampled joins the residual times `alpha`; what is sampled counts times `beta`. It needs an
+    epsilon in the hundreds to learn: `Private` has far less error at any epsilon.
+    """
+
+    name = "sqsgd"
+    residual_kind = "sqsgd"
+
+    levels: int = 16
+    coordinates: int = 256
+    alpha: float = 1.0
+    beta: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for setting, low, high in [("levels", 2, MAX_LEVELS), ("coordinates", 1, MAX_COORDINATES)]:
+            value = getattr(self, setting)
+            if not isinstance(value, Integral):
+                raise ValueError(f"{setting} must be a whole number from {low} to {high}, not {value!r}")
+            object.__setattr__(self, setting, int(number_in(setting, value, low, high)))
+        for setting in ("alpha", "beta"):
+            object.__setattr__(self, setting, number_in(setting, getattr(self, setting), 0, MAX_FACTOR))
+
+    def places(self, size: int) -> Places:
+        """The places of a report on a model of `size` values. A small model sends all that it has."""
+        return Places(self.levels, (1,), (min(self.coordinates, size),))
+
+    def sets(self, size: int) -> TwoSets:
+        return calibrate(self.places(size), self.epsilon)
+
+    def max_payload(self, layout: Layout) -> int:
+        return report_bytes(self.places(layout.size))
+
+    def pack(self, values: Values, round_: "Round", residual: F32 | None, turn: Turn | None) -> Payload:
+        nonce, sets = fresh_nonce(), self.sets(round_.layout.size)
+        chosen, signs = sample_coordinates(round_, nonce, sets.places.size)
+        clipping = self.clip / max(_norm(values), self.clip)
+        vector = self.beta * clipping * _gather(values, chosen)
+        if residual is not None:
+            vector += residual[chosen]
+        vector /= max(float(np.linalg.norm(vector)), self.clip)
+        rotate(vector, signs, False)
+        report = sampler_for(sets).randomise(quantise(vector, self.levels))
+        payload = write_report(nonce, report, sets.places, turn)
+        if residual is not None:
+            update_residual(residual, values, self.alpha * clipping, chosen)
+        return payload
+
+    def new_sum(self, round_: "Round") -> "_SampledSum":
+        return _SampledSum(self, round_)
+
+
+def sample_coordinates(round_: "Round", nonce: bytes, count: int) -> tuple[Array, Bytes]:
+    """`count` distinct coordinates in rising order, by Floyd's method, and the signs of their rotation."""
+    words, signs = report_draws(round_.seed, nonce, count, 1, count)
+    chosen: set[int] = set()
+    for last, word in enumerate(words.tolist(), round_.layout.size - count):
+        drawn = word % (last + 1)
+        chosen.add(last if drawn in chosen else drawn)
+    return np.array(sorted(chosen)), signs
+
+
+def quantise(vector: F64, levels: int) -> Array:
+    """Round values in [-1, 1] at random, without bias, to the indices of evenly spaced levels."""
+    positions = (vector + 1) * ((levels - 1) / 2) + integers_below(2**32, vector.size) / 2**32
+    return np.clip(positions.astype(np.int64), 0, levels - 1)
+
+
+def update_residual(residual: F32, values: Values, factor: float, chosen: Array) -> None:
+    """Add `factor` times the update, then clear the coordinates that were sent."""
+
+    def carry_span(span: tuple[int, int]) -> None:
+        for offset, block in values.blocks(*span):
+            carry(residual, offset, block, factor)
+
+    run_all(carry_span, spans(residual.size), residual.size)
+    residual[chosen] = 0
+
+
+def _norm(values: Values) -> float:
+    def squares(span: tuple[int, int]) -> float:
+        return sum(sum_of_squares(block) for _, block in values.blocks(*span))
+
+    size = values.layout.size
+    return checked_norm(values, sum(run_all(squares, spans(size), size)))
+
+
+def _gather(values: Values, chosen: Array) -> F64:
+    bounds = values.layout.bounds
+    cuts = np.searchsorted(chosen, bounds)
+    gathered = np.empty(chosen.size)
+    for tensor in np.flatnonzero(np.diff(cuts)):
+        part = slice(cuts[tensor], cuts[tensor + 1])
+        gathered[part] = values.arrays[tensor].flat[chosen[part] - bounds[tensor]]
+    return gathered
+
+
+class _SampledSum:
+    def __init__(self, codec: SqSGD, round_: "Round") -> None:
+        sets = codec.sets(round_.layout.size)
+        self._round, self._places = round_, sets.places
+        self._scale = codec.clip / (codec.levels - 1) / sets.gains[0]
+        self._total = np.zeros(round_.layout.size)
+
+    def add(self, payload: Payload, weight: float, turn: Turn | None) -> None:
+        nonce, levels = read_report(payload, self._places, turn)
+        chosen, signs = sample_coordinates(self._round, nonce, levels.size)
+        vector = levels * (weight * self._scale)
+        rotate(vector, signs, True)
+        self._total[chosen] += vector
+
+    def total(self) -> F64:
+        return self._total

@@ -1,0 +1,40 @@
+"""Private random draws. Each is exact, and fresh from the operating system: no seed, no buffer."""
+
+import os
+import secrets
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def happens(numerator: int, denominator: int) -> bool:
+    """True with probability exactly numerator / denominator."""
+    return secrets.randbelow(denominator) < numerator
+
+
+def integers_below(bound: int, count: int) -> NDArray[np.int64]:
+    """Uniform integers from 0 to bound - 1, for a bound up to 2**32."""
+    draws = np.frombuffer(os.urandom(4 * count), np.uint32).astype(np.int64)
+    uneven = draws >= 2**32 - 2**32 % bound
+    if uneven.any():
+        draws[uneven] = integers_below(bound, int(uneven.sum()))
+    return draws % bound
+
+
+class Coins:
+    """A row of independent coins, `counts[j]` of which come up with probability exactly `chances[j]` < 1."""
+
+    def __init__(self, chances: Sequence[Fraction], counts: Sequence[int]) -> None:
+        limits, rests = zip(*(divmod(chance * 2**16, 1) for chance in chances), strict=True)
+        self._limits = np.repeat(np.array(limits, np.uint16), counts)
+        self._rests = np.repeat(np.array(rests, object), counts)
+
+    def toss(self) -> NDArray[np.bool_]:
+        draws = np.frombuffer(os.urandom(self._limits.nbytes), np.uint16)
+        heads = draws < self._limits
+        # Sixteen bits settle all but one coin in 65,536. The rest of its chance settles that one.
+        for place in (draws == self._limits).nonzero()[0]:
+            heads[place] = happens(*self._rests[place].as_integer_ratio())
+        return heads

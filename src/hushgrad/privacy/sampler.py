@@ -1,0 +1,64 @@
+"""Two-set sampling: the one step that the privacy of `SqSGD` and `Private` rests on.
+
+The proof in docs/privacy.md follows this file.
+"""
+
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushgrad.privacy.calibration import TwoSets
+from hushgrad.privacy.draws import Coins, happens, integers_below
+
+
+class Sampler:
+    """Draws reports with exactly the probabilities of a `TwoSets`. It holds no randomness."""
+
+    def __init__(self, sets: TwoSets) -> None:
+        self._sets = sets
+        self._weights = np.repeat(np.array(sets.places.weights, np.float32), sets.places.counts)
+        self._fair = self._coins(Fraction(1))
+        self._tilted = self._coins(sets.tilt)
+
+    def randomise(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The report for a vector of level indices, whose places are in the order of their weights."""
+        levels = self._sets.places.levels
+        moves = 1 if levels == 2 else 1 + integers_below(levels - 1, indices.size)
+        return np.where(self.pattern(), indices, (indices + moves) % levels)
+
+    def pattern(self) -> NDArray[np.bool_]:
+        """The places where the report agrees with the input. It is drawn without seeing the input."""
+        # Both are drawn, so that the time a report takes does not show which set it came from.
+        high, low = self._high_pattern(), self._low_pattern()
+        return high if happens(*self._sets.p.as_integer_ratio()) else low
+
+    def _low_pattern(self) -> NDArray[np.bool_]:
+        while True:
+            pattern = self._fair.toss()
+            if self._excess(pattern) < 0:
+                return pattern
+
+    def _high_pattern(self) -> NDArray[np.bool_]:
+        """The coins favour a pattern by tilt ** agreement, and the rejection cancels exactly that."""
+        up, down = self._sets.tilt.as_integer_ratio()
+        while True:
+            pattern = self._tilted.toss()
+            excess = self._excess(pattern)
+            if excess >= 0 and happens(down**excess, up**excess):
+                return pattern
+
+    def _excess(self, pattern: NDArray[np.bool_]) -> int:
+        # Exact: an agreement is a whole number below 2**24.
+        return int(self._weights.dot(pattern)) - self._sets.kappa - 1
+
+    def _coins(self, tilt: Fraction) -> Coins:
+        places = self._sets.places
+        odds = [tilt**weight for weight in places.weights]
+        return Coins([each / (each + places.levels - 1) for each in odds], places.counts)
+
+
+@lru_cache(maxsize=32)
+def sampler_for(sets: TwoSets) -> Sampler:
+    return Sampler(sets)
