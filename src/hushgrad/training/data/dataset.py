@@ -1,0 +1,38 @@
+"""The one call that turns a user's file into features."""
+
+from pathlib import Path
+
+from hushgrad.errors import DataError
+from hushgrad.training.data.from_images import from_digits, from_folder
+from hushgrad.training.data.from_table import from_table
+from hushgrad.training.data.idx import is_idx
+from hushgrad.training.data.options import Reading, Roles
+from hushgrad.training.data.rows import UNKNOWN, Dataset, Rows
+
+__all__ = ["UNKNOWN", "Dataset", "Rows", "load_dataset"]
+
+
+def load_dataset(
+    path: Path | None,
+    roles: Roles | None = None,
+    reading: Reading | None = None,
+    *,
+    seed: int = 0,
+    private: bool = False,
+) -> Dataset:
+    """Load a table, a folder of IDX images, or (for None) scikit-learn's digits.
+
+    With `private`, no training row has any effect on the split, the recipe or another row's features.
+    The recipe then comes from `roles.schema`, or from a slice of the rows that is set aside as public.
+    """
+    roles, reading = roles or Roles(), reading or Reading()
+    if path is not None and not path.is_dir():
+        if is_idx(path):
+            raise DataError(f"{path.name} is one IDX file; name the folder that holds images and labels")
+        return from_table(path, roles, reading, seed, private)
+    dataset = from_digits(seed, private) if path is None else from_folder(path, seed, private)
+    if roles != Roles():
+        raise ValueError(
+            f"--label, --site and the other column options are for tables; {dataset.name} is images"
+        )
+    return dataset

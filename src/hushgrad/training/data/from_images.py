@@ -1,0 +1,65 @@
+"""Makes a data set of an IDX folder, or of scikit-learn's digits."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushgrad.errors import DataError
+from hushgrad.training.data import idx
+from hushgrad.training.data.cells import show
+from hushgrad.training.data.inference import MAX_CLASSES
+from hushgrad.training.data.recipe import Pixels, Recipe
+from hushgrad.training.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows
+from hushgrad.training.data.split import Split, at_random, by_class, with_public_slice
+
+
+def from_digits(seed: int, private: bool) -> Dataset:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    split = _own_split(digits.target, seed, private)
+    return _dataset("digits", digits.images[:, None], digits.target, split, seed, private)
+
+
+def from_folder(folder: Path, seed: int, private: bool) -> Dataset:
+    train, test = idx.read_part(folder, idx.TRAIN), idx.read_part(folder, idx.TEST)
+    if train is None:
+        raise DataError(
+            f"{folder} has no IDX files such as train-images-idx3-ubyte and train-labels-idx1-ubyte; "
+            "for a table, name the file itself"
+        )
+    images, labels = train
+    if test is None:
+        split = _own_split(labels, seed, private)
+    elif test[0].shape[1:] != images.shape[1:]:
+        raise DataError(f"training images have shape {images.shape[1:]}, test images {test[0].shape[1:]}")
+    else:
+        rows = np.arange(len(labels) + len(test[1]))
+        split = Split(rows[: len(labels)], rows[len(labels) :], rows[:0])
+        images, labels = np.concatenate([images, test[0]]), np.concatenate([labels, test[1]])
+    return _dataset(folder.resolve().name, images, labels, split, seed, private)
+
+
+def _own_split(labels: NDArray[np.int64], seed: int, private: bool) -> Split:
+    return at_random(len(labels), seed) if private else by_class(np.unique_inverse(labels)[1], seed)
+
+
+def _dataset(
+    name: str, images: idx.Images, labels: NDArray[np.int64], split: Split, seed: int, private: bool
+) -> Dataset:
+    if private:
+        split = with_public_slice(split, seed)
+    known = np.unique(labels[split.public] if private else labels)
+    classes = [str(value) for value in known]
+    check_classes(classes, name, private)
+    if len(classes) > MAX_CLASSES:
+        raise DataError(f"{name} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
+    pixels = Pixels.fit(images[split.public if private else split.train])
+    codes = np.where(np.isin(labels, known), np.searchsorted(known, labels), UNKNOWN)
+    rows = Rows(pixels.features(images[split.order]), codes[split.order])
+    notes = (
+        f"Images of {'x'.join(map(str, pixels.shape))}, in the classes {show(classes)}.",
+        *describe_rows(split, "Scaling and classes"),
+    )
+    return Dataset(name, *rows.divide(split), Recipe(classes=tuple(classes), pixels=pixels), notes)

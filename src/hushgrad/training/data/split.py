@@ -1,0 +1,57 @@
+"""Divides rows into training, test and public ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushgrad.errors import DataError
+
+MIN_ROWS = 10
+TEST_SHARE = 0.2
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Indices
+    test: Indices
+    public: Indices
+
+    @property
+    def order(self) -> Indices:
+        return np.concatenate([self.train, self.test, self.public])
+
+
+def at_random(count: int, seed: int) -> Split:
+    """A split that depends on the number of rows and the seed alone."""
+    order = _shuffled(count, seed)
+    held_out = round(count * TEST_SHARE)
+    return Split(np.sort(order[held_out:]), np.sort(order[:held_out]), order[:0])
+
+
+def by_class(labels: Indices, seed: int) -> Split:
+    """A fifth of each class for testing. Every class keeps a row for training."""
+    order = _shuffled(len(labels), seed)
+    order = order[np.argsort(labels[order], kind="stable")]
+    counts = np.bincount(labels)
+    rank = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
+    held_out = np.maximum(np.round(counts * TEST_SHARE), counts > 1)
+    is_test = rank < np.repeat(held_out, counts)
+    if not is_test.any():
+        raise DataError("no class has more than one row, so there is nothing to test on; check --label")
+    return Split(np.sort(order[~is_test]), np.sort(order[is_test]), order[:0])
+
+
+def with_public_slice(split: Split, seed: int) -> Split:
+    """Set aside 2% of the training rows, from 200 to 1,000 but at most a quarter, whatever they hold."""
+    count = len(split.train)
+    size = min(max(count // 50, 200), 1000, count // 4)
+    order = np.random.default_rng([seed, 1]).permutation(split.train)
+    return Split(np.sort(order[size:]), split.test, np.sort(order[:size]))
+
+
+def _shuffled(count: int, seed: int) -> Indices:
+    if count < MIN_ROWS:
+        raise DataError(f"training needs at least {MIN_ROWS} rows with a label, and there are {count}")
+    return np.random.default_rng([seed, 0]).permutation(count)
