@@ -134,8 +134,8 @@ def _declared(reader: NumberReader, uses: _Uses, schema: Schema) -> list[Column 
                 f"column {name!r} is given to both {uses.options.get(name, '--schema')} and --schema"
             )
         columns[name] = Dropped(name, "--drop") if name in uses.options else replace(column, name=name)
-        if isinstance(columns[name], NumberColumn) and len(text := reader.text_rows(name, reader.evidence)):
-            raise DataError(reader.not_a_number(name, int(text[0])))
+        if isinstance(columns[name], NumberColumn):
+            reader.refuse_text(name)
     others = [name for name in table.columns if name not in (*columns, uses.label, uses.site)]
     return [*columns.values(), *(Dropped(name, "not in the schema") for name in others)]
 

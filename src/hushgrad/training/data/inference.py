@@ -48,7 +48,7 @@ class Fitter:
         if _IDENTIFIER.search(name):
             repeats = len(distinct) <= MAX_CATEGORIES and not mostly_distinct
             return self.categories(name) if repeats else Dropped(name, "an identifier")
-        text_rows = self.reader.text_rows(name, self.reader.evidence)
+        text_rows = self.reader.text_rows(name)
         if not len(text_rows):
             return self._numbers_unless_counter(name)
         if 2 * looks_like_date(distinct).sum() > len(distinct):

@@ -28,13 +28,17 @@ class NumberReader:
             with_point, with_comma = with_comma, with_point
         return np.where(np.isnan(with_point), with_comma, with_point)
 
-    def text_rows(self, name: str, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Those of `rows` that hold neither a number nor a mark for a missing one."""
-        cells = self.table.columns[name].gather(rows)
+    def text_rows(self, name: str) -> NDArray[np.int64]:
+        """The evidence rows that hold neither a number nor a mark for a missing one."""
+        cells = self.table.columns[name].gather(self.evidence)
         with_point, with_comma = both_readings(cells)
         (others,) = np.nonzero((with_point.is_null() & with_comma.is_null()).to_numpy())
         marks = (*self.table.reading.missing, *MISSING_NUMBER_MARKS)
-        return rows[others[~is_missing(cells.gather(others), marks).to_numpy()]]
+        return self.evidence[others[~is_missing(cells.gather(others), marks).to_numpy()]]
+
+    def refuse_text(self, name: str) -> None:
+        if len(rows := self.text_rows(name)):
+            raise DataError(self.not_a_number(name, int(rows[0])))
 
     def not_a_number(self, name: str, row: int) -> str:
         cell = show([self.table.columns[name][row]])

@@ -1,0 +1,60 @@
+"""`hushgrad predict`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushgrad.cli.table_options import Decimal, Encoding, HeaderRow, Missing, NoHeader, Separator, Sheet
+from hushgrad.training.data.options import Reading
+
+
+def predict(
+    saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A model that 'train --out' saved.")],
+    data: Annotated[Path, typer.Argument(help="A table of new rows, or IDX images.")],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The CSV file to write, instead of standard output.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="Copy this column to the output. May be repeated.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="MODULE:FACTORY", help="Your own model's code, as given to 'train'.")
+    ] = None,
+    no_header: NoHeader = False,
+    header_row: HeaderRow = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = Reading.encoding,
+    sheet: Sheet = None,
+    missing: Missing = None,
+) -> None:
+    """Apply a saved model to new rows, and write each row's class and probabilities as CSV."""
+    from hushgrad.files import atomic_file
+    from hushgrad.training.data.new_rows import read_new_rows
+    from hushgrad.training.predictions import as_csv, describe_accuracy, probabilities
+    from hushgrad.training.saved_model import load_model
+
+    reading = Reading(
+        no_header=no_header,
+        header_row=header_row,
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        sheet=sheet,
+        missing=tuple(missing or ()),
+    )
+    trained = load_model(saved)
+    if out and out.exists() and (out.samefile(data) or out.samefile(saved)):
+        raise ValueError(f"--out would overwrite {out}, which is an input")
+    module, classes = trained.build(model), trained.recipe.classes
+    rows = read_new_rows(data, trained.recipe, reading, keep or ())
+    chances = probabilities(module, rows.features)
+    if out:
+        with atomic_file(out) as file:
+            file.writelines(as_csv(rows, classes, chances))
+    else:
+        sys.stdout.buffer.writelines(as_csv(rows, classes, chances))
+    for note in (*rows.notes, *describe_accuracy(rows, classes, chances)):
+        typer.echo(note, err=True)
