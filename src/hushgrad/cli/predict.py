@@ -31,7 +31,7 @@ def predict(
     missing: Missing = None,
 ) -> None:
     """Apply a saved model to new rows, and write each row's class and probabilities as CSV."""
-    from hushgrad.files import atomic_file
+    from hushgrad.files import write_atomically
     from hushgrad.training.data.new_rows import read_new_rows
     from hushgrad.training.predictions import as_csv, describe_accuracy, probabilities
     from hushgrad.training.saved_model import load_model
@@ -52,9 +52,8 @@ def predict(
     rows = read_new_rows(data, trained.recipe, reading, keep or ())
     chances = probabilities(module, rows.features)
     if out:
-        with atomic_file(out) as file:
-            file.writelines(as_csv(rows, classes, chances))
+        write_atomically(out, as_csv(rows, classes, chances).encode())
     else:
-        sys.stdout.buffer.writelines(as_csv(rows, classes, chances))
+        sys.stdout.write(as_csv(rows, classes, chances))
     for note in (*rows.notes, *describe_accuracy(rows, classes, chances)):
         typer.echo(note, err=True)

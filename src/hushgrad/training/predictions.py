@@ -1,11 +1,9 @@
 """Applies a saved model to new rows, and writes its answers as CSV."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 import torch
 from numpy.typing import NDArray
 
@@ -14,13 +12,13 @@ from hushgrad.training.data.columns import positions
 from hushgrad.training.data.new_rows import NewRows
 
 _BATCH = 2048
-# A spreadsheet would run these as formulas. A lone sign and a plain number are harmless.
-_FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[+-](?![0-9]*[.,]?[0-9]*\Z)")
 
 
 def probabilities(model: torch.nn.Module, features: NDArray[np.float32]) -> NDArray[np.float32]:
     with torch.no_grad():
-        scores = torch.cat([model(batch).float() for batch in torch.from_numpy(features).split(_BATCH)])
+        scores = torch.cat(
+            [model(batch).float() for batch in torch.split(torch.from_numpy(features), _BATCH)]
+        )
     if not scores.isfinite().all():
         raise DataError("the model gives scores that are NaN or infinite; its weights are damaged")
     return scores.softmax(dim=1).numpy()
@@ -34,24 +32,18 @@ def describe_accuracy(rows: NewRows, classes: Sequence[str], chances: NDArray[np
     return [f"Accuracy {right[labelled].mean():.1%} on the {labelled.sum():,} rows that have a label."]
 
 
-def as_csv(rows: NewRows, classes: Sequence[str], chances: NDArray[np.float32]) -> Iterator[bytes]:
-    """UTF-8 CSV, in pieces: the row's place in its file, kept columns, the class, and each probability."""
+def as_csv(rows: NewRows, classes: Sequence[str], chances: NDArray[np.float32]) -> str:
+    """Each row's place in its file, its kept columns, its likeliest class and each class's probability."""
     header = ["line", *rows.kept, "prediction", *(f"probability_{name}" for name in classes)]
-    yield _encode([list(map(_as_text, header))])
-    names = list(map(_as_text, classes))
-    for start in range(0, len(chances), _BATCH):
-        part = slice(start, start + _BATCH)
-        kept = [map(_as_text, cells[part]) for cells in rows.kept.values()]
-        predicted = [names[index] for index in chances[part].argmax(axis=1)]
-        each_class = [[f"{chance:.6g}" for chance in column] for column in chances[part].T.tolist()]
-        yield _encode(list(zip(rows.lines[part].tolist(), *kept, predicted, *each_class, strict=True)))
+    predicted = pl.Series(classes).gather(chances.argmax(axis=1))
+    texts = map(_as_text, (*rows.kept.values(), predicted))
+    # By position, since a kept column may itself be named "line" or "prediction".
+    body = pl.DataFrame({str(at): cells for at, cells in enumerate((rows.lines, *texts, *chances.T))})
+    first_line = _as_text(pl.Series(header)).to_frame().transpose().write_csv(include_header=False)
+    return first_line + body.write_csv(include_header=False)
 
 
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) else cell
-
-
-def _encode(rows: Sequence[Sequence[object]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
+def _as_text(cells: pl.Series) -> pl.Series:
+    """Put an apostrophe before what a spreadsheet would run. A lone sign or a plain number is harmless."""
+    is_formula = cells.str.contains(r"^\s*[=@+-]|^[\t\r]") & ~cells.str.contains(r"^[+-][0-9]*[.,]?[0-9]*$")
+    return ("'" + cells).zip_with(is_formula, cells)

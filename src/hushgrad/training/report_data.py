@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Point:
-    """One evaluation. Bytes (all clients together) and epsilon (the largest of any client) are totals so far."""
+    """One evaluation, with totals so far: the bytes of all clients, and the largest epsilon of any."""
 
     round: int
     accuracy: float

@@ -17,7 +17,7 @@ _HUGE = 1e150
 
 @dataclass(frozen=True)
 class NumberColumn:
-    """`(value - centre) / scale`, cut off at 5. If `missing_share` is above 0, a second feature marks gaps."""
+    """`(value - centre) / scale`, cut off at 5. With a `missing_share`, a second feature marks gaps."""
 
     name: str
     centre: float

@@ -145,7 +145,7 @@ def _fit(head: list[str], separator: str) -> float:
     except csv.Error:
         return 0.0
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    if 2 * widths.total() < len(rows) and widths.total() < 2 or not widths:
+    if not widths or (widths.total() == 1 and len(rows) > 2):
         return 0.0
     width, count = widths.most_common(1)[0]
     cells = pl.Series([cell for row in rows if len(row) == width for cell in row], dtype=pl.String)

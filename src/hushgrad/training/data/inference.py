@@ -15,7 +15,8 @@ from hushgrad.training.data.numbers import NumberReader
 MAX_CLASSES = 1000
 _FEW = 20
 _IDENTIFIER = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|row ?(number)?|unnamed: 0|__index_level_0__)$)|[a-z]I[dD]$"
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
+    r"|^(index|row ?(number)?|unnamed: 0|__index_level_0__)$)|[a-z]I[dD]$"
 )
 
 

@@ -34,7 +34,7 @@ class NumberReader:
         with_point, with_comma = both_readings(cells)
         (others,) = np.nonzero((with_point.is_null() & with_comma.is_null()).to_numpy())
         marks = (*self.table.reading.missing, *MISSING_NUMBER_MARKS)
-        return self.evidence[others[~is_missing(cells.gather(others), marks).to_numpy()]]
+        return self.evidence[others].compress(~is_missing(cells.gather(others), marks).to_numpy())
 
     def refuse_text(self, name: str) -> None:
         if len(rows := self.text_rows(name)):
