@@ -1,0 +1,154 @@
+"""`hushgrad train`: federated training on one machine, comparing methods."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from hushgrad.cli import table_options as table
+from hushgrad.cli.options import Method
+from hushgrad.training.data.options import Reading, Roles
+
+if TYPE_CHECKING:
+    from hushgrad.training.task import Task
+
+
+def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+def train(
+    data: Annotated[
+        Path | None,
+        typer.Argument(help="A table (CSV, Parquet, Excel) or a folder of IDX images. Default: digits."),
+    ] = None,
+    label: table.Label = None,
+    site: table.Site = None,
+    clients: Annotated[
+        str | None, _option("Clients", "How many share the rows (default 10), or one for each.", "N|per-row")
+    ] = None,
+    dirichlet: Annotated[
+        float | None, _option("Clients", "Share the classes unevenly: smaller is more uneven.", "ALPHA")
+    ] = None,
+    cohort: Annotated[
+        int | None, _option("Clients", "The most clients that take part in a round.", "N")
+    ] = None,
+    method: Annotated[list[Method] | None, _option("Training", "Repeat it to compare methods.")] = None,
+    model: Annotated[str | None, _option("Training", "linear, mlp, lenet or MODULE:FACTORY.", "NAME")] = None,
+    rounds: Annotated[int | None, _option("Training", "Usually 100.", "N")] = None,
+    bits: Annotated[
+        float | None, _option("Training", "multilevel's bits a value (default 0.25).", "B")
+    ] = None,
+    compress_download: Annotated[
+        bool, _option("Training", "Compress the model on its way down too.", None, "--compress-download")
+    ] = False,
+    local_steps: Annotated[int | None, _option("Training", "A client's SGD steps in a round.", "N")] = None,
+    step_scale: Annotated[float, _option("Training", "Multiply the chosen step size by this.", "X")] = 1.0,
+    seed: Annotated[
+        int, _option("Training", "Fixes the split, the start and the batches, never the privacy draws.", "S")
+    ] = 0,
+    epsilon: Annotated[
+        float | None, _option("Privacy", "Each client's total for the whole run.", "E")
+    ] = None,
+    epsilon_per_round: Annotated[float | None, _option("Privacy", "The cost of each report.", "E")] = None,
+    delta: Annotated[float, _option("Privacy", "Lets many reports compose to a smaller total.", "D")] = 0.0,
+    out: Annotated[
+        Path | None,
+        _option("Output", "Keep models, a report and checkpoints here. Repeat a run to resume.", "DIR"),
+    ] = None,
+    as_json: Annotated[
+        bool, _option("Output", "Print one JSON object for each method.", None, "--json")
+    ] = False,
+    drop: table.Drop = None,
+    category: table.Category = None,
+    number: table.Number = None,
+    schema: table.Schema = None,
+    no_header: table.NoHeader = False,
+    header_row: table.HeaderRow = None,
+    separator: table.Separator = None,
+    decimal: table.Decimal = None,
+    encoding: table.Encoding = Reading.encoding,
+    sheet: table.Sheet = None,
+    missing: table.Missing = None,
+) -> None:
+    """Train a model across simulated clients, and compare methods by accuracy, bytes and privacy."""
+    from hushgrad.training.settings import Settings
+
+    settings = Settings(
+        methods=tuple(map(str, method or ())),
+        model=model,
+        clients=_clients(clients, site),
+        dirichlet=dirichlet,
+        cohort=cohort,
+        rounds=rounds,
+        epsilon=epsilon,
+        epsilon_per_round=epsilon_per_round,
+        delta=delta,
+        bits=bits,
+        compress_download=compress_download,
+        local_steps=local_steps,
+        step_scale=step_scale,
+        seed=seed,
+    ).completed(demo=data is None)
+    roles = Roles(
+        label=label,
+        site=site,
+        drop=tuple(drop or ()),
+        categories=tuple(category or ()),
+        numbers=tuple(number or ()),
+        schema=schema,
+    )
+    reading = Reading(
+        no_header=no_header,
+        header_row=header_row,
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        sheet=sheet,
+        missing=tuple(missing or ()),
+    )
+    from hushgrad.training.data.dataset import load_dataset
+    from hushgrad.training.task import Task
+
+    _run(
+        Task.of(load_dataset(data, roles, reading, seed=seed, private=settings.private), settings),
+        out,
+        as_json,
+    )
+
+
+def _clients(clients: str | None, site: str | None) -> int | Literal["per-row", "per-site"]:
+    if site is not None and clients is not None:
+        raise ValueError("give --clients or --site, not both")
+    if clients is None:
+        return 10 if site is None else "per-site"
+    if clients == "per-row":
+        return "per-row"
+    if not clients.isdecimal():
+        raise ValueError(f"--clients takes a whole number or per-row, not {clients!r}")
+    return int(clients)
+
+
+def _run(task: "Task", out: Path | None, as_json: bool) -> None:
+    from hushgrad.training.display import ProgressBars, plain_console, print_table
+    from hushgrad.training.experiment import Experiment
+
+    experiment, progress, console = Experiment(task, out), ProgressBars(), plain_console(stderr=as_json)
+    summaries = []
+    try:
+        with experiment.claimed():
+            console.print(*task.data.notes, sep="\n")
+            with progress.bars:
+                for summary in experiment.run(progress):
+                    summaries.append(summary)
+                    if as_json:
+                        print(json.dumps(summary), flush=True)
+    except KeyboardInterrupt:
+        advice = "Repeat the command to resume." if out else "With --out, a run can be resumed."
+        typer.echo(f"Stopped. {advice}", err=True)
+        raise typer.Exit(130) from None
+    if not as_json:
+        print_table(summaries)
+    if out:
+        console.print(f"The models and report.html are in {out}")

@@ -1,0 +1,116 @@
+"""The round loop of one method, and the state that lets it stop and go on."""
+
+import json
+import time
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from hushgrad.round import Round
+from hushgrad.training import scores
+from hushgrad.training.downlink import Downlink
+from hushgrad.training.learners import client_updates
+from hushgrad.training.plan import Plan
+from hushgrad.training.report_data import Point
+from hushgrad.training.task import Task, Weights
+from hushgrad.training.uplink import Uplink
+from hushgrad.weights import add
+
+SCORED_ROUNDS = 20
+
+
+@dataclass
+class Tally:
+    """Totals so far. `versions` says which model each cohort last downloaded."""
+
+    rounds: int = 0
+    updates: int = 0
+    upload_bytes: int = 0
+    download_bytes: int = 0
+    epsilon: float = 0.0
+    seconds: float = 0.0
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+class Federation:
+    """A server and its clients. `state` is what an earlier one's `state()` gave."""
+
+    def __init__(self, task: Task, plan: Plan, state: Weights | None = None) -> None:
+        self.task, self.plan = task, plan
+        self.tally = Tally()
+        self.history: list[Point] = []
+        self.weights = held = task.start
+        self._uplink = Uplink(plan, task.settings.delta)
+        if state is not None:
+            held = self._restore(state)
+        self._downlink = Downlink(plan.download_codec, held, task.layout)
+        if state is None:
+            self._deliver_model()
+
+    @property
+    def finished(self) -> bool:
+        return self.tally.rounds == self.plan.schedule.rounds
+
+    def play_round(self) -> None:
+        started = time.perf_counter()
+        self._take_step()
+        if not self.finished:
+            self._downlink.publish(self.weights)
+        self.tally.seconds += time.perf_counter() - started
+        done, rounds = self.tally.rounds, self.plan.schedule.rounds
+        if done == 1 or done * SCORED_ROUNDS // rounds > (done - 1) * SCORED_ROUNDS // rounds:
+            self.history.append(self._score())
+        if not self.finished:
+            self._deliver_model()
+
+    def _take_step(self) -> None:
+        plan, tally, index = self.plan, self.tally, self.tally.rounds
+        cohort = plan.schedule.cohort(index)
+        round_ = Round.open(plan.codec, self.task.layout)
+        updates = client_updates(self.task, plan, self._downlink.weights, index)
+        # A row count depends on the client's data, so a private method gives everyone the same share.
+        shares = [1] * len(cohort) if plan.private else [len(self.task.clients.rows_of(c)) for c in cohort]
+        mean, sent, spent = self._uplink.collect(round_, index, updates, shares)
+        _, step = plan.rates(index)
+        self.weights = add(self.weights, {name: step * array for name, array in mean.items()})
+        tally.rounds += 1
+        tally.updates += len(cohort)
+        tally.upload_bytes += sent
+        tally.download_bytes += len(cohort) * len(bytes(round_))
+        tally.epsilon = max(tally.epsilon, spent)
+
+    def _deliver_model(self) -> None:
+        """To the next round's cohort. Done before a checkpoint, as a restart forgets the latest change."""
+        cohort = self.plan.schedule.cohort(self.tally.rounds)
+        name = str(cohort.start)
+        self.tally.download_bytes += len(cohort) * self._downlink.bytes_since(self.tally.versions.get(name))
+        self.tally.versions[name] = self._downlink.version
+
+    def _score(self) -> Point:
+        predicted, labels = scores.log_probabilities(self.task, self.weights), self.task.data.test.labels
+        return Point(
+            round=self.tally.rounds,
+            accuracy=scores.accuracy(predicted, labels),
+            auc=scores.auc(predicted, labels),
+            upload_bytes=self.tally.upload_bytes,
+            download_bytes=self.tally.download_bytes,
+            epsilon=self.tally.epsilon if self.plan.private else None,
+        )
+
+    def state(self) -> Weights:
+        progress = {"tally": asdict(self.tally), "history": [asdict(point) for point in self.history]}
+        return {
+            "progress": np.frombuffer(json.dumps(progress).encode(), np.uint8),
+            **{f"server/{name}": array for name, array in self.weights.items()},
+            **{f"clients/{name}": array for name, array in self._downlink.weights.items()},
+            **self._uplink.state(),
+        }
+
+    def _restore(self, state: Weights) -> Weights:
+        """Returns the weights that the clients hold."""
+        progress = json.loads(state["progress"].tobytes())
+        self.tally = Tally(**progress["tally"])
+        self.history = [Point(**point) for point in progress["history"]]
+        self.weights = {name: state[f"server/{name}"] for name in self.task.start}
+        self._uplink.restore(state)
+        return {name: state[f"clients/{name}"] for name in self.task.start}

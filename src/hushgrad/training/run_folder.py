@@ -1,0 +1,137 @@
+"""The folder of `--out`: one run's models, report and checkpoints. Another run's is never overwritten."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from hushgrad.arrays import Array, raw_bytes
+from hushgrad.errors import DataError, StateError
+from hushgrad.files import write_atomically
+from hushgrad.tensor_files import read_tensors, write_tensors
+from hushgrad.training.federation import Federation
+from hushgrad.training.settings import option
+from hushgrad.training.task import Task, Weights
+
+FORMAT_VERSION = 1
+CHECKPOINT_SECONDS = 2.0
+# However large the state, writing it takes at most about a twentieth of the run.
+_WORK_PER_WRITE = 20
+_ELSEWHERE = "give --out another folder"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.report = path / "report.html"
+        self._private = path / "checkpoints"
+        self._due = 0.0
+
+    def model(self, method: str) -> Path:
+        return self.path / f"{method}.safetensors"
+
+    def _checkpoint(self, method: str) -> Path:
+        return self._private / f"{method}.safetensors"
+
+    @contextmanager
+    def claimed(self, task: Task) -> Iterator[None]:
+        """Take the folder for a new run, or for more of the same one."""
+        record, identity = self._private / "run.json", _identity(task)
+        if not record.exists():
+            methods = task.settings.methods
+            self._refuse_foreign([self.report, *map(self.model, methods), *map(self._checkpoint, methods)])
+        # Residuals and the data's fingerprint say more about the rows than a model does.
+        self._private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self._private / "lock").acquire(blocking=False)
+        except Timeout:
+            raise StateError(f"another run is writing to {self.path}; wait for it, or {_ELSEWHERE}") from None
+        with lock:
+            if record.exists():
+                self._require_same(record, identity)
+            else:
+                write_atomically(record, json.dumps(identity, indent=1).encode())
+            for leftover in self._private.glob(".*.partial"):
+                leftover.unlink()
+            yield
+
+    def _refuse_foreign(self, paths: list[Path]) -> None:
+        for path in paths:
+            if path.exists():
+                raise StateError(f"{path} exists, and no checkpoint shows it to be this run's; {_ELSEWHERE}")
+
+    def _require_same(self, record: Path, identity: dict[str, Any]) -> None:
+        try:
+            stored = dict(json.loads(record.read_bytes()))
+            version = stored["hushgrad_run"]
+        except (ValueError, TypeError, KeyError) as error:
+            raise StateError(f"{record} is damaged; restore it, or {_ELSEWHERE}") from error
+        if version != FORMAT_VERSION:
+            raise StateError(f"{record} has format version {version!r}; upgrade hushgrad to resume that run")
+        for name, value in identity.items():
+            if stored.get(name) != value:
+                values = f": {stored.get(name)} there, {value} here" if name.startswith("--") else ""
+                raise StateError(
+                    f"{self.path} holds another run ({name} differs{values}); repeat its command to resume "
+                    f"it, or {_ELSEWHERE}"
+                )
+
+    def load(self, method: str) -> Weights | None:
+        """The method's latest checkpoint, if it has one."""
+        path = self._checkpoint(method)
+        if not path.exists():
+            self._refuse_foreign([self.model(method)])
+            return None
+        damaged = f"the checkpoint {path} is damaged; restore it, or {_ELSEWHERE}"
+        try:
+            state = read_tensors(path)
+        except DataError as error:
+            raise StateError(damaged) from error
+        checksum = state.pop("sha256", None)
+        if checksum is None or checksum.tobytes() != _digest(state):
+            raise StateError(damaged)
+        return state
+
+    def save_if_due(self, federation: Federation) -> None:
+        """One file holds the model, the residuals and the ledgers, so they can never disagree."""
+        started = time.monotonic()
+        if started >= self._due or federation.finished or federation.tally.rounds == 1:
+            state = federation.state()
+            state["sha256"] = np.frombuffer(_digest(state), np.uint8)
+            write_tensors(self._checkpoint(federation.plan.method), state)
+            now = time.monotonic()
+            self._due = now + max(CHECKPOINT_SECONDS, _WORK_PER_WRITE * (now - started))
+
+
+def _identity(task: Task) -> dict[str, Any]:
+    train, test = task.data.train, task.data.test
+    rows: dict[str, Array] = {
+        "train": train.features,
+        "train labels": train.labels,
+        "test": test.features,
+        "test labels": test.labels,
+        "owners": task.clients.order,
+        "bounds": task.clients.bounds,
+    }
+    identity = {
+        "hushgrad_run": FORMAT_VERSION,
+        **{option(name): value for name, value in asdict(task.settings).items()},
+        "the data": _digest(rows).hex(),
+        "the model's start": _digest(task.start).hex(),
+    }
+    return dict(json.loads(json.dumps(identity)))
+
+
+def _digest(arrays: Weights) -> bytes:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name!r} {array.dtype} {array.shape}".encode())
+        digest.update(raw_bytes(array))
+    return digest.digest()
