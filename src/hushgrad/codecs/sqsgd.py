@@ -67,6 +67,20 @@ class SqSGD(PrivateCodec):
     def sets(self, size: int) -> TwoSets:
         return calibrate(self.places(size), self.epsilon)
 
+    def expected_error(self, size: int) -> float:
+        """About the mean squared error of one report on a steady update of `size` values and norm `clip`.
+
+        A report carries at most a vector of norm `clip` on its coordinates. It is scaled here to stand for
+        the whole update, which makes the figure comparable with `Private.expected_error`.
+        """
+        sets = self.sets(size)
+        count, gain, step = sets.places.size, sets.gains[0], 2 / (self.levels - 1)
+        # A report's level is the input's with probability `gain`, and otherwise uniform.
+        spread = (self.levels + 1) / (3 * (self.levels - 1))
+        rounded = 1 / count + _rounding_variance(count, step)
+        energy = count * (gain * rounded + (1 - gain) * spread) / gain**2
+        return self.clip**2 * max(energy * size / count - 1, 0.0)
+
     def max_payload(self, layout: Layout) -> int:
         return report_bytes(self.places(layout.size))
 
@@ -114,6 +128,13 @@ def update_residual(residual: F32, values: Values, factor: float, chosen: Array)
 
     run_all(carry_span, spans(residual.size), residual.size)
     residual[chosen] = 0
+
+
+def _rounding_variance(count: int, step: float) -> float:
+    """What `quantise` adds to one value of a unit vector in a random direction."""
+    directions = np.random.default_rng(0).standard_normal((-(-4096 // count), count))
+    above = (directions / np.linalg.norm(directions, axis=1, keepdims=True) + 1) % step
+    return float(np.mean(above * (step - above)))
 
 
 def _norm(values: Values) -> float:
