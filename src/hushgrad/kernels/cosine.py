@@ -1,7 +1,7 @@
 """The ternary vector with the best cosine, found exactly in linear time.
 
-Keeping the `k` largest magnitudes, with sum `S`, gains `S**2 / k`. A histogram gives that gain exactly at every
-edge between bins and bounds it inside each, so only the few bins that could hold the best `k` are sorted.
+Keeping the `k` largest magnitudes, with sum `S`, gains `S**2 / k`. A histogram gives that gain at every edge
+between bins and bounds it inside each, so only the few bins that could hold the best `k` are sorted.
 
 Magnitudes are handled as their float32 bit patterns, which have the same order. Bin `i` of a histogram holds
 the patterns from `top - (i << shift)` downwards. Its cell holds the count above `_COUNT_SHIFT`, and the sum

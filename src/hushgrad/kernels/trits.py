@@ -36,7 +36,7 @@ def unpack_trits(packed: Bytes, trits: NDArray[np.int8]) -> bool:
     for index in range(whole):
         valid &= packed[index] <= _LARGEST
         # The byte as a base-3 fraction: each tripling moves one digit above the point, with no division.
-        fraction = np.uint16((np.uint16(packed[index]) * np.uint16(270)) >> np.uint16(3))
+        fraction = np.uint16(np.uint16(packed[index] * np.uint16(270) + np.uint16(7)) >> np.uint16(3))
         for digit in range(PER_BYTE - 1, -1, -1):
             fraction = np.uint16(fraction * np.uint16(3))
             trits[PER_BYTE * index + digit] = (fraction >> np.uint16(13)) - 1
