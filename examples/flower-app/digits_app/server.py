@@ -1,0 +1,39 @@
+"""An ordinary ServerApp with its strategy wrapped."""
+
+from pathlib import Path
+
+from flwr.app import ArrayRecord, Context, MetricRecord
+from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import FedAvg
+
+import hushgrad as hg
+import hushgrad.flower
+from digits_app import task
+
+app = ServerApp()
+
+CODECS = {
+    "plain": lambda config: hg.Plain(),
+    "ternary": lambda config: hg.Ternary(),
+    "multilevel": lambda config: hg.Multilevel(bits=config["bits"]),
+    "sqsgd": lambda config: hg.SqSGD(epsilon=config["epsilon"], clip=config["clip"]),
+    "private": lambda config: hg.Private(epsilon=config["epsilon"], clip=config["clip"]),
+}
+
+
+def evaluate(server_round: int, arrays: ArrayRecord) -> MetricRecord:
+    model = task.new_model()
+    model.load_state_dict(arrays.to_torch_state_dict())
+    return MetricRecord({"accuracy": task.accuracy(model, *task.test_rows())})
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    config = context.run_config
+    strategy = hushgrad.flower.Strategy(  # hushgrad, 2 of 2
+        FedAvg(fraction_evaluate=0.0),
+        CODECS[config["method"]](config),
+        hg.SecretKey.load(Path(config["key"]).expanduser()),
+        download=hg.Multilevel(bits=config["download-bits"]) if config["download-bits"] else None,
+    )
+    strategy.start(grid, ArrayRecord(task.new_model().state_dict()), config["rounds"], evaluate_fn=evaluate)

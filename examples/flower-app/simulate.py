@@ -1,0 +1,87 @@
+"""Run this app on Flower's simulation engine, offline, in a folder that is removed afterwards."""
+
+import argparse
+import os
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import hushgrad as hg
+
+HOST = "127.0.0.1"
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clients", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=10)
+    methods = ["plain", "ternary", "multilevel", "sqsgd", "private"]
+    parser.add_argument("--method", choices=methods, default="multilevel")
+    parser.add_argument("--epsilon-per-round", type=float, default=400.0, help="for sqsgd and private")
+    return parser.parse_args()
+
+
+def write_settings(home, port, options):
+    """Make the receiver's key, the simulated nodes' settings and Flower's connection."""
+    key = hg.SecretKey.generate()
+    key.save(home / "receiver.key")
+    key.public_key.save(home / "receiver.pub")
+    node = 'hushgrad-to = "receiver.pub"\nhushgrad-state = "state"\n'
+    if options.method in ("sqsgd", "private"):
+        epsilon = options.epsilon_per_round
+        node += f"hushgrad-epsilon = {epsilon}\nhushgrad-budget = {epsilon * options.rounds}\n"
+    (home / "hushgrad-simulation.toml").write_text(node)
+    (home / "config.toml").write_text(f'[superlink.here]\naddress = "{HOST}:{port}"\ninsecure = true\n')
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray looks for a cloud metadata server
+
+
+def offline_environment(home):
+    return os.environ | {
+        "HOME": str(home),
+        "FLWR_HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+def wait_for(link, port):
+    while link.poll() is None:
+        with socket.socket() as probe:
+            if probe.connect_ex((HOST, port)) == 0:
+                return
+        time.sleep(0.2)
+    sys.exit("The SuperLink did not start.")
+
+
+def simulate(home, options):
+    with socket.create_server((HOST, 0)) as free:
+        port = free.getsockname()[1]
+    write_settings(home, port, options)
+    environment = offline_environment(home)
+    serve = ["flower-superlink", "--insecure", "--simulation", "--host", HOST, "--port", str(port)]
+    run = [
+        *("flwr", "run", Path(__file__).parent, "here", "--stream"),
+        *("--federation-config", f"num-supernodes={options.clients} client-resources-num-cpus=1"),
+        *("--run-config", f"rounds={options.rounds} method='{options.method}'"),
+        *("--run-config", f"epsilon={options.epsilon_per_round}"),
+    ]
+    with subprocess.Popen(serve, env=environment, stdout=subprocess.DEVNULL) as link:
+        try:
+            wait_for(link, port)
+            return subprocess.run(run, env=environment).returncode
+        finally:
+            link.terminate()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(simulate(Path(folder), parse_options()))
