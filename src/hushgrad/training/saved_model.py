@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ def save_model(
 ) -> None:
     """Write atomically. Tied weights are stored under each of their names, as `load_state_dict` expects."""
     about = {"version": VERSION, "model": model, "method": method, "epsilon": epsilon}
-    metadata = {_KEY: json.dumps(about | {"recipe": recipe.to_json()})}
+    metadata = {_KEY: json.dumps(about | {"recipe": asdict(recipe)})}
     arrays = {name: array.copy(order="C") for name, array in named_arrays(weights).items()}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
@@ -74,7 +74,7 @@ def load_model(path: Path) -> SavedModel:
         about = json.loads(metadata[_KEY])
         if about["version"] != VERSION:
             raise DataError(f"{path} has format version {about['version']!r}; it needs a newer hushgrad")
-        recipe = Recipe.from_json(about["recipe"])
+        recipe = Recipe.from_dict(about["recipe"])
         return SavedModel(weights, str(about["model"]), recipe, str(about["method"]), about["epsilon"])
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
         raise DataError(f"{path} is damaged, or is not a model file: {error}") from error

@@ -54,6 +54,11 @@ def spelling(cells: pl.Series) -> pl.Series:
     return uniform.str.replace(r"^(-?[0-9]+)[.,]00?$", "${1}")
 
 
+def folded(values: pl.Series) -> pl.Series:
+    """What decides whether two categories are the same: not letter case, nor a full stop at the end."""
+    return values.str.to_lowercase().str.replace(r"([^.])\.$", "${1}")
+
+
 def looks_like_date(cells: pl.Series) -> pl.Series:
     return cells.str.contains(_DATE)
 

@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hushgrad.training.data.cells import folded
+
 MAX_CATEGORIES = 100
 MAX_DEVIATIONS = 5.0
 # Statistics ignore the outer 1% on each side, so that a typing error cannot flatten a column.
@@ -65,7 +67,7 @@ class CategoryColumn:
 
     @classmethod
     def fit(cls, name: str, values: pl.Series) -> "CategoryColumn":
-        counts = values.str.to_lowercase().rename("value").value_counts()
+        counts = folded(values).rename("value").value_counts()
         common = counts.sort("count", "value", descending=[True, False]).head(MAX_CATEGORIES).sort("value")
         return cls(name, common["value"].to_list(), (common["count"] / len(values)).to_list())
 
@@ -84,7 +86,7 @@ Column = NumberColumn | CategoryColumn
 def positions(values: pl.Series, known: Sequence[str], default: int) -> NDArray[np.int64]:
     """Each value's place in `known`. Letter case counts only if it tells two known values apart."""
     keys = pl.Series(known, dtype=pl.String)
-    if keys.str.to_lowercase().n_unique() == len(keys):
-        keys, values = keys.str.to_lowercase(), values.str.to_lowercase()
+    if folded(keys).n_unique() == len(keys):
+        keys, values = folded(keys), folded(values)
     places = values.replace_strict(keys, range(len(keys)), default=default, return_dtype=pl.Int64)
     return places.to_numpy(writable=True)

@@ -8,6 +8,7 @@ from hushgrad.training.data.from_table import from_table
 from hushgrad.training.data.idx import is_idx
 from hushgrad.training.data.options import Reading, Roles
 from hushgrad.training.data.rows import UNKNOWN, Dataset, Rows
+from hushgrad.training.data.schema import read_schema
 
 __all__ = ["UNKNOWN", "Dataset", "Rows", "load_dataset"]
 
@@ -30,8 +31,11 @@ def load_dataset(
         if is_idx(path):
             raise DataError(f"{path.name} is one IDX file; name the folder that holds images and labels")
         return from_table(path, roles, reading, seed, private)
-    dataset = from_digits(seed, private) if path is None else from_folder(path, seed, private)
-    if roles != Roles():
+    classes = read_schema(roles.schema).classes if roles.schema else None
+    dataset = (
+        from_digits(classes, seed, private) if path is None else from_folder(path, classes, seed, private)
+    )
+    if roles != Roles(schema=roles.schema):
         raise ValueError(
             f"--label, --site and the other column options are for tables; {dataset.name} is images"
         )

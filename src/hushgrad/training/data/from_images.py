@@ -3,26 +3,28 @@
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.errors import DataError
 from hushgrad.training.data import idx
 from hushgrad.training.data.cells import show
+from hushgrad.training.data.columns import positions
 from hushgrad.training.data.inference import MAX_CLASSES
 from hushgrad.training.data.recipe import Pixels, Recipe
-from hushgrad.training.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows
+from hushgrad.training.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
 from hushgrad.training.data.split import Split, at_random, by_class, with_public_slice
 
 
-def from_digits(seed: int, private: bool) -> Dataset:
+def from_digits(declared: list[str] | None, seed: int, private: bool) -> Dataset:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     split = _own_split(digits.target, seed, private)
-    return _dataset("digits", digits.images[:, None], digits.target, split, seed, private)
+    return _dataset("digits", digits.images[:, None], digits.target, split, declared, seed, private)
 
 
-def from_folder(folder: Path, seed: int, private: bool) -> Dataset:
+def from_folder(folder: Path, declared: list[str] | None, seed: int, private: bool) -> Dataset:
     train, test = idx.read_part(folder, idx.TRAIN), idx.read_part(folder, idx.TEST)
     if train is None:
         raise DataError(
@@ -38,7 +40,7 @@ def from_folder(folder: Path, seed: int, private: bool) -> Dataset:
         rows = np.arange(len(labels) + len(test[1]))
         split = Split(rows[: len(labels)], rows[len(labels) :], rows[:0])
         images, labels = np.concatenate([images, test[0]]), np.concatenate([labels, test[1]])
-    return _dataset(folder.resolve().name, images, labels, split, seed, private)
+    return _dataset(folder.resolve().name, images, labels, split, declared, seed, private)
 
 
 def _own_split(labels: NDArray[np.int64], seed: int, private: bool) -> Split:
@@ -46,20 +48,28 @@ def _own_split(labels: NDArray[np.int64], seed: int, private: bool) -> Split:
 
 
 def _dataset(
-    name: str, images: idx.Images, labels: NDArray[np.int64], split: Split, seed: int, private: bool
+    name: str,
+    images: idx.Images,
+    labels: NDArray[np.int64],
+    split: Split,
+    declared: list[str] | None,
+    seed: int,
+    private: bool,
 ) -> Dataset:
     if private:
         split = with_public_slice(split, seed)
-    known = np.unique(labels[split.public] if private else labels)
-    classes = [str(value) for value in known]
+    classes = declared or [str(value) for value in np.unique(labels[split.public] if private else labels)]
     check_classes(classes, name, private)
     if len(classes) > MAX_CLASSES:
         raise DataError(f"{name} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
     pixels = Pixels.fit(images[split.public if private else split.train])
-    codes = np.where(np.isin(labels, known), np.searchsorted(known, labels), UNKNOWN)
-    rows = Rows(pixels.features(images[split.order]), codes[split.order])
+    codes = positions(pl.Series(labels).cast(pl.String), classes, UNKNOWN)
+    if not private and (codes == UNKNOWN).any():
+        raise DataError(f"{name} has the class {labels[codes.argmin()]}, which is not in the schema")
+    train, test, public = Rows(pixels.features(images[split.order]), codes[split.order]).divide(split)
     notes = (
         f"Images of {'x'.join(map(str, pixels.shape))}, in the classes {show(classes)}.",
-        *describe_rows(split, "Scaling and classes"),
+        *describe_rows(split, "Pixel means and scale" if declared else "Scaling and classes"),
+        *describe_unknown(test),
     )
-    return Dataset(name, *rows.divide(split), Recipe(classes=tuple(classes), pixels=pixels), notes)
+    return Dataset(name, train, test, public, Recipe(classes=tuple(classes), pixels=pixels), notes)

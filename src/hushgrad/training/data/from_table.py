@@ -9,13 +9,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.errors import DataError
-from hushgrad.training.data.cells import show, spelling
+from hushgrad.training.data.cells import folded, show, spelling
 from hushgrad.training.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn, positions
 from hushgrad.training.data.inference import Dropped, Fitter, find_classes
 from hushgrad.training.data.numbers import NumberReader
 from hushgrad.training.data.options import Reading, Roles
 from hushgrad.training.data.recipe import Recipe
-from hushgrad.training.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows
+from hushgrad.training.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
 from hushgrad.training.data.schema import Schema, read_schema
 from hushgrad.training.data.split import Split, at_random, by_class, with_public_slice
 from hushgrad.training.data.table import Table, read_table
@@ -33,28 +33,31 @@ class _Uses:
 
 
 def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: bool) -> Dataset:
-    schema = read_schema(roles.schema) if roles.schema else None
+    schema = read_schema(roles.schema) if roles.schema else Schema([], [])
     table = read_table(path, reading, [name for name in (roles.label, roles.site) if name])
     uses = _resolve(table, roles)
     if not private:
         table = _labelled(table, uses.label)
     labels = table.categories(uses.label)
-    classes, split, class_notes = _classes_and_split(table, uses.label, labels, schema, seed, private)
-    reader = NumberReader(table, split.public if private else np.arange(len(table)))
-    if schema:
-        columns = _declared(reader, uses, schema)
+    if private:
+        split = _blind_split(labels, schema, seed)
+        classes, class_notes = _classes(uses.label, labels.gather(split.public), schema, private)
+        reader, fitted_on = NumberReader(table, split.public), split.public
     else:
-        columns = _inferred(Fitter(reader, split.public if private else split.train), uses)
-    used = tuple(column for column in columns if not isinstance(column, Dropped))
-    if not used:
-        raise DataError(f"{table.file} has no column to learn from. {' '.join(_describe(columns))}".strip())
-    numbered = len(table.columns) if table.reading.no_header else None
-    recipe = Recipe(classes=tuple(classes), label=uses.label, columns=used, positions=numbered)
+        classes, class_notes = _classes(uses.label, labels, schema, private)
+        split = by_class(_known_labels(table, labels, classes), seed)
+        reader, fitted_on = NumberReader(table, np.arange(len(table))), split.train
+    columns = (
+        _declared(reader, uses, schema) if schema.columns else _inferred(Fitter(reader, fitted_on), uses)
+    )
+    recipe = _recipe(table, uses.label, classes, columns)
     site_names, sites = _sites(table, uses.site, split.order)
     features = recipe.table_features(reader, split.order)
-    rows = Rows(features, positions(labels, classes, UNKNOWN)[split.order], sites)
-    notes = (*table.notes, *class_notes, *_describe(columns), *_origin(split, roles.schema))
-    return Dataset(table.file, *rows.divide(split), recipe, notes, site_names)
+    train, test, public = Rows(features, positions(labels, classes, UNKNOWN)[split.order], sites).divide(
+        split
+    )
+    notes = (*table.notes, *class_notes, *_describe(columns), *_origin(split, schema, private))
+    return Dataset(table.file, train, test, public, recipe, (*notes, *describe_unknown(test)), site_names)
 
 
 def _resolve(table: Table, roles: Roles) -> _Uses:
@@ -87,26 +90,39 @@ def _labelled(table: Table, label: str) -> Table:
     return replace(table.take(np.flatnonzero(present)), notes=(*table.notes, note))
 
 
-def _classes_and_split(
-    table: Table, label: str, labels: pl.Series, schema: Schema | None, seed: int, private: bool
-) -> tuple[list[str], Split, list[str]]:
-    split = at_random(len(table), seed)
-    if private and not schema:
-        split = with_public_slice(split, seed)
-    seen = labels.gather(split.public) if private else labels
-    classes, merged = (schema.classes, []) if schema else find_classes(label, seen)
+def _blind_split(labels: pl.Series, schema: Schema, seed: int) -> Split:
+    """Only a test row's label matters here: without one it cannot be scored."""
+    split = at_random(len(labels), seed)
+    split = replace(split, test=split.test[(labels.gather(split.test) != "").to_numpy()])
+    if not len(split.test):
+        raise DataError("none of the test rows has a label; check --label")
+    return split if schema.columns else with_public_slice(split, seed)
+
+
+def _classes(label: str, seen: pl.Series, schema: Schema, private: bool) -> tuple[list[str], list[str]]:
+    classes, merged = (schema.classes, []) if schema.classes else find_classes(label, seen)
     check_classes(classes, f"the label {label!r}", private)
     notes = [f"Label {label!r}, with the classes {show(classes)}."]
     if merged:
-        notes.append(f"Also read as those classes, letter case aside: {show(merged)}.")
-    if private:
-        notes.append("A private row of any other class takes part, but teaches nothing.")
-        return classes, split, notes
+        notes.append(f"Read as other spellings of those classes: {show(merged)}.")
+    return classes, notes
+
+
+def _known_labels(table: Table, labels: pl.Series, classes: list[str]) -> NDArray[np.int64]:
     codes = positions(labels, classes, UNKNOWN)
     if (codes == UNKNOWN).any():
         row = int(codes.argmin())
         raise DataError(f"{table.place(row)}: the class {show([labels[row]])} is not in the schema")
-    return classes, by_class(codes, seed), notes
+    return codes
+
+
+def _recipe(table: Table, label: str, classes: list[str], columns: list[Column | Dropped]) -> Recipe:
+    used = tuple(column for column in columns if not isinstance(column, Dropped))
+    if not used:
+        reasons = " ".join(_describe(columns)) or table.describe_columns()
+        raise DataError(f"{table.file} has no column to learn from. {reasons}")
+    numbered = len(table.columns) if table.reading.no_header else None
+    return Recipe(classes=tuple(classes), label=label, columns=used, positions=numbered)
 
 
 def _inferred(fitter: Fitter, uses: _Uses) -> list[Column | Dropped]:
@@ -147,7 +163,7 @@ def _sites(
         return (), None
     cells = spelling(table.columns[site]).replace("", _NO_SITE)
     spellings = cells.unique().sort()
-    names = spellings.filter(spellings.str.to_lowercase().is_first_distinct()).to_list()
+    names = spellings.filter(folded(spellings).is_first_distinct()).to_list()
     return tuple(names), positions(cells, names, 0)[rows]
 
 
@@ -164,7 +180,10 @@ def _describe(columns: Sequence[Column | Dropped]) -> list[str]:
     return [f"{group}: {show(names, 60)}." for group, names in groups.items() if names]
 
 
-def _origin(split: Split, schema: Path | None) -> list[str]:
-    learned = "Scaling, categories and classes"
+def _origin(split: Split, schema: Schema, private: bool) -> list[str]:
+    learned = "Scaling and categories" if schema.classes else "Scaling, categories and classes"
     sizes, origin = describe_rows(split, learned)
-    return [sizes, f"{learned} come from the schema {schema.name}, and from no row." if schema else origin]
+    if schema.columns:
+        origin = "Scaling, categories and classes come from the declared schema, and from no row."
+    unfit = "In a private row, a value that does not fit them counts as missing."
+    return [sizes, origin, unfit] if private else [sizes, origin]

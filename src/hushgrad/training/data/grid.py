@@ -96,7 +96,7 @@ def _sheets_to_read(path: Path, book: CalamineWorkbook, sheet: str | None) -> li
 
 
 def _read_sheet(path: Path, book: CalamineWorkbook, name: str) -> Grid:
-    rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
     return _collect(path, enumerate(([typed_text(cell) for cell in row] for row in rows), 1), None)
 
 
@@ -133,9 +133,11 @@ def _parse(path: Path, text: Iterable[str], separator: str) -> Iterator[Line]:
 
 def _likeliest_separator(head: list[str]) -> str:
     best = max(_SEPARATORS, key=lambda separator: _fit(head, separator))
-    if _fit(head, best) > 0:
-        return best
-    return " " if _fit(head, " ") > 0.9 else ","
+    fit = _fit(head, best)
+    # Spaces also stand between words, so they separate cells only when nothing else comes near.
+    if fit < 0.5 and _fit(head, " ") > 0.8:
+        return " "
+    return best if fit else ","
 
 
 def _fit(head: list[str], separator: str) -> float:

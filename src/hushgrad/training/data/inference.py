@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.errors import DataError
-from hushgrad.training.data.cells import looks_like_date, show
+from hushgrad.training.data.cells import folded, looks_like_date, show
 from hushgrad.training.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
 from hushgrad.training.data.numbers import NumberReader
 
@@ -63,11 +63,8 @@ class Fitter:
         values, seen = self.reader.values(name), self.reader.evidence
         if np.isnan(values[seen]).all():
             return self.categories(name)
-        if len(seen) > _FEW and np.isfinite(values[seen]).all():
-            in_step = np.ptp(values[seen] - seen) == 0
-            shuffled = len(seen) == len(values) and (np.diff(np.sort(values)) == 1).all()
-            if in_step or shuffled:
-                return Dropped(name, "a row number")
+        if _counts_rows(values[seen], seen):
+            return Dropped(name, "a row number")
         return NumberColumn.fit(name, values[self.rows])
 
     def _refuse_stray_text(self, name: str, text_rows: NDArray[np.int64], distinct: int) -> None:
@@ -82,11 +79,19 @@ class Fitter:
             )
 
 
+def _counts_rows(values: NDArray[np.float64], rows: NDArray[np.int64]) -> bool:
+    """Whether `values` go up in step with their rows, or are different whole numbers with few gaps."""
+    if len(values) <= _FEW or not np.isfinite(values).all() or (values % 1).any():
+        return False
+    dense = np.ptp(values) < 1.25 * len(values) and len(np.unique(values)) == len(values)
+    return bool(dense or np.ptp(values - rows) == 0)
+
+
 def find_classes(name: str, labels: pl.Series) -> tuple[list[str], list[str]]:
     """The classes in order, each in its commonest spelling, and the other spellings merged into them."""
     counts = labels.filter(labels != "").rename("value").value_counts()
     spellings = counts.sort("count", "value", descending=[True, False])["value"]
-    is_first = spellings.str.to_lowercase().is_first_distinct()
+    is_first = folded(spellings).is_first_distinct()
     classes = spellings.filter(is_first)
     numbers = classes.str.replace(",", ".").cast(pl.Float64, strict=False)
     fractions = numbers.null_count() == 0 and (numbers != numbers.round()).any()
@@ -97,5 +102,5 @@ def find_classes(name: str, labels: pl.Series) -> tuple[list[str], list[str]]:
             f"hushgrad trains classifiers, of up to {MAX_CLASSES:,} classes: group the values, "
             "or choose another --label"
         )
-    order = numbers if numbers.null_count() == 0 else classes.str.to_lowercase()
+    order = numbers if numbers.null_count() == 0 else folded(classes)
     return classes.gather(order.arg_sort()).to_list(), spellings.filter(~is_first).to_list()

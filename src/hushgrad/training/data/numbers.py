@@ -55,14 +55,13 @@ class NumberReader:
     def _mark(self, name: str, with_point: Floats, with_comma: Floats, doubtful: NDArray[np.bool_]) -> str:
         if self.table.reading.decimal:
             return self.table.reading.decimal
-        marks = self._marks_shown(with_point, with_comma)
-        cells = self.table.columns[name].filter(doubtful)
-        # Between commas, or in a typed file, a point is a decimal point unless its column says otherwise.
-        if not marks and self.table.separator in (",", None) and not cells.str.contains(",").any():
-            return "."
-        marks = marks or self._marks_in_table
+        marks = self._marks_shown(with_point, with_comma) or self._marks_in_table
         if len(marks) == 1:
             return next(iter(marks))
+        cells = self.table.columns[name].filter(doubtful)
+        # Between commas, or in a typed file, a point is a decimal point unless the table shows otherwise.
+        if self.table.separator in (",", None) and not cells.str.contains(",").any():
+            return "."
         row = int(doubtful.argmax())
         raise DataError(
             f"{self.table.place(row)}: {cells[0]!r} in column {name!r} can be {with_point[row]:.10g} or "

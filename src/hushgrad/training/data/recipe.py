@@ -1,9 +1,9 @@
 """Everything needed to turn new rows into a model's input. It is saved with the model."""
 
-import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,13 +84,9 @@ class Recipe:
             start += column.width
         return features
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
     @classmethod
-    def from_json(cls, text: str) -> "Recipe":
-        """Raises ValueError, TypeError or KeyError if `text` is not a recipe."""
-        saved = json.loads(text)
+    def from_dict(cls, saved: dict[str, Any]) -> "Recipe":
+        """The inverse of `asdict`. Anything malformed raises ValueError, TypeError or KeyError."""
         return cls(
             classes=tuple(map(str, saved["classes"])),
             label=str(saved["label"]),

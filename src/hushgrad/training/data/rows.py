@@ -59,6 +59,13 @@ class Dataset:
         return self.recipe.image_shape
 
 
+def describe_unknown(test: Rows) -> list[str]:
+    """Test rows are read in the clear, so they can show that the list of classes is short."""
+    count = (test.labels == UNKNOWN).sum()
+    advice = "They count as wrong, and such classes are not learned; declare them with --schema."
+    return [f"Test rows of a class that is not listed: {count:,}. {advice}"] if count else []
+
+
 def check_classes(classes: list[str], label: str, private: bool) -> None:
     if len(classes) < 2:
         found = f"only the class {show(classes)}" if classes else "no values"

@@ -15,6 +15,8 @@ from hushgrad.training.data.inference import MAX_CLASSES
 
 @dataclass(frozen=True)
 class Schema:
+    """With no `columns`, only the classes are declared."""
+
     classes: list[str]
     columns: list[Column]
 
@@ -30,8 +32,8 @@ def _schema(document: dict[str, object]) -> Schema:
     if unknown := document.keys() - {"classes", "numbers", "categories"}:
         raise ValueError(f"it has {show(sorted(unknown))}; a schema has classes, [numbers] and [categories]")
     numbers, categories = document.get("numbers", {}), document.get("categories", {})
-    if not (isinstance(numbers, dict) and isinstance(categories, dict) and (numbers or categories)):
-        raise ValueError("it needs columns under [numbers] or [categories]")
+    if not (isinstance(numbers, dict) and isinstance(categories, dict)):
+        raise ValueError("columns go under the headings [numbers] and [categories]")
     columns: list[Column] = [_number(name, value) for name, value in numbers.items()]
     for name, value in categories.items():
         listed = _values(f"column {name!r}", value, MAX_CATEGORIES)

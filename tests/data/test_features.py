@@ -1,0 +1,142 @@
+"""Which columns are used, how they become features, and how rows are split."""
+
+import numpy as np
+import pytest
+
+from hushgrad.errors import DataError
+from hushgrad.training.data import recipe
+from hushgrad.training.data.columns import MAX_CATEGORIES, CategoryColumn, NumberColumn
+from support.tables import HEADER, assert_same_rows, customers, load, save, with_column
+
+ROWS = customers(200)
+
+
+@pytest.fixture
+def with_extra(tmp_path):
+    def load_with(values, name="extra", **options):
+        rows = [[value, *row] for value, row in zip(values, ROWS, strict=True)]
+        return load(save(tmp_path / "t.csv", [[name, *HEADER], *rows]), **options)
+
+    return load_with
+
+
+def test_notes_say_how_each_column_was_used(with_extra):
+    notes = with_extra([f"remark {index}" for index in range(200)]).notes
+    assert "Numbers: 'age', 'balance'." in notes
+    assert "Categories: 'job'." in notes
+    assert "Dropped (an identifier): 'id'." in notes
+    assert "Dropped (free text or an identifier): 'extra'." in notes
+
+
+def test_features_hold_the_rows_own_values_beside_their_labels(with_extra):
+    dataset = with_extra([row[4] for row in ROWS])
+    np.testing.assert_array_equal(dataset.train.features[:, 1] > 0, dataset.train.labels == 1)
+    age = dataset.recipe.columns[1]
+    ages = (
+        np.concatenate([dataset.train.features[:, 2], dataset.test.features[:, 2]]) * age.scale + age.centre
+    )
+    np.testing.assert_allclose(np.sort(ages), sorted(row[1] for row in ROWS), atol=1e-4)
+    np.testing.assert_allclose(dataset.train.features.mean(axis=0), 0, atol=0.03)
+
+
+@pytest.mark.parametrize("outlier", [1e12, -1e300, "inf"])
+def test_an_outlier_does_not_flatten_its_column(outlier, with_extra):
+    dataset = with_extra([outlier, *np.random.default_rng(0).normal(size=199)])
+    column = np.concatenate([dataset.train.features[:, 0], dataset.test.features[:, 0]])
+    assert abs(column).max() == 5
+    assert 0.9 < column.std() < 1.3
+
+
+def test_a_rare_flag_is_kept(with_extra):
+    assert np.ptp(with_extra([1] * 2 + [0] * 198).train.features[:, 0]) > 4
+
+
+@pytest.mark.parametrize("mark", ["?", "NA", "n/a", "NULL", "nan", "-", "None", "#DIV/0!", "-999"])
+def test_missing_marks_read_like_empty_cells(mark, with_extra):
+    def column(gap):
+        return [gap if index % 10 == 0 else index % 17 for index in range(200)]
+
+    expected = with_extra(column(""))
+    assert_same_rows(with_extra(column(mark), reading={"missing": ("-999",)}), expected)
+    gaps = expected.train.features[:, 1] > 0
+    assert gaps.any()
+    assert not expected.train.features[gaps, 0].any()
+
+
+def test_text_among_numbers_is_refused_until_an_option_settles_it(with_extra):
+    values = [*range(0, 597, 3), "about 7"]
+    with pytest.raises(DataError, match=r"line 201: 'about 7'.*--missing.*--number, --category or --drop"):
+        with_extra(values)
+    assert isinstance(with_extra(values, numbers=("extra",)).recipe.columns[0], NumberColumn)
+    assert with_extra(values, categories=("EXTRA",)).recipe.columns[0].width == MAX_CATEGORIES
+    assert with_extra(values, drop=("1",)).recipe.columns[0].name == "age"
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("doors", ["2", "3", "4", "5more"] * 50, CategoryColumn),
+        ("store_id", [11, 12] * 100, CategoryColumn),
+        ("paid", list(range(0, 2000, 10)), NumberColumn),
+        ("customerId", list(range(0, 2000, 10)), None),
+        ("n", np.random.default_rng(0).permutation(200), None),
+    ],
+)
+def test_the_kind_of_a_column(name, values, kind, with_extra):
+    kinds = {column.name: type(column) for column in with_extra(values, name).recipe.columns}
+    assert kinds.get(name) is kind
+
+
+@pytest.mark.parametrize(
+    ("values", "classes"),
+    [
+        (["+", "-"], ("+", "-")),
+        (["10", "9.0", "9", "2"], ("2", "9", "10")),
+        ([">50K", ">50K", ">50k.", "None"], (">50K", "None")),
+    ],
+)
+def test_classes(values, classes, with_extra):
+    assert with_extra(values * (200 // len(values)), label="extra").classes == classes
+
+
+def test_rare_classes_stay_in_training_and_unlabelled_rows_are_counted(with_extra):
+    dataset = with_extra(["a"] * 190 + ["b"] + ["c"] * 2 + ["?"] * 7, label="extra")
+    assert np.bincount(dataset.train.labels).tolist() == [152, 1, 1]
+    assert np.bincount(dataset.test.labels).tolist() == [38, 0, 1]
+    assert any("no label: 7" in note for note in dataset.notes)
+
+
+@pytest.mark.parametrize(("label", "message"), [("balance", "classifiers"), ("extra", "only the class 'a'")])
+def test_a_label_that_is_not_a_set_of_classes_is_refused(label, message, with_extra):
+    with pytest.raises(DataError, match=message):
+        with_extra(["a"] * 200, label=label)
+
+
+def test_sites_follow_their_rows_and_are_not_features(with_extra):
+    sites = [["NA", " na "][index % 2] if row[4] == "yes" else "" for index, row in enumerate(ROWS)]
+    dataset = with_extra(sites, site="extra")
+    assert dataset.site_names == ("(no site)", "NA")
+    np.testing.assert_array_equal(dataset.train.sites, dataset.train.labels)
+    assert dataset.recipe.width == 5
+
+
+def test_one_column_cannot_have_two_roles(with_extra):
+    with pytest.raises(ValueError, match="both --label and --site"):
+        with_extra(range(200), site="last")
+
+
+def test_the_seed_decides_the_split_and_test_rows_do_not_reach_the_scaling(tmp_path):
+    path = save(tmp_path / "t.csv", [HEADER, *ROWS])
+    first = load(path)
+    assert_same_rows(load(path), first)
+    assert not np.array_equal(load(path, seed=1).test.features, first.test.features)
+    by_row = load(path, site="id")
+    tested = {int(by_row.site_names[site]) for site in by_row.test.sites}
+    rows = [with_column([row], 1, lambda age: age + 7)[0] if row[0] in tested else row for row in ROWS]
+    assert load(save(path, [HEADER, *rows])).recipe == first.recipe
+
+
+def test_too_many_features_are_refused(with_extra, monkeypatch):
+    monkeypatch.setattr(recipe, "MAX_FEATURE_VALUES", 500)
+    with pytest.raises(DataError, match="limit of 500"):
+        with_extra(range(200))
