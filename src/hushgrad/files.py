@@ -41,6 +41,12 @@ def write_atomically(path: PathLike, data: "Buffer", private: bool = False, over
         file.write(data)
 
 
+def read_at_most(path: PathLike, limit: int) -> bytes:
+    """The start of a file. A huge file costs no more than `limit`, and a small one no more than its size."""
+    with Path(path).open("rb") as file:
+        return file.read(min(limit, os.fstat(file.fileno()).st_size or limit))
+
+
 def sync_folder(folder: Path) -> None:
     """Put a folder's list of names on disk. Windows cannot open a folder, and journals renames itself."""
     if os.name == "posix":

@@ -12,6 +12,7 @@ from hushgrad.arrays import Buffer
 from hushgrad.codecs import codec_named
 from hushgrad.codecs.base import LENGTH_BYTES, Codec
 from hushgrad.errors import MessageError
+from hushgrad.files import PathLike, read_at_most
 from hushgrad.layout import Layout, Names
 from hushgrad.markers import MARKER_BYTES, ROUND
 
@@ -20,6 +21,7 @@ ID_BYTES = 32
 MAX_ROUND_BYTES = 1 << 24
 # One AEAD call takes less than 2 GiB.
 MAX_PAYLOAD_BYTES = 2**31 - 2**10
+_TOO_LARGE = "the round is larger than the limit of 16 MiB"
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Round:
     def from_bytes(data: Buffer) -> "Round":
         """Read what `bytes(round_)` wrote. The round decodes to NumPy."""
         ROUND.check(data)
+        if len(data) > MAX_ROUND_BYTES:
+            raise MessageError(_TOO_LARGE)
         content, checksum = bytes(data[:-ID_BYTES]), data[-ID_BYTES:]
         if hashlib.sha256(content).digest() != checksum:
             raise MessageError("the round is damaged: its checksum does not match")
@@ -102,10 +106,17 @@ class Round:
             raise MessageError(f"the round asks for {self.codec}, but this side uses {codec}")
 
 
+def read_round(path: PathLike) -> Round:
+    try:
+        return Round.from_bytes(read_at_most(path, MAX_ROUND_BYTES + 1))
+    except MessageError as error:
+        raise MessageError(f"{path}: {error}") from None
+
+
 def read_description(description: bytes, seed: bytes) -> Round:
     """The round with this `description` and seed."""
     if len(description) > MAX_ROUND_BYTES:
-        raise MessageError("the round is larger than the limit of 16 MiB")
+        raise MessageError(_TOO_LARGE)
     try:
         method, settings, layout = json.loads(description)
         round_ = Round(codec_named(method, **settings), Layout.from_json(layout), seed)

@@ -19,7 +19,7 @@ from hushgrad.tensors import Values
 from hushgrad.transport import envelope
 from hushgrad.transport.channel import RuleChannel
 from hushgrad.transport.keys import PublicKey, SecretKey, check_key
-from hushgrad.transport.masks import Mask, Rule, check_mask
+from hushgrad.transport.masks import Mask, Rule, checked_mask
 
 MAX_BUDGET = 1e15
 
@@ -49,8 +49,8 @@ class Sender:
             raise ValueError("a sender needs the receiver's public key (to), a rule_channel, or both")
         check_key("to", to, PublicKey)
         check_key("identity", identity, SecretKey)
-        check_mask(mask, codec)
-        self._codec, self._to, self._mask, self._identity = codec, to, mask, identity
+        self._mask = checked_mask(mask, codec)
+        self._codec, self._to, self._identity = codec, to, identity
         self._epsilon = codec.epsilon if isinstance(codec, PrivateCodec) else 0.0
         self._delta = number_in("delta", delta, 0, 0.5)
         if not self._epsilon and (budget is not None or delta):

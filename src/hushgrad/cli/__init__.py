@@ -3,29 +3,35 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
 from hushgrad.errors import HushgradError
 
 COMMANDS = ["train", "predict", "plan", "audit", "keygen", "round", "pack", "merge", "inspect"]
-_TRAIN_EXTRA = {"torch", "sklearn", "matplotlib", "polars", "pandas", "jinja2"}
+_TRAIN_EXTRA = {"jinja2", "matplotlib", "polars", "python_calamine", "sklearn", "torch"}
+# Typer exports only this subclass of the error for a wrong command line.
+_UsageError: Any = typer.BadParameter.__base__
+_INTERRUPTED = 130
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Small, confidential and private federated-learning updates.")(lambda: None)
     for name in COMMANDS:
-        if find_spec(f"hushgrad.cli.{name}"):
-            app.command(name)(getattr(import_module(f"hushgrad.cli.{name}"), name))
+        app.command(name)(getattr(import_module(f"hushgrad.cli.{name}"), name))
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        build_app()(arguments, prog_name="hushgrad")
+        sys.exit(build_app()(words, prog_name="hushgrad", standalone_mode=False))
+    except _UsageError as error:
+        _fail(error.format_message(), error.exit_code)
+    except typer.Abort:
+        _fail("interrupted", _INTERRUPTED)
     except (HushgradError, ValueError, OSError) as error:
         _fail(str(error))
     except ModuleNotFoundError as error:
@@ -34,6 +40,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"this command needs {error.name}: install hushgrad with its train extra, as in '.[train]'")
 
 
-def _fail(reason: str) -> NoReturn:
-    print("error:", " ".join(reason.splitlines()), file=sys.stderr)
-    sys.exit(1)
+def _fail(reason: str, code: int = 1) -> NoReturn:
+    print("error:", " ".join(line.strip() for line in reason.splitlines()), file=sys.stderr)
+    sys.exit(code)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -15,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from hushgrad.errors import StateError
-from hushgrad.files import PathLike, write_atomically
+from hushgrad.files import PathLike, read_at_most, write_atomically
 
 HALF_BYTES = 32
 MAX_FILE_BYTES = 1 << 14
@@ -44,10 +43,8 @@ class _Key:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        with Path(path).open("rb") as file:
-            pem = file.read(MAX_FILE_BYTES)
         try:
-            return cls.from_bytes(pem)
+            return cls.from_bytes(read_at_most(path, MAX_FILE_BYTES))
         except StateError as error:
             raise StateError(f"{path}: {error}") from None
 

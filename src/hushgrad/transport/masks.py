@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Literal, Self, TypeAlias, get_args
+from typing import Literal, Self, TypeAlias, cast, get_args
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -24,11 +24,12 @@ CANNOT_OPEN = "the message cannot be opened: it was altered, cut short or sealed
 _NONCE = bytes(12)
 
 
-def check_mask(mask: str, codec: Codec) -> None:
+def checked_mask(mask: str, codec: Codec) -> Mask:
     if mask not in get_args(Mask):
         raise ValueError(f"unknown mask {mask!r}; choose from {', '.join(get_args(Mask))}")
     if mask == "orthogonal" and not codec.integer_valued:
         raise ValueError(f"the orthogonal mask needs integers, and the method {codec.name} sends floats")
+    return cast(Mask, mask)
 
 
 @dataclass(frozen=True)

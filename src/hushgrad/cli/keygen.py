@@ -1,0 +1,24 @@
+"""`hushgrad keygen`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def keygen(
+    name: Annotated[
+        Path, typer.Option("--output", "-o", help="Writes NAME.key and NAME.pub.", metavar="NAME")
+    ],
+) -> None:
+    """Make a key pair, for a receiver or as a sender's identity."""
+    from hushgrad.transport.keys import SecretKey
+
+    secret_path, public_path = Path(f"{name}.key"), Path(f"{name}.pub")
+    for path in (secret_path, public_path):
+        if path.exists():
+            raise ValueError(f"{path} exists, and keys are never overwritten; choose another name")
+    key = SecretKey.generate()
+    key.save(secret_path)
+    key.public_key.save(public_path)
+    print(f"Wrote {secret_path} (keep it secret) and {public_path}, fingerprint {key.public_key.fingerprint}")
