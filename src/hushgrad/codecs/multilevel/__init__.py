@@ -1,0 +1,67 @@
+"""Integer vectors with projected scales, within a budget of bits."""
+
+from dataclasses import dataclass
+
+from hushgrad.arrays import F32, F64
+from hushgrad.checks import number_in
+from hushgrad.codecs.base import LENGTH_BYTES, Payload
+from hushgrad.codecs.compressor import Compressor
+from hushgrad.codecs.multilevel import low_rank
+from hushgrad.codecs.multilevel.blocks import cut_into_blocks
+from hushgrad.codecs.multilevel.encoder import encode
+from hushgrad.codecs.multilevel.planes import Mask, read_plane
+from hushgrad.codecs.multilevel.vectors import Reader
+from hushgrad.errors import MessageError
+from hushgrad.framing import join_parts, split_parts
+from hushgrad.layout import Layout
+from hushgrad.threads import run_all
+from hushgrad.turn import Turn
+
+MIN_BITS, MAX_BITS = 0.01, 8
+LEAST_BUDGET = 40
+
+
+@dataclass(frozen=True)
+class Multilevel(Compressor):
+    """Spends at most `bits` a value, where they lower the error most.
+
+    A budget below 40 bytes is raised to 40. BatchNorm statistics travel exactly: they come out of the
+    budget until they take half of it, and beyond that they are extra.
+    """
+
+    bits: float
+    name = "multilevel"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bits", number_in("bits", self.bits, MIN_BITS, MAX_BITS))
+
+    def max_compressed(self, layout: Layout) -> int:
+        budget = int(self.bits * layout.size / 8)
+        return max(budget - min(layout.exact_bytes, budget // 2), LEAST_BUDGET) - LENGTH_BYTES
+
+    def compress(self, values: F32, layout: Layout, turn: Turn | None) -> Payload:
+        budget = self.max_compressed(layout)
+        blocks, width = cut_into_blocks(layout, budget), _length_bytes(budget)
+        hidden, integers = zip(*encode(values, blocks, budget - 2 * width * len(blocks), turn), strict=True)
+        return Payload(join_parts(hidden, width), join_parts(integers, width))
+
+    def expand(self, payload: Payload, layout: Layout, turn: Turn | None, total: F64, weight: float) -> None:
+        budget = self.max_compressed(layout)
+        blocks = cut_into_blocks(layout, budget)
+        hidden, integers = (split_parts(part, _length_bytes(budget), len(blocks)) for part in payload)
+        if not len(hidden) == len(integers) == len(blocks):
+            raise MessageError("the payload is cut short")
+
+        # Any bytes in a block decode to finite values, so nothing is refused once adding has begun.
+        def add(index: int) -> None:
+            block, reader = blocks[index], Reader(hidden[index])
+            low_rank.add_back(total, block, reader, weight)
+            if integers[index]:
+                mask = turn and Mask(turn, index)
+                read_plane(reader, Reader(integers[index]), block, mask).add_to(total, weight)
+
+        run_all(add, sorted(range(len(blocks)), key=lambda index: -blocks[index].size), total.size)
+
+
+def _length_bytes(budget: int) -> int:
+    return -(-budget.bit_length() // 8)

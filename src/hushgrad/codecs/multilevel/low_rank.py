@@ -1,0 +1,86 @@
+"""A matrix's low-rank part: finding it, coding its factors, and adding it back.
+
+The factors are one plane with a row per component: its left vector, then its right vector.
+"""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from hushgrad.arrays import F32, F64, Bytes
+from hushgrad.codecs.multilevel.blocks import Block
+from hushgrad.codecs.multilevel.budget import fitted
+from hushgrad.codecs.multilevel.planes import Plane, Rounded, coded_step, read_plane, step_code
+from hushgrad.codecs.multilevel.vectors import Reader
+from hushgrad.kernels import subspace
+from hushgrad.kernels.ans import LIMIT
+from hushgrad.kernels.products import add_product, product
+
+MOST_RANK = 128
+NO_FACTORS = b"\0"
+_SKETCHED_ROWS = 8
+_GAIN = struct.Struct("<H")
+# Eight to an octave, from 1 downwards.
+_WEIGHTS = np.ldexp(16 - np.arange(256) % 8, -4 - np.arange(256) // 8).astype(np.float32)
+
+
+class Components(NamedTuple):
+    """A matrix is about the sum, over `vectors`' rows, of `sqrt(strength)` times left times right."""
+
+    vectors: F32
+    strengths: F64
+
+
+def most_rank(block: Block) -> int:
+    return min(MOST_RANK, block.rows, block.width, LIMIT // (block.rows + block.width)) * block.is_matrix
+
+
+def strongest(matrix: F32, row_energies: F64, count: int) -> Components:
+    """About the `count` strongest singular vectors, from one round of subspace iteration."""
+    # Two powers of the matrix's scale are divided out, so that no float32 product overflows or vanishes.
+    inverse = min(max(row_energies.max() ** -0.5, 2.0**-120), 2.0**120)
+    half = inverse**0.5
+    rows = np.argsort(-row_energies, kind="stable")[: _SKETCHED_ROWS * count]
+    probes = subspace.transposed(subspace.sketch(matrix, rows, count, inverse), half)
+    basis = subspace.transposed(np.ascontiguousarray(product(matrix, probes)), 1.0)
+    subspace.orthonormalise(basis)
+    right = product(basis * np.float32(half), matrix) * np.float32(half)
+    strengths, turn = np.linalg.eigh(product(right, subspace.transposed(right, 1.0)).astype(np.float64))
+    strengths, turn = np.maximum(strengths[::-1], 1e-12 * strengths[-1] + 1e-30), turn.T[::-1]
+    left = product(turn.astype(np.float32), basis)
+    right = product((turn / np.sqrt(strengths)[:, None]).astype(np.float32), right)
+    return Components(np.hstack([left, right]), strengths / inverse**2)
+
+
+def take_out(values: F32, block: Block, components: Components, rank: int, step: float, most: float) -> bytes:
+    """Code the first `rank` components in at most `most` bytes, and subtract them from `values`."""
+    singular = np.sqrt(components.strengths[:rank])
+    gain = coded_step(step_code(max(step, 4 * singular[0] / LIMIT)))
+    codes = np.minimum(np.searchsorted(-_WEIGHTS, -gain / singular), 255).astype(np.uint8)
+    factors = components.vectors[:rank].copy()
+    factors[:, : block.rows] /= _WEIGHTS[codes, None]
+    factors[:, block.rows :] *= (singular / gain).astype(np.float32)[:, None]
+    header = bytes([rank]) + _GAIN.pack(step_code(gain)) + codes.tobytes()
+    plane = Plane(factors.ravel(), Block.matrix(0, *factors.shape), 0)
+    draft = fitted(plane, 0, 0.97 * (most - len(header)), most - len(header), redo_short=False)
+    if not draft.size:
+        return NO_FACTORS
+    _add(values, block, draft.rounded, codes, gain, -1.0)
+    return header + draft.hidden + draft.integers
+
+
+def add_back(total: F64, block: Block, reader: Reader, weight: float) -> None:
+    if rank := min(reader.take(1)[0], most_rank(block)):
+        gain = coded_step(*_GAIN.unpack(reader.take(_GAIN.size)))
+        codes = np.frombuffer(reader.take(rank), np.uint8)
+        rounded = read_plane(reader, reader, Block.matrix(0, rank, block.rows + block.width))
+        _add(total, block, rounded, codes, gain, weight)
+
+
+def _add(target: F32 | F64, block: Block, rounded: Rounded, codes: Bytes, gain: float, weight: float) -> None:
+    factors = np.zeros((codes.size, block.rows + block.width), np.float32)
+    rounded.add_to(factors.ravel(), 1 / rounded.step)
+    left = subspace.transposed(factors[:, : block.rows] * _WEIGHTS[codes, None], 1.0)
+    right = np.ascontiguousarray(factors[:, block.rows :])
+    add_product(block.view(target), left, right, gain * rounded.step * rounded.step, weight)
