@@ -56,11 +56,15 @@ def eden(update, bits):
     return Point(8 * coder.bytes_of(message) / values.size, error)
 
 
+def top_k_count(size, bits):
+    """How many float16 values fit the budget, with their positions at the ideal entropy."""
+    return int(size * brentq(lambda p: 16 * p + (entr(p) + entr(1 - p)) / np.log(2) - bits, 0, 1))
+
+
 def top_k(update, bits):
-    """The largest values of the whole model as float16, their positions at the ideal entropy."""
+    """The largest values of the whole model."""
     values = flatten(update)
-    share = brentq(lambda p: 16 * p + (entr(p) + entr(1 - p)) / np.log(2) - bits, 0, 1)
-    dropped = values.size - int(share * values.size)
+    dropped = values.size - top_k_count(values.size, bits)
     return Point(bits, energy(np.partition(np.abs(values), dropped - 1)[:dropped]) / energy(values))
 
 
@@ -100,10 +104,11 @@ def baseline_at_step(magnitudes, step):
     return bits, total_energy - (dot**2 / norm if norm else 0)
 
 
-def baseline(update, budgets):
+def baseline_steps(update, budgets):
     """One rounding step for the whole model (after Mitchell et al. 2022), a projected scale per tensor.
 
     Each tensor is counted at the ideal entropy of its own integers, with nothing for tables or scales.
+    Returns the step and the `Point` for each budget.
     """
     ordered = [np.sort(np.abs(value), axis=None) for value in update.values() if value.size]
     tensors = [(m, np.append(0, np.cumsum(m, dtype=np.float64)), energy(m)) for m in ordered]
@@ -119,7 +124,11 @@ def baseline(update, budgets):
         while point(low).bits < bits and low > largest - 16:
             low -= 1
         if point(low).bits < bits:  # so sparse that no step spends the budget
-            return point(low)
-        return point(brentq(lambda log_step: point(log_step).bits - bits, low, low + 1, xtol=1e-4))
+            return low
+        return brentq(lambda log_step: point(log_step).bits - bits, low, low + 1, xtol=1e-4)
 
-    return [meeting(bits) for bits in budgets]
+    return [(np.exp(log_step), point(log_step)) for log_step in map(meeting, budgets)]
+
+
+def baseline(update, budgets):
+    return [point for _, point in baseline_steps(update, budgets)]
