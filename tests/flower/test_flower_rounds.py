@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAdam, FedAvg
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -77,6 +77,14 @@ def test_late_dead_repeated_and_unasked_replies_are_dropped_and_counted(nodes, c
     assert counts(metrics) == (1, 4, 0, 1)
     assert metrics["upload-bytes"] == len(records.from_blob(grid.replies[3].content, records.UPLOAD))
     np.testing.assert_allclose(model["bias"], opened(nodes, grid, [grid.replies[3]])["bias"], atol=1e-6)
+
+
+def test_a_node_that_the_superlink_reports_dead_is_counted_once(nodes):
+    grid = nodes.grid(hg.Plain())
+    notice = Message(Error(5, "unavailable"), reply_to=Message(RecordDict(), 99, "train"))
+    grid.tamper = lambda replies: [*replies[:2], notice]
+    _, [metrics] = nodes.run(grid, hg.Plain())
+    assert counts(metrics) == (2, 0, 0, 1)
 
 
 @pytest.mark.parametrize("weight", [0, -1, float("nan"), float("inf"), 1e300, [1, 2], None])
@@ -164,9 +172,7 @@ def test_the_orthogonal_mask_gives_the_same_model(nodes):
     for node in (1, 2, 3):
         hg.Sender(hg.Ternary(), to=nodes.key.public_key, state=nodes.state(node)).forget_residual()
     grid = nodes.grid(hg.Ternary(), mask="orthogonal")
-    model, _ = nodes.run(grid, hg.Ternary())
-    np.testing.assert_allclose(model["weight"], expected["weight"], rtol=0, atol=1e-7)
-    np.testing.assert_allclose(model["bias"], expected["bias"], rtol=0, atol=1e-12)
+    assert same_bits(nodes.run(grid, hg.Ternary())[0], expected)
 
     nodes.run(grid, hg.Plain())
     assert "orthogonal" in grid.errors[0]

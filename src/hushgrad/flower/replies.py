@@ -27,8 +27,9 @@ class Roll:
             node = reply.metadata.src_node_id
             self._heard.add(node)
             if reply.has_error():
-                self._failed += 1
-                log(WARNING, "hushgrad: node %s sent no result: %s", node, reply.error.reason)
+                # The SuperLink reports a dead node under its own id. That node counts as silent.
+                self._failed += node in self.asked
+                log(WARNING, "hushgrad: an error from node %s: %s", node, reply.error.reason)
                 continue
             try:
                 self._accept(node, reply, take)

@@ -82,7 +82,7 @@ class Strategy(flower.Strategy):
         if len(accepted) < self._min_replies:
             log(
                 WARNING,
-                "hushgrad: %d of %d replies needed; the model stays",
+                "hushgrad: too few replies (%d of %d); the model stays",
                 len(accepted),
                 self._min_replies,
             )

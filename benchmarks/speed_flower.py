@@ -1,0 +1,120 @@
+"""`hushgrad train` against Flower's simulation engine, and what the mod adds to a node's fresh process.
+
+python -m benchmarks.speed_flower MNIST_FOLDER    (needs flwr[simulation])
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+import hushgrad as hg
+from benchmarks.flower_bytes import APP, save_rows
+from benchmarks.timing import Row, best_seconds
+from hushgrad.codecs import codec_named
+from hushgrad.training.data.idx import TRAIN, read_part
+from tests.support.federation import OFFLINE, Federation
+
+SIMULATED_CLIENTS, ROUNDS = 200, 6
+CODECS = {"ternary": {}, "multilevel": {"bits": 1}, "private": {"epsilon": 8, "clip": 1}}
+
+# What a node's process does for one message. The app adds a stored update to 2^20 values.
+NODE = """
+import sys
+from pathlib import Path
+import numpy as np
+from flwr.app import ArrayRecord, Context, Message, Metadata, RecordDict
+from flwr.clientapp import ClientApp
+
+folder, model = Path(sys.argv[1]), ArrayRecord([np.zeros((1024, 1024), np.float32)])
+content, mods, config = {"arrays": model}, [], {}
+if len(sys.argv) > 2:
+    import hushgrad.flower
+    from hushgrad.flower.records import INSTRUCTION, MODEL, Instruction
+
+    instruction = Instruction("arrays", False, Path(sys.argv[2]).read_bytes()).to_record()
+    content, mods = {MODEL: model, INSTRUCTION: instruction}, [hushgrad.flower.mod]
+    config = {"hushgrad-to": str(folder / "receiver.pub"), "hushgrad-state": sys.argv[3]}
+    config |= {"hushgrad-budget": 1e6} if sys.argv[3].endswith("private") else {}
+app = ClientApp(mods=mods)
+
+@app.train()
+def train(message, context):
+    trained = message.content["arrays"]["0"].numpy() + np.load(folder / "update.npy")
+    return Message(RecordDict({"arrays": ArrayRecord([trained])}), reply_to=message)
+
+message = Message(RecordDict(content), metadata=Metadata(1, "1", 1, 2, "", "", 2e9, 1e9, "train"))
+reply = app(message, Context(1, 2, config, RecordDict(), {}))
+sys.exit(reply.error.reason if reply.has_error() else 0)
+"""
+
+
+def trainer_seconds(mnist_folder):
+    """Seconds per client update: within the rounds, and over the whole command."""
+    options = ["--clients", "per-row", "--method", "private", "--model", "linear", "--epsilon", "8", "--json"]
+    start = time.perf_counter()
+    output = subprocess.check_output([sys.executable, "-m", "hushgrad", "train", mnist_folder, *options])
+    whole, summary = time.perf_counter() - start, json.loads(output)
+    return summary["seconds"] / summary["updates"], whole / summary["updates"]
+
+
+def simulation_seconds(mnist_folder, folder):
+    """Seconds per client update in Flower's quickest round: one row each, a linear model, no hushgrad."""
+    images, labels = read_part(Path(mnist_folder), TRAIN)
+    save_rows(
+        folder, images[:SIMULATED_CLIENTS].reshape(SIMULATED_CLIENTS, -1) / 255, labels[:SIMULATED_CLIENTS]
+    )
+    engine = f"num-supernodes={SIMULATED_CLIENTS} client-resources-num-cpus=1"
+    with Federation(folder, simulation=True) as federation:
+        config = {"data": folder, "rounds": ROUNDS, "nodes": SIMULATED_CLIENTS}
+        federation.start_run(APP, config, "--federation-config", engine)
+        result = federation.finish_run()
+        if result["accepted"] != [SIMULATED_CLIENTS] * ROUNDS:
+            raise RuntimeError(f"some replies were lost:\n{federation.log('run')}")
+    return min(end - start for start, end in pairwise(result["times"])) / SIMULATED_CLIENTS
+
+
+def fresh_process_rows(folder):
+    update = np.random.default_rng(0).laplace(size=(1024, 1024)).astype(np.float32)
+    np.save(folder / "update.npy", update)
+    hg.SecretKey.generate().public_key.save(folder / "receiver.pub")
+
+    def run_node(*arguments):
+        subprocess.run([sys.executable, "-c", NODE, folder, *arguments], env=os.environ | OFFLINE, check=True)
+
+    def answer(method):
+        codec = codec_named(method, **CODECS[method])
+        (folder / "round").write_bytes(bytes(hg.Round.open(codec, like=[update])))
+        run_node(folder / "round", folder / f"state-{method}")
+
+    bare = best_seconds(run_node)
+    for method in CODECS:
+        work = f"A Flower node's fresh process with the mod, `{method}`, 2^20 values"
+        yield Row(work, best_seconds(partial(answer, method)), "The same process without the mod", bare)
+
+
+def rows(mnist_folder):
+    with tempfile.TemporaryDirectory() as folder:
+        flower = simulation_seconds(mnist_folder, Path(folder))
+        in_rounds, whole = trainer_seconds(mnist_folder)
+        work, peer = (
+            "One client update in `train --clients per-row --method private`",
+            "Flower's simulation engine",
+        )
+        return [
+            Row(work, in_rounds, peer, flower, 20),
+            Row(f"{work}, start-up included", whole, f"{peer}, start-up left out", flower),
+            *fresh_process_rows(Path(folder)),
+        ]
+
+
+if __name__ == "__main__":
+    for row in rows(sys.argv[1]):
+        print(f"{row.ratio:.3g}: {row.work}, {row.ours_seconds:.4g} s; {row.peer}, {row.peer_seconds:.4g} s")
