@@ -33,7 +33,7 @@ class Experiment:
 
     def claimed(self) -> AbstractContextManager[None]:
         """Hold this while running: it keeps other runs out of the folder."""
-        return self._folder.claimed(self._task) if self._folder else nullcontext()
+        return self._folder.claimed(self._task, self._plans) if self._folder else nullcontext()
 
     def run(self, watch: Watcher) -> Iterator[dict[str, Any]]:
         """Yield each method's summary. `watch` sees a method before its first round and after each."""

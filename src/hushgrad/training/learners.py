@@ -17,27 +17,33 @@ from hushgrad.training.task import Task, Weights
 # Keeps plain SGD stable on any model and on rows with outliers.
 MAX_GRADIENT_NORM = 1.0
 # Under noise, a row whose predicted probabilities are this far off reports at full length.
-FULL_LENGTH_ERROR = 0.3
+FULL_LENGTH_ERROR = 0.2
 _VALUES_AT_ONCE = 1 << 20
 _TINY = 1e-12
 
 
 def client_updates(task: Task, plan: Plan, weights: Weights, round_index: int) -> Iterator[Weights]:
     """The update of each client in the round's cohort, in order. The same arguments give the same updates."""
-    random = np.random.default_rng([task.settings.seed, 2, round_index])
-    torch.default_generator.manual_seed(int(random.integers(2**62)))
     task.model.train()
     cohort = plan.schedule.cohort(round_index)
     if task.settings.per_row:
         task.load(weights)
+        _seeded(task, round_index, cohort.start)
         yield from row_directions(task, task.clients.order[cohort], plan.private)
         return
     rate, _ = plan.rates(round_index)
     for client in cohort:
         task.load(weights)
-        _descend(task, _batches(task.clients.rows_of(client), plan, random), rate)
+        _descend(task, _batches(task.clients.rows_of(client), plan, _seeded(task, round_index, client)), rate)
         change = {e.name: _change(task.live[e.name], weights[e.name]) for e in task.layout.sent}
         yield change if plan.server_step is None else _unit(change)
+
+
+def _seeded(task: Task, round_index: int, client: int) -> np.random.Generator:
+    """Fix the batches and dropout. Each client has its own draws, so its row count cannot shift another's."""
+    random = np.random.default_rng([task.settings.seed, 2, round_index, client])
+    torch.default_generator.manual_seed(int(random.integers(2**62)))
+    return random
 
 
 def _batches(rows: I64, plan: Plan, random: np.random.Generator) -> I64:

@@ -13,10 +13,8 @@ from hushgrad.training.task import Task
 
 MAX_RESIDUAL_BYTES = 8 << 30
 BITS, LEAST_PAYLOAD_BITS = 0.25, 1024
-LOCAL_RATE = 0.1
-# The server's step for updates of norm 1, times the norm of a layer's input: at most LONGEST_STEP, and
-# such that a whole run's noise moves a unit's output by about TOLERATED_NOISE.
-LONGEST_STEP, TOLERATED_NOISE = 12.0, 2.0
+# How far the noise of a whole run, taken at the first round's step, may move one unit's output.
+TOLERATED_NOISE = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +62,7 @@ def plan_method(method: str, task: Task) -> Plan:
         schedule=schedule,
         local_steps=settings.local_steps or _local_steps(task, schedule),
         batch_size=32 if private else 64,
-        local_rate=LOCAL_RATE * (1 if directions else settings.step_scale),
+        local_rate=0.1 if directions else 0.3 * settings.step_scale,
         server_step=settings.step_scale * _server_step(codec, schedule, task) if directions else None,
     )
 
@@ -82,9 +80,12 @@ def _local_steps(task: Task, schedule: Schedule) -> int:
 
 
 def _server_step(codec: Codec, schedule: Schedule, task: Task) -> float:
+    """The longest step that the noise allows, for directions of norm 1."""
     variance = _report_variance(codec, task.layout.size) / len(schedule.cohort(0))
     drift = math.sqrt(variance * schedule.rounds)
-    return TOLERATED_NOISE / max(drift, TOLERATED_NOISE / LONGEST_STEP) / task.input_norm
+    # Single rows' directions mostly cancel out, so their mean can take a longer step than that of sites.
+    longest = 100.0 if task.settings.per_row else 12.0
+    return (min(TOLERATED_NOISE / drift, longest) if drift else longest) / task.input_norm
 
 
 def _report_variance(codec: Codec, size: int) -> float:

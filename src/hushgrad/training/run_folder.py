@@ -17,6 +17,7 @@ from hushgrad.errors import DataError, StateError
 from hushgrad.files import write_atomically
 from hushgrad.tensor_files import read_tensors, write_tensors
 from hushgrad.training.federation import Federation
+from hushgrad.training.plan import Plan
 from hushgrad.training.settings import option
 from hushgrad.training.task import Task, Weights
 
@@ -41,9 +42,9 @@ class RunFolder:
         return self._private / f"{method}.safetensors"
 
     @contextmanager
-    def claimed(self, task: Task) -> Iterator[None]:
+    def claimed(self, task: Task, plans: list[Plan]) -> Iterator[None]:
         """Take the folder for a new run, or for more of the same one."""
-        record, identity = self._private / "run.json", _identity(task)
+        record, identity = self._private / "run.json", _identity(task, plans)
         if not record.exists():
             methods = task.settings.methods
             self._refuse_foreign([self.report, *map(self.model, methods), *map(self._checkpoint, methods)])
@@ -110,7 +111,7 @@ class RunFolder:
             self._due = now + max(CHECKPOINT_SECONDS, _WORK_PER_WRITE * (now - started))
 
 
-def _identity(task: Task) -> dict[str, Any]:
+def _identity(task: Task, plans: list[Plan]) -> dict[str, Any]:
     train, test = task.data.train, task.data.test
     rows: dict[str, Array] = {
         "train": train.features,
@@ -125,6 +126,8 @@ def _identity(task: Task) -> dict[str, Any]:
         **{option(name): value for name, value in asdict(task.settings).items()},
         "the data": _digest(rows).hex(),
         "the model's start": _digest(task.start).hex(),
+        # A release with other defaults must not give clients more turns than their budgets were cut for.
+        "the schedule": [asdict(plan.schedule) for plan in plans],
     }
     return dict(json.loads(json.dumps(identity)))
 

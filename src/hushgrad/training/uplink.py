@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
@@ -14,13 +15,17 @@ from hushgrad.training.plan import Plan
 from hushgrad.training.task import Weights
 from hushgrad.transport.keys import SecretKey
 
+# Small messages are sent and then received in runs, which keeps each side's code in the processor's cache.
+_BYTES_IN_FLIGHT = 1 << 14
+
 
 class Uplink:
     """Holds every client's residual and ledger, and the server's key."""
 
     def __init__(self, plan: Plan, delta: float) -> None:
-        self._plan, self._delta = plan, delta if plan.private else 0.0
+        self._schedule, self._delta = plan.schedule, delta if plan.private else 0.0
         self._key = SecretKey.generate()
+        self._public_key = self._key.public_key
         self._stores: dict[int, MemoryStore] = {}
         # A client that has made its last report shrinks to one line of text.
         self._closed_ledgers = bytearray()
@@ -29,19 +34,25 @@ class Uplink:
         self, round_: Round, round_index: int, updates: Iterable[Weights], shares: Iterable[int]
     ) -> tuple[Weights, int, float]:
         """The mean of the cohort's updates, the bytes that they took, and the largest epsilon so far."""
-        schedule, public_key = self._plan.schedule, self._key.public_key
-        receiver, sent, spent = Receiver(round_, self._key), 0, 0.0
-        for client, update, share in zip(schedule.cohort(round_index), updates, shares, strict=True):
-            store = self._stores.pop(client, None) or MemoryStore()
-            sender = Sender(round_.codec, public_key, budget=schedule.budget, delta=self._delta, state=store)
-            message = sender.send(update, round_)
-            receiver.add(message, share)
-            sent, spent = sent + len(message), max(spent, sender.spent)
-            if schedule.is_last_turn(round_index):
-                self._closed_ledgers += _ledger_line(client, store.ledger)
-            else:
-                self._stores[client] = MemoryStore(store.ledger, store.residual)
-        return receiver.mean(), sent, spent
+        returning = not self._schedule.is_last_turn(round_index)
+        turns = zip(self._schedule.cohort(round_index), updates, shares, strict=True)
+        replies = ((*self._send(client, update, round_, returning), share) for client, update, share in turns)
+        receiver, sent, most_spent = Receiver(round_, self._key), 0, 0.0
+        while in_flight := list(islice(replies, max(_BYTES_IN_FLIGHT // round_.max_payload, 1))):
+            for message, spent, share in in_flight:
+                receiver.add(message, share)
+                sent, most_spent = sent + len(message), max(most_spent, spent)
+        return receiver.mean(), sent, most_spent
+
+    def _send(self, client: int, update: Weights, round_: Round, returning: bool) -> tuple[bytes, float]:
+        store, budget = self._stores.pop(client, None) or MemoryStore(), self._schedule.budget
+        sender = Sender(round_.codec, self._public_key, budget=budget, delta=self._delta, state=store)
+        message = sender.send(update, round_)
+        if returning:
+            self._stores[client] = MemoryStore(store.ledger, store.residual)
+        else:
+            self._closed_ledgers += _ledger_line(client, store.ledger)
+        return message, sender.spent
 
     def state(self) -> Weights:
         stores = self._stores.items()
@@ -49,9 +60,7 @@ class Uplink:
         return {
             "open_ledgers": np.frombuffer(open_ledgers, np.uint8),
             "closed_ledgers": np.frombuffer(bytes(self._closed_ledgers), np.uint8),
-            **{
-                f"residual/{client}": store.residual for client, store in stores if store.residual is not None
-            },
+            **{f"residual/{client}": s.residual for client, s in stores if s.residual is not None},
         }
 
     def restore(self, state: Weights) -> None:

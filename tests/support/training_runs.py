@@ -1,0 +1,98 @@
+"""Small tables, users' models and runs for the trainer's tests."""
+
+import json
+
+import numpy as np
+from torch import nn
+
+from hushgrad.training.data.dataset import load_dataset
+from hushgrad.training.settings import Settings
+from hushgrad.training.task import Task
+from support.cli import run
+
+
+def train(*arguments):
+    """Each method's line of `train --json`."""
+    result = run("train", *arguments, "--json")
+    assert result.code == 0, result.err
+    return {line["method"]: line for line in map(json.loads, result.out.splitlines())}
+
+
+def refusal(*arguments):
+    """The one line with which `train` stops."""
+    result = run("train", *arguments, "--json")
+    assert (result.code, result.out) == (1, "")
+    assert "Traceback" not in result.err
+    return result.err.splitlines()[-1]
+
+
+def digits_task(**settings):
+    settings = Settings(**settings).completed()
+    return Task.of(load_dataset(None, private=settings.private), settings)
+
+
+def write_table(path, rows=600, seed=0, site_of=lambda index, label: "abc"[index % 3], rare=0):
+    """Two classes that a line nearly separates, and `rare` rows of a third."""
+    features = np.random.default_rng(seed).standard_normal((rows, 3))
+    labels = np.where(features[:, 0] + features[:, 1] > 0, "yes", "no").tolist()
+    labels[:rare] = ["maybe"] * rare
+    lines = [
+        f"{a:.3f},{b:.3f},{c:.3f},{site_of(index, label)},{label}"
+        for index, ((a, b, c), label) in enumerate(zip(features, labels, strict=True))
+    ]
+    path.write_text("\n".join(["a,b,c,place,y", *lines]), encoding="utf-8")
+    return path
+
+
+def model(factory):
+    return f"{__name__}:{factory.__name__}"
+
+
+def with_batch_norm(features, classes):
+    return nn.Sequential(nn.Linear(features, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, classes))
+
+
+def with_dropout(features, classes):
+    return nn.Sequential(nn.Linear(features, 32), nn.Dropout(0.2), nn.ReLU(), nn.Linear(32, classes))
+
+
+def with_dropout_and_batch_norm(features, classes):
+    return nn.Sequential(nn.Dropout(0.1), with_batch_norm(features, classes))
+
+
+def for_images():
+    return nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 10))
+
+
+def with_wrong_output(features, classes):
+    return nn.Linear(features, classes + 1)
+
+
+class Assorted(nn.Module):
+    """A frozen base, tied layers, a constant, a scalar and a parameter that is never used."""
+
+    def __init__(self, features, classes):
+        super().__init__()
+        self.base = nn.Linear(features, 24).requires_grad_(False)
+        self.first, self.second = nn.Linear(24, 24, bias=False), nn.Linear(24, 24, bias=False)
+        self.second.weight = self.first.weight
+        self.head, self.unused = nn.Linear(24, classes), nn.Linear(1, 1, bias=False)
+        self.temperature = nn.Parameter(self.head.bias.new_ones(()))
+        self.register_buffer("shift", self.head.bias.new_full((24,), 0.1))
+
+    def forward(self, rows):
+        hidden = self.base(rows) + self.shift
+        return self.head(hidden + self.second(self.first(hidden).tanh())) * self.temperature
+
+
+class Branching(nn.Linear):
+    def __init__(self, features, classes):
+        super().__init__(features, classes)
+
+    def forward(self, rows):
+        return super().forward(rows if rows.sum() > 0 else -rows)
+
+
+class Exploding(Branching):
+    def forward(self, rows):
+        return super().forward(rows) / 0.0

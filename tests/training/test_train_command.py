@@ -1,0 +1,172 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from hushgrad.codecs import METHODS
+from hushgrad.tensor_files import read_tensors
+from hushgrad.training.models import build_model
+from support import training_runs as runs
+from support.cli import run
+from support.training_runs import model, refusal, train, write_table
+
+
+def test_with_no_data_every_method_learns_the_digits():
+    lines = train("--rounds", 40, "--model", "linear")
+    assert list(lines) == list(METHODS)
+    # Chance is 0.1. The noisiest, sqsgd, scored 0.9 with a deviation of 0.02: a false alarm is below 1e-6.
+    assert all(line["accuracy"] > 0.7 and line["auc"] > 0.9 for line in lines.values())
+    assert [line["epsilon"] for line in lines.values()] == [None, None, None, 16_000, 16_000]
+    assert all((line["clients"], line["rounds"]) == (10, 40) for line in lines.values())
+    assert (
+        lines["plain"]["upload_bytes"]
+        > lines["plain"]["float32_bytes"]
+        > 5 * lines["ternary"]["upload_bytes"]
+    )
+
+
+def test_per_row_clients_each_report_once_within_the_budget(tmp_path):
+    table = write_table(tmp_path / "rows.csv", rows=3000)
+    [line] = train(table, "--label", "y", "--clients", "per-row", "--epsilon", 8).values()
+    assert (line["method"], line["epsilon"], line["updates"]) == ("private", 8, line["clients"])
+    assert line["clients"] > 2000 and line["upload_bytes"] <= 200 * line["clients"]
+    assert line["auc"] > 0.8  # about 0.997, with a deviation of 0.003
+    assert "public" in " ".join(line["notes"])
+
+
+@pytest.mark.parametrize(
+    "options", [("--rounds", 3), ("--rounds", 7, "--cohort", 3), ("--rounds", 9, "--delta", 1e-3)]
+)
+def test_the_epsilon_typed_is_the_most_spent(options):
+    line = train("--method", "private", "--epsilon", 0.3, *options)["private"]
+    assert 0.299 < line["epsilon"] <= 0.3
+
+
+def test_a_seed_fixes_the_training_but_not_the_privacy_draws(tmp_path):
+    def weights(name, seed):
+        methods = ("--method", "plain", "--method", "private")
+        train(*methods, "--model", "linear", "--rounds", 2, "--seed", seed, "--out", tmp_path / name)
+        return [(tmp_path / name / f"{method}.safetensors").read_bytes() for method in ("plain", "private")]
+
+    first, again, other = weights("first", 1), weights("again", 1), weights("other", 2)
+    assert first[0] == again[0] != other[0]
+    assert first[1] != again[1]
+
+
+def test_a_site_that_lacks_a_class_and_a_class_of_one_row(tmp_path):
+    def site_of(index, label):
+        return "tiny" if index == 5 else "[red]only no" if label == "no" and index % 2 else "both"
+
+    table = write_table(tmp_path / "rows.csv", site_of=site_of, rare=1)
+    line = train(table, "--label", "y", "--site", "place", "--method", "ternary", "--rounds", 20)["ternary"]
+    sites = {site["name"]: site for site in line["sites"]}
+    assert line["accuracy"] > 0.9 and sites["both"]["auc"] > 0.95
+    assert sites["[red]only no"]["accuracy"] > 0.8 and sites["[red]only no"]["auc"] is None
+    assert sum(site["train_rows"] + site["test_rows"] for site in sites.values()) == 600
+
+
+def test_the_table_goes_to_standard_output_and_progress_to_standard_error():
+    result = run("train", "--method", "plain", "--method", "private", "--model", "linear", "--rounds", 2)
+    rows = {line.split()[0]: line.split() for line in result.out.splitlines() if line.strip()}
+    assert rows["plain"][1].endswith("%") and "800" in rows["private"]
+    assert "no meaningful guarantee" in result.out
+    assert "round 1 of 2" in result.err and "round 1" not in result.out
+
+
+@pytest.mark.parametrize("method", ["plain", "ternary", "multilevel"])
+def test_batch_norm_statistics_are_learned_and_stay_valid(tmp_path, method):
+    options = ("--model", model(runs.with_batch_norm), "--compress-download", "--rounds", 8, "--clients", 4)
+    assert train("--method", method, *options, "--out", tmp_path)[method]["accuracy"] > 0.7
+    variance = read_tensors(tmp_path / f"{method}.safetensors")["1.running_var"]
+    assert (variance > 0).all() and (variance != 1).all()
+
+
+def test_batch_norm_trains_at_clients_of_one_row(tmp_path):
+    table = write_table(tmp_path / "rows.csv", rows=50)
+    options = ("--model", model(runs.with_batch_norm), "--clients", 40, "--rounds", 1, "--method", "plain")
+    assert train(table, "--label", "y", *options)["plain"]["updates"] == 40
+
+
+@pytest.mark.parametrize("options", [("--method", "plain", "--method", "private"), ("--clients", "per-row")])
+def test_batch_norm_is_refused_by_name_before_any_training(tmp_path, options):
+    reason = refusal("--model", model(runs.with_batch_norm), *options, "--out", tmp_path / "out")
+    assert "1.running_mean" in reason and "LayerNorm" in reason
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("ternary", ("--compress-download",)),
+        ("private", ()),
+        ("plain", ("--clients", "per-row", "--cohort", 50)),
+    ],
+)
+def test_frozen_and_constant_tensors_stay_and_tied_ones_are_sent_once(tmp_path, method, options):
+    name = model(runs.Assorted)
+    line = train("--model", name, "--method", method, "--rounds", 3, *options, "--out", tmp_path)[method]
+    assert line["values"] == 24 * 24 + 24 * 10 + 10 + 1 + 1
+    start, end = build_model(name, (64,), 10).state_dict(), read_tensors(tmp_path / f"{method}.safetensors")
+    unchanged = {key for key in start if np.array_equal(start[key], end[key])} - {"unused.weight"}
+    assert unchanged == {"base.weight", "base.bias", "shift"}
+    assert np.array_equal(end["first.weight"], end["second.weight"])
+
+
+@pytest.mark.parametrize("factory", [runs.for_images, runs.with_dropout])
+@pytest.mark.parametrize("clients", [("--clients", 2), ("--clients", "per-row", "--cohort", 30)])
+def test_a_user_s_model_gets_images_or_flat_rows_as_it_needs(factory, clients):
+    line = train("--model", model(factory), "--method", "plain", "--rounds", 10, *clients)["plain"]
+    assert line["accuracy"] > 0.6
+
+
+def test_a_model_is_found_in_the_current_folder(tmp_path, monkeypatch):
+    (tmp_path / "my_own_net.py").write_text("import torch\nmake = lambda: torch.nn.Linear(64, 10)\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    assert train("--model", "my_own_net:make", "--method", "plain", "--rounds", 1)["plain"]["values"] == 650
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--method", "ternary", "--epsilon", 8), "no privacy"),
+        (("--epsilon", 8, "--epsilon-per-round", 1), "not both"),
+        (("--epsilon", 0), "--epsilon must"),
+        (("--epsilon", "nan"), "--epsilon must"),
+        (("--epsilon", 1e-6, "--rounds", 5), "too small"),
+        (("--epsilon", 1, "--delta", 1), "--delta must"),
+        (("--rounds", 0), "--rounds must"),
+        (("--seed", -1), "--seed must"),
+        (("--clients", "some"), "whole number or per-row"),
+        (("--clients", 0), "--clients must"),
+        (("--clients", 5000), "cannot share"),
+        (("--clients", 3, "--site", "place"), "not both"),
+        (("--clients", "per-row", "--dirichlet", 1), "--dirichlet"),
+        (("--method", "plain", "--bits", 1), "--bits applies"),
+        (("--method", "multilevel", "--bits", 0), "bits must"),
+        (("--model", "resnet"), "unknown model"),
+        (("--model", "lenet"), "at least 12x12"),
+        (("--model", "no_such_module:make"), "cannot import"),
+        (("--model", "os:getcwd"), "not a torch.nn.Module"),
+        (("--model", model(runs.with_wrong_output)), "does not fit"),
+        (("--model", model(runs.Branching), "--clients", "per-row"), "torch.func"),
+        (("--model", model(runs.Exploding)), "diverged in round 1"),
+    ],
+)
+def test_a_bad_setting_is_one_line_that_names_the_cause(options, cause):
+    assert cause in refusal(*options)
+
+
+def test_residuals_that_cannot_fit_in_memory_are_refused(monkeypatch):
+    monkeypatch.setattr("hushgrad.training.plan.MAX_RESIDUAL_BYTES", 10 * 650 * 4 - 1)
+    assert "residuals" in refusal("--method", "ternary", "--model", "linear", "--rounds", 2)
+    assert train("--method", "ternary", "--model", "linear", "--rounds", 1)
+
+
+def test_without_the_train_extra_one_line_says_what_to_install():
+    code = "import sys; sys.modules.update(torch=None, polars=None); from hushgrad.cli import main; main()"
+    result = subprocess.run([sys.executable, "-c", code, "train"], capture_output=True, text=True)
+    assert result.returncode == 1
+    [line] = result.stderr.splitlines()
+    assert "train extra" in line

@@ -1,0 +1,134 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+from torch.nn.functional import cross_entropy
+
+import hushgrad as hg
+from hushgrad.training import learners, scores
+from hushgrad.training.data.dataset import UNKNOWN
+from hushgrad.training.federation import Federation
+from hushgrad.training.models import build_model
+from hushgrad.training.plan import plan_method
+from support.training_runs import digits_task, train
+
+
+def flat(update):
+    return np.concatenate([update[name].ravel() for name in sorted(update)])
+
+
+def gradient_of(task, rows):
+    features, labels = (torch.from_numpy(a[rows]) for a in (task.data.train.features, task.data.train.labels))
+    task.load(task.start)
+    task.model.zero_grad()
+    logits = task.model(features)
+    cross_entropy(logits, labels).backward()
+    errors = logits.detach().softmax(1) - torch.eye(10)[labels]
+    return flat({name: value.grad.numpy() for name, value in task.model.named_parameters()}), errors
+
+
+def test_one_full_batch_step_at_uneven_clients_is_one_central_step(monkeypatch):
+    monkeypatch.setattr(learners, "MAX_GRADIENT_NORM", 1e9)
+    task = digits_task(methods=("plain",), dirichlet=0.3, local_steps=1)
+    plan = replace(plan_method("plain", task), batch_size=10_000, local_rate=0.5)
+    federation = Federation(task, plan)
+    federation.play_round()
+    central, _ = gradient_of(task, slice(None))
+    np.testing.assert_allclose(flat(federation.weights) - flat(task.start), -0.5 * central, atol=1e-6)
+
+
+@pytest.mark.parametrize(("private", "full_error"), [(True, 0.2), (False, 2**0.5)])
+def test_batched_directions_are_each_row_s_own_gradient(private, full_error):
+    task = digits_task(clients="per-row", model="mlp")
+    rows = np.arange(80)  # more than one batch of this model
+    directions = list(learners.row_directions(task, rows, private))
+    for row, direction in zip(rows, directions, strict=True):
+        gradient, error = gradient_of(task, [row])
+        expected = -gradient / np.linalg.norm(gradient) * min(float(error.norm()) / full_error, 1)
+        np.testing.assert_allclose(flat(direction), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("clients", [10, "per-row"])
+def test_rows_of_an_unknown_class_give_a_zero_update(clients):
+    task = digits_task(methods=("private",), clients=clients)
+    task.data.train.labels[:] = UNKNOWN
+    plan = plan_method("private", task)
+    updates = list(learners.client_updates(task, plan, task.start, 0))
+    assert len(updates) == len(plan.schedule.cohort(0))
+    assert not any(flat(update).any() for update in updates)
+
+
+def test_one_client_s_rows_change_no_other_client_s_update():
+    task = digits_task(methods=("private",), clients=3)
+    plan = plan_method("private", task)
+    shorter = replace(task.clients, bounds=task.clients.bounds + np.array([400, 0, 0, 0]))
+    before, after = (
+        [flat(update) for update in learners.client_updates(each, plan, task.start, 0)]
+        for each in (task, replace(task, clients=shorter))
+    )
+    assert [np.array_equal(*pair) for pair in zip(before, after, strict=True)] == [False, True, True]
+
+
+@pytest.fixture
+def received(monkeypatch):
+    """The length and the weight of everything that reaches a receiver."""
+    seen, add = [], hg.Receiver.add
+
+    def recording(receiver, message, weight=1.0):
+        seen.append((len(message), weight))
+        add(receiver, message, weight)
+
+    monkeypatch.setattr(hg.Receiver, "add", recording)
+    return seen
+
+
+def test_reported_bytes_are_those_that_reached_the_receiver(received):
+    line = train("--method", "ternary", "--model", "linear", "--clients", 4, "--rounds", 3)["ternary"]
+    assert line["updates"] == len(received) == 12
+    assert line["upload_bytes"] == sum(length for length, _ in received)
+    assert line["float32_bytes"] == 12 * 650 * 4
+
+
+@pytest.mark.parametrize("method", ["private", "sqsgd"])
+def test_the_server_of_a_private_run_sees_no_row_count(received, method):
+    train("--method", method, "--dirichlet", 0.1, "--model", "linear", "--rounds", 2, "--epsilon", 8)
+    assert len(received) == 20 and len(set(received)) == 1
+
+
+def test_the_first_download_is_whole_and_later_ones_are_compressed():
+    def download(*options):
+        line = train("--method", "multilevel", "--bits", 0.5, "--clients", 2, *options)["multilevel"]
+        return line["download_bytes"] / (2 * 4 * line["values"])
+
+    assert 1 < download("--rounds", 1, "--compress-download") < 1.02
+    assert 1.1 < download("--rounds", 11, "--compress-download") < 1.25
+    assert 11 < download("--rounds", 11) < 11.2
+
+
+def test_a_cohort_that_sat_out_pays_for_the_changes_that_it_missed():
+    options = ("--method", "multilevel", "--bits", 1, "--clients", 4, "--cohort", 1, "--compress-download")
+    new, returning = (train(*options, "--rounds", rounds)["multilevel"] for rounds in (4, 5))
+    assert new["download_bytes"] > 4 * 4 * new["values"]
+    changes = (returning["download_bytes"] - new["download_bytes"]) / (new["values"] / 8)
+    assert 3.5 < changes < 4.5
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), *[st.integers(0, 3)] * 4), min_size=1, max_size=30))
+def test_auc_matches_scikit_learn_over_the_classes_present(rows):
+    labels, predicted = np.array(rows)[:, 0], np.array(rows, float)[:, 1:]
+    present = set(labels)
+    if len(present) == 1:
+        assert scores.auc(predicted, labels) is None
+    else:
+        expected = np.mean([roc_auc_score(labels == label, predicted[:, label]) for label in present])
+        assert scores.auc(predicted, labels) == pytest.approx(expected)
+
+
+def test_lenet_has_its_published_size():
+    model = build_model("lenet", (1, 28, 28), 10)
+    assert sum(value.numel() for value in model.parameters()) == 61_706
+    assert build_model("lenet", (3, 32, 20), 4)(torch.zeros(2, 3 * 32 * 20)).shape == (2, 4)

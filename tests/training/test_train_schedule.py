@@ -1,0 +1,92 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hushgrad.privacy.ledger import Ledger
+from hushgrad.training.data.dataset import Rows
+from hushgrad.training.partition import partition
+from hushgrad.training.schedule import plan_schedule
+from hushgrad.training.settings import Settings
+
+
+def turns(schedule):
+    return Counter(client for index in range(schedule.rounds) for client in schedule.cohort(index))
+
+
+@given(
+    method=st.sampled_from(["private", "sqsgd"]),
+    clients=st.integers(1, 400),
+    per_row=st.booleans(),
+    rounds=st.none() | st.integers(1, 150),
+    cohort=st.none() | st.integers(1, 500),
+    epsilon=st.floats(0.01, 1e7),
+    delta=st.sampled_from([0.0, 1e-6]),
+)
+def test_no_client_is_scheduled_past_its_total(method, clients, per_row, rounds, cohort, epsilon, delta):
+    who = "per-row" if per_row else clients
+    settings = Settings(clients=who, rounds=rounds, cohort=cohort, epsilon=epsilon, delta=delta)
+    schedule = plan_schedule(method, settings, clients, size=1000)
+    counts = turns(schedule)
+    assert Ledger({schedule.epsilon: max(counts.values())}).spent(delta) <= epsilon * (1 + 1e-12)
+    assert schedule.budget == epsilon
+    assert rounds in (None, schedule.rounds)
+    assert all(0 < len(schedule.cohort(index)) <= (cohort or clients) for index in range(schedule.rounds))
+    assert cohort or len(counts) == clients
+
+
+@given(clients=st.integers(1, 50), rounds=st.integers(1, 30), cohort=st.integers(1, 50))
+def test_a_last_turn_is_one_that_the_cohort_never_follows(clients, rounds, cohort):
+    schedule = plan_schedule("plain", Settings(rounds=rounds, cohort=cohort), clients, size=10)
+    for index in range(rounds):
+        later = {client for after in range(index + 1, rounds) for client in schedule.cohort(after)}
+        assert schedule.is_last_turn(index) == later.isdisjoint(schedule.cohort(index))
+
+
+def test_a_crowd_spends_its_whole_default_budget_on_one_report_each():
+    schedule = plan_schedule("private", Settings(clients="per-row"), 60_000, size=7850)
+    assert (schedule.epsilon, schedule.budget, schedule.rounds) == (8, 8, 100)
+    assert set(turns(schedule).values()) == {1}
+
+
+def test_a_delta_buys_larger_reports_for_the_same_total():
+    pure, tight = (
+        plan_schedule("private", Settings(epsilon=4.775, rounds=100, delta=delta), 10, size=10).epsilon
+        for delta in (0.0, 1e-6)
+    )
+    assert (pure, tight) == pytest.approx((0.04775, 0.1), rel=1e-3)
+
+
+def rows_of(labels, sites=None):
+    return Rows(np.zeros((len(labels), 1), np.float32), np.array(labels), sites and np.array(sites))
+
+
+@given(
+    labels=st.lists(st.sampled_from([-100, 0, 1, 2]), min_size=1, max_size=60),
+    share=st.floats(0, 1),
+    dirichlet=st.none() | st.sampled_from([0.001, 0.5, 100]),
+)
+def test_every_row_has_one_client_and_every_client_a_row(labels, share, dirichlet):
+    count = max(int(share * len(labels)), 1)
+    clients = partition(rows_of(labels), Settings(clients=count, dirichlet=dirichlet))
+    held = [clients.rows_of(client).tolist() for client in range(len(clients))]
+    assert len(held) == count and all(held)
+    assert sorted(row for rows in held for row in rows) == list(range(len(labels)))
+
+
+def test_a_small_dirichlet_concentration_gives_a_class_to_few_clients():
+    labels = np.arange(10_000) % 10
+
+    def largest_share(dirichlet):
+        clients = partition(rows_of(labels), Settings(dirichlet=dirichlet))
+        table = [np.bincount(labels[clients.rows_of(client)], minlength=10) for client in range(10)]
+        return np.max(table, axis=0).mean() / 1000
+
+    assert largest_share(None) < 0.15 and largest_share(0.05) > 0.6
+
+
+def test_sites_are_clients_and_one_without_training_rows_is_none():
+    clients = partition(rows_of([0, 1, 0, 1], sites=[3, 0, 3, 2]), Settings(clients="per-site"))
+    assert [clients.rows_of(client).tolist() for client in range(len(clients))] == [[1], [3], [0, 2]]
