@@ -104,6 +104,11 @@ def test_a_table_of_words_alone_shows_whether_it_has_a_header(tmp_path):
         load(save(tmp_path / "t.csv", rows), "2")
 
 
+def test_a_value_that_equals_the_label_s_name_is_not_taken_for_a_header(tmp_path):
+    with pytest.raises(DataError, match="--no-header"):
+        load(save(tmp_path / "t.csv", with_column(ROWS, 4, lambda label: label[0])), "y")
+
+
 def test_gzip_and_parquet_read_like_csv(clean, tmp_path):
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(save(tmp_path / "t.csv", TABLE).read_bytes()))
     frame = pl.DataFrame(ROWS, schema=HEADER, orient="row")

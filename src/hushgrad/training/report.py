@@ -7,6 +7,7 @@ import jinja2
 from rich.filesize import decimal
 
 from hushgrad.files import write_atomically
+from hushgrad.training.display import WEAK_EPSILON
 from hushgrad.training.report_charts import colour, draw_charts
 from hushgrad.training.report_data import Report, SiteScore
 
@@ -22,6 +23,7 @@ def write_report(path: Path, report: Report) -> None:
         report=report,
         charts=draw_charts(report.runs),
         colour=colour,
+        weak_epsilon=WEAK_EPSILON,
         sites=sites[:MAX_SITES],
         site_count=len(sites),
     )

@@ -56,7 +56,8 @@ def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: b
     train, test, public = Rows(features, positions(labels, classes, UNKNOWN)[split.order], sites).divide(
         split
     )
-    notes = (*table.notes, *class_notes, *_describe(columns), *_origin(split, schema, private))
+    site_notes = [f"Sites: {len(site_names):,}, from the column {uses.site!r}."] if uses.site else []
+    notes = (*table.notes, *class_notes, *site_notes, *_describe(columns), *_origin(split, schema, private))
     return Dataset(table.file, train, test, public, recipe, (*notes, *describe_unknown(test)), site_names)
 
 

@@ -27,7 +27,7 @@ def find_header(file: str, grid: Grid, reading: Reading, wanted: Sequence[str]) 
     head = [grid.row(index) for index in range(min(len(grid), HEAD_ROWS))]
     candidates = _well_filled(head)[:_TITLE_ROWS]
     keys = {name_key(name) for name in wanted}
-    matches = {row: len(keys & {name_key(cell) for cell in head[row]}) for row in candidates}
+    matches = {row: _names_in(head, row, keys) for row in candidates}
     if any(matches.values()):
         return max(candidates, key=matches.__getitem__)
     header = _last_row_of_names(head, candidates, reading)
@@ -62,6 +62,22 @@ def _is_footer(grid: Grid, row: int, first: int, width: int) -> bool:
     return bool(_TOTAL.fullmatch(text)) and text not in grid.column(column, np.arange(first, row))
 
 
+def _names_in(head: list[list[str]], row: int, keys: set[str]) -> int:
+    """How many of `keys` the row holds, unless it is a row of data that happens to hold one as a value."""
+    found = {name_key(cell): at for at, cell in enumerate(head[row]) if name_key(cell) in keys}
+    repeated = _repeated(head, row) if found else set()
+    if repeated & {*found.values()} and (len(repeated) > 1 or looks_numeric(pl.Series(head[row])).any()):
+        return 0
+    return len(found)
+
+
+def _repeated(head: list[list[str]], row: int) -> set[int]:
+    """The columns in which the row's cell comes again below, other than in a copy of the row."""
+    below = [other for other in head[row + 1 :] if other != head[row]]
+    pairs = (enumerate(zip(head[row], other, strict=False)) for other in below)
+    return {at for pair in pairs for at, (cell, again) in pair if cell and cell == again}
+
+
 def _filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
@@ -82,9 +98,7 @@ def _last_row_of_names(head: list[list[str]], candidates: list[int], reading: Re
     of_numbers = numeric[lower].sum(axis=0) > text[lower].sum(axis=0)
     if not of_numbers.any():
         first = candidates[0]
-        below = head[first + 1 :]
-        repeated = {at for row in below for at, cell in enumerate(row) if [cell] == head[first][at : at + 1]}
-        return None if 2 * len(repeated) > len(head[first]) else first
+        return None if 2 * len(_repeated(head, first)) > len(head[first]) else first
     names = [row for row in candidates if text[row, of_numbers].any()]
     if not names or names[0] != candidates[0]:
         return None

@@ -40,6 +40,17 @@ class Fitter:
         return CategoryColumn.fit(name, self.reader.table.categories(name).gather(self.rows))
 
     def infer(self, name: str) -> Column | Dropped:
+        text_rows = self.reader.text_rows(name)
+        if len(text_rows) or _IDENTIFIER.search(name):
+            return self._categories_if_useful(name, text_rows)
+        values, seen = self.reader.values(name), self.reader.evidence
+        if np.isnan(values[seen]).all() or (values[seen] == values[seen[0]]).all():
+            return self._categories_if_useful(name, text_rows)
+        if _counts_rows(values[seen], seen):
+            return Dropped(name, "a row number")
+        return NumberColumn.fit(name, values[self.rows])
+
+    def _categories_if_useful(self, name: str, text_rows: NDArray[np.int64]) -> Column | Dropped:
         seen = self.reader.table.categories(name).gather(self.reader.evidence)
         present = seen.filter(seen != "")
         distinct = present.unique()
@@ -49,23 +60,13 @@ class Fitter:
         if _IDENTIFIER.search(name):
             repeats = len(distinct) <= MAX_CATEGORIES and not mostly_distinct
             return self.categories(name) if repeats else Dropped(name, "an identifier")
-        text_rows = self.reader.text_rows(name)
-        if not len(text_rows):
-            return self._numbers_unless_counter(name)
         if 2 * looks_like_date(distinct).sum() > len(distinct):
             return Dropped(name, "dates")
-        self._refuse_stray_text(name, text_rows, len(distinct))
+        if len(text_rows):
+            self._refuse_stray_text(name, text_rows, len(distinct))
         if mostly_distinct and len(distinct) > _FEW:
             return Dropped(name, "free text or an identifier")
         return self.categories(name)
-
-    def _numbers_unless_counter(self, name: str) -> Column | Dropped:
-        values, seen = self.reader.values(name), self.reader.evidence
-        if np.isnan(values[seen]).all():
-            return self.categories(name)
-        if _counts_rows(values[seen], seen):
-            return Dropped(name, "a row number")
-        return NumberColumn.fit(name, values[self.rows])
 
     def _refuse_stray_text(self, name: str, text_rows: NDArray[np.int64], distinct: int) -> None:
         """Many numbers and a few words: the words may be missing marks, errors, or codes like the rest."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.errors import DataError
@@ -31,6 +32,8 @@ class NumberReader:
     def text_rows(self, name: str) -> NDArray[np.int64]:
         """The evidence rows that hold neither a number nor a mark for a missing one."""
         cells = self.table.columns[name].gather(self.evidence)
+        if cells.cast(pl.Float64, strict=False).null_count() == 0:
+            return self.evidence[:0]
         with_point, with_comma = both_readings(cells)
         (others,) = np.nonzero((with_point.is_null() & with_comma.is_null()).to_numpy())
         marks = (*self.table.reading.missing, *MISSING_NUMBER_MARKS)
