@@ -8,12 +8,13 @@ import numpy as np
 
 from hushgrad.checks import number_in
 from hushgrad.codecs import METHODS, codec_named
-from hushgrad.codecs.base import MAX_EPSILON, Codec
+from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON, Codec
 from hushgrad.codecs.private import Private
 from hushgrad.codecs.sqsgd import SqSGD
-from hushgrad.layout import Entry, Layout
+from hushgrad.layout import MAX_SENT_VALUES, Entry, Layout
 from hushgrad.privacy.composition import epsilon_per_report, total_epsilon
 from hushgrad.round import Round
+from hushgrad.sender import MAX_BUDGET
 from hushgrad.transport.envelope import OVERHEAD
 
 MAX_CLIENTS, MAX_ROUNDS = 10**12, 10**6
@@ -42,8 +43,13 @@ class Run:
         number_in("clients", self.clients, 1, MAX_CLIENTS)
         number_in("rounds", self.rounds, 1, MAX_ROUNDS)
         number_in("cohort", self.cohort, 1, self.clients)
-        number_in("epsilon", self.epsilon, 1e-6, 1e15)
+        number_in("epsilon", self.epsilon, MIN_EPSILON, MAX_BUDGET)
         number_in("delta", self.delta, 0, 0.5)
+        if self.report_epsilon < MIN_EPSILON:
+            raise ValueError(
+                f"epsilon {self.epsilon:g} leaves each of {self.reports_per_client:,} reports less than "
+                f"the least that one can spend, {MIN_EPSILON:g}"
+            )
 
     @property
     def reports(self) -> int:
@@ -78,8 +84,8 @@ class Forecast:
 
 
 def flat_layout(size: int) -> Layout:
-    number_in("size", size, 1, math.inf)
-    return Layout("array", (Entry("values", (size,), "float32"),)).checked()
+    number_in("size", size, 1, MAX_SENT_VALUES)
+    return Layout("array", (Entry("values", (size,), "float32"),))
 
 
 def forecasts(run: Run) -> list[Forecast]:
@@ -123,8 +129,14 @@ def advice(run: Run) -> list[str]:
     return sentences
 
 
+def rough(number: float) -> str:
+    """Two significant digits, written out in full."""
+    rounded = float(f"{number:.2g}")
+    return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:g}"
+
+
 def _compression_noise(codec: Codec) -> float:
-    """Measured on Gaussian values, the hardest case for a compressor."""
+    """Measured on Gaussian values, since no real update exists yet."""
     sample = np.random.default_rng(0).standard_normal(_SAMPLE_VALUES, np.float32)
     round_ = Round.open(codec, like=sample)
     decoded = codec.decode(codec.encode(sample, round_), round_)
@@ -132,7 +144,7 @@ def _compression_noise(codec: Codec) -> float:
 
 
 def _verdict(noise: float) -> str:
-    finding = f"over the whole run the noise of private is {noise:.2g} times the signal"
+    finding = f"over the whole run the noise of private is {rough(noise)} times the signal"
     if noise >= SWAMPED:
         return f"The noise will swamp the signal: {finding}, so expect the model to learn little or nothing."
     if noise > WORKABLE:
@@ -148,13 +160,13 @@ def _remedies(run: Run, noise: float) -> list[str]:
     if once.cohort < run.cohort and (quieter := _private_noise(once)) < 0.9 * noise:
         remedies.append(
             f"Fewer reports from each client would help: with --cohort {once.cohort} the noise falls to "
-            f"{quieter:.2g} times the signal."
+            f"{rough(quieter)} times the signal."
         )
-    remedies.append(f"More clients would help: about {math.ceil(run.clients * excess):,}, in larger cohorts.")
-    if (size := int(run.layout.size / excess)) >= 1:
-        remedies.append(f"A smaller model would help: train about {size:,} values, and freeze the rest.")
+    remedies.append(f"More clients would help: about {rough(run.clients * excess)}, with cohorts to match.")
+    if (size := run.layout.size / excess) >= 1:
+        remedies.append(f"A smaller model would help: train about {rough(size)} values, and freeze the rest.")
     if (epsilon := _workable_epsilon(run)) is not None:
-        remedies.append(f"A total epsilon of about {epsilon:,.6g} would help, but it protects less.")
+        remedies.append(f"A total epsilon of about {rough(epsilon)} would help, but it protects less.")
     return remedies
 
 
@@ -167,5 +179,5 @@ def _workable_epsilon(run: Run) -> float | None:
     epsilon = run.report_epsilon
     while (epsilon := 2 * epsilon) <= MAX_EPSILON:
         if Private(epsilon, 1.0).expected_error(run.layout.size) <= WORKABLE**2 * run.reports:
-            return float(f"{total_epsilon(epsilon, run.reports_per_client, run.delta):.2g}")
+            return total_epsilon(epsilon, run.reports_per_client, run.delta)
     return None

@@ -39,10 +39,10 @@ def audit(
 
     codecs, image = _codecs(method or list(Method), epsilon, bits), _image(data)
     seen = views(image, codecs)
-    if out:
-        save_picture(out, image, seen)
     claims = [codec for codec in codecs if isinstance(codec, PrivateCodec) and codec.epsilon == epsilon]
     bounds = {codec.name: audit_epsilon(codec, trials, confidence) for codec in claims}
+    if out:
+        save_picture(out, image, seen)
     if as_json:
         shared = {"epsilon": epsilon, "confidence": confidence, "trials": trials}
         rows = [{"method": name, "lower_bound": bound} | shared for name, bound in bounds.items()]

@@ -56,6 +56,8 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
     from rich.filesize import decimal
     from rich.table import Column, Table
 
+    from hushgrad.planning import rough
+
     headings = ["Message, at most", "All uploads", "Noise in a round", "Noise over the run", "Total epsilon"]
     table = Table("Method", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
     for row in rows:
@@ -63,9 +65,9 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
             table.add_row(row.method, "refused")
             continue
         noises = [
-            "-" if noise is None else f"{noise:,.3g}" for noise in (row.noise_per_round, row.noise_per_run)
+            "-" if noise is None else rough(noise) for noise in (row.noise_per_round, row.noise_per_run)
         ]
-        privacy = "no privacy" if row.epsilon is None else f"{row.epsilon:,.6g}"
+        privacy = "no privacy" if row.epsilon is None else f"{row.epsilon:,.8g}"
         table.add_row(row.method, decimal(row.message_bytes), decimal(row.upload_bytes), *noises, privacy)
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(
