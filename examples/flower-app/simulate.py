@@ -77,11 +77,14 @@ def simulate(home, options):
     with subprocess.Popen(serve, env=environment, stdout=subprocess.DEVNULL) as link:
         try:
             wait_for(link, port)
-            return subprocess.run(run, env=environment).returncode
+            subprocess.run(run, env=environment, check=True)
         finally:
             link.terminate()
+    # `flwr run` succeeds even when the app fails.
+    if not (home / "digits.safetensors").exists():
+        sys.exit("The run did not finish.")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(simulate(Path(folder), parse_options()))
+        simulate(Path(folder), parse_options())

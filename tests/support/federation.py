@@ -59,8 +59,13 @@ class Federation:
         return self
 
     def __exit__(self, *_):
-        for name in list(self._processes):
+        for name in [name for name in self._processes if name != "link"]:
             self.kill(name)
+        # The SuperLink's helper has a session of its own, and is stopped by an orderly exit.
+        self._processes["link"].terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._processes["link"].wait(30)
+        self.kill("link")
 
     def start_node(self, name, node_config, *, link_port=None):
         self._start(

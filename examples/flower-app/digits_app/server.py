@@ -5,6 +5,7 @@ from pathlib import Path
 from flwr.app import ArrayRecord, Context, MetricRecord
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
+from safetensors.torch import save_file
 
 import hushgrad as hg
 import hushgrad.flower
@@ -36,4 +37,6 @@ def main(grid: Grid, context: Context) -> None:
         hg.SecretKey.load(Path(config["key"]).expanduser()),
         download=hg.Multilevel(bits=config["download-bits"]) if config["download-bits"] else None,
     )
-    strategy.start(grid, ArrayRecord(task.new_model().state_dict()), config["rounds"], evaluate_fn=evaluate)
+    initial = ArrayRecord(task.new_model().state_dict())
+    result = strategy.start(grid, initial, config["rounds"], evaluate_fn=evaluate)
+    save_file(result.arrays.to_torch_state_dict(), Path(config["out"]).expanduser())

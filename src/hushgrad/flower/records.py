@@ -59,7 +59,9 @@ def from_blob(content: RecordDict, key: str) -> bytes:
 def to_weights(record: ArrayRecord) -> Weights:
     # Flower stores bfloat16 as untyped pairs of bytes, and keeps the type's name beside them.
     return {
-        name: array.numpy().view(arrays.FLOATS["bfloat16"]) if array.dtype == "bfloat16" else array.numpy()
+        name: array.numpy().view(arrays.numpy_dtype("bfloat16"))
+        if array.dtype == "bfloat16"
+        else array.numpy()
         for name, array in record.items()
     }
 
