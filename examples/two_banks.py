@@ -2,7 +2,7 @@
 
     python examples/two_banks.py [FOLDER]
 
-Each party has a folder of its own, and only `exchange/` passes between them. The banks' rows are made up here.
+Each party has a folder of its own, and only `exchange/` passes between them. The banks' rows are made up.
 """
 
 import subprocess
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-FEATURES, ROUNDS = 200, 4
+FEATURES, ROUNDS = 200, 3
 ROWS = {"north": 3000, "south": 1000}
 
 

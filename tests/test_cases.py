@@ -250,9 +250,9 @@ def test_extreme_magnitudes_have_the_usual_error(codec, key, magnitude):
 
 @pytest.mark.parametrize("tensors", [100, 1])
 def test_one_clip_covers_the_whole_model(key, tensors):
-    """Noise along the update has deviation 0.001, so the false-alarm rate is far under 1e-6."""
+    """Noise along the update has deviation under 0.005, so the false-alarm rate is under 1e-6."""
     update = [np.full(4, 0.5 if tensors > 1 else 50, np.float32) for _ in range(tensors)]
-    mean = np.concatenate(mean_of(hg.Private(epsilon=2000, clip=1), key, [update] * 200))
+    mean = np.concatenate(mean_of(hg.Private(epsilon=64, clip=1), key, [update] * 400))
     assert mean.sum() / np.sqrt(mean.size) == pytest.approx(1, abs=0.03)
 
 

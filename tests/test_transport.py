@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -158,12 +159,14 @@ def test_no_rule_is_left_by_a_refused_update_or_a_closed_round(tmp_path):
 
 @each(INTEGER_VALUED)
 def test_the_orthogonal_mask_serves_every_integer_codec(codec, key):
+    """The mean of 400 private reports has deviation under 0.01: a false-alarm rate under 1e-6."""
     update = np.full(33, 0.15, np.float32)
+    if codec.name not in COMPRESSORS:
+        codec = replace(
+            codec, epsilon=64, **({"levels": 4, "coordinates": 64} if codec.name == "sqsgd" else {})
+        )
     mean = mean_of(codec, key, [update] * (1 if codec.name in COMPRESSORS else 400), mask="orthogonal")
-    # A mask that was not undone would give a mean of zero. The noisiest codec's is 0.15 +- 0.05.
-    assert np.isfinite(mean).all()
-    if codec.name != "sqsgd":
-        assert mean.mean() == pytest.approx(0.15, abs=0.03)
+    assert mean.mean() == pytest.approx(0.15, abs=0.05)
 
 
 def test_bad_settings_are_refused(key):

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Hashable
+from functools import cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,16 +17,30 @@ F64: TypeAlias = NDArray[np.float64]
 I64: TypeAlias = NDArray[np.int64]
 Buffer: TypeAlias = bytes | bytearray | memoryview
 
-FLOATS: dict[str, np.dtype[Any]] = {
-    "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-    "float32": np.dtype(np.float32),
-    "float64": np.dtype(np.float64),
+# Each float dtype with its largest finite value.
+FLOATS = {
+    "float16": 65504.0,
+    "bfloat16": (2 - 2.0**-7) * 2.0**127,
+    "float32": (2 - 2.0**-23) * 2.0**127,
+    "float64": sys.float_info.max,
 }
-_WHOLE = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
-DTYPES = FLOATS | {name: np.dtype(name) for name in _WHOLE}
-LARGEST = {name: float(ml_dtypes.finfo(dtype).max) for name, dtype in FLOATS.items()}
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+DTYPES = {*FLOATS, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"}
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        # This import takes longer than all the others together, so only bfloat16 models pay for it.
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+@cache
+def name_of(dtype: Any) -> str:
+    """The name of a NumPy or PyTorch dtype."""
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 
 
 def is_torch(tensor: object) -> bool:
@@ -43,9 +57,7 @@ def dtype_name(name: str, tensor: Any) -> str:
     """The dtype of the entry called `name`, refusing what is no array or has a dtype not supported."""
     if not is_array(tensor):
         raise UpdateError(f"{name!r} is a {type(tensor).__name__}, not a NumPy array or a PyTorch tensor")
-    found = _NAMES.get(tensor.dtype) or str(getattr(tensor.dtype, "name", tensor.dtype)).removeprefix(
-        "torch."
-    )
+    found = name_of(tensor.dtype)
     if found not in DTYPES:
         raise UpdateError(f"{name!r} has dtype {found}; supported are {', '.join(FLOATS)}, integers and bool")
     return found
@@ -77,7 +89,7 @@ def to_numpy(tensor: Any) -> Array:
         tensor = tensor.to_dense()
     array: Array
     if tensor.dtype is torch.bfloat16:
-        array = tensor.detach().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+        array = tensor.detach().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16"))
     else:
         array = tensor.numpy(force=True)
     return array
@@ -88,19 +100,19 @@ def from_numpy(array: Array, device: Any) -> Any:
     if device is None:
         return array
     torch = sys.modules["torch"]
-    if array.dtype == FLOATS["bfloat16"]:
+    if name_of(array.dtype) == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
     return torch.from_numpy(array).to(device)
 
 
 def narrowed(wide: Array, dtype: str, factor: float = 1.0) -> Array:
     """`wide * factor` in a float `dtype`. Values too large for it saturate, so none becomes infinite."""
-    narrow = np.empty(wide.shape, FLOATS[dtype])
+    narrow = np.empty(wide.shape, numpy_dtype(dtype))
     try:
         with np.errstate(over="raise", under="ignore"):
             np.multiply(wide, factor, out=narrow, casting="unsafe")
     except FloatingPointError:
-        narrow[...] = np.clip(wide * factor, -LARGEST[dtype], LARGEST[dtype])
+        narrow[...] = np.clip(wide * factor, -FLOATS[dtype], FLOATS[dtype])
     return narrow
 
 

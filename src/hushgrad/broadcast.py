@@ -42,7 +42,7 @@ class _Model:
 
     def weights(self) -> Any:
         layout = self.round_.layout
-        copies = {entry.name: self.arrays[entry.source or entry.name].copy() for entry in layout.entries}
+        copies = {entry.name: self.arrays[entry.holder].copy() for entry in layout.entries}
         return layout.contain({name: from_numpy(a, layout.devices.get(name)) for name, a in copies.items()})
 
     def snapshot(self) -> bytes:

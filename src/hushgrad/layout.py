@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
-from hushgrad.arrays import DTYPES, FLOATS, I64, device_of, dtype_name, is_array, memory_key
+from hushgrad.arrays import DTYPES, FLOATS, I64, device_of, dtype_name, is_array, memory_key, numpy_dtype
 from hushgrad.errors import UpdateError
 
 Container: TypeAlias = Literal["array", "list", "mapping"]
@@ -40,8 +40,13 @@ class Entry:
         return math.prod(self.shape)
 
     @property
+    def holder(self) -> str:
+        """The name under which this entry's values are kept."""
+        return self.name if self.source is None else self.source
+
+    @property
     def nbytes(self) -> int:
-        return self.size * DTYPES[self.dtype].itemsize
+        return self.size * numpy_dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ class Layout:
         return layout.checked()
 
     def _well_formed(self, entry: Entry) -> bool:
-        source = self.by_name.get(entry.source or "")
+        source = None if entry.source is None else self.by_name.get(entry.source)
         return (
             isinstance(entry.name, str)
             and len(entry.shape) <= MAX_DIMENSIONS

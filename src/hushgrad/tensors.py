@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from hushgrad.arrays import (
-    DTYPES,
     F32,
     F64,
     FLOATS,
@@ -16,6 +15,7 @@ from hushgrad.arrays import (
     from_numpy,
     memory_key,
     narrowed,
+    numpy_dtype,
     to_numpy,
 )
 from hushgrad.errors import UpdateError
@@ -26,7 +26,7 @@ from hushgrad.threads import run_all, spans
 MAX_MAGNITUDE = 1e36
 # Other dtypes become float32 a piece at a time, which stays in cache and needs no copy of the model.
 _CONVERTED_VALUES = 1 << 17
-_FLOAT32 = FLOATS["float32"]
+_FLOAT32 = numpy_dtype("float32")
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _untied(tensors: Mapping[str, Any], layout: Layout) -> Mapping[str, Any]:
     for copy in layout.tied:
         if copy.name not in tensors:
             continue
-        source = layout.by_name[str(copy.source)]
+        source = layout.by_name[copy.holder]
         tensors.setdefault(source.name, tensors[copy.name])
         first, second = _array(source, tensors), _array(copy, tensors)
         if memory_key(first) != memory_key(second) and not _equal(first, second):
@@ -145,9 +145,9 @@ def restore(flat: F64, layout: Layout, factor: float = 1.0) -> Any:
 
     def tensor(entry: Entry) -> Any:
         # A tied copy gets memory of its own, which safetensors requires.
-        start = places.get(entry.name if entry.source is None else entry.source)
+        start = places.get(entry.holder)
         if start is None:
-            array = np.zeros(entry.shape, DTYPES[entry.dtype])
+            array = np.zeros(entry.shape, numpy_dtype(entry.dtype))
         else:
             array = narrowed(flat[start : start + entry.size], entry.dtype, factor).reshape(entry.shape)
         return from_numpy(array, layout.devices.get(entry.name))

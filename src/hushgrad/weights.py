@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hushgrad.arrays import FLOATS, Array, device_of, from_numpy, narrowed
+from hushgrad.arrays import FLOATS, Array, device_of, from_numpy, name_of, narrowed
 from hushgrad.errors import UpdateError
 from hushgrad.layout import contain, name_tensors
 from hushgrad.tensors import named_arrays
@@ -15,7 +15,7 @@ def subtract(trained: Any, base: Any) -> Any:
     """The update `trained - base`, in at least float32. Entries that are not floating point are zeros."""
 
     def difference(new: Array, old: Array) -> Array:
-        if old.dtype.name not in FLOATS:
+        if name_of(old.dtype) not in FLOATS:
             return np.zeros_like(old)
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray(np.subtract(new, old, dtype=_wide(new, old)))
@@ -27,9 +27,9 @@ def add(base: Any, update: Any) -> Any:
     """New weights `base + update` in the dtypes of `base`. Where the update is zero, every bit is kept."""
 
     def moved(change: Array, old: Array) -> Array:
-        if old.dtype.name not in FLOATS:
+        if name_of(old.dtype) not in FLOATS:
             return old.copy()
-        new = narrowed(np.add(old, change, dtype=_wide(old, change)), old.dtype.name)
+        new = narrowed(np.add(old, change, dtype=_wide(old, change)), name_of(old.dtype))
         np.copyto(new, old, where=change == 0)
         return new
 

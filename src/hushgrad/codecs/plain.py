@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64, FLOATS, LARGEST, Array, Buffer, raw_bytes
+from hushgrad.arrays import F32, F64, FLOATS, Array, Buffer, numpy_dtype, raw_bytes
 from hushgrad.codecs.base import Codec, Payload, Sum
 from hushgrad.errors import MessageError, UpdateError
 from hushgrad.kernels.dense import add_scaled
@@ -56,8 +56,8 @@ def write_exactly(values: Values) -> bytes:
 
 
 def _in_model_dtype(array: Array, entry: Entry) -> memoryview:
-    dtype = FLOATS[entry.dtype]
-    if array.dtype != dtype and array.size and float(np.abs(array).max()) > LARGEST[entry.dtype]:
+    dtype = numpy_dtype(entry.dtype)
+    if array.dtype != dtype and array.size and float(np.abs(array).max()) > FLOATS[entry.dtype]:
         raise UpdateError(f"the tensor {entry.name!r} holds a value too large for the model's {entry.dtype}")
     return raw_bytes(array.astype(dtype, copy=False))
 
@@ -79,7 +79,7 @@ def split_arrays(data: Buffer, entries: Sequence[Entry]) -> list[Array]:
         raise MessageError("the payload's length does not fit the model")
     arrays, offset = [], 0
     for entry in entries:
-        arrays.append(np.ndarray(entry.shape, entry.dtype, data, offset))
+        arrays.append(np.ndarray(entry.shape, numpy_dtype(entry.dtype), data, offset))
         offset += entry.nbytes
     return arrays
 

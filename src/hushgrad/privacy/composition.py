@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-# Keeps the total above the truth despite the rounding of its logarithms.
+# These keep the total above the truth despite the rounding of its logarithms.
 _DELTA_MARGIN = 1 - 1e-6
+_TOTAL_MARGIN = 1 + 1e-13
 
 
 def total_epsilon(epsilon: float, reports: int, delta: float = 0.0) -> float:
@@ -25,7 +26,7 @@ def total_epsilon(epsilon: float, reports: int, delta: float = 0.0) -> float:
     log_delta = math.log(delta * _DELTA_MARGIN)
     binding = log_p > log_delta
     needed = log_p[binding] + np.log(-np.expm1(log_delta - log_p[binding])) - log_q[binding]
-    return min(float(needed.max(initial=0.0)), reports * epsilon)
+    return min(float(needed.max(initial=0.0)) * _TOTAL_MARGIN, reports * epsilon)
 
 
 def epsilon_per_report(total: float, reports: int, delta: float = 0.0) -> float:

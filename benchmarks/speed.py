@@ -1,0 +1,93 @@
+"""Every speed and memory figure, beside the peers in one run, on one thread unless a row says two.
+
+python -m benchmarks.speed UPDATES_FOLDER MNIST_FOLDER [--only SECTION ...] [--chart FILE]
+"""
+
+import argparse
+import os
+
+# Before any library starts its threads. Child processes inherit it.
+for _variable in ("HUSHGRAD_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ[_variable] = "1"
+
+TUNED, HELD_OUT = "resnet18", ["resnet18_photos", "minilm_adam"]
+
+
+def duration(seconds):
+    unit, factor = next(
+        pair for pair in [("s", 1), ("ms", 1e3), ("µs", 1e6), ("ns", 1e9)] if seconds * pair[1] >= 1
+    )
+    return f"{float(f'{seconds * factor:.3g}'):g} {unit}"
+
+
+def row_table(rows, kept):
+    yield ["Work", "Ours", "Peer", "Peer's time", "Peer / ours", "Target"]
+    for row in rows:
+        kept.append(row)
+        target = f"{row.target:.2g}{'' if row.ratio >= row.target else ', **short**'}" if row.target else ""
+        ratio = f"{row.ratio:,.0f}" if row.ratio >= 100 else f"{row.ratio:.3g}"
+        yield [row.work, duration(row.ours_seconds), row.peer, duration(row.peer_seconds), ratio, target]
+
+
+def sections(updates, mnist, kept):
+    from benchmarks import speed_calls, speed_flower, speed_private, speed_processes
+    from benchmarks.updates import real_update
+
+    large = real_update(TUNED, updates, mnist)
+
+    def against_eden(name):
+        return lambda: row_table(speed_calls.large_rows(real_update(name, updates, mnist)), kept[name])
+
+    return {
+        **{name: against_eden(name) for name in [TUNED, *HELD_OUT]},
+        "private": lambda: row_table(speed_private.rows(), kept["private"]),
+        "threads": lambda: row_table(speed_calls.thread_rows(large), []),
+        "inputs": lambda: speed_calls.coverage_table(large),
+        "start-up": lambda: row_table(speed_processes.start_up_rows(), []),
+        "commands": lambda: speed_processes.command_table(large),
+        "memory": speed_processes.memory_table,
+        "encryption": lambda: row_table(speed_calls.encryption_rows(large), []),
+        "flower": lambda: row_table(speed_flower.rows(mnist), []),
+    }
+
+
+def draw(rows, path):
+    from matplotlib.figure import Figure
+
+    rows = [row for row in rows if row.target and row.target >= 1][::-1]
+    figure = Figure(figsize=(8, 0.4 * len(rows) + 1), layout="constrained")
+    axes = figure.subplots()
+    labels = [f"{row.work}\nagainst {row.peer.split(' with ')[0]}" for row in rows]
+    bars = axes.barh(labels, [row.ratio for row in rows], color="#2a6f97")
+    axes.bar_label(bars, fmt="%.1f", padding=4)
+    axes.plot(
+        [row.target for row in rows], labels, "|", color="#e07a1f", markersize=20, mew=2, label="Target"
+    )
+    axes.set_xlabel("Times as fast as the peer, on one thread")
+    axes.tick_params(axis="y", labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("updates", help="where the real updates are kept; missing ones are made")
+    parser.add_argument("mnist")
+    parser.add_argument("--only", nargs="+", metavar="SECTION")
+    parser.add_argument("--chart", help="the picture to write")
+    arguments = parser.parse_args()
+    kept = {name: [] for name in [TUNED, *HELD_OUT, "private"]}
+    tables = sections(arguments.updates, arguments.mnist, kept)
+    for name in arguments.only or tables:
+        print(f"\n## {name}\n")
+        for number, cells in enumerate(tables[name]()):
+            print(
+                f"| {' | '.join(cells)} |" + (f"\n{'|---' * len(cells)}|" if number == 0 else ""), flush=True
+            )
+    if arguments.chart:
+        draw(kept[TUNED] + kept["private"], arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""The Python interface: whole `Sender.send` and `Receiver.add` calls, beside EDEN and beside encryption."""
+
+from functools import partial
+
+import numpy as np
+import phe
+import tenseal
+import torch
+
+import hushgrad as hg
+from benchmarks.peers import Eden, flatten
+from benchmarks.timing import Row, best_seconds
+
+KEY = hg.SecretKey.generate()
+TERNARY, SQSGD = hg.Ternary(), hg.SqSGD(epsilon=400, clip=1)
+CODECS = {
+    "Plain": hg.Plain(),
+    "Ternary": TERNARY,
+    "Multilevel 0.1": hg.Multilevel(bits=0.1),
+    "Multilevel 1": hg.Multilevel(bits=1),
+    "SqSGD": SQSGD,
+    "Private": hg.Private(epsilon=8, clip=1),
+}
+# Times EDEN's speed, to send and to receive.
+TARGETS = {"Ternary": (25, 40), "Multilevel 0.1": (10, 15), "Multilevel 1": (10, 15)}
+
+
+def new_sender(codec, mask="keystream"):
+    return hg.Sender(codec, KEY.public_key, mask=mask, budget=1e9 if hasattr(codec, "epsilon") else None)
+
+
+def send_seconds(codec, update, mask="keystream", repeats=7):
+    """One sender over several rounds, so that its residual is in use."""
+    sender, rounds = new_sender(codec, mask), [hg.Round.open(codec, like=update) for _ in range(repeats + 1)]
+    return best_seconds(lambda: sender.send(update, rounds.pop()), repeats)
+
+
+def add_seconds(codec, update, mask="keystream", repeats=7):
+    round_ = hg.Round.open(codec, like=update)
+    messages = [new_sender(codec, mask).send(update, round_) for _ in range(repeats + 1)]
+    receiver = hg.Receiver(round_, KEY)
+    return best_seconds(lambda: receiver.add(messages.pop()), repeats)
+
+
+def eden_seconds(update):
+    """Encoding and decoding at 1 bit: on the flat update or tensor by tensor, whichever is faster."""
+    eden, times = Eden(1), []
+    for parts in ([flatten(update)], [tensor.ravel() for tensor in update.values()]):
+        messages = list(map(eden.encode, parts))
+        directions = [(eden.encode, parts), (eden.decode, messages)]
+        times.append([best_seconds(partial(_each, *direction), 3) for direction in directions])
+    return np.min(times, axis=0).tolist()
+
+
+def _each(function, items):
+    return [function(item) for item in items]
+
+
+def large_rows(update):
+    encoding, decoding = eden_seconds(update)
+    for name, (send_target, add_target) in TARGETS.items():
+        yield Row(
+            f"{name} send", send_seconds(CODECS[name], update), "EDEN's encoding", encoding, send_target
+        )
+        yield Row(f"{name} add", add_seconds(CODECS[name], update), "EDEN's decoding", decoding, add_target)
+    for name in ("Ternary", "Multilevel 1"):
+        ours = send_seconds(CODECS[name], update, "orthogonal", 3)
+        yield Row(f"{name} send, orthogonal mask", ours, "EDEN's encoding", encoding, 1)
+    copy = best_seconds(flatten(update).copy, 15)
+    yield Row("SqSGD send", send_seconds(SQSGD, update, repeats=15), "One copy of the update", copy, 1 / 4)
+
+
+def thread_rows(update):
+    for name in TARGETS:
+        for work, seconds in (("send", send_seconds), ("add", add_seconds)):
+            hg.set_threads(2)
+            two = seconds(CODECS[name], update, repeats=11)
+            hg.set_threads(1)
+            yield Row(
+                f"{name} {work}, two threads",
+                two,
+                "One thread",
+                seconds(CODECS[name], update, repeats=11),
+                1.6,
+            )
+
+
+def encryption_rows(update):
+    """Seconds a value. Both peers also hide each update from the server, which sealing does not."""
+    values = flatten(update)
+    ours = send_seconds(TERNARY, update) / values.size
+    public_key, few = phe.generate_paillier_keypair(n_length=2048)[0], values[:50].tolist()
+    paillier = best_seconds(partial(_each, public_key.encrypt, few), 2) / len(few)
+    yield Row("Ternary send, a value", ours, "Paillier, 2048 bits (`phe`)", paillier)
+    context = tenseal.context(tenseal.SCHEME_TYPE.CKKS, 8192, coeff_mod_bit_sizes=[60, 40, 40], n_threads=1)
+    context.global_scale, slots = 2**40, values[:4096].tolist()
+    ckks = best_seconds(partial(tenseal.ckks_vector, context, slots), 20) / len(slots)
+    yield Row("Ternary send, a value", ours, "CKKS, degree 8192 (`tenseal`)", ckks)
+
+
+def shapes(real):
+    """Inputs of every kind. The made-up ones are heavy-tailed, with rows of different scales."""
+    rng = np.random.default_rng(7)
+
+    def made_up(*shape):
+        values = rng.standard_normal(shape, np.float32)
+        values *= rng.standard_exponential(shape, np.float32)
+        return values * rng.standard_exponential((*shape[:-1], 1), np.float32)
+
+    as_torch = {name: torch.from_numpy(tensor) for name, tensor in real.items()}
+    yield "100 values", made_up(100), 200
+    yield "100k values", made_up(250, 400), 30
+    yield "1,000 tensors of 1,000", [made_up(25, 40) for _ in range(1000)], 7
+    yield "Real, NumPy", real, 5
+    yield "Real, PyTorch", as_torch, 5
+    yield "Real, bfloat16", {name: tensor.bfloat16() for name, tensor in as_torch.items()}, 5
+    yield "One tensor of 10M", made_up(2500, 4000), 5
+    yield "One tensor of 100M", made_up(10_000, 10_000), 3
+
+
+def coverage_table(real):
+    """Milliseconds to send and to add, for each codec and input."""
+    columns = {name: (codec, "keystream") for name, codec in CODECS.items()}
+    columns["Ternary, orthogonal"] = (TERNARY, "orthogonal")
+    yield ["Input", *columns]
+    for label, update, repeats in shapes(real):
+        times = [
+            [1e3 * seconds(codec, update, mask, repeats) for seconds in (send_seconds, add_seconds)]
+            for codec, mask in columns.values()
+        ]
+        yield [label, *(f"{float(f'{send:.2g}'):g} / {float(f'{add:.2g}'):g}" for send, add in times)]

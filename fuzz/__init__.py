@@ -1,0 +1,1 @@
+"""Fuzzing of the parsers. Run as `python -m fuzz TARGET`."""

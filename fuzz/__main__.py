@@ -1,0 +1,38 @@
+"""Coverage-guided fuzzing of one parser, with numba's bounds checks on (`pip install atheris`).
+
+    python -m fuzz TARGET [libFuzzer options, such as -runs=1000000]
+
+A run stops at the first crash, at an input that takes 10 s, or at 2 GB of memory, and saves that input.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+# Checked kernels must not share a cache with unchecked ones.
+SCRATCH = Path(tempfile.mkdtemp(prefix="hushgrad-fuzz-"))
+os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(SCRATCH / "kernels"))
+
+
+def main():
+    # Numba compiles from bytecode, so kernels cannot be instrumented.
+    with atheris.instrument_imports(include=["hushgrad"], exclude=["hushgrad.kernels"]):
+        from fuzz.targets import TARGETS
+
+        if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
+            sys.exit(f"name a target: {', '.join(TARGETS)}")
+        target = TARGETS[sys.argv[1]]()
+        corpus = SCRATCH / "corpus"
+        corpus.mkdir()
+        for index, example in enumerate(target.examples):
+            target.feed(example)
+            (corpus / str(index)).write_bytes(example)
+    limits = ["-timeout=10", "-rss_limit_mb=2048", f"-artifact_prefix={SCRATCH}/"]
+    atheris.Setup([sys.argv[0], *limits, *sys.argv[2:], str(corpus)], target.feed)
+    atheris.Fuzz()
+
+
+main()
