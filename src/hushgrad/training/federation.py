@@ -8,6 +8,7 @@ import numpy as np
 
 from hushgrad.round import Round
 from hushgrad.training import scores
+from hushgrad.training.denoise import denoiser
 from hushgrad.training.downlink import Downlink
 from hushgrad.training.learners import client_updates
 from hushgrad.training.plan import Plan
@@ -41,6 +42,7 @@ class Federation:
         self.history: list[Point] = []
         self.weights = held = task.start
         self._uplink = Uplink(plan, task.settings.delta)
+        self._denoise = denoiser(task) if plan.private and task.settings.per_row else None
         if state is not None:
             held = self._restore(state)
         self._downlink = Downlink(plan.download_codec, held, task.layout)
@@ -71,6 +73,7 @@ class Federation:
         # A row count depends on the client's data, so a private method gives everyone the same share.
         shares = [1] * len(cohort) if plan.private else [len(self.task.clients.rows_of(c)) for c in cohort]
         mean, sent, spent = self._uplink.collect(round_, index, updates, shares)
+        mean = self._denoise(mean) if self._denoise else mean
         _, step = plan.rates(index)
         self.weights = add(self.weights, {name: step * array for name, array in mean.items()})
         tally.rounds += 1
