@@ -8,7 +8,9 @@ A run stops at the first crash, at an input that takes 10 s, or at 2 GB of memor
 import os
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import atheris
 
@@ -18,8 +20,11 @@ os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(SCRATCH / "kernels"
 
 
 def main():
-    # Numba compiles from bytecode, so kernels cannot be instrumented.
-    with atheris.instrument_imports(include=["hushgrad"], exclude=["hushgrad.kernels"]):
+    # Numba compiles from bytecode, so kernels cannot be instrumented: load them first.
+    kernels = import_module("hushgrad.kernels")
+    for module in iter_modules(kernels.__path__, "hushgrad.kernels."):
+        import_module(module.name)
+    with atheris.instrument_imports(include=["hushgrad"]):
         from fuzz.targets import TARGETS
 
         if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
@@ -31,7 +36,9 @@ def main():
             target.feed(example)
             (corpus / str(index)).write_bytes(example)
     limits = ["-timeout=10", "-rss_limit_mb=2048", f"-artifact_prefix={SCRATCH}/"]
-    atheris.Setup([sys.argv[0], *limits, *sys.argv[2:], str(corpus)], target.feed)
+    # Left to itself the fuzzer shrinks its inputs until most fail the first length check.
+    whole_inputs = ["-reduce_inputs=0", "-len_control=0"]
+    atheris.Setup([sys.argv[0], *limits, *whole_inputs, *sys.argv[2:], str(corpus)], target.feed)
     atheris.Fuzz()
 
 

@@ -91,13 +91,20 @@ def messages(method):
     receiver = hg.Receiver(round_, KEY, channel, keep_rules=True)
 
     def feed(data):
+        """The input edits a valid message: which, where, how much to remove, and what to insert."""
+        which, position, removed = data[:3].ljust(3, b"\0")
+        original = examples[which % len(examples)]
+        position, inserted = position * len(original) // 256, data[3:]
+        end = position + (len(inserted) if removed % 2 else removed // 2)
+        message = original[:position] + inserted + original[end:]
         # The originals are never added, so no altered copy is refused merely as a repeat.
-        if data not in examples:
+        if message not in examples:
             with suppress(hg.MessageError):
-                receiver.add(data)
+                receiver.add(message)
                 raise AssertionError("an altered message was accepted")
 
-    return Target(examples, feed)
+    edits = [bytes([which, position, 1, 0]) for which in range(len(examples)) for position in (10, 99, 250)]
+    return Target(edits, feed)
 
 
 def rounds():

@@ -39,8 +39,11 @@ def test_tight_totals_match_the_reference_values():
 def test_the_tight_total_uses_up_delta_and_no_more(epsilon, reports):
     total, truths = total_epsilon(epsilon, reports, 1e-5), np.arange(reports + 1)
     chances = binom.pmf(truths, reports, 1 / (1 + math.exp(-epsilon)))
-    delta = chances @ -np.expm1(np.minimum(total - (2 * truths - reports) * epsilon, 0))
-    assert 0.999e-5 < delta <= 1e-5
+
+    def delta(claim):
+        return chances @ -np.expm1(np.minimum(claim - (2 * truths - reports) * epsilon, 0))
+
+    assert delta(total) <= 1e-5 < delta(total * (1 - 1e-6))
     assert epsilon_per_report(total, reports, 1e-5) == pytest.approx(epsilon, rel=1e-6)
 
 

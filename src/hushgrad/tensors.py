@@ -98,7 +98,7 @@ def _flat_slice(array: Array, start: int, stop: int) -> Array:
 def _array(entry: Entry, tensors: Mapping[str, Any]) -> Array:
     if entry.name not in tensors:
         raise UpdateError(f"the update lacks the tensor {entry.name!r}")
-    array = tensors[entry.name]
+    array: Array = tensors[entry.name]
     if type(array) is not np.ndarray or array.dtype is not _FLOAT32:
         if (dtype := dtype_name(entry.name, array)) not in FLOATS:
             raise UpdateError(f"the tensor {entry.name!r} is {dtype}, but {entry.dtype} in the round's model")
