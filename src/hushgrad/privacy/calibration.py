@@ -82,6 +82,7 @@ class TwoSets:
 
 
 @lru_cache(maxsize=32)
+@np.errstate(under="ignore")
 def calibrate(places: Places, epsilon: float) -> TwoSets:
     """The kappa and p with the greatest expected agreement, for a loss just under `epsilon`.
 
