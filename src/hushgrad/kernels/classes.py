@@ -9,9 +9,11 @@ from hushgrad.arrays import F32, F64, I64
 from hushgrad.kernels.ans import I32, LIMIT
 from hushgrad.kernels.jit import kernel
 
-CLASSES = 32
-_SIXTEENTHS = 16
-_CHANGE_BITS = 5
+CLASSES = 16
+# In steps: smaller magnitudes mostly round to zero.
+_LEAST_COUNTED = 0.8
+# About what a change of class costs to send. Costs are counted in sixteenths of a bit.
+_CHANGE_BITS, _SIXTEENTHS = 7, 16
 
 
 @kernel(fastmath=True)
@@ -19,26 +21,26 @@ def survey(values: F32, starts: I64, lengths: I64, width: int, step: float) -> t
     """About the sum of the integers' magnitudes at `step`, by row and by column, and each row's peak."""
     by_row, peaks = np.empty(starts.size, np.float32), np.empty(starts.size, np.float32)
     by_column = np.zeros(width, np.float32)
-    inverse, least, most = np.float32(1 / step), np.float32(0.65), np.float32(LIMIT)
+    inverse, least, most = np.float32(1 / step), np.float32(_LEAST_COUNTED), np.float32(LIMIT)
     for index in range(starts.size):
-        row = values[starts[index] :][: lengths[index]]
-        total = peak = np.float32(0)
+        row, total, peak = values[starts[index] :][: lengths[index]], np.float32(0), np.int32(0)
         for column in range(row.size):
-            magnitude = abs(row[column])
-            peak = max(peak, magnitude)
+            magnitude = np.float32(abs(row[column]))
+            # Bit patterns sort as magnitudes do, and their maximum vectorises.
+            peak = max(peak, magnitude.view(np.int32))
             level = min(magnitude * inverse, most)
             level = level if level >= least else np.float32(0)
             total += level
             by_column[column] += level
-        by_row[index], peaks[index] = total, peak
+        by_row[index], peaks[index] = total, np.int32(peak).view(np.float32)
     return by_row, by_column, peaks
 
 
 @kernel(fastmath=True)
-def choose_classes(sums: F32, lengths: I64, ratio: float) -> I32:
+def choose_classes(sums: F32, lengths: I64) -> I32:
     """The classes that cost the fewest bits, counting a price for each change between neighbours.
 
-    Each class expects magnitudes `ratio` times smaller than the one before, geometrically distributed.
+    Each class expects magnitudes half those of the one before, geometrically distributed.
     """
     mean = 1e-9
     for line in range(sums.size):
@@ -47,7 +49,7 @@ def choose_classes(sums: F32, lengths: I64, ratio: float) -> I32:
     for kind in range(CLASSES):
         per_value[kind] = _SIXTEENTHS * np.log2(1 + mean)
         per_level[kind] = _SIXTEENTHS * np.log2(1 + 1 / mean)
-        mean /= ratio
+        mean /= 2
     # Viterbi's algorithm. An entry is a cost times CLASSES plus the class, so one minimum finds both.
     paths, best = np.zeros((sums.size + 1, CLASSES), np.int32), np.zeros(sums.size + 1, np.int32)
     price, most = np.int32(_CHANGE_BITS * _SIXTEENTHS * CLASSES), np.float32(1 << 25)
@@ -120,3 +122,32 @@ def arrange(rows: I32, columns: I32, lengths: I64, first: int, groups: int) -> t
         for group in range(groups):
             sizes[group] += min(cut[group + 1], length) - min(cut[group], length)
     return order, cuts, sizes
+
+
+@kernel
+def changes(rows: I32, columns: I32) -> tuple[I64, I64, I32, I32]:
+    """The differences between neighbouring rows' classes, and columns', as two sparse vectors."""
+    begins, counts, used = np.zeros(2, np.int64), np.zeros(2, np.int64), 0
+    positions, steps = (
+        np.empty(rows.size + columns.size, np.int32),
+        np.empty(rows.size + columns.size, np.int32),
+    )
+    for axis, kinds in enumerate((rows, columns)):
+        begins[axis], before = used, 0
+        for line in range(kinds.size):
+            positions[used], steps[used] = line, kinds[line] - before
+            used += kinds[line] != before
+            before = kinds[line]
+        counts[axis] = used - begins[axis]
+    return begins, counts, positions, steps
+
+
+@kernel
+def undo_changes(begins: I64, counts: I64, positions: I32, steps: I32, rows: I32, columns: I32) -> None:
+    """Fill in `rows` and `columns`, which start as zeros."""
+    for axis, kinds in enumerate((rows, columns)):
+        for slot in range(begins[axis], begins[axis] + counts[axis]):
+            kinds[positions[slot]] = steps[slot]
+        kind = 0
+        for line in range(kinds.size):
+            kind = kinds[line] = (kind + kinds[line]) % CLASSES

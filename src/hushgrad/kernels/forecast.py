@@ -45,63 +45,77 @@ def _profile(energy: F64) -> tuple[F64, float]:
 
 
 @kernel
-def fill_spread(by_row: F64, by_column: F64, spread: F64) -> None:
-    (rows, total), (columns, _) = _profile(by_row), _profile(by_column)
+def fill_spread(by_row: F64, by_column: F64, gain: float, spread: F64) -> None:
+    """The spread of a plane whose rows have `gain` times these energies, shared out as `by_column`."""
+    (rows, _), (columns, total) = _profile(by_row), _profile(by_column)
     for row in range(_OCTAVES):
         for column in range(_OCTAVES if rows[row, 1] else 0):
             spread[row + column, 0] += rows[row, 0] * columns[column, 0]
-            spread[row + column, 1] += rows[row, 1] * columns[column, 1] / total
+            spread[row + column, 1] += gain * rows[row, 1] * (columns[column, 1] / total)
 
 
 @kernel(fastmath=True)
-def spreads_by_rank(energy: F64, rows: int, factors: F32, strengths: F64, ranks: I64) -> F64:
+def fill_spreads(energy: F64, rows: int, factors: F32, strengths: F64, ranks: I64, spreads: F64) -> None:
     """For each rank, the spreads of what is left of the matrix and of the factors.
 
     `energy` lists the rows, then the columns; so does each row of `factors`, as two unit vectors.
     """
-    spreads = np.zeros((ranks.size, 2, BINS, 2))
-    taken, left, done = np.zeros(energy.size), np.empty(energy.size), 0
+    taken, usage, left, done = np.zeros(energy.size), np.zeros(energy.size), np.empty(energy.size), 0
     for index in range(ranks.size):
         for component in range(done, ranks[index]):
+            # Weighting by strength itself would let the first component speak for all.
+            say = np.sqrt(np.sqrt(strengths[component]))
             for line in range(energy.size):
-                taken[line] += strengths[component] * np.float64(factors[component, line]) ** 2
+                square = np.float64(factors[component, line]) ** 2
+                taken[line] += strengths[component] * square
+                usage[line] += say * square
         done = ranks[index]
         for line in range(energy.size):
             # The floor is the rounding noise of float32 factors.
             left[line] = max(energy[line] - taken[line], 1e-7 * energy[line])
-        fill_spread(left[:rows], left[rows:], spreads[index, 0])
-        if done:
-            fill_spread(taken, strengths[:done], spreads[index, 1])
-    return spreads
+        fill_spread(left[:rows], left[rows:], 1.0, spreads[index, 0])
+        fill_spread(strengths[:done], usage, 2.0, spreads[index, 1])
 
 
 @kernel(fastmath=True)
-def _bits_and_error(spread: F64, step: float) -> tuple[float, float, float, float]:
-    """Bits, squared error, energy, and the share of added noise that would stay in the error."""
+def bits_and_error(spread: F64, step: float) -> tuple[float, float, float]:
+    """Bits, squared error, and the share of added noise that would stay in the error."""
     floor = step * step / 12
     bits = error = energy = 0.0
-    for octave in range(BINS):
+    for octave in range(len(spread)):
         count, total = spread[octave, 0], spread[octave, 1]
         if total > 0:
             ratio = total / (count * floor)
-            bits += count / 2 * np.log2(1 + 1.42 * ratio * ratio / (1 + ratio))
-            error += total / np.sqrt(1 + ratio * ratio)
+            cube = ratio**3
+            # Fitted to the rounding of Gaussian values by `groups.plan_rounding`.
+            rate = np.log2(1 + 1.4 * ratio * cube / (cube + 1.5 * ratio**2 + 24)) / 2
+            bits += count * rate
+            error += count * floor * min((ratio + cube / 5) / (1 + cube / 5), ratio - 12 * BIT_PRICE * rate)
             energy += total
-    return bits, error, energy, error / energy if energy else 1.0
+    return bits, error, max(error / energy, 1e-12) if energy else 1.0
 
 
 @kernel
-def best_rank(spreads: F64, ranks: I64, step: float) -> tuple[float, int, float, float]:
-    """The bits in all, and the rank, bits and step of the factors, for the least error at a bit's price."""
-    least, best = np.inf, (0.0, 0, 0.0, step)
-    for index in range(ranks.size):
-        bits, error, _, exposure = _bits_and_error(spreads[index, 0], step)
-        # Where the rest is coded finely it mends the factors' errors, so those can be coarser.
-        factor_step = step / np.sqrt(exposure)
-        factor_bits, factor_error, _, _ = _bits_and_error(spreads[index, 1], factor_step)
-        if ranks[index]:
-            factor_bits += _FACTOR_HEADER_BITS + _COMPONENT_BITS * ranks[index]
-        cost = error + exposure * factor_error + BIT_PRICE * step * step * (bits + factor_bits)
-        if cost < least:
-            least, best = cost, (bits + factor_bits, ranks[index], factor_bits, factor_step)
-    return best
+def best_ranks(spreads: F64, ranks: I64, step: float) -> tuple[I64, F64, float]:
+    """For each block, the choice of rank with the least error at a bit's price, and its factors' step.
+
+    Last comes the number of bits in all. A block's choices end at the first negative rank.
+    """
+    choices, steps, total = np.zeros(len(ranks), np.int64), np.zeros(len(ranks)), 0.0
+    for block in range(len(ranks)):
+        least, spent = np.inf, 0.0
+        for choice in range(ranks.shape[1]):
+            if ranks[block, choice] < 0:
+                break
+            bits, error, exposure = bits_and_error(spreads[block, choice, 0], step)
+            # Where the rest is coded finely it mends the factors' errors, so those can be coarser.
+            factor_step = step / np.sqrt(exposure)
+            factor_bits, factor_error, _ = bits_and_error(spreads[block, choice, 1], factor_step)
+            bits += factor_bits + _FACTOR_HEADER_BITS * (choice > 0) + _COMPONENT_BITS * ranks[block, choice]
+            error += exposure * factor_error
+            cost = error + BIT_PRICE * step * step * bits
+            if cost < least:
+                least, spent = cost, bits
+                choices[block], steps[block] = choice, factor_step
+        total += spent
+    return choices, steps, total

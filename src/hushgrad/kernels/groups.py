@@ -9,6 +9,7 @@ import numpy as np
 from hushgrad.arrays import F32, F64, I64, Bytes
 from hushgrad.kernels.ans import EDGES, I32, LIMIT, RAW_BITS, SYMBOLS
 from hushgrad.kernels.jit import kernel
+from hushgrad.kernels.prefetch import prefetch
 
 # The squared error that one bit is worth, in squared steps.
 BIT_PRICE = 0.13
@@ -98,39 +99,49 @@ def select(
     sizes: I64,
     peaks: F32,
     thresholds: F32,
-) -> tuple[I64, I64, I32, F32]:
-    """The values that reach their group's threshold: where each group begins, counts, positions, values."""
+) -> tuple[I64, I64, I32, I32]:
+    """The values that reach their group's threshold: where each group begins, counts, positions, bit patterns."""
     begins, counts = np.empty(sizes.size, np.int64), np.zeros(sizes.size, np.int64)
-    passed, room = np.zeros(sizes.size, np.int64), 0
+    passed, row = np.zeros(sizes.size, np.int64), np.empty(order.size, np.int32)
+    places, patterns = np.empty(order.size, np.int32), values.view(np.int32)
+    room, lowest = 0, thresholds[0]
     for group in range(sizes.size):
         begins[group] = room
-        room += sizes[group] + 1
-    positions, chosen = np.empty(room, np.int32), np.empty(room, np.float32)
+        room, lowest = room + sizes[group], min(lowest, thresholds[group])
+    # The C library keeps one large allocation for the next call, where it would hand two back.
+    lists = np.empty(2 * room, np.int32)
+    positions, chosen = lists[:room], lists[room:]
     for index in range(starts.size):
         start, cut, length = starts[index], cuts[rows[index]], lengths[index]
+        # Reading in order first lets the processor fetch ahead.
+        for column in range(length if peaks[index] >= lowest else 0):
+            row[column] = patterns[u64(start + column)]
         for group in range(sizes.size):
             low, high = min(cut[group], length), min(cut[group + 1], length)
             threshold, offset = thresholds[group], passed[group] - low
             passed[group] += high - low
             if peaks[index] < threshold:
                 continue
-            slot = begins[group] + counts[group]
+            found, least = u64(0), np.float32(threshold).view(np.int32)
             for place in range(low, high):
-                # Every value is written and only some are kept, since a branch here cannot be predicted.
-                value = values[u64(start + order[u64(place)])]
-                positions[u64(slot)], chosen[u64(slot)] = offset + place, value
-                slot += abs(value) >= threshold
-            counts[group] = slot - begins[group]
+                # Every place is written and only some are kept, since a branch here cannot be predicted.
+                places[found] = place
+                found += u64(row[u64(order[u64(place)])] & 0x7FFFFFFF >= least)
+            slot = u64(begins[group] + counts[group])
+            for kept in range(found):
+                positions[slot + u64(kept)] = offset + places[kept]
+                chosen[slot + u64(kept)] = row[u64(order[u64(places[kept])])]
+            counts[group] += found
     return begins, counts, positions, chosen
 
 
 @kernel(fastmath=True)
-def round_chosen(begins: I64, counts: I64, chosen: F32, step: float) -> Bytes:
-    """Overwrite `chosen` with int32 integers. Each group's projected scale is `(64 + code) / 128` steps."""
-    codes, patterns = np.zeros(counts.size, np.uint8), chosen.view(np.int32)
+def round_chosen(begins: I64, counts: I64, chosen: I32, step: float) -> Bytes:
+    """Round float32 bit patterns to integers, in place. Each group's projected scale is `(64 + code) / 128` steps."""
+    codes = np.zeros(counts.size, np.uint8)
     inverse = 1 / step
     for group in range(counts.size):
-        part = patterns[begins[group] :][: counts[group]]
+        part = chosen[begins[group] :][: counts[group]]
         dot = norm = 0.0
         for index in range(part.size):
             magnitude = abs(np.int32(part[index]).view(np.float32)) * inverse
@@ -169,5 +180,6 @@ def scatter(
             while slot < end and positions[u64(slot)] < offset + high:
                 column = order[u64(positions[u64(slot)] - offset)]
                 target[u64(start + column)] += scale * integers[u64(slot)]
+                prefetch(target, start + length + column)
                 slot += 1
             done[group] = slot - begins[group]

@@ -8,7 +8,7 @@ from hushgrad.codecs.base import LENGTH_BYTES, Payload
 from hushgrad.codecs.compressor import Compressor
 from hushgrad.codecs.multilevel import low_rank
 from hushgrad.codecs.multilevel.blocks import cut_into_blocks
-from hushgrad.codecs.multilevel.encoder import encode
+from hushgrad.codecs.multilevel.encoder import Encoder
 from hushgrad.codecs.multilevel.planes import Mask, read_plane
 from hushgrad.codecs.multilevel.vectors import Reader
 from hushgrad.errors import MessageError
@@ -42,7 +42,8 @@ class Multilevel(Compressor):
     def compress(self, values: F32, layout: Layout, turn: Turn | None) -> Payload:
         budget = self.max_compressed(layout)
         blocks, width = cut_into_blocks(layout, budget), _length_bytes(budget)
-        hidden, integers = zip(*encode(values, blocks, budget - 2 * width * len(blocks), turn), strict=True)
+        encoder = Encoder(values, blocks, budget - 2 * width * len(blocks), turn)
+        hidden, integers = zip(*encoder.encode(), strict=True)
         return Payload(join_parts(hidden, width), join_parts(integers, width))
 
     def expand(self, payload: Payload, layout: Layout, turn: Turn | None, total: F64, weight: float) -> None:
@@ -60,7 +61,7 @@ class Multilevel(Compressor):
                 mask = turn and Mask(turn, index)
                 read_plane(reader, Reader(integers[index]), block, mask).add_to(total, weight)
 
-        run_all(add, sorted(range(len(blocks)), key=lambda index: -blocks[index].size), total.size)
+        run_all(add, range(len(blocks)), total.size)
 
 
 def _length_bytes(budget: int) -> int:

@@ -7,13 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hushgrad.arrays import I64, Array
-from hushgrad.kernels.ans import LIMIT
 from hushgrad.layout import Entry, Layout
 
 _LEAST_MATRIX, _LEAST_WIDTH, _MOST_LINES = 1024, 16, 1 << 16
 # A matrix has a fixed cost in time and bytes, so only the largest tensors are coded as such.
 _MATRICES, _VALUES_A_MATRIX, _BYTES_A_MATRIX = 32, 1 << 17, 64
-_FLAT_WIDTH, _FLAT_VALUES = 256, 1 << 20
+_MATRIX_VALUES, _FLAT_VALUES, _FLAT_WIDTH = 3 << 20, 1 << 20, 256
 
 
 class Block(NamedTuple):
@@ -48,7 +47,7 @@ def cut_into_blocks(layout: Layout, budget: int) -> list[Block]:
         fit = fit[sizes[fit] > np.sort(sizes[fit])[-most - 1]]
     blocks = [band for i in fit.tolist() for band in _bands(int(bounds[i]), int(sizes[i]), widths[i])]
     sizes[fit] = 0
-    return blocks + _flat_blocks(bounds[:-1], sizes)
+    return sorted(blocks + _flat_blocks(bounds[:-1], sizes), key=lambda block: -block.size)
 
 
 def _width(entry: Entry) -> int:
@@ -58,7 +57,7 @@ def _width(entry: Entry) -> int:
 
 def _bands(start: int, size: int, width: int) -> list[Block]:
     rows = size // width
-    count = math.ceil(rows / min(LIMIT // width, _MOST_LINES))
+    count = math.ceil(rows / min(_MATRIX_VALUES // width, _MOST_LINES))
     edges = [rows * band // count for band in range(count + 1)]
     return [Block.matrix(start + first * width, end - first, width) for first, end in pairwise(edges)]
 

@@ -3,22 +3,30 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import NamedTuple
 
 from hushgrad.codecs.multilevel.planes import COARSEST, Draft, Plane
 from hushgrad.threads import run_all
 
-# Planes are coded in waves, each of which makes up for what the forecast of the one before missed.
-_WAVE_SHARE = 0.8
-_WAVES = 3
-_SLACK = 0.25
-_UNUSED = 0.015
-_ATTEMPTS = 6
+# Planes are coded in waves, each of which makes up for what the one before missed its forecast by.
+_WAVES, _WAVE_SHARE = 3, 0.8
+# A wave may move the bytes of those after it by this share, and this share of the budget may stay unused.
+_SLACK, _UNUSED = 0.25, 0.015
+_ATTEMPTS = 8
+_LEVELS = 100
+# Coding one byte takes about as long as a quick pass over this many values.
+_VALUES_A_BYTE = 32
+
+
+class Allowance(NamedTuple):
+    least: float
+    most: float
 
 
 def level_for(size_at: Callable[[int], float], budget: float, finest: int) -> float:
     """The level, between whole ones if need be, at which `size_at` reaches the budget."""
-    levels = range(max(finest - 100, COARSEST), finest + 1)
+    size_at, levels = cache(size_at), range(max(finest - _LEVELS, COARSEST), finest + 1)
     index = bisect_left(levels, budget, key=size_at)
     if not 0 < index < len(levels):
         return levels[min(index, len(levels) - 1)]
@@ -26,77 +34,83 @@ def level_for(size_at: Callable[[int], float], budget: float, finest: int) -> fl
     return levels[index - 1] + (budget - low) / (high - low)
 
 
-def _size_between(plane: Plane, level: float) -> float:
-    low, high = plane.expected_size(math.floor(level)), plane.expected_size(math.floor(level) + 1)
-    return low + (high - low) * (level % 1)
+def share_out(
+    planes: list[Plane], level: float, budget: float, later: float, unused: float
+) -> list[Allowance]:
+    """What each plane of a wave may take, when `later` bytes are expected to follow it."""
+    sizes = [plane.size_near(level) + 1e-3 for plane in planes]
+    usable = budget / (sum(sizes) + later)
+    over, under = _SLACK * usable * later, unused + _SLACK * later
+    # A small plane's size is the less certain, for its size.
+    doubts = [math.sqrt(size + 16) for size in sizes]
+    doubt = sum(doubts)
+    return [
+        Allowance(min(usable, 1) * size - under * each / doubt, usable * size + over * each / doubt)
+        for size, each in zip(sizes, doubts, strict=True)
+    ]
 
 
-def fitted(plane: Plane, level: float, least: float, most: float, redo_short: bool = True) -> Draft:
-    """A draft of at most `most` bytes. The one at `level` is only redone if it misses the range."""
+def unused_of(budget: int) -> float:
+    return _UNUSED * budget + 2
+
+
+def fitted(plane: Plane, level: float, allowance: Allowance) -> Draft:
+    """A draft within its allowance. The one at `level` is redone only if it misses."""
     fitting: Draft | None = None
     too_large: Draft | None = None
     low, high = -math.inf, math.inf
     for attempt in range(_ATTEMPTS):
         draft = plane.draft(level)
-        if draft.size > most:
+        if draft.size > allowance.most:
             too_large, high = draft, level
-        elif draft.size >= least or level >= plane.finest or not (redo_short or attempt):
+        elif draft.size >= allowance.least or level >= plane.finest:
             return draft
         else:
             fitting, low = draft, level
-        wanted = _size_between(plane, level) + ((least + most) / 2 - draft.size) * 1.5**attempt
-        level = level_for(plane.expected_size, wanted, plane.finest)
-        if not low < level < high:
-            level = (
-                (max(low, high - 2) + min(high, low + 2)) / 2
-                if fitting and too_large
-                else (low + 1 if fitting else high - 1)
-            )
+        miss = (max(allowance.least, 0) + allowance.most) / 2 - draft.size
+        level = level_for(plane.expected_size, plane.size_near(level) + miss, plane.finest)
+        if fitting and too_large:
+            level = level if attempt < 3 and low < level < high else (low + high) / 2
+        elif attempt:
+            stride = 3.0**attempt / 27
+            level = max(level, low + stride) if fitting else min(level, high - stride)
     # No step fits well when many magnitudes are equal, or the budget is a few bytes.
-    drafts = [fitting, too_large and plane.shortened(too_large, most)]
+    drafts = [fitting, too_large and plane.shortened(too_large, allowance.most)]
     return max(filter(None, drafts), key=lambda draft: draft.rounded.energy)
 
 
-def spend(planes: list[Plane], budget: int, finest: int) -> list[tuple[bytes, bytes]]:
+def spend(planes: list[Plane], budget: int, unused: float, finest: int) -> list[tuple[bytes, bytes]]:
     """Code the planes in at most `budget` bytes, leaving in their values what was not sent."""
     coded: dict[Plane, tuple[bytes, bytes]] = {}
-    waiting, unused = planes, _UNUSED * budget + 2
-
-    def code(level: float, job: tuple[Plane, float, float]) -> tuple[bytes, bytes]:
-        draft = fitted(job[0], level, *job[1:])
-        draft.rounded.add_to(job[0].values, -1.0)
-        return draft.hidden, draft.integers
-
     for waves_left in reversed(range(_WAVES)):
-        level = level_for(partial(_size_of_all, waiting), budget - unused / 2, finest)
-        sizes = {plane: _size_between(plane, level) + 1e-3 for plane in waiting}
-        wave = _first_wave(sizes) if waves_left else waiting
-        now, later = sum(sizes[plane] for plane in wave), sum(sizes.values())
-        later -= now
-        middle = budget * now / (now + later)
-        least, most = middle - unused - _SLACK * later, middle + _SLACK * (budget - middle)
-        if level >= finest:
-            least = 0
-        jobs = [(plane, least * sizes[plane] / now, most * sizes[plane] / now) for plane in wave]
-        jobs.sort(key=lambda job: -job[2])
-        results = run_all(partial(code, level), jobs, sum(plane.block.size for plane in wave))
-        coded.update(zip((job[0] for job in jobs), results, strict=True))
-        budget -= sum(len(hidden) + len(integers) for hidden, integers in results)
-        waiting = [plane for plane in waiting if plane not in coded]
-        if not waiting:
-            break
+        if waiting := [plane for plane in planes if plane not in coded]:
+            level = level_for(partial(size_of_all, waiting), budget - unused / 2, finest)
+            sizes = {plane: plane.size_near(level) for plane in waiting}
+            wave = _next_wave(sizes) if waves_left else waiting
+            later = sum(sizes.values()) - sum(sizes[plane] for plane in wave)
+            jobs = zip(wave, share_out(wave, level, budget, max(later, 0), unused), strict=True)
+            work = sum(plane.block.size + _VALUES_A_BYTE * int(sizes[plane]) for plane in wave)
+            results = run_all(partial(_send, level), jobs, work)
+            coded.update(zip(wave, results, strict=True))
+            budget -= sum(len(hidden) + len(integers) for hidden, integers in results)
     return [coded[plane] for plane in planes]
 
 
-def _size_of_all(planes: list[Plane], level: int) -> float:
+def size_of_all(planes: list[Plane], level: int) -> float:
     return sum(plane.expected_size(level) for plane in planes)
 
 
-def _first_wave(sizes: dict[Plane, float]) -> list[Plane]:
-    """The planes with the most values, leaving for later those that are quickest to redo."""
+def _send(level: float, job: tuple[Plane, Allowance]) -> tuple[bytes, bytes]:
+    draft = fitted(job[0], level, job[1])
+    draft.rounded.add_to(job[0].values, -1.0)
+    return draft.hidden, draft.integers
+
+
+def _next_wave(sizes: dict[Plane, float]) -> list[Plane]:
+    """The first planes, which are the largest: those left for later are the quickest to redo."""
     wave, left = [], _WAVE_SHARE * sum(sizes.values())
-    for plane in sorted(sizes, key=lambda plane: -plane.block.size):
-        if left > 0:
+    for plane, size in sizes.items():
+        if left >= 0:
             wave.append(plane)
-            left -= sizes[plane]
+            left -= size
     return wave

@@ -1,93 +1,149 @@
 """The sender's side: choosing each block's rank and the step, then coding factors and remainders."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64, I64
+from hushgrad.arrays import F32, F64
 from hushgrad.codecs.multilevel import low_rank
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.budget import level_for, spend
-from hushgrad.codecs.multilevel.planes import Mask, Plane, level_of, step_of
+from hushgrad.codecs.multilevel.budget import Allowance, level_for, share_out, size_of_all, spend, unused_of
+from hushgrad.codecs.multilevel.low_rank import Components, Factors
+from hushgrad.codecs.multilevel.planes import Mask, Plane, finest_level, step_of
 from hushgrad.kernels import forecast
-from hushgrad.kernels.ans import LIMIT
+from hushgrad.kernels.groups import BIT_PRICE
 from hushgrad.threads import run_all
 from hushgrad.turn import Turn
 
-_RANKS = np.array([0, 1, 2, 3, 4, 6, 8, 11, 14, 18, 24, 32, 44, 64, 96, 128])
-T = dict(k=32, fs=1.0)
+Result = TypeVar("Result")
+
+_RANKS = np.array([0, 1, 2, 3, 4, 6, 8, 11, 14, 18, 24, 32, 40, 50, 64, 90, 128])
+# Time grows with the rank searched, so the search goes past one stride only for small models or above
+# 1 bit a value. In a huge model, memory limits it too.
+_RANK_STRIDE, _SMALL_MODEL, _HUGE_MODEL = 32, 1 << 21, 1 << 25
+_BITS_A_FACTOR_ENTRY = 3
+# Factors are scaled for level 0, and move at most this many levels finer to meet the budget.
+_MOST_SHIFT = 8
+# A plane is surveyed anew if the forecast missed its level by more than this.
+_MOST_MISS = 2
 
 
-@dataclass
-class _Study:
-    """What is known of one block before it is coded."""
+class Encoder:
+    """Codes one update in at most `budget` bytes."""
 
-    index: int
-    block: Block
-    energy: F64
-    ranks: I64
-    spreads: F64
-    components: low_rank.Components | None = None
+    def __init__(self, values: F32, blocks: list[Block], budget: int, turn: Turn | None) -> None:
+        self._values, self._blocks, self._budget, self._turn = values, blocks, budget, turn
+        # For each block, the ranks on offer (then -1), and for each of those the spreads that it leads to.
+        self._ranks = np.full((len(blocks), _RANKS.size), -1)
+        self._ranks[:, 0] = 0
+        self._spreads = np.zeros((*self._ranks.shape, 2, forecast.BINS, 2))
+        self._energies = self._each(self._measure)
+        self._finest = finest_level(max(energy.max() for energy in self._energies) ** 0.5)
 
-    def forecast(self, level: float) -> tuple[float, int, float, float]:
-        return forecast.best_rank(self.spreads, self.ranks, step_of(level))
+    def encode(self) -> list[tuple[bytes, bytes]]:
+        """Each block's hidden and integer bytes. The values keep what was not sent."""
+        level, factors, remainders = self._choose_factors()
+        shift, allowances = self._fit_factors(factors, remainders, level) if factors else (0, {})
 
+        def split(index: int) -> tuple[bytes, Plane]:
+            head = low_rank.NO_FACTORS
+            if index in factors:
+                head = factors.pop(index).take_out(self._values, shift, allowances[index])
+            return head, self._plane(index, level + shift)
 
-def encode(values: F32, blocks: list[Block], budget: int, turn: Turn | None) -> list[tuple[bytes, bytes]]:
-    """Each block's hidden and integer bytes, `budget` at most in all. `values` keeps what was not sent."""
-    # The largest go first, so that threads finish together.
-    order = sorted(range(len(blocks)), key=lambda index: -blocks[index].size)
-    studies = run_all(lambda index: _measure(values, index, blocks[index]), order, values.size)
-    peak = max(study.energy[: study.block.rows].max() for study in studies) ** 0.5
-    finest = level_of(2 * peak / LIMIT) if peak else 0
-    level = _forecast_level(studies, budget, finest)
-    run_all(partial(_factorise, values, level), studies, values.size)
-    level = _forecast_level(studies, budget, finest)
-    spare = budget - len(blocks) * len(low_rank.NO_FACTORS)
-    share = spare / max(sum(study.forecast(level)[2] for study in studies), 1)
-    factors, planes = zip(
-        *run_all(partial(_split, values, level, share, turn), studies, values.size), strict=True
-    )
-    coded = spend(list(planes), budget - sum(map(len, factors)), finest)
-    parts = {
-        i: (first + hidden, integers)
-        for i, first, (hidden, integers) in zip(order, factors, coded, strict=True)
-    }
-    return [parts[index] for index in range(len(blocks))]
+        heads, planes = zip(*self._each(split), strict=True)
+        budget = self._budget - sum(map(len, heads))
+        surveyed = self._resurveyed(list(planes), level + shift, budget)
+        tails = spend(surveyed, budget, unused_of(self._budget), self._finest)
+        return [(head + hidden, integers) for head, (hidden, integers) in zip(heads, tails, strict=True)]
 
+    def _each(self, function: Callable[[int], Result]) -> list[Result]:
+        return run_all(function, range(len(self._blocks)), self._values.size)
 
-def _forecast_level(studies: list[_Study], budget: int, finest: int) -> float:
-    return level_for(lambda level: sum(study.forecast(level)[0] for study in studies) / 8, budget, finest)
+    def _measure(self, index: int) -> F64:
+        """The energy of each row, then of each column. Fills in the block's spread at rank 0."""
+        block, spread = self._blocks[index], self._spreads[index, 0, 0]
+        by_row, by_column = forecast.energies(self._values, block.starts, block.lengths, block.width)
+        if block.is_matrix:
+            forecast.fill_spread(by_row, by_column, 1.0, spread)
+        else:
+            variances = by_row / block.lengths + 1e-200
+            octaves = np.minimum(np.log2(variances.max() / variances), forecast.BINS - 1).astype(int)
+            spread.T[:] = [np.bincount(octaves, each, forecast.BINS) for each in (block.lengths, by_row)]
+        return np.concatenate([by_row, by_column])
 
+    def _forecast_level(self) -> float:
+        def size_at(level: int) -> float:
+            return forecast.best_ranks(self._spreads, self._ranks, step_of(level))[2] / 8
 
-def _measure(values: F32, index: int, block: Block) -> _Study:
-    by_row, by_column = forecast.energies(values, *block[:3])
-    spreads = np.zeros((1, 2, forecast.BINS, 2))
-    if block.is_matrix:
-        forecast.fill_spread(by_row, by_column, spreads[0, 0])
-    else:
-        variances = by_row / block.lengths + 1e-200
-        octaves = np.minimum(np.log2(variances.max() / variances), forecast.BINS - 1).astype(int)
-        spreads[0, 0].T[:] = [np.bincount(octaves, each, forecast.BINS) for each in (block.lengths, by_row)]
-    return _Study(index, block, np.concatenate([by_row, by_column]), _RANKS[:1], spreads)
+        return level_for(size_at, self._budget, self._finest)
 
+    def _choose_factors(self) -> tuple[float, dict[int, Factors], F64]:
+        """The level forecast, the factors of the blocks where they pay, and the spreads of what remains."""
+        level = self._forecast_level()
+        components = self._each(partial(self._factorise, step_of(level)))
+        level = self._forecast_level() if any(components) else level
+        choices, steps, _ = forecast.best_ranks(self._spreads, self._ranks, step_of(level))
 
-def _factorise(values: F32, level: float, study: _Study) -> None:
-    block = study.block
-    affordable = study.forecast(level)[0] / (block.rows + block.width)
-    count = min(T["k"], low_rank.most_rank(block)) if affordable > 0.5 else 0
-    if count:
-        study.components = low_rank.strongest(block.view(values), study.energy[: block.rows], count)
-        study.ranks = np.append(_RANKS[: np.searchsorted(_RANKS, count)], count)
-        study.spreads = forecast.spreads_by_rank(study.energy, block.rows, *study.components, study.ranks)
+        def factors_of(index: int) -> Factors | None:
+            found, rank = components[index], self._ranks[index, choices[index]]
+            return Factors(self._blocks[index], found, rank, steps[index]) if found and rank else None
 
+        factors = {index: made for index, made in enumerate(self._each(factors_of)) if made}
+        return level, factors, self._spreads[np.arange(choices.size), choices, 0].reshape(-1, 2)
 
-def _split(values: F32, level: float, share: float, turn: Turn | None, study: _Study) -> tuple[bytes, Plane]:
-    """Take out and code the block's low-rank part, and survey what remains."""
-    _, rank, bits, step = study.forecast(level)
-    factors = low_rank.NO_FACTORS
-    if study.components and rank:
-        factors = low_rank.take_out(values, study.block, study.components, rank, step * T["fs"], share * bits)
-    study.components = None
-    return factors, Plane(values, study.block, round(level), turn and Mask(turn, study.index))
+    def _factorise(self, step: float, index: int) -> Components | None:
+        """Find the block's strongest components, and put their ranks on offer."""
+        block, energy, count = self._blocks[index], self._energies[index], self._rank_to_search(index, step)
+        if not count:
+            return None
+        components = low_rank.strongest(block.view(self._values), energy[: block.rows], count)
+        ranks = self._ranks[index, : np.searchsorted(_RANKS, count) + 1]
+        ranks[:] = np.minimum(_RANKS[: ranks.size], count)
+        forecast.fill_spreads(energy, block.rows, *components, ranks[1:], self._spreads[index, 1:])
+        return components
+
+    def _rank_to_search(self, index: int, step: float) -> int:
+        block, energy, size = self._blocks[index], self._energies[index], self._values.size
+        if not block.is_matrix or energy.mean() < BIT_PRICE * step**2:
+            return 0
+        bits, _, _ = forecast.bits_and_error(self._spreads[index, 0, 0], step)
+        affordable = bits / energy.size / _BITS_A_FACTOR_ENTRY / _RANK_STRIDE
+        strides = max(math.ceil(min(affordable, max(8 * self._budget, _SMALL_MODEL) / size)), 1)
+        most = low_rank.most_rank(block)
+        return min(
+            _RANK_STRIDE * strides, most, min(block.rows, block.width) // 5 if size > _HUGE_MODEL else most
+        )
+
+    def _fit_factors(
+        self, factors: dict[int, Factors], remainders: F64, level: float
+    ) -> tuple[float, dict[int, Allowance]]:
+        """How far the level moves now that the factors' sizes are known, and what each may take."""
+        planes, unused = [each.plane for each in factors.values()], unused_of(self._budget)
+        budget = self._budget - len(self._blocks) - sum(len(each.header) for each in factors.values())
+
+        def later(shift: float) -> float:
+            return forecast.bits_and_error(remainders, step_of(level + shift))[0] / 8
+
+        shift = level_for(lambda by: size_of_all(planes, by) + later(by), budget - unused / 2, _MOST_SHIFT)
+        return shift, dict(zip(factors, share_out(planes, shift, budget, later(shift), unused), strict=True))
+
+    def _plane(self, index: int, level: float, classed: bool = True) -> Plane:
+        mask = self._turn and Mask(self._turn, index)
+        return Plane(self._values, self._blocks[index], round(level), mask, classed)
+
+    def _resurveyed(self, planes: list[Plane], surveyed: float, budget: int) -> list[Plane]:
+        """Classes suit the level that they were drawn for, and a plane with few bytes cannot afford any."""
+        level = level_for(partial(size_of_all, planes), budget, self._finest)
+        missed = abs(level - surveyed) > _MOST_MISS
+
+        def anew(index: int) -> Plane:
+            if not planes[index].size_near(level):
+                return planes[index]
+            plane = self._plane(index, level) if missed else planes[index]
+            return plane if plane.classes_pay(level) else self._plane(index, level, classed=False)
+
+        return run_all(anew, range(len(planes)), self._values.size if missed else 0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from hushgrad.arrays import F32, F64, Bytes
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.budget import fitted
+from hushgrad.codecs.multilevel.budget import Allowance, fitted
 from hushgrad.codecs.multilevel.planes import Plane, Rounded, coded_step, read_plane, step_code
 from hushgrad.codecs.multilevel.vectors import Reader
 from hushgrad.kernels import subspace
@@ -53,21 +53,26 @@ def strongest(matrix: F32, row_energies: F64, count: int) -> Components:
     return Components(np.hstack([left, right]), strengths / inverse**2)
 
 
-def take_out(values: F32, block: Block, components: Components, rank: int, step: float, most: float) -> bytes:
-    """Code the first `rank` components in at most `most` bytes, and subtract them from `values`."""
-    singular = np.sqrt(components.strengths[:rank])
-    gain = coded_step(step_code(max(step, 4 * singular[0] / LIMIT)))
-    codes = np.minimum(np.searchsorted(-_WEIGHTS, -gain / singular), 255).astype(np.uint8)
-    factors = components.vectors[:rank].copy()
-    factors[:, : block.rows] /= _WEIGHTS[codes, None]
-    factors[:, block.rows :] *= (singular / gain).astype(np.float32)[:, None]
-    header = bytes([rank]) + _GAIN.pack(step_code(gain)) + codes.tobytes()
-    plane = Plane(factors.ravel(), Block.matrix(0, *factors.shape), 0)
-    draft = fitted(plane, 0, 0.97 * (most - len(header)), most - len(header), redo_short=False)
-    if not draft.size:
-        return NO_FACTORS
-    _add(values, block, draft.rounded, codes, gain, -1.0)
-    return header + draft.hidden + draft.integers
+class Factors:
+    """The first `rank` components as a plane, scaled so that level 0 rounds both vectors with `step`."""
+
+    def __init__(self, block: Block, components: Components, rank: int, step: float) -> None:
+        self._block, singular = block, np.sqrt(components.strengths[:rank])
+        self._gain = coded_step(step_code(max(step, 4 * singular[0] / LIMIT)))
+        self._codes = np.minimum(np.searchsorted(-_WEIGHTS, -self._gain / singular), 255).astype(np.uint8)
+        self.header = bytes([rank]) + _GAIN.pack(step_code(self._gain)) + self._codes.tobytes()
+        vectors = components.vectors[:rank]
+        vectors[:, : block.rows] /= _WEIGHTS[self._codes, None]
+        vectors[:, block.rows :] *= (singular / self._gain).astype(np.float32)[:, None]
+        self.plane = Plane(vectors.ravel(), Block.matrix(0, *vectors.shape), 0)
+
+    def take_out(self, values: F32, level: float, allowance: Allowance) -> bytes:
+        """Code the factors, and subtract from `values` the matrix that they decode to."""
+        draft = fitted(self.plane, level, allowance)
+        if not draft.size:
+            return NO_FACTORS
+        _add(values, self._block, draft.rounded, self._codes, self._gain, -1.0)
+        return self.header + draft.hidden + draft.integers
 
 
 def add_back(total: F64, block: Block, reader: Reader, weight: float) -> None:

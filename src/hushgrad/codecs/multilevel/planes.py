@@ -12,9 +12,9 @@ import numpy as np
 
 from hushgrad.arrays import F32, F64, I64, Bytes
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.vectors import Reader, to_dense, to_sparse, write_vectors
+from hushgrad.codecs.multilevel.vectors import Reader, Sparse, to_dense, to_sparse, write_vectors
 from hushgrad.kernels import classes, groups
-from hushgrad.kernels.ans import I32, LIMIT, Sparse
+from hushgrad.kernels.ans import I32, LIMIT
 from hushgrad.turn import Turn, padded
 
 # Steps, and their inverses, stay normal float32 numbers.
@@ -22,15 +22,16 @@ COARSEST, FINEST = -4 * 125, 4 * 125
 _HEADER = struct.Struct("<HBB")
 _MOST_GROUPS = 2 * classes.CLASSES
 _LEAST_IN_A_GROUP = 24.0
-_FINE_CLASSES_FROM = 20_000
+_GROUPS_BYTES = 16
 
 
 def step_of(level: float) -> float:
     return math.exp2(-level / 4)
 
 
-def level_of(step: float) -> int:
-    return min(max(round(-4 * math.log2(step)), COARSEST), FINEST)
+def finest_level(peak: float) -> int:
+    """Past this level the integer for `peak` would not fit."""
+    return min(round(-4 * math.log2(2 * peak / LIMIT)), FINEST) if peak else FINEST
 
 
 def step_code(step: float) -> int:
@@ -40,7 +41,7 @@ def step_code(step: float) -> int:
 
 
 def coded_step(code: int) -> float:
-    return math.ldexp(128 + code % 128, (code >> 7) - 264)
+    return math.ldexp(128 + code % 128, min(code >> 7, 400) - 264)
 
 
 @dataclass(frozen=True)
@@ -117,29 +118,33 @@ class Draft:
 class Plane:
     """Values to be coded at about `level`, with the histograms that tell what each level would cost."""
 
-    def __init__(self, values: F32, block: Block, level: int, mask: Mask | None = None) -> None:
+    def __init__(
+        self, values: F32, block: Block, level: int, mask: Mask | None = None, classed: bool = True
+    ) -> None:
         self.values, self.block, self._mask = values, block, mask
-        by_row, by_column, self._peaks = classes.survey(values, *block[:3], step_of(level))
+        by_row, by_column, self._peaks = classes.survey(
+            values, block.starts, block.lengths, block.width, step_of(level)
+        )
         self._peak = float(self._peaks.max())
-        # Past this level the largest integer would not fit.
-        self.finest = level_of(2 * self._peak / LIMIT) if self._peak else FINEST
-        self._group(by_row, by_column)
+        self.finest = finest_level(self._peak)
+        self._group(by_row * classed, by_column * classed)
         self._tails = groups.sample_tails(values, *self._grouping.arrays, self._grouping.sizes, self._peak)
         self._sizes: dict[int, float] = {}
 
     def _group(self, by_row: F32, by_column: F32) -> None:
         block, columns = self.block, np.zeros(self.block.width, np.int32)
-        ratio = RATIOS[0] if min(by_row.sum(), block.size) >= _FINE_CLASSES_FROM else RATIOS[1]
-        rows = classes.choose_classes(by_row, block.lengths, ratio)
+        rows = classes.choose_classes(by_row, block.lengths)
         if block.is_matrix:
-            columns = classes.choose_classes(by_column, np.full(block.width, block.rows), ratio)
+            columns = classes.choose_classes(by_column, np.full(block.width, block.rows))
         self._first, last = classes.choose_groups(
             rows, by_row, block.lengths, columns, by_column, _LEAST_IN_A_GROUP
         )
         if self._first == last:
             rows[:], columns[:] = 0, 0
         self._grouping = Grouping(block, rows, columns, self._first, last - self._first + 1)
-        self._classes, _ = write_vectors(to_sparse([_changes(rows), _changes(columns)]))
+        self._classes = (
+            write_vectors(Sparse(*classes.changes(rows, columns)))[0] if last > self._first else b""
+        )
 
     def _plan(self, step: float) -> tuple[F32, float]:
         return groups.plan_rounding(self._tails, self._grouping.sizes, self._peak, step)
@@ -153,19 +158,26 @@ class Plane:
             self._sizes[level] = bits / 8 + fixed if bits else 0.0
         return self._sizes[level]
 
+    def classes_pay(self, level: float) -> bool:
+        """False where the classes would take half of the plane's bytes."""
+        return not self._classes or 2 * (len(self._classes) + _GROUPS_BYTES) < self.size_near(level)
+
+    def size_near(self, level: float) -> float:
+        """`expected_size` between whole levels."""
+        low, high = self.expected_size(math.floor(level)), self.expected_size(math.ceil(level))
+        return low + (high - low) * (level % 1)
+
     def draft(self, level: float) -> Draft:
         grouping, step = self._grouping, coded_step(step_code(step_of(min(level, self.finest))))
         begins, counts, positions, chosen = groups.select(
             self.values, *grouping.arrays, grouping.sizes, self._peaks, self._plan(step)[0]
         )
         codes = groups.round_chosen(begins, counts, chosen, step)
-        return self._write(
-            Rounded(grouping, Sparse(begins, counts, positions, chosen.view(np.int32)), step, codes)
-        )
+        return self._write(Rounded(grouping, Sparse(begins, counts, positions, chosen), step, codes))
 
     def _write(self, rounded: Rounded) -> Draft:
         vectors, sizes = rounded.vectors, self._grouping.sizes
-        if not vectors.counts.any():
+        if not any(vectors.counts.tolist()):
             return Draft(b"", b"", rounded, vectors.counts)
         integers, spent = write_vectors(self._mask.apply(vectors, sizes) if self._mask else vectors)
         header = _HEADER.pack(step_code(rounded.step), self._first, sizes.size)
@@ -185,22 +197,14 @@ class Plane:
         return draft
 
 
-RATIOS = [2**0.5, 2.0]
-
-
-def _changes(kinds: I32) -> I32:
-    changes = kinds.copy()
-    changes[1:] -= kinds[:-1]
-    return changes
-
-
 def read_plane(hidden: Reader, integers: Reader, block: Block, mask: Mask | None = None) -> Rounded:
     code, first, count = _HEADER.unpack(hidden.take(_HEADER.size))
-    changes = hidden.vectors(np.array([block.rows, block.width]))
-    rows = to_dense(changes, 0, block.rows).cumsum(dtype=np.int32) % classes.CLASSES
-    columns = to_dense(changes, 1, block.width).cumsum(dtype=np.int32)
-    columns = columns % classes.CLASSES * block.is_matrix
-    grouping = Grouping(block, rows, columns, first, max(count % _MOST_GROUPS, 1))
+    count = max(count % _MOST_GROUPS, 1)
+    rows, columns = np.zeros(block.rows, np.int32), np.zeros(block.width, np.int32)
+    if count > 1:
+        changes = hidden.vectors(np.array([block.rows, block.width * block.is_matrix]))
+        classes.undo_changes(*changes, rows, columns)
+    grouping = Grouping(block, rows, columns, first, count)
     scale_codes = np.frombuffer(hidden.take(grouping.sizes.size), np.uint8)
     vectors = mask.read(integers, grouping.sizes) if mask else integers.vectors(grouping.sizes)
     return Rounded(grouping, vectors, coded_step(code), scale_codes)

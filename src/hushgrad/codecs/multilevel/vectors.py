@@ -1,47 +1,61 @@
 """Sparse integer vectors as bytes, under a fixed family of models, so that no table is sent."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from hushgrad.arrays import F32, F64, I64, Array, Buffer
 from hushgrad.kernels import ans
-from hushgrad.kernels.ans import Sparse
+from hushgrad.kernels.ans import I32
 
-# Each shape is the tail (1 + (linear * x + square * x^2) / 2^halvings) ^ -(2^halvings).
-_SHAPES = [(1.0, 0.0, 1), (1.0, 0.0, 3), (1.0, 0.0, 10), (0.64, 0.22, 10)]
+# A shape's tail is (1 + (linear * x + square * x^2) / 2^halvings) ^ -(2^halvings), x being a number over
+# the model's scale. Numbers past `reach` times (scale + 1/4) have no symbol, which keeps the rest cheap.
+_SHAPES = [(1.0, 0.0, 1, 4 * ans.LIMIT), (1.0, 0.0, 3, 256), (1.0, 0.0, 10, 24), (0.64, 0.22, 10, 12)]
+_MOST_BYTES_AN_INTEGER, _MOST_BYTES_A_VECTOR = 8, 6
 
 
-def _tails(linear: float, square: float, halvings: int) -> F64:
+class Sparse(NamedTuple):
+    """Vector `v` has `counts[v]` non-zero `integers`, stored from `begins[v]` beside their `positions`."""
+
+    begins: I64
+    counts: I64
+    positions: I32
+    integers: I32
+
+
+def _shares(linear: float, square: float, halvings: int, reach: float) -> F64:
     """Only + * and / are used, which round alike on every machine."""
-    scales = np.cumprod([0.125] + [1.25] * (ans.MODELS // len(_SHAPES) - 1))
-    x = ans.EDGES / scales[:, None]
-    tails: F64 = 1 / (1 + (linear * x + square * x * x) / 2**halvings)
+    scales = np.cumprod([0.125] + [1.25] * 63)[:, None]
+    x = ans.EDGES / scales
+    tails = 1 / (1 + (linear * x + square * x * x) / 2**halvings)
     for _ in range(halvings):
-        tails = np.where(tails > 1e-100, tails, 0)
-        tails *= tails
-    return tails
+        tails = np.square(np.where(tails > 1e-100, tails, 0))
+    shares = np.maximum(np.rint((tails[:, :-1] - tails[:, 1:]) * ans.STATES), 1)
+    return np.where(ans.EDGES[:-1] <= reach * (scales + 0.25), shares, 0)
 
 
 @cache
 def frequencies() -> I64:
-    """How many of the coder's states each model gives to each symbol: at least one."""
-    tails = np.stack([_tails(*shape) for shape in _SHAPES], axis=1).reshape(ans.MODELS, -1)
-    shares: I64 = np.maximum(np.rint((tails[:, :-1] - tails[:, 1:]) * ans.STATES), 1).astype(np.int64)
+    """How many of the coder's states each model gives to each symbol."""
+    shares = np.concatenate([_shares(*shape) for shape in _SHAPES]).astype(np.int64)
     shares[np.arange(ans.MODELS), shares.argmax(axis=1)] += ans.STATES - shares.sum(axis=1)
     return shares
 
 
 @cache
-def _tables() -> tuple[F32, Array, Array, Array]:
-    costs = np.ascontiguousarray(-np.log2(frequencies().T / ans.STATES), np.float32)
+def _tables() -> tuple[F32, I32, I32]:
+    shares = frequencies().T / ans.STATES
+    costs = np.where(shares > 0, -np.log2(shares + 1e-30), np.inf).astype(np.float32, order="C")
     return costs, *ans.build_tables(frequencies())
 
 
 def write_vectors(vectors: Sparse) -> tuple[bytes, I64]:
     """The stream, and how many of its bits each vector took."""
-    stream, spent = ans.write_vectors(*vectors, *_tables()[:3])
-    return stream.tobytes(), spent
+    room = _MOST_BYTES_AN_INTEGER * sum(vectors.counts.tolist()) + _MOST_BYTES_A_VECTOR * vectors.counts.size
+    out = np.empty(room + ans.PADDING, np.uint8)
+    length, spent = ans.write_vectors(*vectors, *_tables()[:2], out)
+    return out[:length][::-1].tobytes(), spent
 
 
 def to_sparse(dense: list[Array]) -> Sparse:
@@ -56,7 +70,7 @@ def to_sparse(dense: list[Array]) -> Sparse:
     )
 
 
-def to_dense(vectors: Sparse, index: int, length: int) -> ans.I32:
+def to_dense(vectors: Sparse, index: int, length: int) -> I32:
     stored = slice(vectors.begins[index], vectors.begins[index] + vectors.counts[index])
     dense = np.zeros(length, np.int32)
     dense[vectors.positions[stored]] = vectors.integers[stored]
@@ -75,8 +89,8 @@ class Reader:
         return self._data[self._at - count : self._at].ljust(count, b"\0")
 
     def vectors(self, lengths: I64) -> Sparse:
-        data = np.frombuffer(self._data, np.uint8)
-        begins, counts, positions, integers, self._at = ans.read_vectors(
-            data, self._at, lengths, _tables()[3]
-        )
-        return Sparse(begins, counts, positions, integers)
+        # Each integer takes at least its sign bit.
+        room = min(sum(lengths.tolist()), 8 * (len(self._data) - ans.PADDING))
+        data, lists = np.frombuffer(self._data, np.uint8), np.empty((2, room), np.int32)
+        begins, counts, self._at = ans.read_vectors(data, self._at, lengths, _tables()[2], *lists)
+        return Sparse(begins, counts, *lists)
