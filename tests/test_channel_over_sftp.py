@@ -45,6 +45,14 @@ def test_a_rule_travels_and_is_removed_once_used(server, key, sealed, mask):
         hg.Receiver(round_, key, server.url).add(message)
 
 
+def test_closing_a_round_removes_its_unused_rules_alone(server):
+    rounds = [hg.Round.open(hg.Ternary(), like=UPDATE) for _ in range(2)]
+    messages = [hg.Sender(hg.Ternary(), rule_channel=server.url).send(UPDATE, round_) for round_ in rounds]
+    hg.Receiver(rounds[0], rule_channel=server.url).close()
+    assert len(rules(server)) == 1
+    hg.Receiver(rounds[1], rule_channel=server.url).add(messages[1])
+
+
 def test_an_outage_loses_no_residual_and_no_message(server, tmp_path):
     sender = hg.Sender(hg.Ternary(), rule_channel=server.url, state=tmp_path / "state")
     sender.send(UPDATE, hg.Round.open(hg.Ternary(), like=UPDATE))

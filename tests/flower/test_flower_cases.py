@@ -130,6 +130,16 @@ def test_tied_and_frozen_tensors_cost_nothing(nodes, codec, download):
     )
 
 
+def test_a_reply_may_leave_out_what_is_frozen(nodes, codec):
+    def train(weights, node, number):
+        return drift({"bias": weights["bias"]}, node, number)
+
+    grid, trained, _ = run(nodes, codec, small_model(), train, frozen=["weight"])
+    assert not grid.errors
+    assert trained["bias"].any()
+    assert np.array_equal(trained["weight"], small_model()["weight"])
+
+
 def test_tensors_are_matched_by_name(nodes, codec):
     def train(weights, *_):
         return {"down": np.asfortranarray(weights["down"] - 0.3), "up": weights["up"] + 0.3}
@@ -200,8 +210,8 @@ def test_one_clip_covers_all_tensors(nodes, private_codec, sizes):
     moved = {name: np.float32([size]) for name, size in zip(model, sizes, strict=True)}
     _, trained, _ = run(nodes, private_codec, model, lambda *_: moved)
     along = np.concatenate(list(trained.values())) @ sizes / np.linalg.norm(sizes)
-    # Unclipped, this is 10 or 100. Its noise is below 0.15, so a false alarm is rarer than 1e-6.
-    assert along == pytest.approx(1, abs=0.9)
+    # Unclipped, this is 10 or 100. The noise is below 0.04, so a false alarm is rarer than 1e-6.
+    assert along == pytest.approx(1, abs=0.3)
 
 
 def test_seeding_in_the_training_function_does_not_repeat_reports(nodes, private_codec):

@@ -53,7 +53,7 @@ def test_private_training_survives_a_killed_node_whose_ledger_stays_right(nodes,
     # Each node has two reports. The killed one gives its second in round 3, and no third in round 4.
     assert result["accepted"] == [3, 2, 1, 0]
     assert [nodes.spent(node) for node in configs] == [800] * 3
-    assert result["error"] < 0.8  # about 0.16, with noise of 0.03
+    assert result["error"] < 0.8  # about 0.2, with noise of 0.04: a false alarm is rarer than 1e-6
     assert not result["marker heard"]
     assert "marker-7f3a" not in federation.log("link") + federation.log("run")
     assert "marker-7f3a" in federation.log("supernode-1")

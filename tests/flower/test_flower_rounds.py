@@ -148,10 +148,11 @@ def test_rules_can_go_by_a_second_channel_and_are_removed(nodes, codec, sealed):
     rules = nodes.folder / "rules"
     grid = nodes.grid(codec, rule_channel=str(rules), **{} if sealed else {"to": None})
     waiting = []
-    grid.tamper = lambda replies: waiting.extend(rules.iterdir()) or replies
+    # One reply is lost, and its rule must go too.
+    grid.tamper = lambda replies: waiting.extend(rules.rglob("*.rule")) or replies[:2]
     _, [metrics] = nodes.run(grid, codec, rule_channel=rules)
-    assert metrics["replies-accepted"] == len(waiting) == 3
-    assert not list(rules.iterdir())
+    assert (metrics["replies-accepted"], len(waiting)) == (2, 3)
+    assert not list(rules.rglob("*.rule"))
 
 
 def test_a_channel_that_is_down_costs_nothing_and_its_address_stays_at_the_node(nodes, private_codec):

@@ -179,6 +179,13 @@ def test_evaluation_sees_the_new_model_and_survives_an_odd_reply(nodes):
     assert (metrics["bias"], metrics["replies-accepted"], metrics["replies-dropped"]) == (2, 2, 1)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_an_optimiser_that_gives_nan_is_stopped(nodes):
+    grid = nodes.grid(hg.Plain(), training_app(lambda weights, *_: weights))
+    with pytest.raises(hg.UpdateError, match="NaN"):
+        nodes.run(grid, hg.Plain(), strategy=flower.FedAdagrad(tau=0))
+
+
 def test_training_can_be_switched_off(nodes):
     strategy = flower.FedAvg(fraction_train=0, fraction_evaluate=0)
     model, _ = nodes.run(nodes.grid(hg.Plain()), hg.Plain(), strategy=strategy)

@@ -32,7 +32,10 @@ def free_port():
 
 def as_pairs(settings):
     """The `key=value` list that Flower's options take."""
-    return " ".join(f"{key}={json.dumps(value, default=str)}" for key, value in settings.items())
+    return " ".join(
+        f"{key}='{value}'" if isinstance(value, str | Path) else f"{key}={json.dumps(value)}"
+        for key, value in settings.items()
+    )
 
 
 class Federation:

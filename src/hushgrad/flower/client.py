@@ -61,7 +61,7 @@ def _answer(message: Message, context: Context, call_next: ClientAppCallable) ->
         # Loads numba, which the other kinds of message can do without.
         from hushgrad.flower.upload import train
 
-        return train(app, records.to_weights(model), instruction.round_, node)
+        return train(app, model, instruction.round_, node)
     private = node.private or instruction.private
     return RecordDict() if private and not node.share_metrics else _report(app, private)
 

@@ -75,6 +75,7 @@ class Strategy(flower.Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         roll = self._training
         roll.call(replies, self._add)
+        self._clear_channel()
         self._downloads.confirm(roll.accepted)
         accepted = list(roll.accepted.values())
         sent = sum(len(records.from_blob(reply.content, records.UPLOAD)) for reply in accepted)
@@ -130,6 +131,12 @@ class Strategy(flower.Strategy):
         self._receiver.add(
             upload, 1.0 if self._private else weight_of(content, self.strategy.weighted_by_key)
         )
+
+    def _clear_channel(self) -> None:
+        try:
+            self._receiver.close()
+        except hg.ChannelError as error:
+            log(WARNING, "hushgrad: this round's unused rules were not removed: %s", error)
 
     def _next_model(
         self, server_round: int, replies: list[Message]

@@ -3,7 +3,7 @@
 from logging import ERROR
 
 import numpy as np
-from flwr.app import RecordDict
+from flwr.app import ArrayRecord, RecordDict
 from flwr.supercore import log
 
 import hushgrad as hg
@@ -13,21 +13,23 @@ from hushgrad.flower import records
 from hushgrad.flower.app import App, openly, quietly
 from hushgrad.flower.node import PREFIX, NodeSettings, Refusal
 from hushgrad.flower.records import Weights
+from hushgrad.layout import Layout
 from hushgrad.round import Round
 from hushgrad.sender import Sender
 from hushgrad.tensors import Values
 
 
-def train(app: App, base: Weights, round_bytes: bytes, node: NodeSettings) -> RecordDict:
+def train(app: App, model: ArrayRecord, round_bytes: bytes, node: NodeSettings) -> RecordDict:
     round_ = Round.from_bytes(round_bytes)
     sender = _sender(round_.codec, node)
     answered = sender.has_answered(round_)
     if not answered:
         sender.check_budget()
+    base = _moving(model, round_.layout)
     if node.private:
-        update, extras = _private_result(app, base, round_)
+        update, extras = _private_result(app, base, round_.layout)
     else:
-        update, extras = _result(openly(app), base)
+        update, extras = _result(openly(app), base, round_.layout)
     if node.private and not node.share_metrics:
         extras = RecordDict()
     upload = sender.resend(round_) if answered else sender.send(update, round_)
@@ -65,22 +67,28 @@ def _check_privacy(codec: Codec, node: NodeSettings) -> None:
         )
 
 
-def _result(content: RecordDict, base: Weights) -> tuple[Weights, RecordDict]:
+def _moving(model: ArrayRecord, layout: Layout) -> Weights:
+    """The model without its frozen and non-float entries, which a reply may also leave out."""
+    still = {entry.name for entry in layout.with_role("frozen") + layout.with_role("whole")}
+    return records.to_weights(ArrayRecord({name: a for name, a in model.items() if name not in still}))
+
+
+def _result(content: RecordDict, base: Weights, layout: Layout) -> tuple[Weights, RecordDict]:
     """The update in an app's reply, and the records beside it."""
     trained = list(content.array_records.values())
     if len(trained) != 1:
         raise UpdateError(f"a training reply must hold exactly one ArrayRecord, not {len(trained)}")
     extras = RecordDict({**content.metric_records, **content.config_records})
-    return hg.subtract(records.to_weights(trained[0]), base), extras
+    return hg.subtract(_moving(trained[0], layout), base), extras
 
 
-def _private_result(app: App, base: Weights, round_: Round) -> tuple[Weights, RecordDict]:
+def _private_result(app: App, base: Weights, layout: Layout) -> tuple[Weights, RecordDict]:
     """Whether training fails depends on the data. So a failure becomes an ordinary report of no change."""
     content = quietly(app)
     try:
-        update, extras = _result(content, base)
+        update, extras = _result(content, base, layout)
         # Checked before sending, as a send that is abandoned would show on the second channel.
-        Values.of(update, round_.layout).check()
+        Values.of(update, layout).check()
     except Exception as error:
         log(ERROR, "hushgrad: reporting a zero update, and the server is not told why: %s", error)
         return {name: np.zeros_like(values) for name, values in base.items()}, RecordDict()
