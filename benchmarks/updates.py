@@ -4,7 +4,6 @@ python -m benchmarks.updates MNIST_FOLDER UPDATES_FOLDER
 """
 
 import argparse
-import gzip
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +14,20 @@ from torch import nn
 from torch.nn.functional import cross_entropy, interpolate
 
 from benchmarks.resnet import pretrained_resnet18
+from hushgrad.training.data.dataset import load_dataset
+from hushgrad.training.data.idx import read_part
+from hushgrad.training.federation import Federation
+from hushgrad.training.learners import client_updates
+from hushgrad.training.plan import plan_method
+from hushgrad.training.settings import Settings
+from hushgrad.training.task import Task
 
 TEXT = Path(__file__).parent.parent / "LICENSE"
 
 
 def digits(mnist):
-    images = gzip.decompress((mnist / "train-images-idx3-ubyte.gz").read_bytes())[16:]
-    labels = gzip.decompress((mnist / "train-labels-idx1-ubyte.gz").read_bytes())[8:]
-    return torch.tensor(np.frombuffer(images, np.uint8)).view(-1, 1, 28, 28) / 255, torch.tensor(list(labels))
+    images, labels = read_part(mnist, "train")
+    return torch.tensor(images).view(-1, 1, 28, 28) / 255, torch.tensor(labels)
 
 
 def batches(inputs, labels, steps, size=32):
@@ -67,11 +72,14 @@ def distilgpt2(mnist):
 
 
 def trainer(mnist):
-    """One client's pass over a tenth of MNIST, 784-200-10 network."""
-    model = nn.Sequential(nn.Flatten(), nn.Linear(784, 200), nn.ReLU(), nn.Linear(200, 10))
-    data = digits(mnist)
-    change_by_training(model, torch.optim.SGD(model.parameters(), lr=0.05), batches(*data, 800))
-    return change_by_training(model, torch.optim.SGD(model.parameters(), lr=0.05), batches(*data, 188))
+    """A client's update in round 11 of `hushgrad train --model mlp --dirichlet 0.5 --method plain`."""
+    task = Task.of(load_dataset(mnist), Settings(model="mlp", dirichlet=0.5, methods=("plain",)))
+    plan = plan_method("plain", task)
+    federation = Federation(task, plan, None)
+    for _ in range(10):
+        federation.play_round()
+    update = next(client_updates(task, plan, federation.weights, 10))
+    return {name: torch.from_numpy(value) for name, value in update.items()}
 
 
 def cnn(mnist):

@@ -4,12 +4,13 @@ Each non-zero integer is two numbers: the zeros before it, and its magnitude les
 which names a range, and raw bits, which name the place in that range. A stream is written last bit first.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hushgrad.arrays import F32, I64, Bytes
+from hushgrad.kernels.casts import f32, i32, i64, u64
 from hushgrad.kernels.jit import kernel
 
 I32: TypeAlias = NDArray[np.int32]
@@ -29,8 +30,6 @@ _WIDTH_BITS = 5
 _WORD_BITS = 56
 _SAMPLES = 2048
 _CHUNK = 1024
-
-u64 = np.uint64
 
 
 @kernel
@@ -66,18 +65,14 @@ def build_tables(frequencies: I64) -> tuple[I32, I32]:
 
 @kernel
 def _octave(number: int) -> int:
-    return (np.float32(number).view(np.int32) >> 23) - 127  # type: ignore[return-value]
+    return int(f32(number).view(np.int32) >> 23) - 127
 
 
 @kernel
 def _symbol(number: int) -> tuple[int, int]:
     """A number's symbol and how many raw bits follow, without a table, so that loops vectorise."""
-    halves = np.int32(np.float32(number).view(np.int32) >> 22)
-    return (
-        (np.int32(number), np.int32(0))
-        if number < 8
-        else (np.int32(halves - 252), np.int32((halves >> 1) - 128))
-    )  # type: ignore[return-value]
+    halves = i32(f32(number).view(np.int32) >> 22)
+    return (i32(number), i32(0)) if number < 8 else (i32(halves - 252), i32((halves >> 1) - 128))
 
 
 @kernel
@@ -91,7 +86,7 @@ def _put(out: Bytes, at: int, held: int, fill: int, value: int, width: int) -> t
 
 
 @kernel
-def _peek(data: Bytes, bit: int) -> np.uint64:
+def _peek(data: Bytes, bit: int) -> Any:
     """A word whose top 57 bits are those from position `bit`."""
     word = u64(0)
     for byte in range(8):
@@ -100,14 +95,14 @@ def _peek(data: Bytes, bit: int) -> np.uint64:
 
 
 @kernel
-def _top(word: np.uint64, width: int) -> int:
-    return np.int64(word >> u64(1) >> u64(~width & 63))  # type: ignore[return-value]
+def _top(word: Any, width: int) -> Any:
+    return i64(word >> u64(1) >> u64(~width & 63))
 
 
 @kernel
 def _get(data: Bytes, bit: int, width: int) -> int:
     """`width` bits from position `bit`. Past the end lies only the padding of zeros."""
-    return _top(_peek(data, min(bit, 8 * (data.size - PADDING))), width)
+    return int(_top(_peek(data, min(bit, 8 * (data.size - PADDING))), width))
 
 
 @kernel
@@ -120,11 +115,11 @@ def _fetch(tables: I32, model: int, near: I32) -> None:
 @kernel
 def _choose_model(tallies: I64, largest: int, costs: F32) -> int:
     """The model that has a symbol for `largest`, and codes the tallied symbols in the fewest bits."""
-    tallies[_symbol(np.int32(largest))[0]] += 1
+    tallies[_symbol(i32(largest))[0]] += 1
     bits = np.zeros(MODELS, np.float32)
     for symbol in range(SYMBOLS):
         for model in range(MODELS if tallies[symbol] else 0):
-            bits[model] += np.float32(tallies[symbol]) * costs[symbol, model]
+            bits[model] += f32(tallies[symbol]) * costs[symbol, model]
     best = 0
     for model in range(MODELS):
         best = model if bits[model] < bits[best] else best
@@ -134,19 +129,19 @@ def _choose_model(tallies: I64, largest: int, costs: F32) -> int:
 @kernel
 def _choose_models(places: I32, signed: I32, costs: F32) -> tuple[int, int]:
     """A model for the runs and one for the magnitudes, judged on a sample."""
-    longest, largest = np.int32(places[0]), np.int32(abs(signed[0]))
+    longest, largest = i32(places[0]), i32(abs(signed[0]))
     for index in range(places.size - 1):
-        longest = max(longest, np.int32(places[index + 1] - places[index] - 1))
-        largest = max(largest, np.int32(abs(signed[index + 1])))
+        longest = max(longest, i32(places[index + 1] - places[index] - 1))
+        largest = max(largest, i32(abs(signed[index + 1])))
     runs, sizes, stride = (
         np.zeros(SYMBOLS, np.int64),
         np.zeros(SYMBOLS, np.int64),
         places.size // _SAMPLES | 1,
     )
     for index in range(stride, places.size, stride):
-        runs[_symbol(np.int32(places[index] - places[index - 1] - 1))[0]] += stride
-        sizes[_symbol(np.int32(abs(signed[index]) - 1))[0]] += stride
-    return _choose_model(runs, np.int64(longest), costs), _choose_model(sizes, largest - 1, costs)
+        runs[_symbol(i32(places[index] - places[index - 1] - 1))[0]] += stride
+        sizes[_symbol(i32(abs(signed[index]) - 1))[0]] += stride
+    return _choose_model(runs, i64(longest), costs), _choose_model(sizes, largest - 1, costs)
 
 
 @kernel
@@ -158,7 +153,7 @@ def _tokenise(places: I32, signed: I32, before: int, tokens: I64) -> None:
         tokens[index + 1] -= places[index] + 1
     tokens[0] -= before + 1
     for index in range(places.size):
-        run, size = np.int32(tokens[index]), np.int32(abs(signed[index]) - 1)
+        run, size = i32(tokens[index]), i32(abs(signed[index]) - 1)
         (run_symbol, run_raw), (size_symbol, size_raw) = _symbol(run), _symbol(size)
         raw = (signed[index] < 0) << run_raw | run & ((1 << run_raw) - 1)
         raw = raw << size_raw | size & ((1 << size_raw) - 1)
@@ -171,7 +166,7 @@ def _write_tokens(
 ) -> tuple[int, int, int, int, int]:
     at, held, fill, run_state, size_state = state
     for done in range(tokens.size):
-        token = tokens[u64(tokens.size - 1 - done)]
+        token = i64(tokens[u64(tokens.size - 1 - done)])
         run, size, width, bits = token >> 8 & 255, token & 255, token >> 16 & 63, token >> 22
         if width > _WORD_BITS - 2 * STATE_BITS:
             at, held, fill = _put(out, at, held, fill, bits, width)
@@ -184,9 +179,9 @@ def _write_tokens(
             (run_state & ((1 << run_width) - 1)) << size_width | size_state & ((1 << size_width) - 1)
         ) << width
         at, held, fill = _put(out, at, held, fill, bits, width + run_width + size_width)
-        run_state = runs[u64((run_state >> run_width) + runs[STATES + SYMBOLS + run])]
-        size_state = sizes[u64((size_state >> size_width) + sizes[STATES + SYMBOLS + size])]
-    return at, held, fill, np.int64(run_state), np.int64(size_state)  # type: ignore[return-value]
+        run_state = i64(runs[u64((run_state >> run_width) + runs[STATES + SYMBOLS + run])])
+        size_state = i64(sizes[u64((size_state >> size_width) + sizes[STATES + SYMBOLS + size])])
+    return at, held, fill, run_state, size_state
 
 
 @kernel
@@ -196,8 +191,8 @@ def write_vectors(
     """Write the stream backwards into `out`. Returns its length, and how many bits each vector took."""
     spent, tokens = np.empty(counts.size, np.int64), np.empty(_CHUNK, np.int64)
     runs, sizes = np.empty(tables.shape[1], np.int32), np.empty(tables.shape[1], np.int32)
-    at = held = fill = np.int64(0)
-    run_state = size_state = np.int64(STATES)
+    at = held = fill = i64(0)
+    run_state = size_state = i64(STATES)
     for vector in range(counts.size - 1, -1, -1):
         count, start, header, width = counts[vector], 8 * at + fill, 0, 1
         if count:
@@ -219,7 +214,7 @@ def write_vectors(
         spent[vector] = 8 * at + fill - start
     # Zeros and a one fill the first byte, and the states follow.
     states = (STATES | run_state - STATES) << STATE_BITS | size_state - STATES
-    at, _, fill = _put(out, at, held, fill, states, np.int64(2 * STATE_BITS + 1))
+    at, _, fill = _put(out, at, held, fill, states, i64(2 * STATE_BITS + 1))
     return at + (fill > 0), spent
 
 
@@ -231,7 +226,7 @@ def _read_integers(
     for first in range(0, places.size, _UNCHECKED):
         bit, place = min(bit, 8 * (data.size - PADDING)), min(place, LIMIT)
         for index in range(first, min(first + _UNCHECKED, places.size)):
-            run, size = np.int64(runs[u64(run_state)]), np.int64(sizes[u64(size_state)])
+            run, size = i64(runs[u64(run_state)]), i64(sizes[u64(size_state)])
             word, shed_width, raw_width = _peek(data, bit), (run + size) & 63, (run + size) >> 8 & 63
             run_state = (run >> 20) + _top(word, run)
             size_state = (size >> 20) + _top(word << u64(run & 63), size)
@@ -239,7 +234,7 @@ def _read_integers(
             bit += shed_width + raw_width + 1
             place += 1 + EDGES[run >> 14 & 63] + _top(word << u64(1), run >> 8)
             magnitude = 1 + EDGES[size >> 14 & 63] + _top(word << u64(1) << u64(run >> 8 & 63), size >> 8)
-            places[u64(index)], signed[u64(index)] = place, -magnitude if np.int64(word) < 0 else magnitude
+            places[u64(index)], signed[u64(index)] = place, -magnitude if i64(word) < 0 else magnitude
     return bit, run_state, size_state
 
 
@@ -250,11 +245,11 @@ def read_vectors(
     """Each vector's begin and count, and where the stream ends. Any bytes decode, to positions in range."""
     begins, counts = np.zeros(lengths.size, np.int64), np.zeros(lengths.size, np.int64)
     runs, sizes = np.empty(STATES, np.int32), np.empty(STATES, np.int32)
-    bit = 8 * at + 8 - _octave(max(_get(data, 8 * at, np.int64(8)), 1))
-    states = _get(data, bit, np.int64(2 * STATE_BITS))
+    bit = 8 * at + 8 - _octave(max(_get(data, 8 * at, i64(8)), 1))
+    states = _get(data, bit, i64(2 * STATE_BITS))
     bit, run_state, size_state, used = bit + 2 * STATE_BITS, states >> STATE_BITS, states & (STATES - 1), 0
     for vector in range(lengths.size):
-        octave = _get(data, bit, np.int64(1 + _WIDTH_BITS)) - (1 << _WIDTH_BITS)
+        octave = _get(data, bit, i64(1 + _WIDTH_BITS)) - (1 << _WIDTH_BITS)
         if octave < 0:
             bit += 1
             continue

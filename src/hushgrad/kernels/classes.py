@@ -7,6 +7,7 @@ import numpy as np
 
 from hushgrad.arrays import F32, F64, I64
 from hushgrad.kernels.ans import I32, LIMIT
+from hushgrad.kernels.casts import f32, i32
 from hushgrad.kernels.jit import kernel
 
 CLASSES = 16
@@ -21,18 +22,18 @@ def survey(values: F32, starts: I64, lengths: I64, width: int, step: float) -> t
     """About the sum of the integers' magnitudes at `step`, by row and by column, and each row's peak."""
     by_row, peaks = np.empty(starts.size, np.float32), np.empty(starts.size, np.float32)
     by_column = np.zeros(width, np.float32)
-    inverse, least, most = np.float32(1 / step), np.float32(_LEAST_COUNTED), np.float32(LIMIT)
+    inverse, least, most = f32(1 / step), f32(_LEAST_COUNTED), f32(LIMIT)
     for index in range(starts.size):
-        row, total, peak = values[starts[index] :][: lengths[index]], np.float32(0), np.int32(0)
+        row, total, peak = values[starts[index] :][: lengths[index]], f32(0), i32(0)
         for column in range(row.size):
-            magnitude = np.float32(abs(row[column]))
+            magnitude = f32(abs(row[column]))
             # Bit patterns sort as magnitudes do, and their maximum vectorises.
             peak = max(peak, magnitude.view(np.int32))
             level = min(magnitude * inverse, most)
-            level = level if level >= least else np.float32(0)
+            level = level if level >= least else f32(0)
             total += level
             by_column[column] += level
-        by_row[index], peaks[index] = total, np.int32(peak).view(np.float32)
+        by_row[index], peaks[index] = total, i32(peak).view(np.float32)
     return by_row, by_column, peaks
 
 
@@ -52,14 +53,14 @@ def choose_classes(sums: F32, lengths: I64) -> I32:
         mean /= 2
     # Viterbi's algorithm. An entry is a cost times CLASSES plus the class, so one minimum finds both.
     paths, best = np.zeros((sums.size + 1, CLASSES), np.int32), np.zeros(sums.size + 1, np.int32)
-    price, most = np.int32(_CHANGE_BITS * _SIXTEENTHS * CLASSES), np.float32(1 << 25)
+    price, most = i32(_CHANGE_BITS * _SIXTEENTHS * CLASSES), f32(1 << 25)
     for line in range(sums.size):
-        length, total, before, after = np.float32(lengths[line]), sums[line], paths[line], paths[line + 1]
-        floor, lowest = np.int32(best[line] & -CLASSES), np.int32(2**31 - 1)
+        length, total, before, after = f32(lengths[line]), sums[line], paths[line], paths[line + 1]
+        floor, lowest = i32(best[line] & -CLASSES), i32(2**31 - 1)
         for kind in range(CLASSES):
-            cost = np.int32(min(length * per_value[kind] + total * per_level[kind], most))
-            carried = min(np.int32(before[kind] - floor), price)
-            after[kind] = entry = np.int32((carried & -CLASSES) + cost * CLASSES + kind)
+            cost = i32(min(length * per_value[kind] + total * per_level[kind], most))
+            carried = min(i32(before[kind] - floor), price)
+            after[kind] = entry = i32((carried & -CLASSES) + cost * CLASSES + kind)
             lowest = min(lowest, entry)
         best[line + 1] = lowest
     classes, kind = np.empty(sums.size, np.int32), best[sums.size] % CLASSES

@@ -6,6 +6,7 @@ A spread is a histogram of those variances: `spread[bin]` holds a count of value
 import numpy as np
 
 from hushgrad.arrays import F32, F64, I64
+from hushgrad.kernels.casts import u64
 from hushgrad.kernels.groups import BIT_PRICE
 from hushgrad.kernels.jit import kernel
 
@@ -38,7 +39,7 @@ def _profile(energy: F64) -> tuple[F64, float]:
         total += energy[line]
     bins, top = np.zeros((_OCTAVES, 2)), np.float64(peak).view(np.int64)
     for line in range(energy.size):
-        octave = np.uint64(min((top - np.float64(energy[line]).view(np.int64)) >> 52, _OCTAVES - 1))
+        octave = u64(min((top - np.float64(energy[line]).view(np.int64)) >> 52, _OCTAVES - 1))
         bins[octave, 0] += 1
         bins[octave, 1] += energy[line]
     return bins, total

@@ -8,6 +8,7 @@ import numpy as np
 
 from hushgrad.arrays import F32, F64, I64, Bytes
 from hushgrad.kernels.ans import EDGES, I32, LIMIT, RAW_BITS, SYMBOLS
+from hushgrad.kernels.casts import f32, i32, u64
 from hushgrad.kernels.jit import kernel
 from hushgrad.kernels.prefetch import prefetch
 
@@ -19,13 +20,11 @@ _BINS, _BIN_SHIFT = 208, 20
 _SAMPLES = 4096
 _HEADER_BITS = 36
 
-u64 = np.uint64
-
 
 @kernel
 def _depth(peak: float, magnitude: float) -> int:
     """How far a magnitude lies below the peak, in float32 bit patterns: about a logarithm."""
-    return np.float32(peak).view(np.int32) - np.float32(magnitude).view(np.int32)  # type: ignore[return-value]
+    return int(f32(peak).view(np.int32) - f32(magnitude).view(np.int32))
 
 
 @kernel
@@ -42,7 +41,7 @@ def sample_tails(
         for group in range(sizes.size):
             place, end = min(cut[group], length) + skips[group], min(cut[group + 1], length)
             while place < end:
-                depth = _depth(peak, abs(values[u64(start + order[u64(place)])]))
+                depth = _depth(peak, abs(f32(values[u64(start + order[u64(place)])])))
                 tails[group, u64(min(1 + (depth >> _BIN_SHIFT), _BINS))] += 1
                 place += strides[group]
             skips[group] = place - end
@@ -59,7 +58,7 @@ def sample_tails(
 def _above(tails: F32, group: int, peak: float, magnitude: float) -> float:
     depth = min(_depth(peak, min(magnitude, peak)) / (1 << _BIN_SHIFT), _BINS - 1.001)
     low, high = tails[group, int(depth)], tails[group, int(depth) + 1]
-    return low + (high - low) * (depth - int(depth))  # type: ignore[no-any-return]
+    return float(low + (high - low) * (depth - int(depth)))
 
 
 @kernel
@@ -100,7 +99,7 @@ def select(
     peaks: F32,
     thresholds: F32,
 ) -> tuple[I64, I64, I32, I32]:
-    """The values that reach their group's threshold: where each group begins, counts, positions, bit patterns."""
+    """The values that reach their group's threshold, as sparse vectors of float32 bit patterns."""
     begins, counts = np.empty(sizes.size, np.int64), np.zeros(sizes.size, np.int64)
     passed, row = np.zeros(sizes.size, np.int64), np.empty(order.size, np.int32)
     places, patterns = np.empty(order.size, np.int32), values.view(np.int32)
@@ -122,7 +121,7 @@ def select(
             passed[group] += high - low
             if peaks[index] < threshold:
                 continue
-            found, least = u64(0), np.float32(threshold).view(np.int32)
+            found, least = u64(0), f32(threshold).view(np.int32)
             for place in range(low, high):
                 # Every place is written and only some are kept, since a branch here cannot be predicted.
                 places[found] = place
@@ -137,15 +136,15 @@ def select(
 
 @kernel(fastmath=True)
 def round_chosen(begins: I64, counts: I64, chosen: I32, step: float) -> Bytes:
-    """Round float32 bit patterns to integers, in place. Each group's projected scale is `(64 + code) / 128` steps."""
+    """Round bit patterns to integers, in place. A group's projected scale is `(64 + code) / 128` steps."""
     codes = np.zeros(counts.size, np.uint8)
     inverse = 1 / step
     for group in range(counts.size):
         part = chosen[begins[group] :][: counts[group]]
         dot = norm = 0.0
         for index in range(part.size):
-            magnitude = abs(np.int32(part[index]).view(np.float32)) * inverse
-            level = np.int32(min(max(magnitude + (1 - _ROUND_UP_AT), 1.0), LIMIT))
+            magnitude = abs(i32(part[index]).view(np.float32)) * inverse
+            level = i32(min(max(magnitude + (1 - _ROUND_UP_AT), 1.0), LIMIT))
             dot += magnitude * level
             norm += np.float64(level) * level
             part[index] = -level if part[index] < 0 else level

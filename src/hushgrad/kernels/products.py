@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from hushgrad.arrays import F32, F64
+from hushgrad.kernels.casts import i64, u64
 from hushgrad.kernels.jit import kernel
 from hushgrad.kernels.prefetch import prefetch
 
@@ -21,8 +22,6 @@ _TILE_ROWS, _TILE_COLUMNS = 4, 32
 _PIECE, _PIECE_COLUMNS = 1 << 15, 1024
 # A low-rank part saturates here, so that taking it from a residual cannot overflow.
 _LARGEST = 1e38
-
-u64 = np.uint64
 
 
 def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -94,7 +93,7 @@ def _padded_product(a: F32, b: F32) -> F32:
     out, most = _whole_tiles(a.shape[0], b.shape[1]), min(b.shape[1], _PIECE_COLUMNS)
     across = -(-most // _TILE_COLUMNS)
     stretch = min(_PIECE // (across * _TILE_COLUMNS), b.shape[0])
-    panels = _whole_tiles(across * stretch, np.int64(_TILE_COLUMNS))
+    panels = _whole_tiles(across * stretch, i64(_TILE_COLUMNS))
     for first in range(0, b.shape[1], most):
         for start in range(0, b.shape[0], stretch):
             width, depth = min(most, b.shape[1] - first), min(stretch, b.shape[0] - start)
@@ -112,13 +111,14 @@ def _padded_product(a: F32, b: F32) -> F32:
 @kernel
 def _add_product(target: F32 | F64, a: F32, b: F32, scale: float, weight: float) -> None:
     depth, most = b.shape[0], min(b.shape[1], _PIECE_COLUMNS)
-    out = _whole_tiles(np.int64(_TILE_ROWS), most)
-    panels = _whole_tiles(out.shape[1] // _TILE_COLUMNS * depth, np.int64(_TILE_COLUMNS))
+    out = _whole_tiles(i64(_TILE_ROWS), most)
+    panels = _whole_tiles(out.shape[1] // _TILE_COLUMNS * depth, i64(_TILE_COLUMNS))
     for first in range(0, b.shape[1], most):
         width = min(most, b.shape[1] - first)
-        _pack(b, np.int64(0), depth, first, width, panels)
+        _pack(b, i64(0), depth, first, width, panels)
         for row in range(0, a.shape[0], _TILE_ROWS):
             band = a[row : row + _TILE_ROWS]
+            out.fill(0)
             for column in range(0, width, _TILE_COLUMNS):
                 _fetch_tile(target, row, first + column)
                 _add_tile(out, band, panels, 0, column, 0, column // _TILE_COLUMNS * depth, depth)
@@ -126,8 +126,6 @@ def _add_product(target: F32 | F64, a: F32, b: F32, scale: float, weight: float)
                 line, terms = target[row + offset, first : first + width], out[offset]
                 for column in range(width):
                     line[column] += weight * min(max(scale * terms[column], -_LARGEST), _LARGEST)
-                for column in range(terms.size):
-                    terms[column] = 0
 
 
 def _operands(a: F32, b: F32) -> tuple[F32, F32]:

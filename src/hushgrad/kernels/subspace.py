@@ -3,6 +3,7 @@
 import numpy as np
 
 from hushgrad.arrays import F32, I64
+from hushgrad.kernels.casts import f32, u64
 from hushgrad.kernels.jit import kernel
 
 
@@ -12,7 +13,7 @@ def sketch(matrix: F32, rows: I64, width: int, scale: float) -> F32:
     sums = np.zeros((width, matrix.shape[1]), np.float32)
     for index in range(rows.size):
         mixed = (index * 0x9E3779B1 ^ index >> 3) * 0x85EBCA6B
-        factor = np.float32(scale if (mixed ^ mixed >> 15) & 1 << 16 else -scale)
+        factor = f32(scale if (mixed ^ mixed >> 15) & 1 << 16 else -scale)
         total, row = sums[index % width], matrix[rows[index]]
         for column in range(row.size):
             total[column] += factor * row[column]
@@ -25,7 +26,7 @@ def transposed(matrix: F32, scale: float) -> F32:
     for first in range(0, matrix.shape[0], 16):
         for column in range(matrix.shape[1]):
             for row in range(first, min(first + 16, matrix.shape[0])):
-                out[column, np.uint64(row)] = np.float32(scale) * matrix[np.uint64(row), column]
+                out[column, u64(row)] = f32(scale) * matrix[u64(row), column]
     return out
 
 

@@ -58,7 +58,7 @@ class Multilevel(Compressor):
             block, reader = blocks[index], Reader(hidden[index])
             low_rank.add_back(total, block, reader, weight)
             if integers[index]:
-                mask = turn and Mask(turn, index)
+                mask = Mask(turn, index) if turn else None
                 read_plane(reader, Reader(integers[index]), block, mask).add_to(total, weight)
 
         run_all(add, range(len(blocks)), total.size)

@@ -38,6 +38,7 @@ class Block(NamedTuple):
 
 
 def cut_into_blocks(layout: Layout, budget: int) -> list[Block]:
+    """The largest come first, so that threads finish together."""
     bounds = layout.coded_bounds
     sizes = np.diff(bounds)
     widths = {index: _width(layout.coded[index]) for index in np.flatnonzero(sizes >= _LEAST_MATRIX).tolist()}

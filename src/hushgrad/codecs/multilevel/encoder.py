@@ -132,7 +132,7 @@ class Encoder:
         return shift, dict(zip(factors, share_out(planes, shift, budget, later(shift), unused), strict=True))
 
     def _plane(self, index: int, level: float, classed: bool = True) -> Plane:
-        mask = self._turn and Mask(self._turn, index)
+        mask = Mask(self._turn, index) if self._turn else None
         return Plane(self._values, self._blocks[index], round(level), mask, classed)
 
     def _resurveyed(self, planes: list[Plane], surveyed: float, budget: int) -> list[Plane]:

@@ -22,7 +22,8 @@ COARSEST, FINEST = -4 * 125, 4 * 125
 _HEADER = struct.Struct("<HBB")
 _MOST_GROUPS = 2 * classes.CLASSES
 _LEAST_IN_A_GROUP = 24.0
-_GROUPS_BYTES = 16
+# About what a stream's own states take, and what a few more groups' headers take.
+_STREAM_BYTES, _GROUPS_BYTES = 4, 16
 
 
 def step_of(level: float) -> float:
@@ -115,6 +116,18 @@ class Draft:
         return len(self.hidden) + len(self.integers)
 
 
+def _grouped(block: Block, by_row: F32, by_column: F32) -> tuple[int, Grouping, bytes]:
+    """The first class sum, the grouping and the coded classes, for lines with these sums of integers."""
+    rows, columns = classes.choose_classes(by_row, block.lengths), np.zeros(block.width, np.int32)
+    if block.is_matrix:
+        columns = classes.choose_classes(by_column, np.full(block.width, block.rows))
+    first, last = classes.choose_groups(rows, by_row, block.lengths, columns, by_column, _LEAST_IN_A_GROUP)
+    if first == last:
+        return 0, Grouping(block, 0 * rows, 0 * columns, 0, 1), b""
+    coded, _ = write_vectors(Sparse(*classes.changes(rows, columns)))
+    return first, Grouping(block, rows, columns, first, last - first + 1), coded
+
+
 class Plane:
     """Values to be coded at about `level`, with the histograms that tell what each level would cost."""
 
@@ -127,24 +140,9 @@ class Plane:
         )
         self._peak = float(self._peaks.max())
         self.finest = finest_level(self._peak)
-        self._group(by_row * classed, by_column * classed)
+        self._first, self._grouping, self._classes = _grouped(block, by_row * classed, by_column * classed)
         self._tails = groups.sample_tails(values, *self._grouping.arrays, self._grouping.sizes, self._peak)
         self._sizes: dict[int, float] = {}
-
-    def _group(self, by_row: F32, by_column: F32) -> None:
-        block, columns = self.block, np.zeros(self.block.width, np.int32)
-        rows = classes.choose_classes(by_row, block.lengths)
-        if block.is_matrix:
-            columns = classes.choose_classes(by_column, np.full(block.width, block.rows))
-        self._first, last = classes.choose_groups(
-            rows, by_row, block.lengths, columns, by_column, _LEAST_IN_A_GROUP
-        )
-        if self._first == last:
-            rows[:], columns[:] = 0, 0
-        self._grouping = Grouping(block, rows, columns, self._first, last - self._first + 1)
-        self._classes = (
-            write_vectors(Sparse(*classes.changes(rows, columns)))[0] if last > self._first else b""
-        )
 
     def _plan(self, step: float) -> tuple[F32, float]:
         return groups.plan_rounding(self._tails, self._grouping.sizes, self._peak, step)
@@ -154,7 +152,7 @@ class Plane:
         level = min(level, self.finest)
         if level not in self._sizes:
             _, bits = self._plan(step_of(level))
-            fixed = _HEADER.size + len(self._classes) + self._grouping.sizes.size + 4
+            fixed = _HEADER.size + len(self._classes) + self._grouping.sizes.size + _STREAM_BYTES
             self._sizes[level] = bits / 8 + fixed if bits else 0.0
         return self._sizes[level]
 
