@@ -126,7 +126,7 @@ def draw(curves, path):
     total.set(
         xlabel="MB in both directions, with the first download", ylabel="Test accuracy, %", ylim=(90, 98.5)
     )
-    upload.set(xlabel="MB uploaded")
+    upload.set(xlabel="MB uploaded", xlim=(0.04, None))
     for axes in (total, upload):
         axes.grid(alpha=0.3)
     figure.legend(*total.get_legend_handles_labels(), loc="outside right center", frameon=False)

@@ -52,6 +52,7 @@ def test_a_seed_fixes_the_training_but_not_the_privacy_draws(tmp_path):
     first, again, other = weights("first", 1), weights("again", 1), weights("other", 2)
     assert first[0] == again[0] != other[0]
     assert first[1] != again[1]
+    assert "private" in (tmp_path / "first/report.html").read_text(encoding="utf-8")
 
 
 def test_a_site_that_lacks_a_class_and_a_class_of_one_row(tmp_path):

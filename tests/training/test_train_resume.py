@@ -17,6 +17,14 @@ from support.training_runs import model, refusal, train, write_table
 QUICK = ("--method", "ternary", "--model", "linear", "--clients", 3, "--rounds", 2)
 
 
+@pytest.fixture(autouse=True)
+def no_charts(monkeypatch):
+    """Drawing the report takes longer than these runs do."""
+    monkeypatch.setattr(
+        "hushgrad.training.report.write_report", lambda path, report: path.write_text(report.title)
+    )
+
+
 @pytest.fixture
 def interrupt(monkeypatch):
     """Runs `train` with a checkpoint every round, and presses Ctrl-C as message number `at` arrives."""

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 import hushgrad as hg
 from hushgrad.training import learners, scores
 from hushgrad.training.data.dataset import UNKNOWN
+from hushgrad.training.denoise import denoiser
 from hushgrad.training.federation import Federation
 from hushgrad.training.models import build_model
 from hushgrad.training.plan import plan_method
@@ -71,6 +72,19 @@ def test_one_client_s_rows_change_no_other_client_s_update():
         for each in (task, replace(task, clients=shorter))
     )
     assert [np.array_equal(*pair) for pair in zip(before, after, strict=True)] == [False, True, True]
+
+
+def test_the_denoiser_keeps_directions_in_which_public_rows_vary_and_drops_the_rest():
+    task = digits_task(methods=("private",), clients="per-row")
+    public = task.data.public.features
+    public[:] = 0
+    public[::2, 0], public[1::2, 1] = 7**0.5, 1  # variances 3.5 and 0.5; their average over 64 is 1/16
+    ones = {name: np.ones_like(array) for name, array in task.start.items()}
+    filtered = denoiser(task)(ones)
+    expected = [7 / (3.5 + 1 / 16), 1 / (0.5 + 1 / 16), *[0] * 62]
+    np.testing.assert_allclose(filtered["output.weight"], [expected] * 10, atol=1e-5)
+    assert (filtered["output.bias"] == 1).all()
+    assert denoiser(digits_task(methods=("plain",), clients="per-row")) is None
 
 
 @pytest.fixture

@@ -14,8 +14,9 @@ _ROWS_AT_ONCE = 256
 def log_probabilities(task: Task, weights: Weights) -> F64:
     task.load(weights)
     task.model.eval()
+    batches = torch.split(torch.from_numpy(task.data.test.features), _ROWS_AT_ONCE)
     with torch.no_grad():
-        scores = [task.model(rows) for rows in torch.from_numpy(task.data.test.features).split(_ROWS_AT_ONCE)]
+        scores = [task.model(rows) for rows in batches]
     return torch.cat(scores).double().log_softmax(1).numpy()
 
 
