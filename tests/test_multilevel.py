@@ -119,10 +119,11 @@ def test_nine_tenths_of_the_budget_are_used(kind, bits, turn):
     assert 0.9 <= measure([tensor(kind)], bits, turn)[1] <= 1
 
 
-def test_equal_magnitudes_still_use_the_budget():
-    error, used = measure([tensor("ties").ravel()], 0.5)
+@pytest.mark.parametrize("bits", [0.01, 0.5])
+def test_equal_magnitudes_still_use_the_budget(bits):
+    error, used = measure([tensor("ties").ravel()], bits)
     assert used > 0.9
-    assert error < 0.6
+    assert error < 1 - bits / 2
 
 
 @pytest.mark.parametrize("bits, eden", [(1, 0.571), (2, 0.133), (4, 0.00959)])
@@ -264,3 +265,11 @@ def test_altered_payloads_are_refused_whole_or_stay_finite(turn):
             continue
         assert not total.any()
     assert decoded
+
+
+@pytest.mark.parametrize("bits", [0.01, 1, 8])
+@pytest.mark.parametrize("kind", ["ties", "constant", "low-rank"])
+def test_a_saturated_residual_stays_finite(kind, bits):
+    update = [np.sign(tensor(kind)) * np.float32(1e37)]
+    payload, left = compress(update, bits)
+    np.testing.assert_allclose(expand(payload, update, bits) + left, flat(update), rtol=1e-5)

@@ -17,7 +17,7 @@ BIT_PRICE = 0.13
 # Each magnitude rounds up from this far past a whole number: a little late, as smaller is cheaper.
 _ROUND_UP_AT = 0.53
 _BINS, _BIN_SHIFT = 208, 20
-_SAMPLES = 4096
+_SAMPLES = 2048
 _HEADER_BITS = 36
 
 

@@ -14,7 +14,8 @@ _WAVES, _WAVE_SHARE = 3, 0.8
 # A wave may move the bytes of those after it by this share, and this share of the budget may stay unused.
 _SLACK, _UNUSED = 0.25, 0.015
 _ATTEMPTS = 8
-_LEVELS = 100
+# The search covers this many levels, each in this many ticks.
+_LEVELS, _TICKS = 100, 5
 # Coding one byte takes about as long as a quick pass over this many values.
 _VALUES_A_BYTE = 32
 
@@ -24,28 +25,29 @@ class Allowance(NamedTuple):
     most: float
 
 
-def level_for(size_at: Callable[[int], float], budget: float, finest: int) -> float:
-    """The level, between whole ones if need be, at which `size_at` reaches the budget."""
-    size_at, levels = cache(size_at), range(max(finest - _LEVELS, COARSEST), finest + 1)
-    index = bisect_left(levels, budget, key=size_at)
-    if not 0 < index < len(levels):
-        return levels[min(index, len(levels) - 1)]
-    low, high = size_at(levels[index - 1]), size_at(levels[index])
-    return levels[index - 1] + (budget - low) / (high - low)
+def level_for(size_at: Callable[[float], float], budget: float, finest: int) -> float:
+    """The level at which `size_at` reaches the budget, or the nearest that there is."""
+    size_at, first = cache(size_at), max(finest - _LEVELS, COARSEST)
+    ticks = range((finest - first) * _TICKS + 1)
+    tick = bisect_left(ticks, budget, key=lambda tick: size_at(first + tick / _TICKS))
+    if not 0 < tick < len(ticks):
+        return finest if tick else first
+    low, high = size_at(first + (tick - 1) / _TICKS), size_at(first + tick / _TICKS)
+    return first + (tick - (high - budget) / (high - low)) / _TICKS
 
 
 def share_out(
     planes: list[Plane], level: float, budget: float, later: float, unused: float
 ) -> list[Allowance]:
     """What each plane of a wave may take, when `later` bytes are expected to follow it."""
-    sizes = [plane.size_near(level) + 1e-3 for plane in planes]
+    sizes = [plane.expected_size(level) + 1e-3 for plane in planes]
     usable = budget / (sum(sizes) + later)
     over, under = _SLACK * usable * later, unused + _SLACK * later
     # A small plane's size is the less certain, for its size.
     doubts = [math.sqrt(size + 16) for size in sizes]
     doubt = sum(doubts)
     return [
-        Allowance(min(usable, 1) * size - under * each / doubt, usable * size + over * each / doubt)
+        Allowance(usable * size - under * each / doubt, usable * size + over * each / doubt)
         for size, each in zip(sizes, doubts, strict=True)
     ]
 
@@ -68,7 +70,7 @@ def fitted(plane: Plane, level: float, allowance: Allowance) -> Draft:
         else:
             fitting, low = draft, level
         miss = (max(allowance.least, 0) + allowance.most) / 2 - draft.size
-        level = level_for(plane.expected_size, plane.size_near(level) + miss, plane.finest)
+        level = level_for(plane.expected_size, plane.expected_size(level) + miss, plane.finest)
         if fitting and too_large:
             level = level if attempt < 3 and low < level < high else (low + high) / 2
         elif attempt:
@@ -85,7 +87,7 @@ def spend(planes: list[Plane], budget: int, unused: float, finest: int) -> list[
     for waves_left in reversed(range(_WAVES)):
         if waiting := [plane for plane in planes if plane not in coded]:
             level = level_for(partial(size_of_all, waiting), budget - unused / 2, finest)
-            sizes = {plane: plane.size_near(level) for plane in waiting}
+            sizes = {plane: plane.expected_size(level) for plane in waiting}
             wave = _next_wave(sizes) if waves_left else waiting
             later = sum(sizes.values()) - sum(sizes[plane] for plane in wave)
             jobs = zip(wave, share_out(wave, level, budget, max(later, 0), unused), strict=True)
@@ -96,7 +98,7 @@ def spend(planes: list[Plane], budget: int, unused: float, finest: int) -> list[
     return [coded[plane] for plane in planes]
 
 
-def size_of_all(planes: list[Plane], level: int) -> float:
+def size_of_all(planes: list[Plane], level: float) -> float:
     return sum(plane.expected_size(level) for plane in planes)
 
 
@@ -110,7 +112,7 @@ def _next_wave(sizes: dict[Plane, float]) -> list[Plane]:
     """The first planes, which are the largest: those left for later are the quickest to redo."""
     wave, left = [], _WAVE_SHARE * sum(sizes.values())
     for plane, size in sizes.items():
-        if left >= 0:
+        if not wave or left >= size / 2:
             wave.append(plane)
             left -= size
     return wave

@@ -76,7 +76,7 @@ class Encoder:
         return np.concatenate([by_row, by_column])
 
     def _forecast_level(self) -> float:
-        def size_at(level: int) -> float:
+        def size_at(level: float) -> float:
             return forecast.best_ranks(self._spreads, self._ranks, step_of(level))[2] / 8
 
         return level_for(size_at, self._budget, self._finest)
@@ -141,7 +141,7 @@ class Encoder:
         missed = abs(level - surveyed) > _MOST_MISS
 
         def anew(index: int) -> Plane:
-            if not planes[index].size_near(level):
+            if not planes[index].expected_size(level + 0.5):
                 return planes[index]
             plane = self._plane(index, level) if missed else planes[index]
             return plane if plane.classes_pay(level) else self._plane(index, level, classed=False)

@@ -19,7 +19,7 @@ from hushgrad.kernels.products import add_product, product
 
 MOST_RANK = 128
 NO_FACTORS = b"\0"
-_SKETCHED_ROWS = 8
+_SKETCHED_ROWS = 4
 _GAIN = struct.Struct("<H")
 # Eight to an octave, from 1 downwards.
 _WEIGHTS = np.ldexp(16 - np.arange(256) % 8, -4 - np.arange(256) // 8).astype(np.float32)

@@ -142,12 +142,12 @@ class Plane:
         self.finest = finest_level(self._peak)
         self._first, self._grouping, self._classes = _grouped(block, by_row * classed, by_column * classed)
         self._tails = groups.sample_tails(values, *self._grouping.arrays, self._grouping.sizes, self._peak)
-        self._sizes: dict[int, float] = {}
+        self._sizes: dict[float, float] = {}
 
     def _plan(self, step: float) -> tuple[F32, float]:
         return groups.plan_rounding(self._tails, self._grouping.sizes, self._peak, step)
 
-    def expected_size(self, level: int) -> float:
+    def expected_size(self, level: float) -> float:
         """About how many bytes a draft at `level` takes."""
         level = min(level, self.finest)
         if level not in self._sizes:
@@ -158,12 +158,7 @@ class Plane:
 
     def classes_pay(self, level: float) -> bool:
         """False where the classes would take half of the plane's bytes."""
-        return not self._classes or 2 * (len(self._classes) + _GROUPS_BYTES) < self.size_near(level)
-
-    def size_near(self, level: float) -> float:
-        """`expected_size` between whole levels."""
-        low, high = self.expected_size(math.floor(level)), self.expected_size(math.ceil(level))
-        return low + (high - low) * (level % 1)
+        return not self._classes or 2 * (len(self._classes) + _GROUPS_BYTES) < self.expected_size(level)
 
     def draft(self, level: float) -> Draft:
         grouping, step = self._grouping, coded_step(step_code(step_of(min(level, self.finest))))
