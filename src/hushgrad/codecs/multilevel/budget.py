@@ -110,7 +110,8 @@ def _send(level: float, job: tuple[Plane, Allowance]) -> tuple[bytes, bytes]:
 
 def _next_wave(sizes: dict[Plane, float]) -> list[Plane]:
     """The first planes, which are the largest: those left for later are the quickest to redo."""
-    wave, left = [], _WAVE_SHARE * sum(sizes.values())
+    wave: list[Plane] = []
+    left = _WAVE_SHARE * sum(sizes.values())
     for plane, size in sizes.items():
         if not wave or left >= size / 2:
             wave.append(plane)
