@@ -70,13 +70,16 @@ def initial_weights(widths):
 
 
 def wrapped(strategy, config):
-    import hushgrad.flower
+    import hushgrad as hg
     from hushgrad.codecs import codec_named
 
-    upload = codec_named(**json.loads(config["upload"]))
-    download = codec_named(**json.loads(config["download"])) if config["download"] else None
-    return hushgrad.flower.Strategy(
-        strategy, upload, hushgrad.SecretKey.load(config["key"]), download=download
+    def codec(text):
+        settings = json.loads(text)
+        return codec_named(settings.pop("name"), **settings)
+
+    download = codec(config["download"]) if config["download"] else None
+    return hg.flower.Strategy(
+        strategy, codec(config["upload"]), hg.SecretKey.load(config["key"]), download=download
     )
 
 
