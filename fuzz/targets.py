@@ -126,8 +126,9 @@ def downloads():
         replica.apply(start)
         with suppress(hg.MessageError):
             replica.apply(data)
-        if replica.version not in (first, server.version):
-            raise AssertionError("an altered download was accepted")
+        # Downloads are not signed, and the fuzzer can learn a hash from the comparison with it.
+        if replica.version not in (first, data[20:36].hex()):
+            raise AssertionError("a download led to weights other than those that it names")
 
     return Target([server.download(first), server.download()], feed)
 

@@ -84,3 +84,9 @@ def test_a_payload_with_a_value_that_is_not_finite_is_refused(codec, value):
     payload = codec.encode(np.array([3], np.float32), round_)
     with pytest.raises(hg.MessageError, match=r"finite|NaN"):
         codec.decode(payload.replace(np.float32(3).tobytes(), np.float32(value).tobytes()), round_)
+
+
+def test_a_key_file_that_names_another_curve_is_refused(key):
+    # One changed letter turns X25519 into Ed448, whose key length OpenSSL then rejects in its own way.
+    with pytest.raises(hg.StateError, match="damaged"):
+        hg.SecretKey.from_bytes(bytes(key).replace(b"K2Vu", b"K2Vx"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -52,7 +52,7 @@ class _Key:
     def _halves(cls, pem: bytes, load: Callable[[bytes], Any], kinds: tuple[type, type]) -> list[Any]:
         try:
             halves = [load(block[0]) for block in _PEM_BLOCK.finditer(pem[:MAX_FILE_BYTES])]
-        except (ValueError, TypeError, UnsupportedAlgorithm):
+        except (ValueError, TypeError, UnsupportedAlgorithm, InternalError):
             halves = []
         if len(halves) != len(kinds) or not all(map(isinstance, halves, kinds)):
             raise StateError(f"this is not a hushgrad {cls._noun}, or it is damaged")

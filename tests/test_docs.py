@@ -1,0 +1,29 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+def test_the_python_examples_run(page):
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        exec(block, names)
+    assert names["receiver"].count == 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_claims_table_names_real_code_and_tests():
+    references = re.findall(r"`([\w/]+\.py)::(\w+)`", (ROOT / "docs" / "patents.md").read_text())
+    assert references
+    for file, name in references:
+        folder = ROOT / ("tests" if name.startswith("test_") else "src/hushgrad")
+        assert re.search(rf"(def|class) {name}\b", (folder / file).read_text()), f"{file}::{name}"
