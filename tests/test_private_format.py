@@ -33,7 +33,7 @@ def bits(data, count):
 
 
 def round_stream(label, count):
-    cipher = Cipher(algorithms.AES(hmac.digest(SEED, label, "sha256")), modes.CTR(bytes(16)))
+    cipher = Cipher(algorithms.AES(hmac.digest(SEED, label, "sha256")), modes.CTR((2).to_bytes(16)))
     return cipher.encryptor().update(bytes(count))
 
 
@@ -76,7 +76,7 @@ def test_sqsgd_decodes_as_specified():
 
 def test_fixed_vectors():
     np.testing.assert_allclose(
-        decode(hg.Private(8, 1), 3, bytes(range(64))), [-0.20328, 0.04066, 0.12197], atol=1e-5
+        decode(hg.Private(8, 1), 3, bytes(range(64))), [0.13823, -0.80500, -1.09773], atol=1e-5
     )
     sqsgd = hg.SqSGD(1, 1, levels=2, coordinates=4)
     np.testing.assert_allclose(

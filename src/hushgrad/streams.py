@@ -3,11 +3,11 @@
 import hmac
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from hushgrad.arrays import Bytes
 
-_BLOCK_BYTES = 16
+_TAG_BYTES = 16
 
 
 def derive(key: bytes, label: bytes) -> bytes:
@@ -16,8 +16,10 @@ def derive(key: bytes, label: bytes) -> bytes:
 
 
 def public_bytes(key: bytes, label: bytes, count: int) -> Bytes:
-    """The first `count` bytes of AES-256-CTR under `derive(key, label)`, counting from zero."""
-    stream = np.zeros(count + _BLOCK_BYTES, np.uint8)
-    cipher = Cipher(algorithms.AES(derive(key, label)), modes.CTR(bytes(_BLOCK_BYTES)))
-    cipher.encryptor().update_into(stream[:count].data, stream.data)
+    """The first `count` bytes of AES-256-CTR under `derive(key, label)`, counting from 2.
+
+    That is what GCM makes of zeros, and OpenSSL runs GCM at twice the speed of its bare counter mode.
+    """
+    stream = np.zeros(count + _TAG_BYTES, np.uint8)
+    AESGCM(derive(key, label)).encrypt_into(bytes(12), stream[:count].data, None, stream.data)
     return stream[:count]

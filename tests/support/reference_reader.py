@@ -48,7 +48,7 @@ def open_message(message, round_id, key_file, rules):
 
 def turn_back(values, rule, tensor):
     count, order = len(values), list(range(len(values)))
-    cipher = Cipher(algorithms.AES(derive(rule, f"pairs {tensor} 0")), modes.CTR(bytes(16)))
+    cipher = Cipher(algorithms.AES(derive(rule, f"pairs {tensor} 0")), modes.CTR((2).to_bytes(16)))
     draws = np.frombuffer(cipher.encryptor().update(bytes(8 * count)), "<u8").tolist()
     for i, draw in enumerate(draws):
         j = i + draw * (count - i) // 2**64
