@@ -89,6 +89,6 @@ def print_table(summaries: Sequence[dict[str, Any]]) -> None:
         console.print("Epsilon is the largest total of any client; - means no privacy from the server.")
     if any((line["epsilon"] or 0) > WEAK_EPSILON for line in summaries):
         console.print(
-            f"A total above about {WEAK_EPSILON} is no meaningful guarantee. A small one needs many clients: "
-            "try --clients per-row --epsilon 8."
+            f"A total above about {WEAK_EPSILON} is no meaningful guarantee.\n"
+            "A small one needs many clients: try --clients per-row --epsilon 8."
         )
