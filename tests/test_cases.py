@@ -118,6 +118,14 @@ def test_noise_beyond_float16_saturates(codec, key):
     assert np.abs(mean_of(loud, key, [np.zeros(50, np.float16)])).max() == np.finfo(np.float16).max
 
 
+def test_weights_saturate_at_the_largest_bfloat16():
+    base = np.array([3e38, -3e38, 1], ml_dtypes.bfloat16)
+    largest = float(ml_dtypes.finfo(base.dtype).max)
+    update = np.array([3.399e38, -3.399e38, 2]) - base.astype(np.float64)
+    assert hg.add(base, update).tolist() == [largest, -largest, 2]
+    assert hg.add(base[0], update[0]) == largest
+
+
 def test_a_round_read_from_bytes_decodes_to_numpy():
     update = {"w": torch.ones(3, dtype=torch.bfloat16)}
     round_ = hg.Round.from_bytes(bytes(hg.Round.open(hg.Plain(), like=update)))

@@ -113,6 +113,10 @@ def narrowed(wide: Array, dtype: str, factor: float = 1.0) -> Array:
             np.multiply(wide, factor, out=narrow, casting="unsafe")
     except FloatingPointError:
         narrow[...] = np.clip(wide * factor, -FLOATS[dtype], FLOATS[dtype])
+    if dtype == "bfloat16":
+        # Its rounding overflows without a signal. The bits just below infinity's are the largest value.
+        bits = narrow.view(np.uint16)
+        bits -= (bits & 0x7FFF) == 0x7F80
     return narrow
 
 

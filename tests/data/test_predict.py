@@ -97,7 +97,7 @@ def test_one_row_with_a_gap_and_a_new_category_is_answered_and_noted(table, tmp_
 
 
 def test_rows_that_do_not_fit_are_refused(table, tmp_path):
-    assert "overwrite" in refusal(tmp_path, table, "-o", table)
+    assert "also an input" in refusal(tmp_path, table, "-o", table)
     assert "lacks the model's columns 'balance'" in refusal(tmp_path, save(table, [HEADER[:3], ROWS[0][:3]]))
     assert "line 2: 'old'" in refusal(tmp_path, save(table, [HEADER, [1, "old", "café", 2, "no"]]))
 

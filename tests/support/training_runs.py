@@ -27,7 +27,7 @@ def refusal(*arguments):
 
 
 def digits_task(**settings):
-    settings = Settings(**settings).completed()
+    settings = Settings(demo=True, **settings).completed()
     return Task.of(load_dataset(None, private=settings.private), settings)
 
 

@@ -90,3 +90,9 @@ def test_a_small_dirichlet_concentration_gives_a_class_to_few_clients():
 def test_sites_are_clients_and_one_without_training_rows_is_none():
     clients = partition(rows_of([0, 1, 0, 1], sites=[3, 0, 3, 2]), Settings(clients="per-site"))
     assert [clients.rows_of(client).tolist() for client in range(len(clients))] == [[1], [3], [0, 2]]
+
+
+@pytest.mark.parametrize(("method", "clients"), [("private", 999), ("sqsgd", 10), ("sqsgd", 60_000)])
+def test_users_data_never_gets_a_meaningless_epsilon_by_default(method, clients):
+    with pytest.raises(ValueError, match="no default: give --epsilon"):
+        plan_schedule(method, Settings(clients=clients), clients, size=1000)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from hushgrad.cli.outputs import check_output
 from hushgrad.cli.table_options import Decimal, Encoding, HeaderRow, Missing, NoHeader, Separator, Sheet
 from hushgrad.training.data.options import Reading
 
@@ -46,8 +47,8 @@ def predict(
         missing=tuple(missing or ()),
     )
     trained = load_model(saved)
-    if out and out.exists() and (out.samefile(data) or out.samefile(saved)):
-        raise ValueError(f"--out would overwrite {out}, which is an input")
+    if out:
+        check_output(out, [data, saved])
     module, classes = trained.build(model), trained.recipe.classes
     rows = read_new_rows(data, trained.recipe, reading, keep or ())
     chances = probabilities(module, rows.features)

@@ -90,7 +90,8 @@ def train(
         local_steps=local_steps,
         step_scale=step_scale,
         seed=seed,
-    ).completed(demo=data is None)
+        demo=data is None,
+    ).completed()
     roles = Roles(
         label=label,
         site=site,

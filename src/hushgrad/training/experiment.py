@@ -91,6 +91,7 @@ def _write_outputs(folder: RunFolder, federation: Federation, runs: list[MethodR
         from hushgrad.training.report import write_report
 
         chosen = asdict(task.settings) | {"methods": ", ".join(task.settings.methods)}
+        del chosen["demo"]
         settings = {option(name): value for name, value in chosen.items() if value is not None}
         write_report(
             folder.report, Report(title=task.data.name, runs=runs, settings=settings, notes=task.data.notes)

@@ -10,7 +10,9 @@ from hushgrad.training.settings import PRIVATE_METHODS, Settings
 ROUNDS = 100
 COHORT = 100
 # With no epsilon given, a crowd gets a real budget. A few clients cannot learn under one.
-CROWD, CROWD_EPSILON, FEW_EPSILON_PER_ROUND = 1000, 8.0, 400.0
+CROWD, CROWD_EPSILON = 1000, 8.0
+# No guarantee at all, so it is a default only for the built-in digits, which are public.
+DEMO_EPSILON_PER_ROUND = 400.0
 # A budget cut into smaller reports than these buys much more noise than it buys rounds.
 _LEAST_USEFUL_EPSILON = {"private": 8.0, "sqsgd": 100.0}
 
@@ -79,4 +81,10 @@ def _epsilons(method: str, settings: Settings, clients: int) -> tuple[float, flo
         return settings.epsilon or 0.0, settings.epsilon_per_round or 0.0
     if method == "private" and clients >= CROWD:
         return CROWD_EPSILON, 0.0
-    return 0.0, FEW_EPSILON_PER_ROUND
+    if settings.demo:
+        return 0.0, DEMO_EPSILON_PER_ROUND
+    raise ValueError(
+        f"{method} with {clients:,} clients learns little at a safe epsilon, so it has no default: give "
+        f"--epsilon (each client's total, such as {CROWD_EPSILON:g}), or for a trial with no real guarantee "
+        f"--epsilon-per-round {DEMO_EPSILON_PER_ROUND:g}"
+    )

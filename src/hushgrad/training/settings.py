@@ -40,6 +40,7 @@ class Settings:
     local_steps: int | None = None
     step_scale: float = 1.0
     seed: int = 0
+    demo: bool = False  # no DATA was given, so the run is on the built-in digits
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
@@ -80,13 +81,13 @@ class Settings:
     def _asks_privacy(self) -> bool:
         return self.epsilon is not None or self.epsilon_per_round is not None or self.delta > 0
 
-    def completed(self, demo: bool = False) -> Self:
-        """With methods and a model chosen. `demo` is a run on the built-in digits."""
+    def completed(self) -> Self:
+        """With methods and a model chosen."""
         methods = tuple(dict.fromkeys(self.methods))
         if not methods and self._asks_privacy:
             methods = ("private",)
         elif not methods:
-            methods = tuple(method for method in METHODS if demo or method not in PRIVATE_METHODS)
+            methods = tuple(method for method in METHODS if self.demo or method not in PRIVATE_METHODS)
         # One row, or a tight budget, carries too little signal for a hidden layer.
         model = self.model or ("linear" if self.per_row or self.epsilon is not None else "mlp")
         return replace(self, methods=methods, model=model)
