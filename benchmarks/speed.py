@@ -31,19 +31,23 @@ def row_table(rows, kept):
 
 def sections(updates, mnist, kept):
     from benchmarks import speed_calls, speed_flower, speed_private, speed_processes
+    from benchmarks.timing import best_rows
     from benchmarks.updates import real_update
 
     large = real_update(TUNED, updates, mnist)
 
+    def compared(measure, keep=None):
+        return lambda: row_table(best_rows(measure), [] if keep is None else kept[keep])
+
     def against_eden(name):
-        return lambda: row_table(speed_calls.large_rows(real_update(name, updates, mnist)), kept[name])
+        return compared(lambda: speed_calls.large_rows(real_update(name, updates, mnist)), name)
 
     return {
         **{name: against_eden(name) for name in [TUNED, *HELD_OUT]},
-        "private": lambda: row_table(speed_private.rows(), kept["private"]),
-        "threads": lambda: row_table(speed_calls.thread_rows(large), []),
+        "private": compared(speed_private.rows, "private"),
+        "threads": compared(lambda: speed_calls.thread_rows(large)),
         "inputs": lambda: speed_calls.coverage_table(large),
-        "start-up": lambda: row_table(speed_processes.start_up_rows(), []),
+        "start-up": compared(speed_processes.start_up_rows),
         "commands": lambda: speed_processes.command_table(large),
         "memory": speed_processes.memory_table,
         "encryption": lambda: row_table(speed_calls.encryption_rows(large), []),

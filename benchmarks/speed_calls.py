@@ -10,6 +10,7 @@ import torch
 import hushgrad as hg
 from benchmarks.peers import Eden, flatten
 from benchmarks.timing import Row, best_seconds
+from hushgrad.threads import run_all, spans
 
 KEY = hg.SecretKey.generate()
 TERNARY, SQSGD = hg.Ternary(), hg.SqSGD(epsilon=400, clip=1)
@@ -43,13 +44,13 @@ def add_seconds(codec, update, mask="keystream", repeats=7):
 
 
 def eden_seconds(update):
-    """Encoding and decoding at 1 bit: on the flat update or tensor by tensor, whichever is faster."""
+    """Encoding and decoding at 1 bit: on the flat update, then tensor by tensor."""
     eden, times = Eden(1), []
     for parts in ([flatten(update)], [tensor.ravel() for tensor in update.values()]):
         messages = list(map(eden.encode, parts))
         directions = [(eden.encode, parts), (eden.decode, messages)]
-        times.append([best_seconds(partial(_each, *direction), 3) for direction in directions])
-    return np.min(times, axis=0).tolist()
+        times.append([best_seconds(partial(_each, *direction), 2) for direction in directions])
+    return times
 
 
 def _each(function, items):
@@ -57,7 +58,11 @@ def _each(function, items):
 
 
 def large_rows(update):
-    encoding, decoding = eden_seconds(update)
+    flat, by_tensor = eden_seconds(update)
+    encoding, decoding = map(min, flat, by_tensor)
+    yield Row(
+        "EDEN's encoding, tensor by tensor", by_tensor[0], "EDEN's encoding of one flat vector", flat[0]
+    )
     for name, (send_target, add_target) in TARGETS.items():
         yield Row(
             f"{name} send", send_seconds(CODECS[name], update), "EDEN's encoding", encoding, send_target
@@ -71,18 +76,24 @@ def large_rows(update):
 
 
 def thread_rows(update):
+    def row(work, seconds, target=None):
+        hg.set_threads(2)
+        two = seconds()
+        hg.set_threads(1)
+        return Row(f"{work}, two threads", two, "One thread", seconds(), target)
+
+    # What memory bandwidth allows: a pass that does nothing but read and write.
+    values, total = flatten(update), flatten(update)
+
+    def add_span(span):
+        total[slice(*span)] += values[slice(*span)]
+
+    yield row(
+        "NumPy's `+=`", lambda: best_seconds(lambda: run_all(add_span, spans(total.size), total.size), 11)
+    )
     for name in TARGETS:
-        for work, seconds in (("send", send_seconds), ("add", add_seconds)):
-            hg.set_threads(2)
-            two = seconds(CODECS[name], update, repeats=11)
-            hg.set_threads(1)
-            yield Row(
-                f"{name} {work}, two threads",
-                two,
-                "One thread",
-                seconds(CODECS[name], update, repeats=11),
-                1.6,
-            )
+        yield row(f"{name} send", partial(send_seconds, CODECS[name], update), 1.6)
+        yield row(f"{name} add", partial(add_seconds, CODECS[name], update), 1.6)
 
 
 def encryption_rows(update):

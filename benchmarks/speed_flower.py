@@ -1,7 +1,4 @@
-"""`hushgrad train` against Flower's simulation engine, and what the mod adds to a node's fresh process.
-
-python -m benchmarks.speed_flower MNIST_FOLDER    (needs flwr[simulation])
-"""
+"""`hushgrad train` against Flower's simulation engine, and what the mod adds to a node's fresh process."""
 
 import json
 import os
@@ -113,8 +110,3 @@ def rows(mnist_folder):
             Row(f"{work}, start-up included", whole, f"{peer}, start-up left out", flower),
             *fresh_process_rows(Path(folder)),
         ]
-
-
-if __name__ == "__main__":
-    for row in rows(sys.argv[1]):
-        print(f"{row.ratio:.3g}: {row.work}, {row.ours_seconds:.4g} s; {row.peer}, {row.peer_seconds:.4g} s")

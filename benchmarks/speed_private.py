@@ -1,7 +1,4 @@
-"""The speed of `Private`, beside FastProjUnit and beside bare HPKE.
-
-python -m benchmarks.speed_private
-"""
+"""The speed of `Private`, beside FastProjUnit and beside bare HPKE."""
 
 import math
 
@@ -96,11 +93,3 @@ def rows() -> list[Row]:
     codec, key = hg.Private(epsilon=EPSILON, clip=1.0), hg.SecretKey.generate()
     update = np.random.default_rng(0).standard_normal(SIZE, np.float32)
     return [send_row(codec, update, key), *receive_rows(codec, update, key)]
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(
-            f"{row.work}: {1e3 * row.ours_seconds:.3f} ms; "
-            f"{row.peer}: {1e3 * row.peer_seconds:.3f} ms; ratio {row.ratio:.2f}"
-        )

@@ -1,7 +1,7 @@
 """Timing helpers. Every figure is a ratio of two times taken in one run."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 
@@ -28,3 +28,14 @@ def best_seconds(function: Callable[[], object], repeats: int = 5) -> float:
         function()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def best_rows(measure: Callable[[], Iterable[Row]], passes: int = 3) -> list[Row]:
+    """Each side's least time over several passes, so that a busy moment counts against neither."""
+    return [
+        rows[0]._replace(
+            ours_seconds=min(row.ours_seconds for row in rows),
+            peer_seconds=min(row.peer_seconds for row in rows),
+        )
+        for rows in zip(*(list(measure()) for _ in range(passes)), strict=True)
+    ]

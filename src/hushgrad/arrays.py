@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Hashable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         # This import takes longer than all the others together, so only bfloat16 models pay for it.
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        return cast(np.dtype[Any], np.dtype(ml_dtypes.bfloat16))
     return np.dtype(name)
 
 
@@ -87,12 +87,9 @@ def to_numpy(tensor: Any) -> Array:
     torch = sys.modules["torch"]
     if tensor.is_sparse:
         tensor = tensor.to_dense()
-    array: Array
     if tensor.dtype is torch.bfloat16:
-        array = tensor.detach().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16"))
-    else:
-        array = tensor.numpy(force=True)
-    return array
+        return np.asarray(tensor.detach().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16")))
+    return np.asarray(tensor.numpy(force=True))
 
 
 def from_numpy(array: Array, device: Any) -> Any:

@@ -1,6 +1,7 @@
 """Each tensor as a scale times the vector in {-1, 0, 1} with the best cosine to it."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +14,7 @@ from hushgrad.errors import MessageError
 from hushgrad.kernels import cosine
 from hushgrad.kernels.ternary import add_trits, take_trits
 from hushgrad.layout import Layout
-from hushgrad.threads import run_all, spans
+from hushgrad.threads import run_all, spans, thread_count
 from hushgrad.turn import Turn, padded
 
 _SCALE_BYTES = 4
@@ -55,39 +56,35 @@ def best_cuts(values: F32, bounds: I64) -> tuple[F32, F32]:
     """For each tensor, the least magnitude that keeps its sign, and the projected scale."""
     patterns = values.view(np.uint32)
     cuts, scales = np.empty((2, bounds.size - 1), np.float32)
-    _cut_small(patterns, bounds, cuts, scales)
-    if values.size > cosine.PIECE:
-        _cut_large(patterns, bounds, cuts, scales)
+
+    def cut_small(first: int, end: int) -> None:
+        cosine.best_cuts_of_small(patterns, bounds[first : end + 1], cuts[first:end], scales[first:end])
+
+    def cut_large(tensor: int, shared: bool) -> None:
+        cuts[tensor], scales[tensor] = _best_cut(patterns[bounds[tensor] : bounds[tensor + 1]], shared)
+
+    if values.size <= cosine.PIECE:
+        cut_small(0, cuts.size)
+        return cuts, scales
+    jobs, sizes = [], np.diff(bounds)
+    for tensor in np.flatnonzero(sizes > cosine.PIECE).tolist():
+        # A tensor past one thread's share is split between all of them.
+        if sizes[tensor] * thread_count(values.size) > values.size:
+            cut_large(tensor, shared=True)
+        else:
+            jobs.append(partial(cut_large, tensor, shared=False))
+    firsts = np.searchsorted(bounds[:-1], range(0, values.size, cosine.PIECE)).tolist()
+    jobs += [partial(cut_small, *batch) for batch in pairwise(sorted({*firsts, cuts.size}))]
+    run_all(lambda job: job(), jobs, values.size)
     return cuts, scales
 
 
-def _cut_small(patterns: cosine.Patterns, bounds: I64, cuts: F32, scales: F32) -> None:
-    def cut(batch: tuple[int, int]) -> None:
-        first, end = batch
-        cosine.best_cuts_of_small(patterns, bounds[first : end + 1], cuts[first:end], scales[first:end])
+def _best_cut(patterns: cosine.Patterns, shared: bool) -> tuple[float, float]:
+    histograms = np.zeros((-(-patterns.size // cosine.PIECE), cosine.FULL_BINS), np.uint64)
 
-    firsts = np.searchsorted(bounds[:-1], range(0, patterns.size, cosine.PIECE)).tolist()
-    run_all(cut, pairwise(sorted({*firsts, cuts.size})), patterns.size)
+    def count(row: int) -> None:
+        piece = patterns[row * cosine.PIECE :][: cosine.PIECE]
+        cosine.fill_histogram(piece, cosine.FULL_TOP, cosine.FULL_SHIFT, histograms[row])
 
-
-def _cut_large(patterns: cosine.Patterns, bounds: I64, cuts: F32, scales: F32) -> None:
-    """Large tensors are counted piece by piece, so that threads can share even a single one."""
-    large = np.flatnonzero(np.diff(bounds) > cosine.PIECE).tolist()
-    parts = {tensor: patterns[bounds[tensor] : bounds[tensor + 1]] for tensor in large}
-    histograms = {
-        tensor: np.zeros((-(-part.size // cosine.PIECE), cosine.FULL_BINS), np.uint64)
-        for tensor, part in parts.items()
-    }
-    binning = (cosine.FULL_TOP, cosine.FULL_SHIFT)
-
-    def count(job: tuple[int, int]) -> None:
-        tensor, row = job
-        piece = parts[tensor][row * cosine.PIECE :][: cosine.PIECE]
-        cosine.fill_histogram(piece, *binning, histograms[tensor][row])
-
-    def cut(tensor: int) -> None:
-        cuts[tensor], scales[tensor] = cosine.best_cut(parts[tensor], *binning, histograms[tensor])
-
-    size = sum(part.size for part in parts.values())
-    run_all(count, [(tensor, row) for tensor in large for row in range(len(histograms[tensor]))], size)
-    run_all(cut, large, size)
+    run_all(count, range(len(histograms)), patterns.size if shared else 0)
+    return cosine.best_cut(patterns, cosine.FULL_TOP, cosine.FULL_SHIFT, histograms)

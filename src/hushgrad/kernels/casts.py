@@ -14,3 +14,4 @@ i32: Cast = np.int32
 i64: Cast = np.int64
 u64: Cast = np.uint64
 f32: Cast = np.float32
+u32: Cast = np.uint32

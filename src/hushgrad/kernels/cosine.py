@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushgrad.arrays import F32, I64
+from hushgrad.kernels.casts import i64, u32, u64
 from hushgrad.kernels.jit import kernel
+from hushgrad.kernels.scan import MAGNITUDE, places_within
 
 Patterns = NDArray[np.uint32]
 Cells = NDArray[np.uint64]
@@ -22,26 +24,31 @@ PIECE = 1 << 20
 # The histogram of large tensors, which covers every finite magnitude.
 FULL_TOP, FULL_SHIFT, FULL_BINS = 0x7F7FFFFF, 17, (0x7F7FFFFF >> 17) + 2
 _COUNT_SHIFT = 43
-_MAGNITUDE = 0x7FFFFFFF
 _INFINITY = 0x7F800000
 _MANTISSA_BITS = 23
-_SCAN = 64
+_RUN, _SCAN = 512, 4096
 _SLACK = 1 + 1e-12
 
 
 @kernel(inline="always")
 def _value(pattern: int) -> float:
-    return float(np.float64(np.uint32(pattern).view(np.float32)))
+    return float(np.float64(u32(pattern).view(np.float32)))
 
 
 @kernel
 def fill_histogram(patterns: Patterns, top: int, shift: int, cells: Cells) -> None:
     """The last cell takes all that lies below the others."""
-    last, one = np.uint64(cells.size - 1), np.uint64(1 << _COUNT_SHIFT)
-    low_bits, width = np.uint64((1 << shift) - 1), np.uint64(shift)
-    for pattern in patterns:
-        magnitude = np.uint64(pattern) & np.uint64(_MAGNITUDE)
-        cells[min((np.uint64(top) - magnitude) >> width, last)] += one | (magnitude & low_bits)
+    last, low_bits = u32(cells.size - 1), u32((1 << shift) - 1)
+    bins, steps = np.empty(_RUN, np.uint32), np.empty(_RUN, np.uint64)
+    for start in range(0, patterns.size, _RUN):
+        run = patterns[start : start + _RUN]
+        # Apart from the additions, the arithmetic runs on whole vectors.
+        for index in range(run.size):
+            magnitude = u32(run[index] & MAGNITUDE)
+            bins[index] = min(u32(u32(u32(top) - magnitude) >> u32(shift)), last)
+            steps[index] = u64(1 << _COUNT_SHIFT) | u64(u32(magnitude & low_bits))
+        for index in range(run.size):
+            cells[bins[index]] += steps[index]
 
 
 @kernel(inline="always")
@@ -49,8 +56,10 @@ def _bin(histograms: Cells, index: int, floor: int) -> tuple[int, float]:
     """The count and the sum of the bin whose least pattern is `floor`."""
     count, offsets = 0, 0
     for row in range(histograms.shape[0]):
-        count += np.int64(histograms[row, index] >> np.uint64(_COUNT_SHIFT))
-        offsets += np.int64(histograms[row, index] & np.uint64((1 << _COUNT_SHIFT) - 1))
+        count += i64(histograms[row, index] >> u64(_COUNT_SHIFT))
+        offsets += i64(histograms[row, index] & u64((1 << _COUNT_SHIFT) - 1))
+    if not count:  # spares most bins the slow arithmetic of subnormal numbers
+        return 0, 0.0
     return count, count * _value(floor) + offsets * (_value(floor + 1) - _value(floor))
 
 
@@ -69,21 +78,15 @@ def _inner_bound(kept: int, total: float, count: int, added: float, low: float, 
 
 @kernel
 def _gather(patterns: Patterns, low: int, high: int, count: int) -> Patterns:
-    """The `count` magnitudes from `low` to `high`. They are rare, so most runs need only a vector test."""
-    found = np.empty(count + 1, np.uint32)
-    floor, span, filled = np.uint32(low), np.uint32(high - low), 0
+    """The `count` magnitudes from `low` to `high`."""
+    found, filled = np.empty(count, np.uint32), 0
+    places = np.empty(min(patterns.size, _SCAN), np.uint32)
     for start in range(0, patterns.size, _SCAN):
         run = patterns[start : start + _SCAN]
-        if run.size == _SCAN:
-            nearest = np.uint32(0xFFFFFFFF)
-            for index in range(_SCAN):
-                nearest = min(nearest, np.uint32((run[index] & np.uint32(_MAGNITUDE)) - floor))
-            if nearest > span:
-                continue
-        for pattern in run:
-            found[filled] = pattern & np.uint32(_MAGNITUDE)
-            filled += np.uint32(found[filled] - floor) <= span
-    return found[:count]
+        for place in places[: places_within(run, low, high, places)]:
+            found[filled] = run[place] & MAGNITUDE
+            filled += 1
+    return found
 
 
 @kernel
@@ -118,9 +121,8 @@ def best_cut(patterns: Patterns, top: int, shift: int, histograms: Cells) -> tup
     for index in range(bins):
         ceiling, floor = top - (index << shift), top + 1 - ((index + 1) << shift)
         count, added = _bin(histograms, index, floor)
-        bounds[index] = _inner_bound(
-            counts[index], totals[index], count, added, _value(floor), _value(ceiling)
-        )
+        low, high = _value(floor), _value(ceiling)
+        bounds[index] = _inner_bound(counts[index], totals[index], count, added, low, high)
         kept, total = counts[index] + count, totals[index] + added
         counts[index + 1], totals[index + 1] = kept, total
         if count and total * total > gain * kept:
@@ -132,13 +134,13 @@ def best_cut(patterns: Patterns, top: int, shift: int, histograms: Cells) -> tup
             first, end = min(first, index), index + 1
     if first < end:
         kept, total = counts[first], totals[first]
-        low, high = top + 1 - (end << shift), top - (first << shift)
-        near = _sorted_down(_gather(patterns, low, high, counts[end] - kept))
+        least, most = top + 1 - (end << shift), top - (first << shift)
+        near = _sorted_down(_gather(patterns, least, most, counts[end] - kept))
         for index in range(near.size):
             kept, total = kept + 1, total + _value(near[index])
             ends_a_tie = index + 1 == near.size or near[index + 1] != near[index]
             if ends_a_tie and total * total > gain * kept:
-                gain, cut, scale = total * total / kept, np.int64(near[index]), total / kept
+                gain, cut, scale = total * total / kept, i64(near[index]), total / kept
     return _value(cut), scale
 
 
@@ -149,16 +151,16 @@ def best_cuts_of_small(patterns: Patterns, bounds: I64, cuts: F32, scales: F32) 
         part = patterns[bounds[tensor] : bounds[tensor + 1]]
         if part.size > PIECE:
             continue
-        peak = np.uint32(0)
+        peak = u32(0)
         for index in range(part.size):
-            peak = max(peak, np.uint32(part[index] & np.uint32(_MAGNITUDE)))
+            peak = max(peak, u32(part[index] & MAGNITUDE))
         size_bits = 0
         while 1 << size_bits < part.size:
             size_bits += 1
         # The best cut is at least peak / (2 sqrt(size)), so these octaves hold it.
-        octaves, detail = (size_bits + 1) // 2 + 2, min(size_bits // 2, 8)
+        octaves, detail = (size_bits + 1) // 2 + 2, min(size_bits * 2 // 5, 7)
         shift = _MANTISSA_BITS - detail
-        top = np.int64(peak) | ((1 << shift) - 1)
+        top = i64(peak) | ((1 << shift) - 1)
         histograms = np.zeros((1, (octaves << detail) + 1), np.uint64)
         fill_histogram(part, top, shift, histograms[0])
         cuts[tensor], scales[tensor] = best_cut(part, top, shift, histograms)

@@ -11,6 +11,7 @@ from hushgrad.kernels.ans import EDGES, I32, LIMIT, RAW_BITS, SYMBOLS
 from hushgrad.kernels.casts import f32, i32, u64
 from hushgrad.kernels.jit import kernel
 from hushgrad.kernels.prefetch import prefetch
+from hushgrad.kernels.scan import MAGNITUDE, places_within
 
 # The squared error that one bit is worth, in squared steps.
 BIT_PRICE = 0.13
@@ -102,7 +103,8 @@ def select(
     """The values that reach their group's threshold, as sparse vectors of float32 bit patterns."""
     begins, counts = np.empty(sizes.size, np.int64), np.zeros(sizes.size, np.int64)
     passed, row = np.zeros(sizes.size, np.int64), np.empty(order.size, np.int32)
-    places, patterns = np.empty(order.size, np.int32), values.view(np.int32)
+    ordered = np.empty(order.size, np.int32)
+    places, patterns = np.empty(order.size, np.uint32), values.view(np.int32)
     room, lowest = 0, thresholds[0]
     for group in range(sizes.size):
         begins[group] = room
@@ -121,15 +123,14 @@ def select(
             passed[group] += high - low
             if peaks[index] < threshold:
                 continue
-            found, least = u64(0), f32(threshold).view(np.int32)
-            for place in range(low, high):
-                # Every place is written and only some are kept, since a branch here cannot be predicted.
-                places[found] = place
-                found += u64(row[u64(order[u64(place)])] & 0x7FFFFFFF >= least)
-            slot = u64(begins[group] + counts[group])
+            part, columns = ordered[: high - low], order[low:high]
+            for place in range(part.size):
+                part[place] = row[u64(columns[place])]
+            found = places_within(part, f32(threshold).view(np.int32), MAGNITUDE, places)
+            slot, offset = u64(begins[group] + counts[group]), offset + low
             for kept in range(found):
-                positions[slot + u64(kept)] = offset + places[kept]
-                chosen[slot + u64(kept)] = row[u64(order[u64(places[kept])])]
+                place = places[kept]
+                positions[slot + u64(kept)], chosen[slot + u64(kept)] = offset + place, part[place]
             counts[group] += found
     return begins, counts, positions, chosen
 

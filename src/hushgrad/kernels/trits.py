@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushgrad.arrays import Bytes
+from hushgrad.kernels.casts import i64
 from hushgrad.kernels.jit import kernel
 
 PER_BYTE = 5
@@ -42,7 +43,7 @@ def unpack_trits(packed: Bytes, trits: NDArray[np.int8]) -> bool:
             trits[PER_BYTE * index + digit] = (fraction >> np.uint16(13)) - 1
             fraction = np.uint16(fraction & np.uint16(0x1FFF))
     if whole < packed.size:
-        last = np.int64(packed[whole])
+        last = i64(packed[whole])
         valid &= last <= _LARGEST
         for at in range(PER_BYTE * whole, PER_BYTE * packed.size):
             if at < trits.size:
