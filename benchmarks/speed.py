@@ -24,7 +24,7 @@ def row_table(rows, kept):
     yield ["Work", "Ours", "Peer", "Peer's time", "Peer / ours", "Target"]
     for row in rows:
         kept.append(row)
-        target = f"{row.target:.2g}{'' if row.ratio >= row.target else ', **short**'}" if row.target else ""
+        target = f"{row.target:.2g}{'' if row.ratio >= row.target else ', short'}" if row.target else ""
         ratio = f"{row.ratio:,.0f}" if row.ratio >= 100 else f"{row.ratio:.3g}"
         yield [row.work, duration(row.ours_seconds), row.peer, duration(row.peer_seconds), ratio, target]
 

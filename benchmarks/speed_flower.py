@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -54,21 +54,20 @@ sys.exit(reply.error.reason if reply.has_error() else 0)
 
 
 def trainer_seconds(mnist_folder):
-    """Seconds per client update: within the rounds, and over the whole command."""
+    """Seconds per client update, start-up left out."""
     options = ["--clients", "per-row", "--method", "private", "--model", "linear", "--epsilon", "8", "--json"]
-    start = time.perf_counter()
-    output = subprocess.check_output([sys.executable, "-m", "hushgrad", "train", mnist_folder, *options])
-    whole, summary = time.perf_counter() - start, json.loads(output)
-    return summary["seconds"] / summary["updates"], whole / summary["updates"]
+    command = [sys.executable, "-m", "hushgrad", "train", mnist_folder, *options]
+    summary = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return summary["seconds"] / summary["updates"]
 
 
-def simulation_seconds(mnist_folder, folder):
+def simulation_seconds(mnist_folder, folder, cores):
     """Seconds per client update in Flower's quickest round: one row each, a linear model, no hushgrad."""
     images, labels = read_part(Path(mnist_folder), TRAIN)
     save_rows(
         folder, images[:SIMULATED_CLIENTS].reshape(SIMULATED_CLIENTS, -1) / 255, labels[:SIMULATED_CLIENTS]
     )
-    engine = f"num-supernodes={SIMULATED_CLIENTS} client-resources-num-cpus=1"
+    engine = f"num-supernodes={SIMULATED_CLIENTS} client-resources-num-cpus=1 init-args-num-cpus={cores}"
     with Federation(folder, simulation=True) as federation:
         config = {"data": folder, "rounds": ROUNDS, "nodes": SIMULATED_CLIENTS}
         federation.start_run(APP, config, "--federation-config", engine)
@@ -97,16 +96,24 @@ def fresh_process_rows(folder):
         yield Row(work, best_seconds(partial(answer, method)), "The same process without the mod", bare)
 
 
+@contextmanager
+def on_cores(count):
+    """Child processes inherit it."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def rows(mnist_folder):
+    with on_cores(1):
+        ours = min(trainer_seconds(mnist_folder) for _ in range(3))
+    work = "One client update in `train --clients per-row --method private`"
+    for cores, label, target in [(1, "one core", 20), (2, "two cores", None)]:
+        with tempfile.TemporaryDirectory() as folder, on_cores(cores):
+            flower = simulation_seconds(mnist_folder, Path(folder), cores)
+        yield Row(work, ours, f"Flower's simulation engine on {label}", flower, target)
     with tempfile.TemporaryDirectory() as folder:
-        flower = simulation_seconds(mnist_folder, Path(folder))
-        in_rounds, whole = trainer_seconds(mnist_folder)
-        work, peer = (
-            "One client update in `train --clients per-row --method private`",
-            "Flower's simulation engine",
-        )
-        return [
-            Row(work, in_rounds, peer, flower, 20),
-            Row(f"{work}, start-up included", whole, f"{peer}, start-up left out", flower),
-            *fresh_process_rows(Path(folder)),
-        ]
+        yield from fresh_process_rows(Path(folder))

@@ -58,8 +58,8 @@ def test_both_sets_are_drawn_from_at_a_large_epsilon(epsilon, monkeypatch):
 
 
 def test_a_coin_finer_than_sixteen_bits_keeps_its_chance(monkeypatch):
-    monkeypatch.setattr(draws.os, "urandom", lambda count: b"\5\0" * (count // 2))
-    heads = draws.Coins([Fraction(5, 2**16) + Fraction(1, 3 * 2**16)], [9000]).toss().sum()
+    monkeypatch.setattr(draws, "random_bytes", lambda count: np.full(count // 2, 5, np.uint16))
+    heads = draws.Coins([Fraction(5, 2**16) + Fraction(1, 3 * 2**16)], [3000]).toss(3).sum()
     assert_frequencies([heads, 9000 - heads], [1 / 3, 2 / 3])
 
 

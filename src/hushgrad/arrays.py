@@ -1,7 +1,7 @@
 """One array at a time: dtypes, and moving between NumPy and PyTorch."""
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any, TypeAlias, cast
 
@@ -24,6 +24,7 @@ FLOATS = {
     "float32": (2 - 2.0**-23) * 2.0**127,
     "float64": sys.float_info.max,
 }
+_HUGE_PAGES_FROM = 1 << 22
 DTYPES = {*FLOATS, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"}
 
 
@@ -115,6 +116,19 @@ def narrowed(wide: Array, dtype: str, factor: float = 1.0) -> Array:
         bits = narrow.view(np.uint16)
         bits -= (bits & 0x7FFF) == 0x7F80
     return narrow
+
+
+def allocate(size: int) -> memoryview:
+    """Room for `size` bytes. NumPy asks for huge pages, which a large buffer fills several times faster."""
+    return np.empty(size, np.uint8).data
+
+
+def joined(parts: Sequence[Buffer]) -> Buffer:
+    """`b"".join(parts)`, for a result that need not be `bytes`."""
+    size = sum(map(len, parts))
+    if size < _HUGE_PAGES_FROM:
+        return b"".join(parts)
+    return np.concatenate([np.frombuffer(part, np.uint8) for part in parts]).data
 
 
 def raw_bytes(array: Array) -> memoryview:

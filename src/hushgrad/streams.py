@@ -1,4 +1,4 @@
-"""Reproducible random bytes. They are part of the format, so they come from a standard cipher."""
+"""Random bytes from a key. Some are part of the format, so they come from a standard cipher."""
 
 import hmac
 
@@ -15,11 +15,16 @@ def derive(key: bytes, label: bytes) -> bytes:
     return hmac.digest(key, label, "sha256")
 
 
-def public_bytes(key: bytes, label: bytes, count: int) -> Bytes:
-    """The first `count` bytes of AES-256-CTR under `derive(key, label)`, counting from 2.
+def stream_bytes(key: bytes, count: int) -> Bytes:
+    """The first `count` bytes of AES-256-CTR, counting from 2.
 
     That is what GCM makes of zeros, and OpenSSL runs GCM at twice the speed of its bare counter mode.
     """
     stream = np.zeros(count + _TAG_BYTES, np.uint8)
-    AESGCM(derive(key, label)).encrypt_into(bytes(12), stream[:count].data, None, stream.data)
+    AESGCM(key).encrypt_into(bytes(12), stream[:count].data, None, stream.data)
     return stream[:count]
+
+
+def public_bytes(key: bytes, label: bytes, count: int) -> Bytes:
+    """The stream for one purpose, which anyone who has `key` can repeat."""
+    return stream_bytes(derive(key, label), count)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
-from hushgrad.arrays import F32, F64, Buffer
+from hushgrad.arrays import F32, F64, Buffer, joined
 from hushgrad.checks import number_in
 from hushgrad.errors import MessageError
 from hushgrad.framing import take_part
@@ -25,8 +25,11 @@ class Payload(NamedTuple):
     hidden: Buffer
     integers: Buffer = b""
 
+    def framed(self) -> Buffer:
+        return joined([len(self.hidden).to_bytes(LENGTH_BYTES, "little"), *self])
+
     def __bytes__(self) -> bytes:
-        return b"".join([len(self.hidden).to_bytes(LENGTH_BYTES, "little"), *self])
+        return bytes(self.framed())
 
     @classmethod
     def from_bytes(cls, data: Buffer) -> Self:

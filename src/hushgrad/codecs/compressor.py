@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64
+from hushgrad.arrays import F32, F64, joined
 from hushgrad.codecs.base import Codec, Payload, Sum
 from hushgrad.codecs.plain import add_exactly, read_exactly, write_exactly
 from hushgrad.errors import MessageError
@@ -54,7 +54,7 @@ class Compressor(Codec):
 
         run_all(take_in, spans(layout.coded_size), layout.coded_size)
         hidden, integers = self.compress(pending, layout, turn)
-        return Payload(exact + hidden, integers)
+        return Payload(joined([exact, hidden]), integers)
 
     def new_sum(self, round_: "Round") -> Sum:
         return _CompressedSum(self, round_.layout)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64, FLOATS, Array, Buffer, numpy_dtype, raw_bytes
+from hushgrad.arrays import F32, F64, FLOATS, Array, Buffer, joined, numpy_dtype, raw_bytes
 from hushgrad.codecs.base import Codec, Payload, Sum
 from hushgrad.errors import MessageError, UpdateError
 from hushgrad.kernels.dense import add_scaled
@@ -50,9 +50,9 @@ class _PlainSum:
         return self._total
 
 
-def write_exactly(values: Values) -> bytes:
+def write_exactly(values: Values) -> Buffer:
     """Checked values, one tensor after another, in the model's dtypes."""
-    return b"".join(map(_in_model_dtype, values.arrays, values.layout.sent))
+    return joined(list(map(_in_model_dtype, values.arrays, values.layout.sent)))
 
 
 def _in_model_dtype(array: Array, entry: Entry) -> memoryview:

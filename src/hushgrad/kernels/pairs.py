@@ -4,30 +4,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushgrad.arrays import Array
+from hushgrad.kernels.casts import i64, u32, u64
 from hushgrad.kernels.jit import kernel
+from hushgrad.kernels.prefetch import prefetch
+
+# Partners are fetched this many steps early: in a long vector each is a miss of the cache.
+_AHEAD = 48
 
 
 @kernel(inline="always")
-def _swap(vector: Array, position: int, draw: np.uint64) -> None:
-    """Swap with the position `floor(draw * remaining / 2**64)` places on."""
-    half, remaining = np.uint64(32), np.uint64(vector.size - position)
-    low = ((draw & np.uint64(0xFFFFFFFF)) * remaining) >> half
-    partner = np.uint64(position) + (((draw >> half) * remaining + low) >> half)
-    vector[position], vector[partner] = vector[partner], vector[position]
+def _partners(size: int, start: int, draws: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    """For each position, the one `floor(draw * remaining / 2**64)` places on."""
+    partners, half = np.empty(draws.size, np.uint32), u64(32)
+    for step in range(draws.size):
+        remaining = u64(u32(size - start - step))
+        low = (u64(u32(draws[step])) * remaining) >> half
+        partners[step] = u64(start + step) + (((draws[step] >> half) * remaining + low) >> half)
+    return partners
 
 
 @kernel
 def shuffle_and_turn(vector: Array, start: int, draws: NDArray[np.uint64], direction: int) -> None:
     """Fill an even run of positions from `start` at random, and give each pair a quarter turn."""
-    for step in range(0, draws.size, 2):
-        position = start + step
-        _swap(vector, position, draws[step])
-        _swap(vector, position + 1, draws[step + 1])
-        sign = direction * (1 - 2 * np.int64(draws[step] & np.uint64(1)))
-        vector[position], vector[position + 1] = sign * vector[position + 1], -sign * vector[position]
+    partners, run = _partners(vector.size, start, draws), vector[start:]
+    for step in range(draws.size):
+        prefetch(vector, i64(partners[min(step + _AHEAD, draws.size - 1)]))
+        run[step], vector[partners[step]] = vector[partners[step]], run[step]
+    for pair in range(draws.size // 2):
+        sign = direction * (1 - 2 * i64(draws[2 * pair] & u64(1)))
+        run[2 * pair], run[2 * pair + 1] = sign * run[2 * pair + 1], -sign * run[2 * pair]
 
 
 @kernel
 def unshuffle(vector: Array, start: int, draws: NDArray[np.uint64]) -> None:
+    partners, run = _partners(vector.size, start, draws), vector[start:]
     for step in range(draws.size - 1, -1, -1):
-        _swap(vector, start + step, draws[step])
+        prefetch(vector, i64(partners[u64(max(step - _AHEAD, 0))]))
+        partner = partners[u64(step)]
+        run[u64(step)], vector[partner] = vector[partner], run[u64(step)]

@@ -8,6 +8,19 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
+from hushgrad.arrays import Bytes
+from hushgrad.streams import stream_bytes
+
+# Past this many bytes, a cipher is quicker than the operating system.
+_MOST_DIRECT = 2048
+
+
+def random_bytes(count: int) -> Bytes:
+    """From the operating system, or from AES under a key that it has just drawn."""
+    if count <= _MOST_DIRECT:
+        return np.frombuffer(os.urandom(count), np.uint8)
+    return stream_bytes(os.urandom(32), count)
+
 
 def happens(numerator: int, denominator: int) -> bool:
     """True with probability exactly numerator / denominator."""
@@ -16,7 +29,7 @@ def happens(numerator: int, denominator: int) -> bool:
 
 def integers_below(bound: int, count: int) -> NDArray[np.int64]:
     """Uniform integers from 0 to bound - 1, for a bound up to 2**32."""
-    draws = np.frombuffer(os.urandom(4 * count), np.uint32).astype(np.int64)
+    draws = random_bytes(4 * count).view(np.uint32).astype(np.int64)
     uneven = draws >= 2**32 - 2**32 % bound
     if uneven.any():
         draws[uneven] = integers_below(bound, int(uneven.sum()))
@@ -31,10 +44,11 @@ class Coins:
         self._limits = np.repeat(np.array(limits, np.uint16), counts)
         self._rests = np.repeat(np.array(rests, object), counts)
 
-    def toss(self) -> NDArray[np.bool_]:
-        draws = np.frombuffer(os.urandom(self._limits.nbytes), np.uint16)
+    def toss(self, times: int = 1) -> NDArray[np.bool_]:
+        """One row for each toss of all the coins."""
+        draws = random_bytes(times * self._limits.nbytes).view(np.uint16).reshape(times, -1)
         heads = draws < self._limits
         # Sixteen bits settle all but one coin in 65,536. The rest of its chance settles that one.
-        for place in (draws == self._limits).nonzero()[0]:
-            heads[place] = happens(*self._rests[place].as_integer_ratio())
+        for index in (draws == self._limits).ravel().nonzero()[0]:
+            heads.flat[index] = happens(*self._rests[index % self._limits.size].as_integer_ratio())
         return heads

@@ -3,6 +3,7 @@
 The proof in docs/privacy.md follows this file.
 """
 
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from hushgrad.privacy.calibration import TwoSets
 from hushgrad.privacy.draws import Coins, happens, integers_below
+
+_TRIES_AT_ONCE = 8
 
 
 class Sampler:
@@ -35,23 +38,22 @@ class Sampler:
         return high if happens(*self._sets.p.as_integer_ratio()) else low
 
     def _low_pattern(self) -> NDArray[np.bool_]:
-        while True:
-            pattern = self._fair.toss()
-            if self._excess(pattern) < 0:
-                return pattern
+        return next(pattern for pattern, excess in self._tries(self._fair, 1) if excess < 0)
 
     def _high_pattern(self) -> NDArray[np.bool_]:
         """The coins favour a pattern by tilt ** agreement, and the rejection cancels exactly that."""
         up, down = self._sets.tilt.as_integer_ratio()
-        while True:
-            pattern = self._tilted.toss()
-            excess = self._excess(pattern)
-            if excess >= 0 and happens(down**excess, up**excess):
-                return pattern
+        tries = self._tries(self._tilted, _TRIES_AT_ONCE)
+        return next(pattern for pattern, excess in tries if excess >= 0 and happens(down**excess, up**excess))
 
-    def _excess(self, pattern: NDArray[np.bool_]) -> int:
-        # Exact: an agreement is a whole number below 2**24.
-        return int(self._weights.dot(pattern)) - self._sets.kappa - 1
+    def _tries(self, coins: Coins, at_once: int) -> Iterator[tuple[NDArray[np.bool_], int]]:
+        """Independent patterns, each with its agreement less the least that is above kappa."""
+        while True:
+            patterns = coins.toss(at_once)
+            # Exact: an agreement is a whole number below 2**24.
+            agreements = patterns.astype(np.float32).dot(self._weights).tolist()
+            for pattern, agreement in zip(patterns, agreements, strict=True):
+                yield pattern, int(agreement) - self._sets.kappa - 1
 
     def _coins(self, tilt: Fraction) -> Coins:
         places = self._sets.places

@@ -7,7 +7,7 @@ from typing import Literal, Self, TypeAlias, cast, get_args
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from hushgrad.arrays import Buffer
+from hushgrad.arrays import Buffer, allocate
 from hushgrad.codecs.base import Codec, Payload
 from hushgrad.errors import MessageError
 from hushgrad.streams import derive
@@ -52,20 +52,29 @@ class Rule:
     def turn(self) -> Turn | None:
         return Turn(self.secret) if self.mask == "orthogonal" else None
 
-    def hide(self, payload: Payload, context: bytes) -> bytes:
+    def hide(self, payload: Payload, context: bytes) -> Buffer:
         """The body, authenticated together with `context`."""
-        cipher = AESGCM(derive(self.secret, b"body"))
         if self.mask == "keystream":
-            return cipher.encrypt(_NONCE, bytes(payload), context)
-        hidden = cipher.encrypt(_NONCE, payload.hidden, context + payload.integers)
-        return bytes(Payload(hidden, payload.integers))
+            return self._encrypt(payload.framed(), context)
+        return Payload(self._encrypt(payload.hidden, context + payload.integers), payload.integers).framed()
 
     def reveal(self, body: Buffer, context: bytes) -> Payload:
-        cipher = AESGCM(derive(self.secret, b"body"))
         try:
             if self.mask == "keystream":
-                return Payload.from_bytes(cipher.decrypt(_NONCE, body, context))
+                return Payload.from_bytes(self._decrypt(body, context))
             hidden, integers = Payload.from_bytes(body)
-            return Payload(cipher.decrypt(_NONCE, hidden, context + integers), integers)
+            return Payload(self._decrypt(hidden, context + integers), integers)
         except (InvalidTag, MessageError):
             raise MessageError(CANNOT_OPEN) from None
+
+    def _encrypt(self, data: Buffer, context: bytes) -> memoryview:
+        encrypted = allocate(len(data) + TAG_BYTES)
+        AESGCM(derive(self.secret, b"body")).encrypt_into(_NONCE, data, context, encrypted)
+        return encrypted
+
+    def _decrypt(self, data: Buffer, context: bytes) -> memoryview:
+        if len(data) < TAG_BYTES:
+            raise InvalidTag
+        decrypted = allocate(len(data) - TAG_BYTES)
+        AESGCM(derive(self.secret, b"body")).decrypt_into(_NONCE, data, context, decrypted)
+        return decrypted
