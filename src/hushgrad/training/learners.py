@@ -18,7 +18,7 @@ from hushgrad.training.task import Task, Weights
 MAX_GRADIENT_NORM = 1.0
 # Under noise, a row whose predicted probabilities are this far off reports at full length.
 FULL_LENGTH_ERROR = 0.2
-_VALUES_AT_ONCE = 1 << 20
+_VALUES_AT_ONCE = 1 << 21
 _TINY = 1e-12
 
 
