@@ -62,8 +62,9 @@ def draw(rows, path):
     figure = Figure(figsize=(8, 0.4 * len(rows) + 1), layout="constrained")
     axes = figure.subplots()
     labels = [f"{row.work}\nagainst {row.peer.split(' with ')[0]}" for row in rows]
-    bars = axes.barh(labels, [row.ratio for row in rows], color="#2a6f97")
-    axes.bar_label(bars, fmt="%.1f", padding=4)
+    axes.barh(labels, [row.ratio for row in rows], color="#2a6f97")
+    for label, row in zip(labels, rows, strict=True):
+        axes.text(max(row.ratio, row.target) + 0.7, label, f"{row.ratio:.1f}", va="center")
     axes.plot(
         [row.target for row in rows], labels, "|", color="#e07a1f", markersize=20, mew=2, label="Target"
     )

@@ -12,6 +12,7 @@ from hushgrad.codecs import codec_named
 from hushgrad.tensor_files import write_tensors
 
 SETTINGS = {
+    "plain": {},
     "ternary": {},
     "multilevel": {"bits": 1},
     "sqsgd": {"epsilon": 8, "clip": 1},
