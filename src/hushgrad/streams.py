@@ -20,8 +20,8 @@ def stream_bytes(key: bytes, count: int) -> Bytes:
 
     That is what GCM makes of zeros, and OpenSSL runs GCM at twice the speed of its bare counter mode.
     """
-    stream = np.zeros(count + _TAG_BYTES, np.uint8)
-    AESGCM(key).encrypt_into(bytes(12), stream[:count].data, None, stream.data)
+    stream = np.empty(count + _TAG_BYTES, np.uint8)
+    AESGCM(key).encrypt_into(bytes(12), bytes(count), None, stream.data)
     return stream[:count]
 
 
