@@ -1,6 +1,7 @@
 """Random bytes from a key. Some are part of the format, so they come from a standard cipher."""
 
 import hmac
+from functools import lru_cache
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -8,6 +9,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from hushgrad.arrays import Bytes
 
 _TAG_BYTES = 16
+# The same few lengths recur, and fresh zeros would cost more in page faults than the cipher does.
+_zeros = lru_cache(maxsize=8)(bytes)
 
 
 def derive(key: bytes, label: bytes) -> bytes:
@@ -21,7 +24,7 @@ def stream_bytes(key: bytes, count: int) -> Bytes:
     That is what GCM makes of zeros, and OpenSSL runs GCM at twice the speed of its bare counter mode.
     """
     stream = np.empty(count + _TAG_BYTES, np.uint8)
-    AESGCM(key).encrypt_into(bytes(12), bytes(count), None, stream.data)
+    AESGCM(key).encrypt_into(bytes(12), _zeros(count), None, stream.data)
     return stream[:count]
 
 

@@ -1,6 +1,7 @@
 """Spreading large jobs over threads. Kernels are serial and release the GIL."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import TypeVar
@@ -50,6 +51,22 @@ def run_all(function: Callable[[Item], Result], items: Iterable[Item], values: i
         return [function(item) for item in items]
     from concurrent.futures import ThreadPoolExecutor
 
-    # A pool per call: one that outlived the call would be dead in a forked child.
-    with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(function, items))
+    waiting = deque(enumerate(items))
+    results: dict[int, Result] = {}
+
+    def work() -> None:
+        while True:
+            try:
+                index, item = waiting.popleft()
+            except IndexError:
+                return
+            results[index] = function(item)
+
+    # A pool per call: one that outlived the call would be dead in a forked child. The caller works too, and
+    # threads take their own items, since waking a thread for each would cost as much as a short item does.
+    with ThreadPoolExecutor(count - 1) as pool:
+        helpers = [pool.submit(work) for _ in range(min(count, len(waiting)) - 1)]
+        work()
+    for helper in helpers:
+        helper.result()
+    return [results[index] for index in range(len(results))]
