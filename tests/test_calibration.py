@@ -86,7 +86,8 @@ def test_kappa_has_the_greatest_m_of_all(size, levels, log_epsilon):
         ways = math.comb(size - 1, kappa) * (levels - 1) ** (size - 1 - kappa)
         gains[kappa] = (p >= 0.5, float(ways * (p / high - (1 - p) / low)))
     half_is_possible, best = max(gains.values())
-    assert sets.gains[0] == pytest.approx(best, rel=1e-8 / min(epsilon, 1))
+    # The calibration aims 3e-9 * max(1, epsilon) low, and log(m) moves by up to that over min(1, epsilon).
+    assert sets.gains[0] == pytest.approx(best, rel=1e-8 * max(epsilon, 1 / epsilon))
     assert (sets.p >= 0.5) == half_is_possible
 
 
