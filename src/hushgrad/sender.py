@@ -12,7 +12,7 @@ from hushgrad.codecs.base import Codec, PrivateCodec
 from hushgrad.errors import ChannelError, StateError
 from hushgrad.files import PathLike
 from hushgrad.layout import Layout
-from hushgrad.privacy.ledger import Ledger
+from hushgrad.privacy.ledger import Ledger, fits
 from hushgrad.round import Round, checked_round
 from hushgrad.state import FolderStore, MemoryStore
 from hushgrad.tensors import Values
@@ -70,7 +70,7 @@ class Sender:
         with self._lock:
             total = self._store.read_ledger().spent(self._delta)
         # Three reports of 0.1 have spent 0.3, not 0.30000000000000004.
-        return self._budget if 0 < total - self._budget <= 1e-12 * self._budget else total
+        return min(total, self._budget) if fits(total, self._budget) else total
 
     def send(self, update: Any, round_: Round) -> bytes:
         """Answer a round, once. After any refusal the residual and the ledger are as they were."""

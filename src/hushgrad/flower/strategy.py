@@ -149,7 +149,7 @@ class Strategy(flower.Strategy):
             base = self._downloads.weights()
             moved |= {entry.name: hg.add(base[entry.name], mean[entry.name]) for entry in layout.exact}
         if moved:
-            moved |= {entry.name: moved[str(entry.source)] for entry in layout.tied}
+            moved |= {entry.name: moved[entry.holder] for entry in layout.tied}
         return ArrayRecord({**self._arrays, **records.to_record(moved)}), metrics
 
 

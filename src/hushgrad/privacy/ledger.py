@@ -25,7 +25,7 @@ class Ledger:
 
     def check_room(self, epsilon: float, budget: float, delta: float) -> None:
         total = _total(self.reports | {epsilon: self.reports.get(epsilon, 0) + 1}, delta)
-        if total > budget * (1 + _ROUNDING):
+        if not fits(total, budget):
             raise BudgetExceeded(
                 f"one more report at epsilon {epsilon:g} would bring the total to {total:g}, past the budget "
                 f"of {budget:g} ({self.spent(delta):g} is spent)"
@@ -54,6 +54,10 @@ class Ledger:
         if len(reports) != len(fields["reports"]):
             raise ValueError("an epsilon is listed twice")
         return cls(reports, answered, owner)
+
+
+def fits(total: float, budget: float) -> bool:
+    return total <= budget * (1 + _ROUNDING)
 
 
 def _total(reports: dict[float, int], delta: float) -> float:

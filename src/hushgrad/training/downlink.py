@@ -15,7 +15,7 @@ class Downlink:
             weights,
             frozen=[entry.name for entry in layout.with_role("frozen")],
             exact=[entry.name for entry in layout.exact],
-            tied={entry.name: str(entry.source) for entry in layout.tied},
+            tied={entry.name: entry.holder for entry in layout.tied},
         )
         self._replica = Replica()
         self._replica.apply(self._broadcaster.download(since=None))

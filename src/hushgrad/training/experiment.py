@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from hushgrad.training.report_data import MethodRun, Report
 from hushgrad.training.results import method_run, summary
 from hushgrad.training.run_folder import RunFolder
 from hushgrad.training.saved_model import save_model
-from hushgrad.training.settings import option
 from hushgrad.training.task import Task
 
 # Below this size PyTorch's threads cost more than they save, and far more on a busy machine.
@@ -90,9 +88,8 @@ def _write_outputs(folder: RunFolder, federation: Federation, runs: list[MethodR
         # Drawing needs matplotlib, which is slow to import.
         from hushgrad.training.report import write_report
 
-        chosen = asdict(task.settings) | {"methods": ", ".join(task.settings.methods)}
-        del chosen["demo"]
-        settings = {option(name): value for name, value in chosen.items() if value is not None}
+        chosen = task.settings.as_options() | {"--method": ", ".join(task.settings.methods)}
+        settings = {name: value for name, value in chosen.items() if value is not None}
         write_report(
             folder.report, Report(title=task.data.name, runs=runs, settings=settings, notes=task.data.notes)
         )

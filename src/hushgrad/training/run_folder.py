@@ -18,7 +18,6 @@ from hushgrad.files import write_atomically
 from hushgrad.tensor_files import read_tensors, write_tensors
 from hushgrad.training.federation import Federation
 from hushgrad.training.plan import Plan
-from hushgrad.training.settings import option
 from hushgrad.training.task import Task, Weights
 
 FORMAT_VERSION = 1
@@ -123,7 +122,7 @@ def _identity(task: Task, plans: list[Plan]) -> dict[str, Any]:
     }
     identity = {
         "hushgrad_run": FORMAT_VERSION,
-        **{option(name): value for name, value in asdict(task.settings).items()},
+        **task.settings.as_options(),
         "the data": _digest(rows).hex(),
         "the model's start": _digest(task.start).hex(),
         # A release with other defaults must not give clients more turns than their budgets were cut for.

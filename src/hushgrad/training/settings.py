@@ -1,7 +1,7 @@
 """What a user can ask of a training run."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
 
 from hushgrad.checks import number_in
 from hushgrad.codecs import METHODS
@@ -80,6 +80,10 @@ class Settings:
     @property
     def _asks_privacy(self) -> bool:
         return self.epsilon is not None or self.epsilon_per_round is not None or self.delta > 0
+
+    def as_options(self) -> dict[str, Any]:
+        """Each option's value, by its name on the command line."""
+        return {option(name): value for name, value in asdict(self).items() if name != "demo"}
 
     def completed(self) -> Self:
         """With methods and a model chosen."""
