@@ -10,7 +10,7 @@ import torch
 import hushgrad as hg
 from benchmarks.peers import Eden, flatten
 from benchmarks.timing import Row, best_seconds
-from hushgrad.threads import run_all, spans
+from hushgrad.base.threads import run_all, spans
 
 KEY = hg.SecretKey.generate()
 TERNARY, SQSGD = hg.Ternary(), hg.SqSGD(epsilon=400, clip=1)

@@ -15,8 +15,8 @@ import numpy as np
 import hushgrad as hg
 from benchmarks.flower_bytes import APP, save_rows
 from benchmarks.timing import Row, best_seconds
-from hushgrad.codecs import codec_named
-from hushgrad.training.data.idx import TRAIN, read_part
+from hushgrad.codecs.registry import codec_named
+from hushgrad.data.idx import TRAIN, read_part
 from tests.support.federation import OFFLINE, Federation
 
 SIMULATED_CLIENTS, ROUNDS = 200, 6
@@ -34,7 +34,9 @@ folder, model = Path(sys.argv[1]), ArrayRecord([np.zeros((1024, 1024), np.float3
 content, mods, config = {"arrays": model}, [], {}
 if len(sys.argv) > 2:
     import hushgrad.flower
-    from hushgrad.flower.records import INSTRUCTION, MODEL, Instruction
+    from hushgrad.flower.records import INSTRUCTION
+    from hushgrad.flower.records import MODEL
+    from hushgrad.flower.records import Instruction
 
     instruction = Instruction("arrays", False, Path(sys.argv[2]).read_bytes()).to_record()
     content, mods = {MODEL: model, INSTRUCTION: instruction}, [hushgrad.flower.mod]

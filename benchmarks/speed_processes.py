@@ -8,8 +8,8 @@ from pathlib import Path
 
 import hushgrad as hg
 from benchmarks.timing import Row, best_seconds
-from hushgrad.codecs import codec_named
-from hushgrad.tensor_files import write_tensors
+from hushgrad.codecs.registry import codec_named
+from hushgrad.model.tensor_files import write_tensors
 
 SETTINGS = {
     "plain": {},

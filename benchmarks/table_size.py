@@ -12,8 +12,8 @@ from itertools import cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
 
-from hushgrad.training.data.dataset import load_dataset
-from hushgrad.training.data.options import Roles
+from hushgrad.data.dataset import load_dataset
+from hushgrad.data.options import Roles
 
 SIZES = (50_000, 500_000)
 

@@ -19,8 +19,8 @@ from matplotlib.figure import Figure
 
 import hushgrad as hg
 from benchmarks import peers
+from hushgrad.data.dataset import load_dataset
 from hushgrad.training import scores
-from hushgrad.training.data.dataset import load_dataset
 from hushgrad.training.experiment import train_method
 from hushgrad.training.learners import client_updates
 from hushgrad.training.plan import plan_method

@@ -14,8 +14,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy, interpolate
 
 from benchmarks.resnet import pretrained_resnet18
-from hushgrad.training.data.dataset import load_dataset
-from hushgrad.training.data.idx import read_part
+from hushgrad.data.dataset import load_dataset
+from hushgrad.data.idx import read_part
 from hushgrad.training.federation import Federation
 from hushgrad.training.learners import client_updates
 from hushgrad.training.plan import plan_method

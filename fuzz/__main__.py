@@ -6,11 +6,11 @@ A run stops at the first crash, at an input that takes 10 s, or at 2 GB of memor
 """
 
 import os
+import re
 import sys
 import tempfile
-from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
-from pkgutil import iter_modules
 
 import atheris
 
@@ -20,11 +20,14 @@ os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(SCRATCH / "kernels"
 
 
 def main():
-    # Numba compiles from bytecode, so kernels cannot be instrumented: load them first.
-    kernels = import_module("hushgrad.kernels")
-    for module in iter_modules(kernels.__path__, "hushgrad.kernels."):
-        import_module(module.name)
-    with atheris.instrument_imports(include=["hushgrad"]):
+    # Numba compiles from bytecode, so kernels cannot be instrumented.
+    package = Path(find_spec("hushgrad").origin).parent
+    kernels = [
+        ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        for path in package.rglob("*.py")
+        if re.search(r"^@(kernel|intrinsic)", path.read_text(), re.MULTILINE)
+    ]
+    with atheris.instrument_imports(include=["hushgrad"], exclude=kernels):
         from fuzz.targets import TARGETS
 
         if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:

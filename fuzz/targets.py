@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 import hushgrad as hg
-from hushgrad.codecs import METHODS, codec_named
-from hushgrad.codecs.base import Payload
-from hushgrad.layout import Layout
-from hushgrad.round import ID_BYTES
-from hushgrad.state import read_ledger_file
-from hushgrad.tensors import Values
-from hushgrad.turn import Turn
+from hushgrad.codecs.registry import METHODS, codec_named
+from hushgrad.model.layout import Layout
+from hushgrad.model.values import Values
+from hushgrad.protocol.round import ID_BYTES
+from hushgrad.protocol.state import read_ledger_file
+from hushgrad.transport.orthogonal import OrthogonalMask
+from hushgrad.transport.payload import Payload
 
 KEY = hg.SecretKey(bytes(range(64)))
 SETTINGS = {
@@ -55,16 +55,16 @@ def rounds_and_updates(method):
 def payloads(method):
     """Authenticated payloads, as a hostile sender could make them. The first byte picks model and mask."""
     cases = [
-        (round_, update, turn)
+        (round_, update, orthogonal)
         for round_, update in rounds_and_updates(method)
-        for turn in [None, Turn(bytes(32))][: 1 + round_.codec.integer_valued]
+        for orthogonal in [None, OrthogonalMask(bytes(32))][: 1 + round_.codec.integer_valued]
     ]
 
     def feed(data):
-        round_, _, turn = cases[int.from_bytes(data[:1]) % len(cases)]
-        total = round_.codec.new_sum(round_)
+        round_, _, orthogonal = cases[int.from_bytes(data[:1]) % len(cases)]
+        total = round_.codec.new_sum(round_.frame)
         try:
-            total.add(Payload.from_bytes(data[1:]), 1e100, turn)
+            total.add(Payload.from_bytes(data[1:]), 1e100, orthogonal)
         except hg.MessageError:
             if total.total().any():
                 raise AssertionError("a refused payload changed the sum") from None
@@ -73,8 +73,9 @@ def payloads(method):
                 raise AssertionError("the sum is not finite")
 
     examples = [
-        bytes([index]) + bytes(round_.codec.pack(Values.of(update, round_.layout), round_, None, turn))
-        for index, (round_, update, turn) in enumerate(cases)
+        bytes([index])
+        + bytes(round_.codec.pack(Values.of(update, round_.layout), round_.frame, None, orthogonal))
+        for index, (round_, update, orthogonal) in enumerate(cases)
     ]
     return Target(examples, feed)
 

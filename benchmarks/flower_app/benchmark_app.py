@@ -71,7 +71,7 @@ def initial_weights(widths):
 
 def wrapped(strategy, config):
     import hushgrad as hg
-    from hushgrad.codecs import codec_named
+    from hushgrad.codecs.registry import codec_named
 
     def codec(text):
         settings = json.loads(text)

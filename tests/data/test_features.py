@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from hushgrad.data import recipe
+from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, NumberColumn
 from hushgrad.errors import DataError
-from hushgrad.training.data import recipe
-from hushgrad.training.data.columns import MAX_CATEGORIES, CategoryColumn, NumberColumn
 from support.tables import HEADER, assert_same_rows, customers, load, save, with_column
 
 ROWS = customers(200)

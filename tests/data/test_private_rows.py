@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hushgrad.data.dataset import UNKNOWN
 from hushgrad.errors import DataError
-from hushgrad.training.data.dataset import UNKNOWN
 from support.tables import HEADER, customers, load, save
 
 ROWS = customers()

@@ -3,9 +3,9 @@ import struct
 import numpy as np
 import pytest
 
+from hushgrad.data.dataset import load_dataset
+from hushgrad.data.options import Roles
 from hushgrad.errors import DataError
-from hushgrad.training.data.dataset import load_dataset
-from hushgrad.training.data.options import Roles
 from support.idx_files import write_idx, write_images
 
 

@@ -9,11 +9,11 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hushgrad.data import grid
+from hushgrad.data.numbers import NumberReader
+from hushgrad.data.options import Reading
+from hushgrad.data.table import read_table
 from hushgrad.errors import DataError
-from hushgrad.training.data import grid
-from hushgrad.training.data.numbers import NumberReader
-from hushgrad.training.data.options import Reading
-from hushgrad.training.data.table import read_table
 from support.tables import HEADER, assert_same_rows, customers, load, save, with_column
 
 ROWS = customers()

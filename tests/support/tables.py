@@ -4,8 +4,8 @@ import csv
 
 import numpy as np
 
-from hushgrad.training.data.dataset import load_dataset
-from hushgrad.training.data.options import Reading, Roles
+from hushgrad.data.dataset import load_dataset
+from hushgrad.data.options import Reading, Roles
 
 HEADER = ["id", "age", "job", "balance", "y"]
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 from torch import nn
 
-from hushgrad.training.data.dataset import load_dataset
+from hushgrad.data.dataset import load_dataset
 from hushgrad.training.settings import Settings
 from hushgrad.training.task import Task
 from support.cli import run

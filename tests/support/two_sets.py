@@ -7,27 +7,27 @@ from itertools import product
 import numpy as np
 
 
-def outcomes(places):
+def outcomes(space):
     """Every vector of level indices, in the order of `numpy.ravel_multi_index`."""
-    return np.array(list(product(range(places.levels), repeat=places.size)))
+    return np.array(list(product(range(space.levels), repeat=space.size)))
 
 
 def probabilities(sets, given):
     """The chance of each outcome for one input, from the definition of the two sets."""
-    weights = np.repeat(sets.places.weights, sets.places.counts)
-    high = (outcomes(sets.places) == given) @ weights > sets.kappa
+    weights = np.repeat(sets.space.weights, sets.space.counts)
+    high = (outcomes(sets.space) == given) @ weights > sets.kappa
     each_high, each_low = sets.p / int(high.sum()), (1 - sets.p) / int((~high).sum())
     return np.where(high, each_high, each_low)
 
 
-def vectors_by_agreement(places):
+def vectors_by_agreement(space):
     """How many vectors have each agreement with a given one, as Python integers."""
     totals = np.array([1], object)
-    for weight, count in places.groups:
-        grown, ways = np.zeros(totals.size + weight * count, object), (places.levels - 1) ** count
+    for weight, count in space.groups:
+        grown, ways = np.zeros(totals.size + weight * count, object), (space.levels - 1) ** count
         for agreed in range(count + 1):
             grown[agreed * weight :][: totals.size] += ways * totals
-            ways = ways * (count - agreed) // ((agreed + 1) * (places.levels - 1))
+            ways = ways * (count - agreed) // ((agreed + 1) * (space.levels - 1))
         totals = grown
     return totals
 

@@ -4,8 +4,8 @@ import sys
 import numpy as np
 import pytest
 
-from hushgrad.codecs import METHODS
-from hushgrad.tensor_files import read_tensors
+from hushgrad.codecs.registry import METHODS
+from hushgrad.model.tensor_files import read_tensors
 from hushgrad.training.models import build_model
 from support import training_runs as runs
 from support.cli import run

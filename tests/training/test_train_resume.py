@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 
 import hushgrad as hg
-from hushgrad.tensor_files import read_tensors
+from hushgrad.model.tensor_files import read_tensors
 from hushgrad.training import run_folder
 from support import training_runs as runs
 from support.cli import run
@@ -21,7 +21,7 @@ QUICK = ("--method", "ternary", "--model", "linear", "--clients", 3, "--rounds",
 def no_charts(monkeypatch):
     """Drawing the report takes longer than these runs do."""
     monkeypatch.setattr(
-        "hushgrad.training.report.write_report", lambda path, report: path.write_text(report.title)
+        "hushgrad.training.report.page.write_report", lambda path, report: path.write_text(report.title)
     )
 
 

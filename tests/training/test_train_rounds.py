@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 from torch.nn.functional import cross_entropy
 
 import hushgrad as hg
+from hushgrad.data.dataset import UNKNOWN
 from hushgrad.training import learners, scores
-from hushgrad.training.data.dataset import UNKNOWN
 from hushgrad.training.denoise import denoiser
 from hushgrad.training.federation import Federation
 from hushgrad.training.models import build_model

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hushgrad.data.dataset import Rows
 from hushgrad.privacy.ledger import Ledger
-from hushgrad.training.data.dataset import Rows
 from hushgrad.training.partition import partition
 from hushgrad.training.schedule import plan_schedule
 from hushgrad.training.settings import Settings

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import typer
 
+from hushgrad.cli.wording import in_options
 from hushgrad.errors import HushgradError
 
 COMMANDS = ["train", "predict", "plan", "audit", "keygen", "round", "pack", "merge", "inspect"]
@@ -41,5 +42,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _fail(reason: str, code: int = 1) -> NoReturn:
-    print("error:", " ".join(line.strip() for line in reason.splitlines()), file=sys.stderr)
+    print("error:", " ".join(line.strip() for line in in_options(reason).splitlines()), file=sys.stderr)
     sys.exit(code)

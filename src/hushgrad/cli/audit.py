@@ -10,9 +10,9 @@ from hushgrad.cli.options import Method
 from hushgrad.errors import DataError, HushgradError
 
 if TYPE_CHECKING:
-    from hushgrad.arrays import Array
+    from hushgrad.base.buffers import Array
     from hushgrad.codecs.base import Codec
-    from hushgrad.privacy.inversion import View
+    from hushgrad.tools.inversion import View
 
 # The picture also shows the private methods at an epsilon that people use with few clients.
 _LARGE_EPSILON = 400.0
@@ -34,8 +34,8 @@ def audit(
 ) -> None:
     """Test the claimed epsilon on real messages, and try to recover a training image from one."""
     from hushgrad.codecs.base import PrivateCodec
-    from hushgrad.privacy.audit import audit_epsilon
-    from hushgrad.privacy.inversion import save_picture, views
+    from hushgrad.tools.audit import audit_epsilon
+    from hushgrad.tools.inversion import save_picture, views
 
     codecs, image = _codecs(method or list(Method), epsilon, bits), _image(data)
     seen = views(image, codecs)
@@ -57,19 +57,19 @@ def audit(
 
 
 def _codecs(methods: list[Method], epsilon: float, bits: float) -> "list[Codec]":
-    from hushgrad.codecs import codec_named
+    from hushgrad.codecs.registry import codec_from
 
-    private = [{"epsilon": each, "clip": 1.0} for each in sorted({epsilon, _LARGE_EPSILON}, reverse=True)]
-    settings = {Method.multilevel: [{"bits": bits}], Method.sqsgd: private, Method.private: private}
-    return [codec_named(name, **each) for name in dict.fromkeys(methods) for each in settings.get(name, [{}])]
+    epsilons = sorted({epsilon, _LARGE_EPSILON}, reverse=True)
+    codecs = (codec_from(name, bits=bits, epsilon=each, clip=1.0) for name in methods for each in epsilons)
+    return list(dict.fromkeys(codecs))
 
 
 def _image(data: Path | None) -> "Array":
-    from hushgrad.privacy.inversion import drawn_digit
+    from hushgrad.tools.inversion import drawn_digit
 
     if data is None:
         return drawn_digit()
-    from hushgrad.training.data import idx
+    from hushgrad.data import idx
 
     if (found := idx.read_part(data, idx.TRAIN)) is None:
         raise DataError(f"{data} has no IDX files such as train-images-idx3-ubyte")
@@ -87,7 +87,7 @@ def _show_recovery(image: "Array", seen: "list[View]") -> None:
     from rich.console import Console
     from rich.panel import Panel
 
-    from hushgrad.privacy.inversion import as_text
+    from hushgrad.tools.inversion import as_text
 
     def panel(title: str, picture: "Array", likeness: float) -> Panel:
         return Panel(as_text(picture), title=title, subtitle=f"likeness {likeness:.2f}", padding=0)

@@ -12,7 +12,7 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Say what a file is, without opening anything secret."""
-    from hushgrad.inspection import describe
+    from hushgrad.tools.inspect import describe
 
     facts = describe(file)
     if as_json:

@@ -23,10 +23,10 @@ def merge(
 ) -> None:
     """Average a round's messages, naming each one that is refused."""
     import hushgrad as hg
-    from hushgrad.files import read_at_most
-    from hushgrad.round import read_round
-    from hushgrad.tensor_files import read_tensors, write_tensors
-    from hushgrad.tensors import named_arrays
+    from hushgrad.base.files import read_at_most
+    from hushgrad.model.tensor_files import read_tensors, write_tensors
+    from hushgrad.model.values import named_arrays
+    from hushgrad.protocol.round import read_round
     from hushgrad.transport.envelope import MAX_OVERHEAD
 
     check_output(output, [round_file, *messages, key, *(sender or ())])

@@ -2,18 +2,16 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hushgrad.codecs.registry import METHODS
 
-class Method(StrEnum):
-    plain = "plain"
-    ternary = "ternary"
-    multilevel = "multilevel"
-    sqsgd = "sqsgd"
-    private = "private"
-
+if TYPE_CHECKING:
+    Method = StrEnum
+else:
+    Method = StrEnum("Method", list(METHODS))
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.", show_default=False)]
 Channel = Annotated[

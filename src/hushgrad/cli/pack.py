@@ -1,15 +1,12 @@
 """`hushgrad pack`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hushgrad.cli.options import Channel, Method, Output
 from hushgrad.cli.outputs import check_output
-
-if TYPE_CHECKING:
-    from hushgrad.codecs.base import Codec
 
 
 def pack(
@@ -37,27 +34,28 @@ def pack(
 ) -> None:
     """Encode, mask and seal an update."""
     import hushgrad as hg
-    from hushgrad.files import atomic_file
-    from hushgrad.round import read_round
-    from hushgrad.tensor_files import read_tensors
+    from hushgrad.base.files import atomic_file
+    from hushgrad.model.tensor_files import read_tensors
+    from hushgrad.protocol.round import read_round
+    from hushgrad.protocol.terms import Terms
     from hushgrad.transport.masks import checked_mask
 
     check_output(output, [update, round_file, to, base, identity])
     round_ = read_round(round_file)
-    _check_terms(round_.codec, method, epsilon, budget)
     # One folder per user, wherever the command runs: a change of directory must not start a new ledger.
     folder = state or Path(typer.get_app_dir("hushgrad")) / "sender"
-    sender = hg.Sender(
-        round_.codec,
-        to=hg.PublicKey.load(to) if to else None,
-        rule_channel=rule_channel,
-        mask=checked_mask(mask, round_.codec),
-        budget=epsilon if budget is None else budget,
-        delta=delta,
+    sender = Terms(
         state=folder,
-        identity=hg.SecretKey.load(identity) if identity else None,
-    )
-    if sender.spent and not hasattr(round_.codec, "epsilon") and method is None:
+        to=to,
+        identity=identity,
+        rule_channel=rule_channel,
+        mask=checked_mask(mask),
+        method=method,
+        epsilon=epsilon,
+        budget=budget,
+        delta=delta,
+    ).sender_for(round_.codec)
+    if sender.spent and not round_.codec.private and method is None:
         raise ValueError(
             f"the sender in {folder} has sent private reports, and this round gives no privacy; "
             f"to answer it all the same, pass --method {round_.codec.name}"
@@ -80,17 +78,3 @@ def pack(
         file.write(message)
     privacy = f"epsilon spent so far: {sender.spent:g}" if sender.spent else "not private from the receiver"
     print(f"Wrote {output}: {len(message):,} bytes, {round_.codec}; {privacy}; state in {folder}")
-
-
-def _check_terms(codec: "Codec", method: Method | None, epsilon: float | None, budget: float | None) -> None:
-    """The round comes from the receiver, so the sender's own options overrule it."""
-    from hushgrad.checks import number_in
-    from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON, PrivateCodec
-
-    if method is not None and method != codec.name:
-        raise ValueError(f"the round asks for the method {codec.name}, not {method.value}")
-    if not isinstance(codec, PrivateCodec):
-        if epsilon is not None or budget is not None:
-            raise ValueError(f"the round asks for the method {codec.name}, which gives no privacy")
-    elif epsilon is not None and codec.epsilon > number_in("--epsilon", epsilon, MIN_EPSILON, MAX_EPSILON):
-        raise ValueError(f"the round asks for epsilon {codec.epsilon:g}, more than --epsilon {epsilon:g}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from hushgrad.planning import Forecast, Run
+    from hushgrad.tools.plan import Forecast, Run
 
 _KEY = (
     "Noise is relative to the signal, when clients agree and fill the clipping norm; real signals are "
@@ -31,9 +31,9 @@ def plan(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Forecast each method's bytes, noise and total epsilon, before any training."""
-    from hushgrad.layout import Layout
-    from hushgrad.planning import Run, advice, flat_layout, forecasts
-    from hushgrad.tensor_files import read_tensors
+    from hushgrad.model.layout import Layout
+    from hushgrad.model.tensor_files import read_tensors
+    from hushgrad.tools.plan import Run, advice, flat_layout, forecasts
 
     if model is not None and size is None:
         layout = Layout.of(read_tensors(model), frozen or ())
@@ -56,7 +56,7 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
     from rich.filesize import decimal
     from rich.table import Column, Table
 
-    from hushgrad.planning import rough
+    from hushgrad.tools.plan import rough
 
     headings = ["Message, at most", "All uploads", "Noise in a round", "Noise over the run", "Total epsilon"]
     table = Table("Method", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)

@@ -8,7 +8,7 @@ import typer
 
 from hushgrad.cli.outputs import check_output
 from hushgrad.cli.table_options import Decimal, Encoding, HeaderRow, Missing, NoHeader, Separator, Sheet
-from hushgrad.training.data.options import Reading
+from hushgrad.data.options import Reading
 
 
 def predict(
@@ -32,8 +32,8 @@ def predict(
     missing: Missing = None,
 ) -> None:
     """Apply a saved model to new rows, and write each row's class and probabilities as CSV."""
-    from hushgrad.files import write_atomically
-    from hushgrad.training.data.new_rows import read_new_rows
+    from hushgrad.base.files import write_atomically
+    from hushgrad.data.new_rows import read_new_rows
     from hushgrad.training.predictions import as_csv, describe_accuracy, probabilities
     from hushgrad.training.saved_model import load_model
 

@@ -23,10 +23,10 @@ def round(
     tied: Annotated[list[str] | None, typer.Option(metavar="COPY=SOURCE", help="Send these once.")] = None,
 ) -> None:
     """Open a round: write the public file that every sender needs."""
-    from hushgrad.codecs import codec_named
-    from hushgrad.files import write_atomically
-    from hushgrad.round import Round
-    from hushgrad.tensor_files import read_tensors
+    from hushgrad.base.files import write_atomically
+    from hushgrad.codecs.registry import codec_named
+    from hushgrad.model.tensor_files import read_tensors
+    from hushgrad.protocol.round import Round
 
     check_output(output, [model])
     settings = {"bits": bits, "epsilon": epsilon, "clip": clip, "levels": levels, "coordinates": coordinates}

@@ -8,7 +8,7 @@ import typer
 
 from hushgrad.cli import table_options as table
 from hushgrad.cli.options import Method
-from hushgrad.training.data.options import Reading, Roles
+from hushgrad.data.options import Reading, Roles
 
 if TYPE_CHECKING:
     from hushgrad.training.task import Task
@@ -109,7 +109,7 @@ def train(
         sheet=sheet,
         missing=tuple(missing or ()),
     )
-    from hushgrad.training.data.dataset import load_dataset
+    from hushgrad.data.dataset import load_dataset
     from hushgrad.training.task import Task
 
     _run(

@@ -2,44 +2,37 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from hushgrad.arrays import F32, F64, Buffer, joined
-from hushgrad.checks import number_in
+from hushgrad.base.buffers import F32, F64, Buffer
+from hushgrad.base.checks import number_in
+from hushgrad.codecs.registry import METHODS
 from hushgrad.errors import MessageError
-from hushgrad.framing import take_part
-from hushgrad.layout import Layout
-from hushgrad.tensors import MAX_MAGNITUDE, Values, restore
-from hushgrad.turn import Turn
+from hushgrad.model.layout import Layout
+from hushgrad.model.values import MAX_MAGNITUDE, Values, restore
+from hushgrad.transport.orthogonal import OrthogonalMask
+from hushgrad.transport.payload import LENGTH_BYTES, Payload
 
-if TYPE_CHECKING:
-    from hushgrad.round import Round
-
-LENGTH_BYTES = 4
 MIN_EPSILON, MAX_EPSILON = 1e-6, 1e4
 
 
-class Payload(NamedTuple):
-    """An encoded update. Every mask encrypts `hidden`; the orthogonal one shows the turned `integers`."""
+class Frame(NamedTuple):
+    """All that a codec knows of a round: the model's layout and the public seed."""
 
-    hidden: Buffer
-    integers: Buffer = b""
+    layout: Layout
+    seed: bytes
 
-    def framed(self) -> Buffer:
-        return joined([len(self.hidden).to_bytes(LENGTH_BYTES, "little"), *self])
 
-    def __bytes__(self) -> bytes:
-        return bytes(self.framed())
+class HasFrame(Protocol):
+    """A round, as users hand it to `encode` and `decode`."""
 
-    @classmethod
-    def from_bytes(cls, data: Buffer) -> Self:
-        return cls(*take_part(data, LENGTH_BYTES))
+    def frame_for(self, codec: "Codec") -> Frame: ...
 
 
 class Sum(Protocol):
     """A running weighted sum of one round's payloads."""
 
-    def add(self, payload: Payload, weight: float, turn: Turn | None) -> None:
+    def add(self, payload: Payload, weight: float, orthogonal: OrthogonalMask | None) -> None:
         """Add a payload, or raise `MessageError` and stay unchanged."""
 
     def total(self) -> F64:
@@ -59,6 +52,15 @@ class Codec(ABC):
     def settings(self) -> dict[str, Any]:
         return asdict(self)
 
+    @property
+    def private(self) -> bool:
+        """Whether a message spends an epsilon."""
+        return METHODS[self.name].private
+
+    def weight_for(self, examples: float) -> float:
+        """A client's weight in the mean. Private methods weigh all alike, as a count of rows is private."""
+        return 1.0 if self.private else examples
+
     def check(self, layout: Layout) -> None:  # noqa: B027
         """Raise `ValueError` if this codec cannot serve the model."""
 
@@ -67,25 +69,27 @@ class Codec(ABC):
         """The most bytes that a payload's two parts take together, under either mask."""
 
     @abstractmethod
-    def pack(self, values: Values, round_: "Round", residual: F32 | None, turn: Turn | None) -> Payload:
+    def pack(
+        self, values: Values, frame: Frame, residual: F32 | None, orthogonal: OrthogonalMask | None
+    ) -> Payload:
         """Encode, and update `residual` in place. A refusal leaves it unchanged."""
 
     @abstractmethod
-    def new_sum(self, round_: "Round") -> Sum: ...
+    def new_sum(self, frame: Frame) -> Sum: ...
 
-    def encode(self, update: Any, round_: "Round") -> bytes:
+    def encode(self, update: Any, round_: HasFrame) -> bytes:
         """The codec alone: no residual, no ledger and no mask. For study and benchmarks."""
-        round_.require(self)
-        return bytes(self.pack(Values.of(update, round_.layout), round_, None, None))
+        frame = round_.frame_for(self)
+        return bytes(self.pack(Values.of(update, frame.layout), frame, None, None))
 
-    def decode(self, payload: Buffer, round_: "Round") -> Any:
+    def decode(self, payload: Buffer, round_: HasFrame) -> Any:
         """The update that `payload` stands for, shaped like the round's model."""
-        round_.require(self)
-        if len(payload) > round_.max_payload:
+        frame = round_.frame_for(self)
+        if len(payload) > LENGTH_BYTES + self.max_payload(frame.layout):
             raise MessageError("the payload is larger than any that this round can have")
-        decoded = self.new_sum(round_)
+        decoded = self.new_sum(frame)
         decoded.add(Payload.from_bytes(payload), 1.0, None)
-        return restore(decoded.total(), round_.layout)
+        return restore(decoded.total(), frame.layout)
 
 
 @dataclass(frozen=True)

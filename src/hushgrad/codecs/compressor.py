@@ -2,22 +2,19 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64, joined
-from hushgrad.codecs.base import Codec, Payload, Sum
+from hushgrad.base.buffers import F32, F64, joined
+from hushgrad.base.dense import add_saturating
+from hushgrad.base.threads import run_all, spans
+from hushgrad.codecs.base import Codec, Frame, Sum
 from hushgrad.codecs.plain import add_exactly, read_exactly, write_exactly
 from hushgrad.errors import MessageError
-from hushgrad.kernels.dense import add_saturating
-from hushgrad.layout import Layout
-from hushgrad.tensors import Values
-from hushgrad.threads import run_all, spans
-from hushgrad.turn import Turn
-
-if TYPE_CHECKING:
-    from hushgrad.round import Round
+from hushgrad.model.layout import Layout
+from hushgrad.model.values import Values
+from hushgrad.transport.orthogonal import OrthogonalMask
+from hushgrad.transport.payload import Payload
 
 
 @dataclass(frozen=True)
@@ -27,11 +24,13 @@ class Compressor(Codec):
     residual_kind = "feedback"
 
     @abstractmethod
-    def compress(self, values: F32, layout: Layout, turn: Turn | None) -> Payload:
+    def compress(self, values: F32, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
         """Encode the coded tensors, leaving in `values` what was not sent."""
 
     @abstractmethod
-    def expand(self, payload: Payload, layout: Layout, turn: Turn | None, total: F64, weight: float) -> None:
+    def expand(
+        self, payload: Payload, layout: Layout, orthogonal: OrthogonalMask | None, total: F64, weight: float
+    ) -> None:
         """Add `weight` times the decoded values to `total`, or raise `MessageError` and add nothing."""
 
     @abstractmethod
@@ -40,8 +39,10 @@ class Compressor(Codec):
     def max_payload(self, layout: Layout) -> int:
         return layout.exact_bytes + self.max_compressed(layout)
 
-    def pack(self, values: Values, round_: "Round", residual: F32 | None, turn: Turn | None) -> Payload:
-        layout = round_.layout
+    def pack(
+        self, values: Values, frame: Frame, residual: F32 | None, orthogonal: OrthogonalMask | None
+    ) -> Payload:
+        layout = frame.layout
         values.check()
         exact = write_exactly(Values(layout.exact_part, values.arrays[len(layout.coded) :]))
         if not layout.coded_size:
@@ -53,11 +54,11 @@ class Compressor(Codec):
                 add_saturating(pending, offset, block)
 
         run_all(take_in, spans(layout.coded_size), layout.coded_size)
-        hidden, integers = self.compress(pending, layout, turn)
+        hidden, integers = self.compress(pending, layout, orthogonal)
         return Payload(joined([exact, hidden]), integers)
 
-    def new_sum(self, round_: "Round") -> Sum:
-        return _CompressedSum(self, round_.layout)
+    def new_sum(self, frame: Frame) -> Sum:
+        return _CompressedSum(self, frame.layout)
 
 
 class _CompressedSum:
@@ -65,12 +66,12 @@ class _CompressedSum:
         self._codec, self._layout = codec, layout
         self._total = np.zeros(layout.size)
 
-    def add(self, payload: Payload, weight: float, turn: Turn | None) -> None:
+    def add(self, payload: Payload, weight: float, orthogonal: OrthogonalMask | None) -> None:
         layout, hidden = self._layout, memoryview(payload.hidden)
         exact = read_exactly(hidden[: layout.exact_bytes], layout.exact_part) if layout.exact else None
         coded = Payload(hidden[layout.exact_bytes :], payload.integers)
         if layout.coded_size:
-            self._codec.expand(coded, layout, turn, self._total[: layout.coded_size], weight)
+            self._codec.expand(coded, layout, orthogonal, self._total[: layout.coded_size], weight)
         elif any(map(len, coded)):
             raise MessageError("the payload's length does not fit the model")
         if exact:

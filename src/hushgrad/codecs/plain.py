@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64, FLOATS, Array, Buffer, joined, numpy_dtype, raw_bytes
-from hushgrad.codecs.base import Codec, Payload, Sum
+from hushgrad.base.buffers import F32, F64, Array, Buffer, joined, raw_bytes
+from hushgrad.base.dense import add_scaled
+from hushgrad.codecs.base import Codec, Frame, Sum
 from hushgrad.errors import MessageError, UpdateError
-from hushgrad.kernels.dense import add_scaled
-from hushgrad.layout import Entry, Layout
-from hushgrad.tensors import Values
-from hushgrad.turn import Turn
-
-if TYPE_CHECKING:
-    from hushgrad.round import Round
+from hushgrad.model.arrays import FLOATS, numpy_dtype
+from hushgrad.model.layout import Entry, Layout
+from hushgrad.model.values import Values
+from hushgrad.transport.orthogonal import OrthogonalMask
+from hushgrad.transport.payload import Payload
 
 
 @dataclass(frozen=True)
@@ -28,12 +26,14 @@ class Plain(Codec):
     def max_payload(self, layout: Layout) -> int:
         return sum(entry.nbytes for entry in layout.sent)
 
-    def pack(self, values: Values, round_: "Round", residual: F32 | None, turn: Turn | None) -> Payload:
+    def pack(
+        self, values: Values, frame: Frame, residual: F32 | None, orthogonal: OrthogonalMask | None
+    ) -> Payload:
         values.check()
         return Payload(write_exactly(values))
 
-    def new_sum(self, round_: "Round") -> Sum:
-        return _PlainSum(round_.layout)
+    def new_sum(self, frame: Frame) -> Sum:
+        return _PlainSum(frame.layout)
 
 
 class _PlainSum:
@@ -41,7 +41,7 @@ class _PlainSum:
         self._layout = layout
         self._total = np.zeros(layout.size)
 
-    def add(self, payload: Payload, weight: float, turn: Turn | None) -> None:
+    def add(self, payload: Payload, weight: float, orthogonal: OrthogonalMask | None) -> None:
         if len(payload.integers):
             raise MessageError("a plain payload has no integers")
         add_exactly(self._total, read_exactly(payload.hidden, self._layout), weight)

@@ -12,8 +12,8 @@ from flwr.common.constant import ErrorCode
 from flwr.supercore import log
 
 import hushgrad as hg
+from hushgrad.base.files import write_atomically
 from hushgrad.errors import ChannelError, HushgradError, MessageError
-from hushgrad.files import write_atomically
 from hushgrad.flower import records
 from hushgrad.flower.app import App, openly, quietly
 from hushgrad.flower.node import PREFIX, Refusal, read_settings

@@ -6,9 +6,10 @@ from typing import Any
 from flwr.app import ArrayRecord
 
 import hushgrad as hg
+from hushgrad.codecs.base import Codec
 from hushgrad.flower import records
 from hushgrad.flower.records import Weights
-from hushgrad.tensors import named_arrays
+from hushgrad.model.values import named_arrays
 
 
 class WholeDownloads:
@@ -29,7 +30,7 @@ class WholeDownloads:
 class CompressedDownloads:
     """A node's version counts as known only once it has replied. Any other node gets the whole model."""
 
-    def __init__(self, codec: "hg.Codec", roles: dict[str, Any]) -> None:
+    def __init__(self, codec: Codec, roles: dict[str, Any]) -> None:
         self._codec, self._roles = codec, roles
         self._published: str | None = None
         self._versions: dict[int, str] = {}

@@ -8,11 +8,11 @@ from flwr.app.message.message import make_message
 from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedProx, FedYogi, Strategy
 from flwr.serverapp.strategy.fedopt import FedOpt
 
-from hushgrad.arrays import narrowed
 from hushgrad.errors import UpdateError
 from hushgrad.flower.records import Weights, to_record, to_weights
 from hushgrad.flower.replies import comparable
-from hushgrad.layout import Layout
+from hushgrad.model.arrays import narrowed
+from hushgrad.model.layout import Layout
 
 SERVED = (FedAvg, FedAvgM, FedAdam, FedYogi, FedAdagrad, FedProx)
 _SEE_REPLIES = ("aggregate_train", "_check_and_log_replies")

@@ -11,7 +11,7 @@ from flwr.supercore.utils import get_flwr_home
 from hushgrad.errors import HushgradError
 
 if TYPE_CHECKING:
-    from hushgrad.transport.masks import Mask
+    from hushgrad.transport.masks import MaskKind
 
 PREFIX = "hushgrad-"
 SIMULATION_FILE = "hushgrad-simulation.toml"
@@ -41,7 +41,7 @@ class NodeSettings:
     to: Path | None = None
     identity: Path | None = None
     rule_channel: str | None = None
-    mask: "Mask" = "keystream"
+    mask: "MaskKind" = "keystream"
     epsilon: float | None = None  # the most that one report may spend
     budget: float | None = None
     delta: float = 0.0

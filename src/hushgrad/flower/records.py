@@ -5,11 +5,12 @@ from typing import TypeAlias
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from hushgrad import arrays
+from hushgrad.base import buffers
 from hushgrad.errors import MessageError
-from hushgrad.layout import name_tensors
+from hushgrad.model import arrays
+from hushgrad.model.layout import name_tensors
 
-Weights: TypeAlias = dict[str, arrays.Array]
+Weights: TypeAlias = dict[str, buffers.Array]
 
 FORMAT = 1
 INSTRUCTION = "hushgrad-instruction"
@@ -66,11 +67,11 @@ def to_weights(record: ArrayRecord) -> Weights:
     }
 
 
-def to_model(record: ArrayRecord) -> Weights | list[arrays.Array]:
+def to_model(record: ArrayRecord) -> Weights | list[buffers.Array]:
     """A record made from a list becomes one again: BatchNorm statistics are then known by their order."""
     weights = to_weights(record)
     return list(weights.values()) if list(weights) == list(map(str, range(len(weights)))) else weights
 
 
-def to_record(model: Weights | list[arrays.Array]) -> ArrayRecord:
+def to_record(model: Weights | list[buffers.Array]) -> ArrayRecord:
     return ArrayRecord({name: Array(values) for name, values in name_tensors(model)[1].items()})

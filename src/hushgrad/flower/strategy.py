@@ -10,14 +10,14 @@ from flwr.serverapp import strategy as flower
 from flwr.supercore import log
 
 import hushgrad as hg
-from hushgrad.checks import number_in
+from hushgrad.base.checks import number_in
+from hushgrad.base.files import PathLike
 from hushgrad.codecs.base import Codec, PrivateCodec
-from hushgrad.files import PathLike
 from hushgrad.flower import inner, records
 from hushgrad.flower.downloads import CompressedDownloads, WholeDownloads
 from hushgrad.flower.replies import Roll, weight_of
-from hushgrad.layout import Names
-from hushgrad.tensors import named_arrays
+from hushgrad.model.layout import Names
+from hushgrad.model.values import named_arrays
 
 
 class Strategy(flower.Strategy):

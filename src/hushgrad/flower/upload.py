@@ -13,10 +13,10 @@ from hushgrad.flower import records
 from hushgrad.flower.app import App, openly, quietly
 from hushgrad.flower.node import PREFIX, NodeSettings, Refusal
 from hushgrad.flower.records import Weights
-from hushgrad.layout import Layout
-from hushgrad.round import Round
-from hushgrad.sender import Sender
-from hushgrad.tensors import Values
+from hushgrad.model.layout import Layout
+from hushgrad.model.values import Values
+from hushgrad.protocol.round import Round
+from hushgrad.protocol.sender import Sender
 
 
 def train(app: App, model: ArrayRecord, round_bytes: bytes, node: NodeSettings) -> RecordDict:
@@ -69,7 +69,7 @@ def _check_privacy(codec: Codec, node: NodeSettings) -> None:
 
 def _moving(model: ArrayRecord, layout: Layout) -> Weights:
     """The model without its frozen and non-float entries, which a reply may also leave out."""
-    still = {entry.name for entry in layout.with_role("frozen") + layout.with_role("whole")}
+    still = {entry.name for entry in layout.with_role("frozen") + layout.with_role("integer")}
     return records.to_weights(ArrayRecord({name: a for name, a in model.items() if name not in still}))
 
 

@@ -1,1 +1,1 @@
-"""The two-set sampler, its calibration, the ledger and the audit."""
+"""The two-set sampler and its calibration, accounting, and the ledger."""

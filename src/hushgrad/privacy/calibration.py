@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from hushgrad.arrays import F64, I64
+from hushgrad.base.buffers import F64, I64
 
 # Covers the rounding in a computed log share, which stays under 1e-11 of max(1, epsilon).
 _ROUNDING = 1e-9
@@ -21,10 +21,10 @@ _LOG_NEGLIGIBLE = math.log(1e-30)
 
 
 @dataclass(frozen=True)
-class Places:
-    """The places of a report: each holds one of `levels` values, and `counts[j]` weigh `weights[j]`.
+class ReportSpace:
+    """All possible reports: each coordinate holds one of `levels` values, and `counts[j]` weigh `weights[j]`.
 
-    The *agreement* of two vectors is the total weight of the places where they are equal.
+    The *agreement* of two vectors is the total weight of the coordinates where they are equal.
     """
 
     levels: int
@@ -44,7 +44,7 @@ class Places:
 class TwoSets:
     """With probability `p` a report is uniform among the vectors whose agreement is above `kappa`."""
 
-    places: Places
+    space: ReportSpace
     kappa: int
     p: Fraction
     log_high: float  # the log of the share of all vectors that lie above kappa
@@ -61,9 +61,9 @@ class TwoSets:
 
     @cached_property
     def gains(self) -> tuple[float, ...]:
-        """For each weight, the m with E[report] = m * input at a place, on levels symmetric about 0."""
-        scale = float(self.p) * -math.expm1(-self._log_ratio) / self.places.levels
-        return tuple(scale * self._pivotal_share(group) for group in range(len(self.places.weights)))
+        """For each weight, the m with E[report] = m * input at a coordinate, on levels symmetric about 0."""
+        scale = float(self.p) * -math.expm1(-self._log_ratio) / self.space.levels
+        return tuple(scale * self._pivotal_share(group) for group in range(len(self.space.weights)))
 
     @property
     def _log_ratio(self) -> float:
@@ -71,79 +71,79 @@ class TwoSets:
 
     @cached_property
     def _log_tilt(self) -> float:
-        return _solve_tilt(self.places, mean=self.kappa + 1)
+        return _solve_tilt(self.space, mean=self.kappa + 1)
 
     def _pivotal_share(self, group: int) -> float:
-        """How often one place of this group decides the set, over the share of the high set."""
-        counts = tuple(count - (index == group) for index, count in enumerate(self.places.counts))
-        others, log_shares = _agreements(replace(self.places, counts=counts), self._log_tilt)
-        decides = (others <= self.kappa) & (others + self.places.weights[group] > self.kappa)
+        """How often one coordinate of this group decides the set, over the share of the high set."""
+        counts = tuple(count - (index == group) for index, count in enumerate(self.space.counts))
+        others, log_shares = _agreements(replace(self.space, counts=counts), self._log_tilt)
+        decides = (others <= self.kappa) & (others + self.space.weights[group] > self.kappa)
         return float(np.exp(log_shares[decides] - self.log_high).sum())
 
 
 @lru_cache(maxsize=32)
 @np.errstate(under="ignore")
-def calibrate(places: Places, epsilon: float) -> TwoSets:
+def calibrate(space: ReportSpace, epsilon: float) -> TwoSets:
     """The kappa and p with the greatest expected agreement, for a loss just under `epsilon`.
 
-    p is at least 1/2 wherever some kappa allows that. With very few places none does.
+    p is at least 1/2 wherever some kappa allows that. With very few coordinates none does.
     """
     target = epsilon - 3 * _ROUNDING * max(1.0, epsilon)
-    kappas, log_high, lead = _candidates(places, target)
+    kappas, log_high, advantage = _candidates(space, target)
     log_odds = target + log_high - np.log1p(-np.exp(log_high))
-    merit = np.log(lead) - np.logaddexp(0, -log_odds)
+    merit = np.log(advantage) - np.logaddexp(0, -log_odds)
     if (log_odds >= 0).any():
         merit[log_odds < 0] = -np.inf
     best = int(merit.argmax())
     low_steps = math.ceil(math.exp(-np.logaddexp(0, log_odds[best])) * _P_STEPS)
     p = 1 - Fraction(max(low_steps, 1), _P_STEPS)
-    return TwoSets(places, int(kappas[best]), p, float(log_high[best]))
+    return TwoSets(space, int(kappas[best]), p, float(log_high[best]))
 
 
-def _candidates(places: Places, epsilon: float) -> tuple[I64, F64, F64]:
+def _candidates(space: ReportSpace, epsilon: float) -> tuple[I64, F64, F64]:
     """Each kappa near the best, with its high set's log share and its mean agreement above chance."""
-    agreements, log_shares = _agreements(places, _solve_tilt(places, divergence=epsilon))
-    chance = sum(weight * count for weight, count in places.groups) / places.levels
+    agreements, log_shares = _agreements(space, _solve_tilt(space, divergence=epsilon))
+    chance = sum(weight * count for weight, count in space.groups) / space.levels
     agreements, log_shares = agreements[agreements > 0], log_shares[agreements > 0]
     log_high = np.logaddexp.accumulate(log_shares[::-1])[::-1]
     log_total = np.logaddexp.accumulate((log_shares + np.log(agreements))[::-1])[::-1]
-    lead = np.exp(log_total - log_high) - chance
-    useful = (log_high < math.log(0.9)) & (lead > 0)
-    return agreements[useful] - 1, log_high[useful], lead[useful]
+    advantage = np.exp(log_total - log_high) - chance
+    useful = (log_high < math.log(0.9)) & (advantage > 0)
+    return agreements[useful] - 1, log_high[useful], advantage[useful]
 
 
-def _solve_tilt(places: Places, *, mean: float = math.inf, divergence: float = math.inf) -> float:
+def _solve_tilt(space: ReportSpace, *, mean: float = math.inf, divergence: float = math.inf) -> float:
     """The log tilt at which the agreement reaches this mean, or this divergence from no tilt."""
-    low, high = 0.0, math.log(places.levels * places.size)  # at `high`, about one place disagrees
+    low, high = 0.0, math.log(space.levels * space.size)  # at `high`, about one place disagrees
     for _ in range(32):
         middle = (low + high) / 2
-        centre = sum(n * w / (1 + (places.levels - 1) * math.exp(-w * middle)) for w, n in places.groups)
-        if centre < mean and centre * middle - _log_normaliser(places, middle) < divergence:
+        centre = sum(n * w / (1 + (space.levels - 1) * math.exp(-w * middle)) for w, n in space.groups)
+        if centre < mean and centre * middle - _log_normaliser(space, middle) < divergence:
             low = middle
         else:
             high = middle
     return low
 
 
-def _log_normaliser(places: Places, log_tilt: float) -> float:
+def _log_normaliser(space: ReportSpace, log_tilt: float) -> float:
     """log E[tilt ** agreement] for a uniform vector."""
-    return math.fsum(n * math.log1p(math.expm1(w * log_tilt) / places.levels) for w, n in places.groups)
+    return math.fsum(n * math.log1p(math.expm1(w * log_tilt) / space.levels) for w, n in space.groups)
 
 
-def _agreements(places: Places, log_tilt: float) -> tuple[I64, F64]:
+def _agreements(space: ReportSpace, log_tilt: float) -> tuple[I64, F64]:
     """The agreements that are likely under the tilt, and the log share of all vectors with each.
 
     Terms are only ever dropped, so no share comes out too large: the safe side for epsilon.
     """
     least, tilted = 0, np.ones(1)
-    for weight, count in places.groups:
-        first, binomial = _binomial(count, weight * log_tilt - math.log(places.levels - 1))
+    for weight, count in space.groups:
+        first, binomial = _binomial(count, weight * log_tilt - math.log(space.levels - 1))
         least += first * weight
         strands = np.append(tilted, np.zeros(-tilted.size % weight)).reshape(-1, weight).T
         tilted = np.stack([np.convolve(strand, binomial) for strand in strands], axis=1).ravel()
     possible = np.flatnonzero(tilted)
     agreements = possible + least
-    return agreements, np.log(tilted[possible]) - agreements * log_tilt + _log_normaliser(places, log_tilt)
+    return agreements, np.log(tilted[possible]) - agreements * log_tilt + _log_normaliser(space, log_tilt)
 
 
 def _binomial(trials: int, log_odds: float) -> tuple[int, F64]:

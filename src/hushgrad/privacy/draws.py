@@ -8,8 +8,8 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.arrays import Bytes
-from hushgrad.streams import stream_bytes
+from hushgrad.base.buffers import Bytes
+from hushgrad.base.streams import stream_bytes
 
 # Past this many bytes, a cipher is quicker than the operating system.
 _MOST_DIRECT = 2048

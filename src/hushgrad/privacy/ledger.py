@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from hushgrad.checks import number_in
+from hushgrad.base.checks import number_in
 from hushgrad.errors import BudgetExceeded
 from hushgrad.privacy.composition import total_epsilon
 

@@ -21,18 +21,18 @@ class Sampler:
 
     def __init__(self, sets: TwoSets) -> None:
         self._sets = sets
-        self._weights = np.repeat(np.array(sets.places.weights, np.float32), sets.places.counts)
+        self._weights = np.repeat(np.array(sets.space.weights, np.float32), sets.space.counts)
         self._fair = self._coins(Fraction(1))
         self._tilted = self._coins(sets.tilt)
 
     def randomise(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The report for a vector of level indices, whose places are in the order of their weights."""
-        levels = self._sets.places.levels
+        """The report for a vector of level indices, whose coordinates are in the order of their weights."""
+        levels = self._sets.space.levels
         moves = 1 if levels == 2 else 1 + integers_below(levels - 1, indices.size)
         return np.where(self.pattern(), indices, (indices + moves) % levels)
 
     def pattern(self) -> NDArray[np.bool_]:
-        """The places where the report agrees with the input. It is drawn without seeing the input."""
+        """The coordinates where the report agrees with the input. It is drawn without seeing the input."""
         # Both are drawn, so that the time a report takes does not show which set it came from.
         high, low = self._high_pattern(), self._low_pattern()
         return high if happens(*self._sets.p.as_integer_ratio()) else low
@@ -56,9 +56,9 @@ class Sampler:
                 yield pattern, int(agreement) - self._sets.kappa - 1
 
     def _coins(self, tilt: Fraction) -> Coins:
-        places = self._sets.places
-        odds = [tilt**weight for weight in places.weights]
-        return Coins([each / (each + places.levels - 1) for each in odds], places.counts)
+        space = self._sets.space
+        odds = [tilt**weight for weight in space.weights]
+        return Coins([each / (each + space.levels - 1) for each in odds], space.counts)
 
 
 @lru_cache(maxsize=32)

@@ -1,8 +1,8 @@
 """From the server to the clients: the model travels as bytes, and each cohort's download is counted."""
 
-from hushgrad.broadcast import Broadcaster, Replica
 from hushgrad.codecs.base import Codec
-from hushgrad.layout import Layout
+from hushgrad.model.layout import Layout
+from hushgrad.protocol.broadcast import Broadcaster, Replica
 from hushgrad.training.task import Weights
 
 

@@ -10,7 +10,7 @@ import torch
 from hushgrad.errors import UpdateError
 from hushgrad.training.federation import Federation
 from hushgrad.training.plan import Plan, plan_method
-from hushgrad.training.report_data import MethodRun, Report
+from hushgrad.training.report.contents import MethodRun, Report
 from hushgrad.training.results import method_run, summary
 from hushgrad.training.run_folder import RunFolder
 from hushgrad.training.saved_model import save_model
@@ -86,7 +86,7 @@ def _write_outputs(folder: RunFolder, federation: Federation, runs: list[MethodR
     )
     if method == task.settings.methods[-1]:
         # Drawing needs matplotlib, which is slow to import.
-        from hushgrad.training.report import write_report
+        from hushgrad.training.report.page import write_report
 
         chosen = task.settings.as_options() | {"--method": ", ".join(task.settings.methods)}
         settings = {name: value for name, value in chosen.items() if value is not None}

@@ -6,16 +6,16 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from hushgrad.round import Round
+from hushgrad.model.weights import add
+from hushgrad.protocol.round import Round
 from hushgrad.training import scores
 from hushgrad.training.denoise import denoiser
 from hushgrad.training.downlink import Downlink
 from hushgrad.training.learners import client_updates
 from hushgrad.training.plan import Plan
-from hushgrad.training.report_data import Point
+from hushgrad.training.report.contents import Point
 from hushgrad.training.task import Task, Weights
 from hushgrad.training.uplink import Uplink
-from hushgrad.weights import add
 
 SCORED_ROUNDS = 20
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.func import functional_call, grad, vmap
 from torch.nn.functional import cross_entropy
 
-from hushgrad.arrays import I64, Array
-from hushgrad.tensors import named_arrays
+from hushgrad.base.buffers import I64, Array
+from hushgrad.model.values import named_arrays
 from hushgrad.training.plan import Plan
 from hushgrad.training.task import Task, Weights
 

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from hushgrad.arrays import I64
-from hushgrad.training.data.dataset import Rows
+from hushgrad.base.buffers import I64
+from hushgrad.data.dataset import Rows
 from hushgrad.training.settings import Settings
 
 

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from hushgrad.codecs import codec_named
 from hushgrad.codecs.base import Codec, PrivateCodec
-from hushgrad.codecs.private import Private
-from hushgrad.codecs.sqsgd import SqSGD
-from hushgrad.round import Round
+from hushgrad.codecs.local.private import Private
+from hushgrad.codecs.local.sqsgd import SqSGD
+from hushgrad.codecs.registry import codec_named
+from hushgrad.protocol.round import Round
 from hushgrad.training.schedule import Schedule, plan_schedule
 from hushgrad.training.task import Task
 
@@ -92,7 +92,7 @@ def _report_variance(codec: Codec, size: int) -> float:
     """What one report's noise adds to each value of the sum."""
     if isinstance(codec, SqSGD):
         # Its stated error scales the sampled values up to stand for all. The receiver does not.
-        return codec.expected_error(size) * codec.places(size).size / size**2
+        return codec.expected_error(size) * codec.space(size).size / size**2
     return codec.expected_error(size) / size if isinstance(codec, Private) else 0.0
 
 

@@ -7,9 +7,9 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
+from hushgrad.data.columns import positions
+from hushgrad.data.new_rows import NewRows
 from hushgrad.errors import DataError
-from hushgrad.training.data.columns import positions
-from hushgrad.training.data.new_rows import NewRows
 
 _BATCH = 2048
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from hushgrad.training.federation import Federation
-from hushgrad.training.report_data import MethodRun
+from hushgrad.training.report.contents import MethodRun
 from hushgrad.training.scores import site_scores
 
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from hushgrad.arrays import Array, raw_bytes
+from hushgrad.base.buffers import Array, raw_bytes
+from hushgrad.base.files import write_atomically
 from hushgrad.errors import DataError, StateError
-from hushgrad.files import write_atomically
-from hushgrad.tensor_files import read_tensors, write_tensors
+from hushgrad.model.tensor_files import read_tensors, write_tensors
 from hushgrad.training.federation import Federation
 from hushgrad.training.plan import Plan
 from hushgrad.training.task import Task, Weights

@@ -9,10 +9,10 @@ from typing import Any
 import safetensors.numpy
 import torch
 
+from hushgrad.base.files import write_atomically
+from hushgrad.data.recipe import Recipe
 from hushgrad.errors import DataError
-from hushgrad.files import write_atomically
-from hushgrad.tensors import named_arrays
-from hushgrad.training.data.recipe import Recipe
+from hushgrad.model.values import named_arrays
 from hushgrad.training.models import BUILT_IN, build_model
 
 VERSION = 1

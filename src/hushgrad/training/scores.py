@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from scipy.stats import rankdata
 
-from hushgrad.arrays import F64, I64
-from hushgrad.training.report_data import SiteScore
+from hushgrad.base.buffers import F64, I64
+from hushgrad.training.report.contents import SiteScore
 from hushgrad.training.task import Task, Weights
 
 _ROWS_AT_ONCE = 256

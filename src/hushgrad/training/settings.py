@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
-from hushgrad.checks import number_in
-from hushgrad.codecs import METHODS
+from hushgrad.base.checks import number_in
 from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON
+from hushgrad.codecs.registry import METHODS
 
 PRIVATE_METHODS = ("sqsgd", "private")
 MAX_ROUNDS = 100_000

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from hushgrad.arrays import Array
-from hushgrad.layout import Layout
-from hushgrad.tensors import named_arrays
-from hushgrad.training.data.dataset import Dataset
+from hushgrad.base.buffers import Array
+from hushgrad.data.dataset import Dataset
+from hushgrad.model.layout import Layout
+from hushgrad.model.values import named_arrays
 from hushgrad.training.models import build_model
 from hushgrad.training.partition import Partition, partition
 from hushgrad.training.settings import Settings

@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from hushgrad.privacy.ledger import Ledger
-from hushgrad.receiver import Receiver
-from hushgrad.round import Round
-from hushgrad.sender import Sender
-from hushgrad.state import MemoryStore
+from hushgrad.protocol.receiver import Receiver
+from hushgrad.protocol.round import Round
+from hushgrad.protocol.sender import Sender
+from hushgrad.protocol.state import MemoryStore
 from hushgrad.training.plan import Plan
 from hushgrad.training.task import Weights
 from hushgrad.transport.keys import SecretKey

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from hushgrad.base.files import PathLike
 from hushgrad.errors import ChannelError, MessageError
-from hushgrad.files import PathLike
 from hushgrad.transport.envelope import ROUND_TAG_BYTES, SEALED_RULE_BYTES
 
 # One byte more than any rule shows a file that is too long, without reading all of it.

@@ -7,11 +7,11 @@ from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from hushgrad.arrays import Buffer
+from hushgrad.base.buffers import Buffer
+from hushgrad.base.markers import MARKER_BYTES, MESSAGE
 from hushgrad.errors import MessageError
-from hushgrad.markers import MARKER_BYTES, MESSAGE
 from hushgrad.transport.keys import HALF_BYTES, PublicKey, SecretKey
-from hushgrad.transport.masks import CANNOT_OPEN, NAME_BYTES, RULE_BYTES, TAG_BYTES, Mask, Rule
+from hushgrad.transport.masks import CANNOT_OPEN, NAME_BYTES, RULE_BYTES, TAG_BYTES, MaskKind, Rule
 
 SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 ROUND_TAG_BYTES = 8
@@ -24,7 +24,7 @@ MAX_OVERHEAD = OVERHEAD + HALF_BYTES + SIGNATURE_BYTES
 _ORTHOGONAL, _SEALED, _BY_CHANNEL, _SIGNED = 1, 2, 4, 8
 
 
-def write_header(round_id: bytes, mask: Mask, sealed: bool, by_channel: bool, signer: bytes) -> bytes:
+def write_header(round_id: bytes, mask: MaskKind, sealed: bool, by_channel: bool, signer: bytes) -> bytes:
     flags = _ORTHOGONAL * (mask == "orthogonal") | _SEALED * sealed | _BY_CHANNEL * by_channel
     return MESSAGE.marker + bytes([flags | _SIGNED * bool(signer)]) + round_id[:ROUND_TAG_BYTES] + signer
 
@@ -59,7 +59,7 @@ class Envelope(NamedTuple):
     `carried` is the sealed rule, or the rule's name where it goes by the second channel.
     """
 
-    mask: Mask
+    mask: MaskKind
     sealed: bool
     by_channel: bool
     round_tag: bytes

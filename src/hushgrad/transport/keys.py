@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
+from hushgrad.base.files import PathLike, read_at_most, write_atomically
 from hushgrad.errors import StateError
-from hushgrad.files import PathLike, read_at_most, write_atomically
 
 HALF_BYTES = 32
 MAX_FILE_BYTES = 1 << 14

@@ -7,13 +7,13 @@ from typing import Literal, Self, TypeAlias, cast, get_args
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from hushgrad.arrays import Buffer, allocate
-from hushgrad.codecs.base import Codec, Payload
+from hushgrad.base.buffers import Buffer, allocate
+from hushgrad.base.streams import derive
 from hushgrad.errors import MessageError
-from hushgrad.streams import derive
-from hushgrad.turn import Turn
+from hushgrad.transport.orthogonal import OrthogonalMask
+from hushgrad.transport.payload import Payload
 
-Mask: TypeAlias = Literal["keystream", "orthogonal"]
+MaskKind: TypeAlias = Literal["keystream", "orthogonal"]
 
 RULE_BYTES = 32
 NAME_BYTES = 16
@@ -24,23 +24,21 @@ CANNOT_OPEN = "the message cannot be opened: it was altered, cut short or sealed
 _NONCE = bytes(12)
 
 
-def checked_mask(mask: str, codec: Codec) -> Mask:
-    if mask not in get_args(Mask):
-        raise ValueError(f"unknown mask {mask!r}; choose from {', '.join(get_args(Mask))}")
-    if mask == "orthogonal" and not codec.integer_valued:
-        raise ValueError(f"the orthogonal mask needs integers, and the method {codec.name} sends floats")
-    return cast(Mask, mask)
+def checked_mask(mask: str) -> MaskKind:
+    if mask not in get_args(MaskKind):
+        raise ValueError(f"unknown mask {mask!r}; choose from {', '.join(get_args(MaskKind))}")
+    return cast(MaskKind, mask)
 
 
 @dataclass(frozen=True)
 class Rule:
     """A mask and the 256-bit secret that names its transform."""
 
-    mask: Mask
+    mask: MaskKind
     secret: bytes = field(repr=False)
 
     @classmethod
-    def fresh(cls, mask: Mask) -> Self:
+    def fresh(cls, mask: MaskKind) -> Self:
         return cls(mask, os.urandom(RULE_BYTES))
 
     @property
@@ -49,8 +47,8 @@ class Rule:
         return derive(self.secret, b"name")[:NAME_BYTES]
 
     @property
-    def turn(self) -> Turn | None:
-        return Turn(self.secret) if self.mask == "orthogonal" else None
+    def orthogonal(self) -> OrthogonalMask | None:
+        return OrthogonalMask(self.secret) if self.mask == "orthogonal" else None
 
     def hide(self, payload: Payload, context: bytes) -> Buffer:
         """The body, authenticated together with `context`."""

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from hushgrad.arrays import F32, F64
-from hushgrad.checks import number_in
-from hushgrad.codecs.base import LENGTH_BYTES, Payload
+from hushgrad.base.buffers import F32, F64
+from hushgrad.base.checks import number_in
+from hushgrad.base.framing import join_parts, split_parts
+from hushgrad.base.threads import run_all
 from hushgrad.codecs.compressor import Compressor
 from hushgrad.codecs.multilevel import low_rank
 from hushgrad.codecs.multilevel.blocks import cut_into_blocks
@@ -12,10 +13,9 @@ from hushgrad.codecs.multilevel.encoder import Encoder
 from hushgrad.codecs.multilevel.planes import Mask, read_plane
 from hushgrad.codecs.multilevel.vectors import Reader
 from hushgrad.errors import MessageError
-from hushgrad.framing import join_parts, split_parts
-from hushgrad.layout import Layout
-from hushgrad.threads import run_all
-from hushgrad.turn import Turn
+from hushgrad.model.layout import Layout
+from hushgrad.transport.orthogonal import OrthogonalMask
+from hushgrad.transport.payload import LENGTH_BYTES, Payload
 
 MIN_BITS, MAX_BITS = 0.01, 8
 LEAST_BUDGET = 40
@@ -39,14 +39,16 @@ class Multilevel(Compressor):
         budget = int(self.bits * layout.size / 8)
         return max(budget - min(layout.exact_bytes, budget // 2), LEAST_BUDGET) - LENGTH_BYTES
 
-    def compress(self, values: F32, layout: Layout, turn: Turn | None) -> Payload:
+    def compress(self, values: F32, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
         budget = self.max_compressed(layout)
         blocks, width = cut_into_blocks(layout, budget), _length_bytes(budget)
-        encoder = Encoder(values, blocks, budget - 2 * width * len(blocks), turn)
+        encoder = Encoder(values, blocks, budget - 2 * width * len(blocks), orthogonal)
         hidden, integers = zip(*encoder.encode(), strict=True)
         return Payload(join_parts(hidden, width), join_parts(integers, width))
 
-    def expand(self, payload: Payload, layout: Layout, turn: Turn | None, total: F64, weight: float) -> None:
+    def expand(
+        self, payload: Payload, layout: Layout, orthogonal: OrthogonalMask | None, total: F64, weight: float
+    ) -> None:
         budget = self.max_compressed(layout)
         blocks = cut_into_blocks(layout, budget)
         hidden, integers = (split_parts(part, _length_bytes(budget), len(blocks)) for part in payload)
@@ -58,7 +60,7 @@ class Multilevel(Compressor):
             block, reader = blocks[index], Reader(hidden[index])
             low_rank.add_back(total, block, reader, weight)
             if integers[index]:
-                mask = Mask(turn, index) if turn else None
+                mask = Mask(orthogonal, index) if orthogonal else None
                 read_plane(reader, Reader(integers[index]), block, mask).add_to(total, weight)
 
         run_all(add, range(len(blocks)), total.size)

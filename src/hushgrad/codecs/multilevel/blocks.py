@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hushgrad.arrays import I64, Array
-from hushgrad.layout import Entry, Layout
+from hushgrad.base.buffers import I64, Array
+from hushgrad.model.layout import Entry, Layout
 
 _LEAST_MATRIX, _LEAST_WIDTH, _MOST_LINES = 1024, 16, 1 << 16
 # A matrix has a fixed cost in time and bytes, so only the largest tensors are coded as such.

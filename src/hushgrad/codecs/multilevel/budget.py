@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
+from hushgrad.base.threads import run_all
 from hushgrad.codecs.multilevel.planes import COARSEST, Draft, Plane
-from hushgrad.threads import run_all
 
 # Planes are coded in waves, each of which makes up for what the one before missed its forecast by.
 _WAVES, _WAVE_SHARE = 3, 0.8

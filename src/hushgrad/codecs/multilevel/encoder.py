@@ -7,16 +7,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64
-from hushgrad.codecs.multilevel import low_rank
+from hushgrad.base.buffers import F32, F64
+from hushgrad.base.threads import run_all
+from hushgrad.codecs.multilevel import forecast, low_rank
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.budget import Allowance, level_for, share_out, size_of_all, spend, unused_of
+from hushgrad.codecs.multilevel.groups import BIT_PRICE
 from hushgrad.codecs.multilevel.low_rank import Components, Factors
 from hushgrad.codecs.multilevel.planes import Mask, Plane, finest_level, step_of
-from hushgrad.kernels import forecast
-from hushgrad.kernels.groups import BIT_PRICE
-from hushgrad.threads import run_all
-from hushgrad.turn import Turn
+from hushgrad.transport.orthogonal import OrthogonalMask
 
 Result = TypeVar("Result")
 
@@ -34,8 +33,10 @@ _MOST_MISS = 2
 class Encoder:
     """Codes one update in at most `budget` bytes."""
 
-    def __init__(self, values: F32, blocks: list[Block], budget: int, turn: Turn | None) -> None:
-        self._values, self._blocks, self._budget, self._turn = values, blocks, budget, turn
+    def __init__(
+        self, values: F32, blocks: list[Block], budget: int, orthogonal: OrthogonalMask | None
+    ) -> None:
+        self._values, self._blocks, self._budget, self._orthogonal = values, blocks, budget, orthogonal
         # For each block, the ranks on offer (then -1), and for each of those the spreads that it leads to.
         self._ranks = np.full((len(blocks), _RANKS.size), -1)
         self._ranks[:, 0] = 0
@@ -132,7 +133,7 @@ class Encoder:
         return shift, dict(zip(factors, share_out(planes, shift, budget, later(shift), unused), strict=True))
 
     def _plane(self, index: int, level: float, classed: bool = True) -> Plane:
-        mask = Mask(self._turn, index) if self._turn else None
+        mask = Mask(self._orthogonal, index) if self._orthogonal else None
         return Plane(self._values, self._blocks[index], round(level), mask, classed)
 
     def _resurveyed(self, planes: list[Plane], surveyed: float, budget: int) -> list[Plane]:

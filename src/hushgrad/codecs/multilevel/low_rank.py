@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64, Bytes
+from hushgrad.base.buffers import F32, F64, Bytes
+from hushgrad.codecs.multilevel import subspace
+from hushgrad.codecs.multilevel.ans import LIMIT
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.budget import Allowance, fitted
 from hushgrad.codecs.multilevel.planes import Plane, Rounded, coded_step, read_plane, step_code
+from hushgrad.codecs.multilevel.products import add_product, product
 from hushgrad.codecs.multilevel.vectors import Reader
-from hushgrad.kernels import subspace
-from hushgrad.kernels.ans import LIMIT
-from hushgrad.kernels.products import add_product, product
 
 MOST_RANK = 128
 NO_FACTORS = b"\0"

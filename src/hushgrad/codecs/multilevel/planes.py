@@ -10,12 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64, I64, Bytes
+from hushgrad.base.buffers import F32, F64, I64, Bytes
+from hushgrad.codecs.multilevel import classes, groups
+from hushgrad.codecs.multilevel.ans import I32, LIMIT
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.vectors import Reader, Sparse, to_dense, to_sparse, write_vectors
-from hushgrad.kernels import classes, groups
-from hushgrad.kernels.ans import I32, LIMIT
-from hushgrad.turn import Turn, padded
+from hushgrad.transport.orthogonal import OrthogonalMask, padded
 
 # Steps, and their inverses, stay normal float32 numbers.
 COARSEST, FINEST = -4 * 125, 4 * 125
@@ -49,7 +49,7 @@ def coded_step(code: int) -> float:
 class Mask:
     """The orthogonal mask, for the groups of one block."""
 
-    turn: Turn
+    turn: OrthogonalMask
     block: int
 
     def apply(self, vectors: Sparse, sizes: I64) -> Sparse:

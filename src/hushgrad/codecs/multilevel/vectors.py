@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hushgrad.arrays import F32, F64, I64, Array, Buffer
-from hushgrad.kernels import ans
-from hushgrad.kernels.ans import I32
+from hushgrad.base.buffers import F32, F64, I64, Array, Buffer
+from hushgrad.codecs.multilevel import ans
+from hushgrad.codecs.multilevel.ans import I32
 
 # A shape's tail is (1 + (linear * x + square * x^2) / 2^halvings) ^ -(2^halvings), x being a number over
 # the model's scale. Numbers past `reach` times (scale + 1/4) have no symbol, which keeps the rest cheap.

@@ -1,0 +1,1 @@
+"""Checks, files, threads, random streams, framing, and what all kernels share."""

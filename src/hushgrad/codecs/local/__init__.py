@@ -1,0 +1,1 @@
+"""Local differential privacy: `Private` and `SqSGD`, with their kernels."""

@@ -1,0 +1,154 @@
+"""Sorting a plane's rows and columns into classes by how much they have to send.
+
+A plane is rows of a flat array: row `i` has `lengths[i]` values from `starts[i]`. Class 0 is the busiest.
+"""
+
+import numpy as np
+
+from hushgrad.base.buffers import F32, F64, I64
+from hushgrad.base.casts import f32, i32
+from hushgrad.base.jit import kernel
+from hushgrad.codecs.multilevel.ans import I32, LIMIT
+
+CLASSES = 16
+# In steps: smaller magnitudes mostly round to zero.
+_LEAST_COUNTED = 0.8
+# About what a change of class costs to send. Costs are counted in sixteenths of a bit.
+_CHANGE_BITS, _SIXTEENTHS = 7, 16
+
+
+@kernel(fastmath=True)
+def survey(values: F32, starts: I64, lengths: I64, width: int, step: float) -> tuple[F32, F32, F32]:
+    """About the sum of the integers' magnitudes at `step`, by row and by column, and each row's peak."""
+    by_row, peaks = np.empty(starts.size, np.float32), np.empty(starts.size, np.float32)
+    by_column = np.zeros(width, np.float32)
+    inverse, least, most = f32(1 / step), f32(_LEAST_COUNTED), f32(LIMIT)
+    for index in range(starts.size):
+        row, total, peak = values[starts[index] :][: lengths[index]], f32(0), i32(0)
+        for column in range(row.size):
+            magnitude = f32(abs(row[column]))
+            # Bit patterns sort as magnitudes do, and their maximum vectorises.
+            peak = max(peak, magnitude.view(np.int32))
+            level = min(magnitude * inverse, most)
+            level = level if level >= least else f32(0)
+            total += level
+            by_column[column] += level
+        by_row[index], peaks[index] = total, i32(peak).view(np.float32)
+    return by_row, by_column, peaks
+
+
+@kernel(fastmath=True)
+def choose_classes(sums: F32, lengths: I64) -> I32:
+    """The classes that cost the fewest bits, counting a price for each change between neighbours.
+
+    Each class expects magnitudes half those of the one before, geometrically distributed.
+    """
+    mean = 1e-9
+    for line in range(sums.size):
+        mean = max(mean, sums[line] / lengths[line])
+    per_value, per_level = np.empty(CLASSES, np.float32), np.empty(CLASSES, np.float32)
+    for kind in range(CLASSES):
+        per_value[kind] = _SIXTEENTHS * np.log2(1 + mean)
+        per_level[kind] = _SIXTEENTHS * np.log2(1 + 1 / mean)
+        mean /= 2
+    # Viterbi's algorithm. An entry is a cost times CLASSES plus the class, so one minimum finds both.
+    paths, best = np.zeros((sums.size + 1, CLASSES), np.int32), np.zeros(sums.size + 1, np.int32)
+    price, most = i32(_CHANGE_BITS * _SIXTEENTHS * CLASSES), f32(1 << 25)
+    for line in range(sums.size):
+        length, total, before, after = f32(lengths[line]), sums[line], paths[line], paths[line + 1]
+        floor, lowest = i32(best[line] & -CLASSES), i32(2**31 - 1)
+        for kind in range(CLASSES):
+            cost = i32(min(length * per_value[kind] + total * per_level[kind], most))
+            carried = min(i32(before[kind] - floor), price)
+            after[kind] = entry = i32((carried & -CLASSES) + cost * CLASSES + kind)
+            lowest = min(lowest, entry)
+        best[line + 1] = lowest
+    classes, kind = np.empty(sums.size, np.int32), best[sums.size] % CLASSES
+    for line in range(sums.size, 0, -1):
+        if paths[line, kind] - best[line] >= price:
+            kind = best[line] % CLASSES
+        classes[line - 1] = kind
+    return classes
+
+
+@kernel
+def choose_groups(
+    rows: I32, by_row: F32, lengths: I64, columns: I32, by_column: F32, least: float
+) -> tuple[int, int]:
+    """The first and last class sums to keep apart: beyond each lie under `least` expected integers."""
+    row_classes, column_classes, total = np.zeros((CLASSES, 2)), np.zeros((CLASSES, 2)), 1e-30
+    for row in range(rows.size):
+        row_classes[rows[row], 0] += lengths[row]
+        row_classes[rows[row], 1] += by_row[row]
+        total += by_row[row]
+    for column in range(columns.size):
+        column_classes[columns[column], 0] += 1 / columns.size
+        column_classes[columns[column], 1] += by_column[column] / total
+    expected: F64 = np.zeros(2 * CLASSES - 1)
+    for row in range(CLASSES):
+        for column in range(CLASSES if row_classes[row, 0] else 0):
+            size = row_classes[row, 0] * column_classes[column, 0]
+            levels = row_classes[row, 1] * column_classes[column, 1]
+            expected[row + column] += size * levels / (size + levels + 1e-30)
+    first, last = 0, expected.size - 1
+    while first < last and expected[last] < least:
+        expected[last - 1] += expected[last]
+        last -= 1
+    while first < last and expected[first] < least:
+        expected[first + 1] += expected[first]
+        first += 1
+    return first, last
+
+
+@kernel
+def arrange(rows: I32, columns: I32, lengths: I64, first: int, groups: int) -> tuple[I32, I64, I64]:
+    """The columns in class order; where each group starts in that order, by row class; the groups' sizes."""
+    edges = np.zeros(CLASSES + 1, np.int64)
+    for kind in columns:
+        edges[kind + 1] += 1
+    for kind in range(CLASSES):
+        edges[kind + 1] += edges[kind]
+    cuts = np.zeros((CLASSES, groups + 1), np.int64)
+    for kind in range(CLASSES):
+        for group in range(1, groups):
+            cuts[kind, group] = edges[min(max(first + group - kind, 0), CLASSES)]
+        cuts[kind, groups] = columns.size
+    order = np.empty(columns.size, np.int32)
+    for column in range(columns.size):
+        order[edges[columns[column]]] = column
+        edges[columns[column]] += 1
+    sizes = np.zeros(groups, np.int64)
+    for row in range(rows.size):
+        cut, length = cuts[rows[row]], lengths[row]
+        for group in range(groups):
+            sizes[group] += min(cut[group + 1], length) - min(cut[group], length)
+    return order, cuts, sizes
+
+
+@kernel
+def changes(rows: I32, columns: I32) -> tuple[I64, I64, I32, I32]:
+    """The differences between neighbouring rows' classes, and columns', as two sparse vectors."""
+    begins, counts, used = np.zeros(2, np.int64), np.zeros(2, np.int64), 0
+    positions, steps = (
+        np.empty(rows.size + columns.size, np.int32),
+        np.empty(rows.size + columns.size, np.int32),
+    )
+    for axis, kinds in enumerate((rows, columns)):
+        begins[axis], before = used, 0
+        for line in range(kinds.size):
+            positions[used], steps[used] = line, kinds[line] - before
+            used += kinds[line] != before
+            before = kinds[line]
+        counts[axis] = used - begins[axis]
+    return begins, counts, positions, steps
+
+
+@kernel
+def undo_changes(begins: I64, counts: I64, positions: I32, steps: I32, rows: I32, columns: I32) -> None:
+    """Fill in `rows` and `columns`, which start as zeros."""
+    for axis, kinds in enumerate((rows, columns)):
+        for slot in range(begins[axis], begins[axis] + counts[axis]):
+            kinds[positions[slot]] = steps[slot]
+        kind = 0
+        for line in range(kinds.size):
+            kind = kinds[line] = (kind + kinds[line]) % CLASSES

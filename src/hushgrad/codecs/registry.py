@@ -1,0 +1,52 @@
+"""The one list of methods. Reading it imports no codec, so that the command line starts quickly."""
+
+from dataclasses import MISSING, dataclass, fields
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hushgrad.codecs.base import Codec
+
+
+@dataclass(frozen=True)
+class Method:
+    """A codec's class by its address. A `private` method spends an epsilon."""
+
+    address: str
+    private: bool = False
+
+    @property
+    def codec_class(self) -> "type[Codec]":
+        found: type[Codec] = resolve_name(f"hushgrad.codecs.{self.address}")
+        return found
+
+
+METHODS = {
+    "plain": Method("plain:Plain"),
+    "ternary": Method("ternary:Ternary"),
+    "multilevel": Method("multilevel:Multilevel"),
+    "sqsgd": Method("local.sqsgd:SqSGD", private=True),
+    "private": Method("local.private:Private", private=True),
+}
+
+
+def settings_of(method: str) -> dict[str, Any]:
+    """Each setting of a method with its default, which is `MISSING` where there is none."""
+    if method not in METHODS:
+        raise ValueError(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
+    return {field.name: field.default for field in fields(METHODS[method].codec_class)}
+
+
+def codec_named(method: str, /, **settings: Any) -> "Codec":
+    """Build a codec from its method's name and its settings."""
+    defaults = settings_of(method)
+    if unknown := sorted(settings.keys() - defaults.keys()):
+        raise ValueError(f"the method {method} has no setting {unknown[0]!r}")
+    if missing := [setting for setting, value in (defaults | settings).items() if value is MISSING]:
+        raise ValueError(f"the method {method} needs {' and '.join(missing)}")
+    return METHODS[method].codec_class(**settings)
+
+
+def codec_from(method: str, /, **offered: Any) -> "Codec":
+    """Build a codec from those of the `offered` settings that it has, for callers that try every method."""
+    return codec_named(method, **{name: offered[name] for name in settings_of(method).keys() & offered})

@@ -1,0 +1,166 @@
+"""The ternary vector with the best cosine, found exactly in linear time.
+
+Keeping the `k` largest magnitudes, with sum `S`, gains `S**2 / k`. A histogram gives that gain at every edge
+between bins and bounds it inside each, so only the few bins that could hold the best `k` are sorted.
+
+Magnitudes are handled as their float32 bit patterns, which have the same order. Bin `i` of a histogram holds
+the patterns from `top - (i << shift)` downwards. Its cell holds the count above `_COUNT_SHIFT`, and the sum
+of the patterns' low `shift` bits below: one addition a value, with no rounding.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushgrad.base.buffers import F32, I64
+from hushgrad.base.casts import i64, u32, u64
+from hushgrad.base.jit import kernel
+from hushgrad.base.scan import MAGNITUDE, places_within
+
+Patterns = NDArray[np.uint32]
+Cells = NDArray[np.uint64]
+
+# The most values that one histogram can count.
+PIECE = 1 << 20
+# The histogram of large tensors, which covers every finite magnitude.
+FULL_TOP, FULL_SHIFT, FULL_BINS = 0x7F7FFFFF, 17, (0x7F7FFFFF >> 17) + 2
+_COUNT_SHIFT = 43
+_INFINITY = 0x7F800000
+_MANTISSA_BITS = 23
+_RUN, _SCAN = 512, 4096
+_SLACK = 1 + 1e-12
+
+
+@kernel(inline="always")
+def _value(pattern: int) -> float:
+    return float(np.float64(u32(pattern).view(np.float32)))
+
+
+@kernel
+def fill_histogram(patterns: Patterns, top: int, shift: int, cells: Cells) -> None:
+    """The last cell takes all that lies below the others."""
+    last, low_bits = u32(cells.size - 1), u32((1 << shift) - 1)
+    bins, steps = np.empty(_RUN, np.uint32), np.empty(_RUN, np.uint64)
+    for start in range(0, patterns.size, _RUN):
+        run = patterns[start : start + _RUN]
+        # Apart from the additions, the arithmetic runs on whole vectors.
+        for index in range(run.size):
+            magnitude = u32(run[index] & MAGNITUDE)
+            bins[index] = min(u32(u32(u32(top) - magnitude) >> u32(shift)), last)
+            steps[index] = u64(1 << _COUNT_SHIFT) | u64(u32(magnitude & low_bits))
+        for index in range(run.size):
+            cells[bins[index]] += steps[index]
+
+
+@kernel(inline="always")
+def _bin(histograms: Cells, index: int, floor: int) -> tuple[int, float]:
+    """The count and the sum of the bin whose least pattern is `floor`."""
+    count, offsets = 0, 0
+    for row in range(histograms.shape[0]):
+        count += i64(histograms[row, index] >> u64(_COUNT_SHIFT))
+        offsets += i64(histograms[row, index] & u64((1 << _COUNT_SHIFT) - 1))
+    if not count:  # spares most bins the slow arithmetic of subnormal numbers
+        return 0, 0.0
+    return count, count * _value(floor) + offsets * (_value(floor + 1) - _value(floor))
+
+
+@kernel(inline="always")
+def _inner_bound(kept: int, total: float, count: int, added: float, low: float, high: float) -> float:
+    """The most that a cut inside this bin can gain, or 0 if the best cut cannot lie there."""
+    # At the optimum, the cut lies at half the mean of what is kept.
+    if count < 2 or high == low or total * _SLACK < 2 * low * kept:
+        return 0.0
+    if total + added > 2 * high * (kept + count) * _SLACK:
+        return 0.0
+    # The bin's values can do no better than to lie at its two ends.
+    at_high = (added - count * low) / (high - low)
+    return (total + at_high * high) ** 2 / max(kept + at_high, 1e-300)
+
+
+@kernel
+def _gather(patterns: Patterns, low: int, high: int, count: int) -> Patterns:
+    """The `count` magnitudes from `low` to `high`."""
+    found, filled = np.empty(count, np.uint32), 0
+    places = np.empty(min(patterns.size, _SCAN), np.uint32)
+    for start in range(0, patterns.size, _SCAN):
+        run = patterns[start : start + _SCAN]
+        for place in places[: places_within(run, low, high, places)]:
+            found[filled] = run[place] & MAGNITUDE
+            filled += 1
+    return found
+
+
+@kernel
+def _sorted_down(patterns: Patterns) -> Patterns:
+    """A radix sort, which keeps the time linear even where most values need a closer look."""
+    spare = np.empty(patterns.size, np.uint32)
+    digit_bits = 4 if patterns.size < 64 else 8
+    digits = (1 << digit_bits) - 1
+    places = np.empty(digits + 2, np.int64)
+    for shift in range(0, 32, digit_bits):
+        for digit in range(digits + 2):
+            places[digit] = 0
+        for pattern in patterns:
+            places[digits + 1 - ((pattern >> shift) & digits)] += 1
+        for digit in range(digits + 1):
+            places[digit + 1] += places[digit]
+        for pattern in patterns:
+            digit = digits - ((pattern >> shift) & digits)
+            spare[places[digit]] = pattern
+            places[digit] += 1
+        patterns, spare = spare, patterns
+    return patterns
+
+
+@kernel
+def best_cut(patterns: Patterns, top: int, shift: int, histograms: Cells) -> tuple[float, float]:
+    """The least magnitude to keep and the projected scale, given a histogram of each piece of a tensor."""
+    bins = min(histograms.shape[1] - 1, (top >> shift) + 1)
+    bounds, counts, totals = np.empty(bins), np.empty(bins + 1, np.int64), np.empty(bins + 1)
+    counts[0], totals[0] = 0, 0.0
+    gain, cut, scale = 0.0, _INFINITY, 0.0
+    for index in range(bins):
+        ceiling, floor = top - (index << shift), top + 1 - ((index + 1) << shift)
+        count, added = _bin(histograms, index, floor)
+        low, high = _value(floor), _value(ceiling)
+        bounds[index] = _inner_bound(counts[index], totals[index], count, added, low, high)
+        kept, total = counts[index] + count, totals[index] + added
+        counts[index + 1], totals[index + 1] = kept, total
+        if count and total * total > gain * kept:
+            gain, cut, scale = total * total / kept, max(floor, 1), total / kept
+
+    first, end = bins, 0
+    for index in range(bins):
+        if bounds[index] * _SLACK > gain:
+            first, end = min(first, index), index + 1
+    if first < end:
+        kept, total = counts[first], totals[first]
+        least, most = top + 1 - (end << shift), top - (first << shift)
+        near = _sorted_down(_gather(patterns, least, most, counts[end] - kept))
+        for index in range(near.size):
+            kept, total = kept + 1, total + _value(near[index])
+            ends_a_tie = index + 1 == near.size or near[index + 1] != near[index]
+            if ends_a_tie and total * total > gain * kept:
+                gain, cut, scale = total * total / kept, i64(near[index]), total / kept
+    return _value(cut), scale
+
+
+@kernel
+def best_cuts_of_small(patterns: Patterns, bounds: I64, cuts: F32, scales: F32) -> None:
+    """`best_cut` of each tensor of at most `PIECE` values, on a histogram sized to suit it."""
+    for tensor in range(bounds.size - 1):
+        part = patterns[bounds[tensor] : bounds[tensor + 1]]
+        if part.size > PIECE:
+            continue
+        peak = u32(0)
+        for index in range(part.size):
+            peak = max(peak, u32(part[index] & MAGNITUDE))
+        size_bits = 0
+        while 1 << size_bits < part.size:
+            size_bits += 1
+        # The best cut is at least peak / (2 sqrt(size)), so these octaves hold it.
+        octaves, detail = (size_bits + 1) // 2 + 2, min(size_bits * 2 // 5, 7)
+        shift = _MANTISSA_BITS - detail
+        top = i64(peak) | ((1 << shift) - 1)
+        histograms = np.zeros((1, (octaves << detail) + 1), np.uint64)
+        fill_histogram(part, top, shift, histograms[0])
+        cuts[tensor], scales[tensor] = best_cut(part, top, shift, histograms)

@@ -1,0 +1,71 @@
+"""Entropy coding of byte symbols and of trits, by Zstandard's Huffman coder."""
+
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+from hushgrad.base.buffers import Buffer, Bytes
+from hushgrad.base.framing import join_parts, split_parts
+from hushgrad.base.threads import run_all
+from hushgrad.codecs.ternary.trits import PER_BYTE, pack_trits, unpack_trits
+from hushgrad.errors import MessageError
+
+# Symbols are coded a block at a time, so that blocks stay in cache and threads can share them.
+BLOCK_SYMBOLS = 1 << 17
+BLOCK_TRITS = PER_BYTE * BLOCK_SYMBOLS
+_LENGTH_BYTES = 3
+# Quantised values seldom repeat in long strings, so the search for matches is cut to its least.
+_PARAMETERS = zstandard.ZstdCompressionParameters(
+    strategy=zstandard.STRATEGY_FAST, window_log=17, hash_log=6, chain_log=6, search_log=1, min_match=7
+)
+
+
+def write_block(symbols: Bytes) -> bytes:
+    """A length, then a Zstandard frame, or the symbols themselves where that is no longer."""
+    frame = zstandard.ZstdCompressor(compression_params=_PARAMETERS).compress(symbols.data)
+    return join_parts([frame if len(frame) < symbols.size else symbols.data], _LENGTH_BYTES)
+
+
+def split_blocks(data: Buffer, count: int) -> list[memoryview]:
+    """The contents of the `count` blocks that make up `data`."""
+    blocks = split_parts(data, _LENGTH_BYTES, count)
+    if len(blocks) < count:
+        raise MessageError("the payload is cut short")
+    return blocks
+
+
+def read_block(content: memoryview, symbols: int) -> Bytes:
+    """Exactly `symbols` bytes. A frame that claims another size is refused before anything is allocated."""
+    if len(content) == symbols:
+        return np.frombuffer(bytes(content), np.uint8)
+    try:
+        if len(content) < symbols and zstandard.frame_content_size(content) == symbols:
+            decoded = zstandard.ZstdDecompressor().decompress(content, allow_extra_data=False)
+            return np.frombuffer(decoded, np.uint8)
+    except zstandard.ZstdError as error:
+        raise MessageError(f"the payload's coded integers are damaged: {error}") from None
+    raise MessageError("the payload's coded integers do not fit the model")
+
+
+def max_trit_bytes(count: int) -> int:
+    return -(-count // PER_BYTE) + _LENGTH_BYTES * -(-count // BLOCK_TRITS)
+
+
+def write_trits(trits: NDArray[np.int8]) -> bytes:
+    def write(start: int) -> bytes:
+        return write_block(pack_trits(trits[start : start + BLOCK_TRITS]))
+
+    return b"".join(run_all(write, range(0, trits.size, BLOCK_TRITS), trits.size))
+
+
+def read_trits(data: Buffer, count: int) -> NDArray[np.int8]:
+    blocks = split_blocks(data, -(-count // BLOCK_TRITS))
+    trits = np.empty(count, np.int8)
+
+    def read(index: int) -> None:
+        part = trits[index * BLOCK_TRITS :][:BLOCK_TRITS]
+        if not unpack_trits(read_block(blocks[index], -(-part.size // PER_BYTE)), part):
+            raise MessageError("the payload holds a byte that stands for no ternary values")
+
+    run_all(read, range(len(blocks)), count)
+    return trits

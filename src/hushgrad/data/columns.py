@@ -1,0 +1,92 @@
+"""How one column becomes features: centred, of about unit size, and bounded."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushgrad.data.cells import folded
+
+MAX_CATEGORIES = 100
+MAX_DEVIATIONS = 5.0
+# Statistics ignore the outer 1% on each side, so that a typing error cannot flatten a column.
+_TAIL = 0.01
+_HUGE = 1e150
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    """`(value - centre) / scale`, cut off at 5. With a `missing_share`, a second feature marks gaps."""
+
+    name: str
+    centre: float
+    scale: float
+    missing_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.centre) and 0 < self.scale < math.inf and 0 <= self.missing_share <= 1):
+            raise ValueError(f"column {self.name!r} needs a finite centre and a spread above 0")
+
+    @classmethod
+    def fit(cls, name: str, values: NDArray[np.float64]) -> "NumberColumn":
+        finite = values[np.abs(values) < _HUGE]
+        if not len(finite):
+            return cls(name, 0.0, 1.0)
+        low, high = (
+            np.quantile(finite, _TAIL, method="higher"),
+            np.quantile(finite, 1 - _TAIL, method="lower"),
+        )
+        tamed = finite.clip(low, high) if low < high else finite
+        return cls(name, float(tamed.mean()), float(tamed.std()) or 1.0, float(np.isnan(values).mean()))
+
+    @property
+    def width(self) -> int:
+        return 2 if self.missing_share else 1
+
+    def write(self, values: NDArray[np.float64], out: NDArray[np.float32]) -> None:
+        reach = MAX_DEVIATIONS * self.scale
+        out[:, 0] = np.nan_to_num((values - self.centre).clip(-reach, reach) / self.scale)
+        if self.missing_share:
+            out[:, 1] = np.isnan(values) - self.missing_share
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    """One feature a category, less its share of the rows. An unlisted category reads as the average row."""
+
+    name: str
+    categories: Sequence[str]
+    shares: Sequence[float]
+
+    def __post_init__(self) -> None:
+        if len(self.categories) != len(self.shares) or len(set(self.categories)) != len(self.categories):
+            raise ValueError(f"column {self.name!r} needs distinct categories, each with a share")
+
+    @classmethod
+    def fit(cls, name: str, values: pl.Series) -> "CategoryColumn":
+        counts = folded(values).rename("value").value_counts()
+        common = counts.sort("count", "value", descending=[True, False]).head(MAX_CATEGORIES).sort("value")
+        return cls(name, common["value"].to_list(), (common["count"] / len(values)).to_list())
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    def write(self, values: pl.Series, out: NDArray[np.float32]) -> None:
+        features = np.vstack([np.eye(self.width) - self.shares, np.zeros(self.width)]).astype(np.float32)
+        out[:] = features[positions(values, self.categories, self.width)]
+
+
+Column = NumberColumn | CategoryColumn
+
+
+def positions(values: pl.Series, known: Sequence[str], default: int) -> NDArray[np.int64]:
+    """Each value's place in `known`. Letter case counts only if it tells two known values apart."""
+    keys = pl.Series(known, dtype=pl.String)
+    if folded(keys).n_unique() == len(keys):
+        keys, values = folded(keys), folded(values)
+    places = values.replace_strict(keys, range(len(keys)), default=default, return_dtype=pl.Int64)
+    return places.to_numpy(writable=True)

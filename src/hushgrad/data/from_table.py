@@ -1,0 +1,190 @@
+"""Makes a data set of a table. When rows are private, the recipe depends on none of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushgrad.data.cells import folded, show, spelling
+from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn, positions
+from hushgrad.data.inference import Dropped, Fitter, find_classes
+from hushgrad.data.numbers import NumberReader
+from hushgrad.data.options import Reading, Roles
+from hushgrad.data.recipe import Recipe
+from hushgrad.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
+from hushgrad.data.schema import Schema, read_schema
+from hushgrad.data.split import Split, at_random, by_class, with_public_slice
+from hushgrad.data.table import Table, read_table
+from hushgrad.errors import DataError
+
+_NO_SITE = "(no site)"
+
+
+@dataclass(frozen=True)
+class _Uses:
+    """The columns that the user's options name, each with its option."""
+
+    label: str
+    site: str | None
+    options: dict[str, str]
+
+
+def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: bool) -> Dataset:
+    schema = read_schema(roles.schema) if roles.schema else Schema([], [])
+    table = read_table(path, reading, [name for name in (roles.label, roles.site) if name])
+    uses = _resolve(table, roles)
+    if not private:
+        table = _labelled(table, uses.label)
+    labels = table.categories(uses.label)
+    if private:
+        split = _blind_split(labels, schema, seed)
+        classes, class_notes = _classes(uses.label, labels.gather(split.public), schema, private)
+        reader, fitted_on = NumberReader(table, split.public), split.public
+    else:
+        classes, class_notes = _classes(uses.label, labels, schema, private)
+        split = by_class(_known_labels(table, labels, classes), seed)
+        reader, fitted_on = NumberReader(table, np.arange(len(table))), split.train
+    columns = (
+        _declared(reader, uses, schema) if schema.columns else _inferred(Fitter(reader, fitted_on), uses)
+    )
+    recipe = _recipe(table, uses.label, classes, columns)
+    site_names, sites = _sites(table, uses.site, split.order)
+    features = recipe.table_features(reader, split.order)
+    train, test, public = Rows(features, positions(labels, classes, UNKNOWN)[split.order], sites).divide(
+        split
+    )
+    site_notes = [f"Sites: {len(site_names):,}, from the column {uses.site!r}."] if uses.site else []
+    notes = (*table.notes, *class_notes, *site_notes, *_describe(columns), *_origin(split, schema, private))
+    return Dataset(table.file, train, test, public, recipe, (*notes, *describe_unknown(test)), site_names)
+
+
+def _resolve(table: Table, roles: Roles) -> _Uses:
+    if roles.label is None:
+        raise DataError(
+            f"say which column of {table.file} to predict with --label. {table.describe_columns()}"
+        )
+    asked = {
+        "--label": [roles.label],
+        "--site": [roles.site] if roles.site else [],
+        "--drop": roles.drop,
+        "--category": roles.categories,
+        "--number": roles.numbers,
+    }
+    options: dict[str, str] = {}
+    for option, columns in asked.items():
+        for name in (table.find(column, option) for column in columns):
+            if options.setdefault(name, option) != option:
+                raise ValueError(f"column {name!r} is given to both {options[name]} and {option}")
+    by_option = {option: name for name, option in options.items()}
+    return _Uses(by_option["--label"], by_option.get("--site"), options)
+
+
+def _labelled(table: Table, label: str) -> Table:
+    present = (table.categories(label) != "").to_numpy()
+    if present.all():
+        return table
+    first = int(present.argmin())
+    note = f"Rows left out for having no label: {(~present).sum():,} (the first is {table.place(first)})."
+    return replace(table.take(np.flatnonzero(present)), notes=(*table.notes, note))
+
+
+def _blind_split(labels: pl.Series, schema: Schema, seed: int) -> Split:
+    """Only a test row's label matters here: without one it cannot be scored."""
+    split = at_random(len(labels), seed)
+    split = replace(split, test=split.test[(labels.gather(split.test) != "").to_numpy()])
+    if not len(split.test):
+        raise DataError("none of the test rows has a label; check --label")
+    return split if schema.columns else with_public_slice(split, seed)
+
+
+def _classes(label: str, seen: pl.Series, schema: Schema, private: bool) -> tuple[list[str], list[str]]:
+    classes, merged = (schema.classes, []) if schema.classes else find_classes(label, seen)
+    check_classes(classes, f"the label {label!r}", private)
+    notes = [f"Label {label!r}, with the classes {show(classes)}."]
+    if merged:
+        notes.append(f"Read as other spellings of those classes: {show(merged)}.")
+    return classes, notes
+
+
+def _known_labels(table: Table, labels: pl.Series, classes: list[str]) -> NDArray[np.int64]:
+    codes = positions(labels, classes, UNKNOWN)
+    if (codes == UNKNOWN).any():
+        row = int(codes.argmin())
+        raise DataError(f"{table.place(row)}: the class {show([labels[row]])} is not in the schema")
+    return codes
+
+
+def _recipe(table: Table, label: str, classes: list[str], columns: list[Column | Dropped]) -> Recipe:
+    used = tuple(column for column in columns if not isinstance(column, Dropped))
+    if not used:
+        reasons = " ".join(_describe(columns)) or table.describe_columns()
+        raise DataError(f"{table.file} has no column to learn from. {reasons}")
+    numbered = len(table.columns) if table.reading.no_header else None
+    return Recipe(classes=tuple(classes), label=label, columns=used, positions=numbered)
+
+
+def _inferred(fitter: Fitter, uses: _Uses) -> list[Column | Dropped]:
+    columns: list[Column | Dropped] = []
+    for name in fitter.reader.table.columns:
+        match uses.options.get(name):
+            case None:
+                columns.append(fitter.infer(name))
+            case "--number":
+                columns.append(fitter.numbers(name))
+            case "--category":
+                columns.append(fitter.categories(name))
+            case "--drop":
+                columns.append(Dropped(name, "--drop"))
+    return columns
+
+
+def _declared(reader: NumberReader, uses: _Uses, schema: Schema) -> list[Column | Dropped]:
+    table = reader.table
+    columns: dict[str, Column | Dropped] = {}
+    for column in schema.columns:
+        name = table.find(column.name, "--schema")
+        if name in columns or uses.options.get(name) not in (None, "--drop"):
+            raise ValueError(
+                f"column {name!r} is given to both {uses.options.get(name, '--schema')} and --schema"
+            )
+        columns[name] = Dropped(name, "--drop") if name in uses.options else replace(column, name=name)
+        if isinstance(columns[name], NumberColumn):
+            reader.refuse_text(name)
+    others = [name for name in table.columns if name not in (*columns, uses.label, uses.site)]
+    return [*columns.values(), *(Dropped(name, "not in the schema") for name in others)]
+
+
+def _sites(
+    table: Table, site: str | None, rows: NDArray[np.int64]
+) -> tuple[tuple[str, ...], NDArray[np.int64] | None]:
+    if site is None:
+        return (), None
+    cells = spelling(table.columns[site]).replace("", _NO_SITE)
+    spellings = cells.unique().sort()
+    names = spellings.filter(folded(spellings).is_first_distinct()).to_list()
+    return tuple(names), positions(cells, names, 0)[rows]
+
+
+def _describe(columns: Sequence[Column | Dropped]) -> list[str]:
+    groups: dict[str, list[str]] = {"Numbers": [], "Categories": []}
+    for column in columns:
+        if isinstance(column, Dropped):
+            group = f"Dropped ({column.reason})"
+        elif isinstance(column, CategoryColumn):
+            group = "Categories" + (f" (the {MAX_CATEGORIES} commonest)" * (column.width == MAX_CATEGORIES))
+        else:
+            group = "Numbers"
+        groups.setdefault(group, []).append(column.name)
+    return [f"{group}: {show(names, 60)}." for group, names in groups.items() if names]
+
+
+def _origin(split: Split, schema: Schema, private: bool) -> list[str]:
+    learned = "Scaling and categories" if schema.classes else "Scaling, categories and classes"
+    sizes, origin = describe_rows(split, learned)
+    if schema.columns:
+        origin = "Scaling, categories and classes come from the declared schema, and from no row."
+    unfit = "In a private row, a value that does not fit them counts as missing."
+    return [sizes, origin, unfit] if private else [sizes, origin]

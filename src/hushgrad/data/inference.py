@@ -1,0 +1,107 @@
+"""Decides which columns are numbers, which are categories and which are of no use, and fits them."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushgrad.data.cells import folded, looks_like_date, show
+from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
+from hushgrad.data.numbers import NumberReader
+from hushgrad.errors import DataError
+
+MAX_CLASSES = 1000
+_FEW = 20
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
+    r"|^(index|row ?(number)?|unnamed: 0|__index_level_0__)$)|[a-z]I[dD]$"
+)
+
+
+@dataclass(frozen=True)
+class Dropped:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Types come from the reader's evidence rows, statistics from `rows`. No other row has any effect."""
+
+    reader: NumberReader
+    rows: NDArray[np.int64]
+
+    def numbers(self, name: str) -> NumberColumn:
+        return NumberColumn.fit(name, self.reader.values(name)[self.rows])
+
+    def categories(self, name: str) -> CategoryColumn:
+        return CategoryColumn.fit(name, self.reader.table.categories(name).gather(self.rows))
+
+    def infer(self, name: str) -> Column | Dropped:
+        text_rows = self.reader.text_rows(name)
+        if len(text_rows) or _IDENTIFIER.search(name):
+            return self._categories_if_useful(name, text_rows)
+        values, seen = self.reader.values(name), self.reader.evidence
+        if np.isnan(values[seen]).all() or (values[seen] == values[seen[0]]).all():
+            return self._categories_if_useful(name, text_rows)
+        if _counts_rows(values[seen], seen):
+            return Dropped(name, "a row number")
+        return NumberColumn.fit(name, values[self.rows])
+
+    def _categories_if_useful(self, name: str, text_rows: NDArray[np.int64]) -> Column | Dropped:
+        seen = self.reader.table.categories(name).gather(self.reader.evidence)
+        present = seen.filter(seen != "")
+        distinct = present.unique()
+        if seen.n_unique() == 1:
+            return Dropped(name, "one value" if len(present) else "empty")
+        mostly_distinct = 2 * len(distinct) > len(present)
+        if _IDENTIFIER.search(name):
+            repeats = len(distinct) <= MAX_CATEGORIES and not mostly_distinct
+            return self.categories(name) if repeats else Dropped(name, "an identifier")
+        if 2 * looks_like_date(distinct).sum() > len(distinct):
+            return Dropped(name, "dates")
+        if len(text_rows):
+            self._refuse_stray_text(name, text_rows, len(distinct))
+        if mostly_distinct and len(distinct) > _FEW:
+            return Dropped(name, "free text or an identifier")
+        return self.categories(name)
+
+    def _refuse_stray_text(self, name: str, text_rows: NDArray[np.int64], distinct: int) -> None:
+        """Many numbers and a few words: the words may be missing marks, errors, or codes like the rest."""
+        words = self.reader.table.columns[name].gather(text_rows).n_unique()
+        numbers = distinct - words
+        rare = _FEW * len(text_rows) < len(self.reader.evidence)
+        if numbers > words and (rare or (numbers > _FEW // 2 and words <= _FEW)):
+            raise DataError(
+                f"{self.reader.not_a_number(name, int(text_rows[0]))}; or pass --number, --category or "
+                f"--drop {name!r}; or --header-row N if that row holds the column names"
+            )
+
+
+def _counts_rows(values: NDArray[np.float64], rows: NDArray[np.int64]) -> bool:
+    """Whether `values` go up in step with their rows, or are different whole numbers with few gaps."""
+    if len(values) <= _FEW or not np.isfinite(values).all() or (values % 1).any():
+        return False
+    dense = np.ptp(values) < 1.25 * len(values) and len(np.unique(values)) == len(values)
+    return bool(dense or np.ptp(values - rows) == 0)
+
+
+def find_classes(name: str, labels: pl.Series) -> tuple[list[str], list[str]]:
+    """The classes in order, each in its commonest spelling, and the other spellings merged into them."""
+    counts = labels.filter(labels != "").rename("value").value_counts()
+    spellings = counts.sort("count", "value", descending=[True, False])["value"]
+    is_first = folded(spellings).is_first_distinct()
+    classes = spellings.filter(is_first)
+    numbers = classes.str.replace(",", ".").cast(pl.Float64, strict=False)
+    fractions = numbers.null_count() == 0 and (numbers != numbers.round()).any()
+    scattered = fractions or 2 * len(classes) > counts["count"].sum()
+    if len(classes) > MAX_CLASSES or (len(classes) > _FEW and scattered):
+        raise DataError(
+            f"the label {name!r} has {len(classes):,} different values, such as {show(classes.head(3))}. "
+            f"hushgrad trains classifiers, of up to {MAX_CLASSES:,} classes: group the values, "
+            "or choose another --label"
+        )
+    order = numbers if numbers.null_count() == 0 else folded(classes)
+    return classes.gather(order.arg_sort()).to_list(), spellings.filter(~is_first).to_list()

@@ -1,0 +1,62 @@
+"""Reads a declared schema, so that nothing about the columns has to be learned from rows."""
+
+import math
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from hushgrad.data.cells import show, spelling, tidy
+from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
+from hushgrad.data.inference import MAX_CLASSES
+from hushgrad.errors import DataError
+
+
+@dataclass(frozen=True)
+class Schema:
+    """With no `columns`, only the classes are declared."""
+
+    classes: list[str]
+    columns: list[Column]
+
+
+def read_schema(path: Path) -> Schema:
+    try:
+        return _schema(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (ValueError, OverflowError) as error:
+        raise DataError(f"the schema {path.name} cannot be used: {error}") from error
+
+
+def _schema(document: dict[str, object]) -> Schema:
+    if unknown := document.keys() - {"classes", "numbers", "categories"}:
+        raise ValueError(f"it has {show(sorted(unknown))}; a schema has classes, [numbers] and [categories]")
+    numbers, categories = document.get("numbers", {}), document.get("categories", {})
+    if not (isinstance(numbers, dict) and isinstance(categories, dict)):
+        raise ValueError("columns go under the headings [numbers] and [categories]")
+    columns: list[Column] = [_number(name, value) for name, value in numbers.items()]
+    for name, value in categories.items():
+        listed = _values(f"column {name!r}", value, MAX_CATEGORIES)
+        columns.append(CategoryColumn(name, listed, [1 / len(listed)] * len(listed)))
+    classes = _values("'classes'", document.get("classes"), MAX_CLASSES)
+    if "" in classes:
+        raise ValueError("a class needs a name")
+    return Schema(classes, columns)
+
+
+def _number(name: str, declared: object) -> NumberColumn:
+    match declared:
+        case [int() | float() as low, int() | float() as high] if low < high:
+            # The deviation of values spread evenly over the range.
+            return NumberColumn(name, (low + high) / 2, (high - low) / math.sqrt(12))
+        case {"mean": int() | float() as mean, "deviation": int() | float() as deviation}:
+            return NumberColumn(name, float(mean), float(deviation))
+    raise ValueError(f"column {name!r} needs [low, high] with low < high, or {{ mean = M, deviation = D }}")
+
+
+def _values(what: str, declared: object, limit: int) -> list[str]:
+    if isinstance(declared, list) and all(isinstance(value, str | int | float) for value in declared):
+        values = spelling(tidy(pl.Series([str(value) for value in declared], dtype=pl.String)))
+        if 2 <= len(values) <= limit and values.n_unique() == len(values):
+            return values.to_list()
+    raise ValueError(f"{what} needs a list of 2 to {limit:,} different values")

@@ -1,0 +1,193 @@
+"""A table as named columns of text, from CSV, Excel or Parquet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushgrad.data.cells import THREE_DECIMALS, is_missing, name_key, show, spelling, tidy
+from hushgrad.data.grid import Grid, check_size, read_text, read_workbook
+from hushgrad.data.header import data_rows, find_header, first_data_row
+from hushgrad.data.options import Reading
+from hushgrad.errors import DataError
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq", ".parq")
+
+
+@dataclass(frozen=True)
+class Table:
+    """`lines` holds each row's place in the file. `separator` is None unless the file is text."""
+
+    file: str
+    columns: dict[str, pl.Series]
+    lines: NDArray[np.int64]
+    reading: Reading
+    separator: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def take(self, rows: NDArray[np.int64]) -> "Table":
+        columns = {name: cells.gather(rows) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def place(self, row: int) -> str:
+        return f"{self.file}, {'line' if self.separator else 'row'} {self.lines[row]}"
+
+    def categories(self, name: str) -> pl.Series:
+        """A column's values in a uniform spelling, with every missing mark as the empty string."""
+        distinct = self.columns[name].unique()
+        uniform = spelling(distinct).set(is_missing(distinct, self.reading.missing), "")
+        return self.columns[name].replace_strict(distinct, uniform, return_dtype=pl.String)
+
+    def named(self, name: str) -> str | None:
+        """The column of this name, whatever its letter case and spacing."""
+        if name in self.columns:
+            return name
+        return self._by_key.get(name_key(name))
+
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        return {name_key(column): column for column in reversed(self.columns)}
+
+    def find(self, column: str, option: str) -> str:
+        """The column that a user means by a name, a number from 1, or `last`."""
+        names = list(self.columns)
+        if (name := self.named(column)) is not None:
+            if _repeat_name(name, 2) in self.columns:
+                raise DataError(f"{self.file} has several columns {name!r}; give {option} a column number")
+            return name
+        if name_key(column) == "last":
+            return names[-1]
+        if column.isdecimal() and 1 <= int(column) <= len(names):
+            return names[int(column) - 1]
+        raise DataError(f"{self.file} has no column {column!r} for {option}. {self.describe_columns()}")
+
+    def describe_columns(self) -> str:
+        if len(self.columns) == 1 and self.separator:
+            return f"It reads as one column, {show(self.columns)}; name its separator with --separator"
+        if self.reading.no_header:
+            return f"Its columns are numbered 1 to {len(self.columns)}"
+        return f"Its columns are {show(self.columns)}; if those are not the names, pass --header-row N"
+
+
+def unnamed(index: int) -> str:
+    return f"column {index + 1}"
+
+
+def read_table(path: Path, reading: Reading, wanted: Sequence[str] = ()) -> Table:
+    """Read a table. `wanted` holds names that its header should have, which help to find that row."""
+    suffix = path.suffix.lower()
+    wanted = [name for name in wanted if not name.isdecimal() and name_key(name) != "last"]
+    if not path.is_file() and not path.is_fifo():
+        raise DataError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    if suffix in _PARQUET:
+        table = _read_parquet(path, reading)
+    elif suffix in _WORKBOOKS:
+        table = _from_grid(path.name, read_workbook(path, reading.sheet, wanted), reading, wanted)
+    else:
+        table = _from_grid(path.name, read_text(path, reading), reading, wanted)
+    if not len(table):
+        raise DataError(f"{path.name} has column names but no rows")
+    return table
+
+
+def _from_grid(file: str, grid: Grid, reading: Reading, wanted: Sequence[str]) -> Table:
+    if not len(grid):
+        raise DataError(f"{file} is empty")
+    top = first_data_row(grid) if reading.no_header else find_header(file, grid, reading, wanted)
+    first = grid.row(top)
+    width = max((index + 1 for index, cell in enumerate(first) if cell), default=1)
+    rows = data_rows(grid, top if reading.no_header else top + 1, width)
+    _check_widths(file, grid, rows, top, width)
+    header = [""] * len(first) if reading.no_header else first
+    cells = [grid.column(index, rows) for index in range(len(first))]
+    used = [index for index, column in enumerate(cells) if header[index] or (column != "").any()]
+    if reading.no_header:
+        used = list(range(max(used, default=0) + 1))
+    names = _distinct_names([header[index] or unnamed(index) for index in used])
+    columns = {name: cells[index] for name, index in zip(names, used, strict=True)}
+    table = Table(file, columns, grid.lines[rows], reading, grid.separator, _skipped(grid, top, rows))
+    return table if reading.no_header else _without_repeated_header(table, [header[index] for index in used])
+
+
+def _check_widths(file: str, grid: Grid, rows: NDArray[np.int64], top: int, width: int) -> None:
+    """Refuse rows whose cells may have slid into other columns."""
+    widths, most = grid.widths[rows], int(grid.widths[top])
+    wrong = widths < width
+    (long,) = np.nonzero(widths > most)
+    if len(long):
+        filled = np.concatenate([[0], (grid.cells != "").to_numpy().cumsum()])
+        starts = grid.starts[rows[long]]
+        wrong[long] = filled[starts + widths[long]] > filled[starts + most]
+    if wrong.any():
+        row = rows[wrong.argmax()]
+        raise DataError(
+            f"{file}, line {grid.lines[row]} has {grid.widths[row]} cells, but line {grid.lines[top]} has "
+            f"{most}. Quote any cell that holds {grid.separator!r}, or pass --separator or --header-row"
+        )
+
+
+def _skipped(grid: Grid, top: int, rows: NDArray[np.int64]) -> tuple[str, ...]:
+    notes = [f"Skipped everything above line {grid.lines[top]} as a title."] if top else []
+    if len(rows) and rows[-1] + 1 < len(grid):
+        notes.append(f"Skipped everything below line {grid.lines[rows[-1]]} as totals or notes.")
+    return tuple(notes)
+
+
+def _without_repeated_header(table: Table, header: list[str]) -> Table:
+    """Files that were joined end to end carry a header each."""
+    repeated = np.ones(len(table), bool)
+    for cells, name in zip(table.columns.values(), header, strict=True):
+        repeated &= (cells == name).to_numpy()
+        if not repeated.any():
+            return table
+    return table.take(np.flatnonzero(~repeated))
+
+
+def _repeat_name(name: str, count: int) -> str:
+    return f"{name} (repeat {count})"
+
+
+def _distinct_names(names: Sequence[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else _repeat_name(name, seen[name]))
+    return distinct
+
+
+def _read_parquet(path: Path, reading: Reading) -> Table:
+    try:
+        scan = pl.scan_parquet(path, glob=False)
+        width = len(scan.collect_schema())
+        check_size(path, width, width * scan.select(pl.len()).collect().item())
+        frame = scan.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        reason = str(error).partition("\n")[0]
+        raise DataError(f"{path.name} is not a Parquet file that can be read: {reason}") from error
+    flat = [column for column in frame if not (column.dtype.is_nested() or column.dtype == pl.Binary)]
+    names = _distinct_names([column.name.strip() for column in flat])
+    left_out = sorted(set(frame.columns) - {column.name for column in flat})
+    notes = (f"Dropped, as lists or bytes: {show(left_out)}.",) if left_out else ()
+    columns = dict(zip(names, map(_as_text, flat), strict=True))
+    filled = np.zeros(frame.height, bool)
+    for cells in columns.values():
+        filled |= (cells != "").to_numpy()
+    table = Table(path.name, columns, np.arange(1, frame.height + 1), replace(reading, no_header=False))
+    return replace(table if filled.all() else table.take(np.flatnonzero(filled)), notes=notes)
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
+    text = tidy(column.cast(pl.String).fill_null(""))
+    return text.str.replace(THREE_DECIMALS, "${1}0") if column.dtype.is_numeric() else text

@@ -1,0 +1,1 @@
+"""From users' arrays and tensor files to flat values, and back."""

@@ -1,0 +1,1 @@
+"""Rounds, and the parties that exchange their messages."""

@@ -1,0 +1,192 @@
+"""The download: the server's changes to the model, compressed, so that all clients hold the same bits."""
+
+import hashlib
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from hushgrad.base.buffers import Array, Buffer, raw_bytes
+from hushgrad.base.framing import join_parts, split_parts
+from hushgrad.base.markers import DOWNLOAD, MARKER_BYTES
+from hushgrad.codecs.base import Codec, PrivateCodec
+from hushgrad.codecs.plain import split_arrays
+from hushgrad.errors import MessageError, StateError
+from hushgrad.model.arrays import from_numpy
+from hushgrad.model.layout import Layout, Names
+from hushgrad.model.values import Values, named_arrays
+from hushgrad.model.weights import add, subtract
+from hushgrad.protocol.round import SEED_BYTES, Round, read_description
+
+VERSION_BYTES = 16
+MAX_CHANGES = 1000
+_LENGTH_BYTES = 8
+_HEADER_BYTES = MARKER_BYTES + 2 * VERSION_BYTES
+# In place of the version that a download builds on: it starts from nothing.
+_SNAPSHOT = bytes(VERSION_BYTES)
+
+
+@dataclass(frozen=True)
+class _Model:
+    """Weights that both sides hold. Their version is a hash, so any drift is caught."""
+
+    round_: Round
+    arrays: dict[str, Array]
+    version: bytes
+
+    @classmethod
+    def of(cls, round_: Round, arrays: dict[str, Array]) -> Self:
+        digest = hashlib.sha256(round_.description)
+        for entry in round_.layout.stored:
+            digest.update(raw_bytes(arrays[entry.name]))
+        return cls(round_, arrays, digest.digest()[:VERSION_BYTES])
+
+    def weights(self) -> Any:
+        layout = self.round_.layout
+        copies = {entry.name: self.arrays[entry.holder].copy() for entry in layout.entries}
+        return layout.contain({name: from_numpy(a, layout.devices.get(name)) for name, a in copies.items()})
+
+    def snapshot(self) -> bytes:
+        values = b"".join(raw_bytes(self.arrays[entry.name]) for entry in self.round_.layout.stored)
+        return _download(_SNAPSHOT, self.version, [self.round_.description, values])
+
+
+def _changed(round_: Round, arrays: dict[str, Array], payload: Buffer) -> dict[str, Array]:
+    change = named_arrays(round_.codec.decode(payload, round_))
+    names = [entry.name for entry in round_.layout.sent]
+    moved: dict[str, Array] = add(
+        {name: arrays[name] for name in names}, {name: change[name] for name in names}
+    )
+    return arrays | moved
+
+
+def _download(base: bytes, version: bytes, parts: list[bytes]) -> bytes:
+    return join_parts(parts, _LENGTH_BYTES, DOWNLOAD.marker + base + version)
+
+
+class Broadcaster:
+    """The server's side. What a change leaves out goes with the next, as error feedback.
+
+    Only tensors that a round sends can change: frozen and non-float ones stay as they start.
+    """
+
+    def __init__(
+        self,
+        codec: Codec,
+        weights: Any,
+        *,
+        frozen: Names = (),
+        exact: Names = (),
+        tied: Mapping[str, str] | None = None,
+    ) -> None:
+        if isinstance(codec, PrivateCodec):
+            raise ValueError(f"the method {codec.name} is for uploads; use plain, ternary or multilevel")
+        layout, arrays = Layout.of(weights, frozen, exact, tied), named_arrays(weights)
+        Values.of(weights, layout).check()
+        held = {entry.name: arrays[entry.name].copy() for entry in layout.stored}
+        self._model = _Model.of(Round(codec, layout, bytes(SEED_BYTES)), held)
+        self._model_bytes = sum(entry.nbytes for entry in layout.stored)
+        self._changes: deque[tuple[bytes, bytes]] = deque()
+        self._change_bytes = 0
+
+    @property
+    def weights(self) -> Any:
+        """A copy of what an up-to-date client holds. Clients' updates are relative to it."""
+        return self._model.weights()
+
+    @property
+    def version(self) -> str:
+        return self._model.version.hex()
+
+    def publish(self, weights: Any) -> None:
+        """Move the clients' weights towards the server's own."""
+        old = self._model
+        layout = old.round_.layout
+        target = Values.of(weights, layout)
+        target.check()
+        wanted = {entry.name: array for entry, array in zip(layout.sent, target.arrays, strict=True)}
+        change = subtract(wanted, {name: old.arrays[name] for name in wanted})
+        payload = old.round_.codec.encode(change, old.round_)
+        self._model = _Model.of(old.round_, _changed(old.round_, old.arrays, payload))
+        self._changes.append((old.version, payload))
+        self._change_bytes += len(payload)
+        # Further back than this, a snapshot is the smaller download.
+        while len(self._changes) > (1 if self._change_bytes > self._model_bytes else MAX_CHANGES):
+            self._change_bytes -= len(self._changes.popleft()[1])
+
+    def download(self, since: str | None = None) -> bytes:
+        """What a client at version `since` lacks: the changes that it missed, or the whole model."""
+        version = self._model.version
+        if since == self.version:
+            return _download(version, version, [])
+        missed = []
+        for base, payload in reversed(self._changes):
+            missed.append(payload)
+            if base.hex() == since:
+                return _download(base, version, missed[::-1])
+        return self._model.snapshot()
+
+
+class Replica:
+    """A client's copy of the model."""
+
+    def __init__(self) -> None:
+        self._model: _Model | None = None
+
+    @property
+    def version(self) -> str | None:
+        """What to tell `Broadcaster.download`. None before the first download."""
+        return self._model.version.hex() if self._model else None
+
+    @property
+    def weights(self) -> Any:
+        """A copy of the weights, as NumPy arrays."""
+        return self._held().weights()
+
+    def snapshot(self) -> bytes:
+        """The replica as bytes to store. `apply` reads them back."""
+        return self._held().snapshot()
+
+    def apply(self, download: Buffer) -> None:
+        """Catch up. A download that is damaged or builds on other weights changes nothing."""
+        base, version, parts = _parse(download)
+        if self._model and version == self._model.version:
+            return
+        if base == _SNAPSHOT:
+            round_, arrays = _read_snapshot(parts)
+        elif self._model and base == self._model.version:
+            round_, arrays = self._model.round_, self._model.arrays
+            for payload in parts:
+                arrays = _changed(round_, arrays, payload)
+        else:
+            raise MessageError(
+                "the download builds on other weights; ask for one since this replica's version"
+            )
+        model = _Model.of(round_, arrays)
+        if model.version != version:
+            raise MessageError("the download is damaged: it does not lead to the server's weights")
+        self._model = model
+
+    def _held(self) -> _Model:
+        if self._model is None:
+            raise StateError("this replica has had no download yet")
+        return self._model
+
+
+def _parse(download: Buffer) -> tuple[bytes, bytes, list[memoryview]]:
+    DOWNLOAD.check(download)
+    if len(download) < _HEADER_BYTES:
+        raise MessageError("the download is cut short")
+    versions, rest = bytes(download[MARKER_BYTES:_HEADER_BYTES]), memoryview(download)[_HEADER_BYTES:]
+    return versions[:VERSION_BYTES], versions[VERSION_BYTES:], split_parts(rest, _LENGTH_BYTES, MAX_CHANGES)
+
+
+def _read_snapshot(parts: list[memoryview]) -> tuple[Round, dict[str, Array]]:
+    if len(parts) != 2:
+        raise MessageError("the download is damaged: a snapshot has two parts")
+    round_ = read_description(bytes(parts[0]), bytes(SEED_BYTES))
+    if isinstance(round_.codec, PrivateCodec):
+        raise MessageError("the download names a method that is for uploads only")
+    stored = round_.layout.stored
+    arrays = split_arrays(parts[1], stored)
+    return round_, {entry.name: array.copy() for entry, array in zip(stored, arrays, strict=True)}

@@ -1,0 +1,1 @@
+"""Forecasting a run, auditing a privacy claim, and describing a file."""
