@@ -13,7 +13,24 @@ from hushgrad.model.values import named_arrays
 
 
 def subtract(trained: Any, base: Any) -> Any:
-    """The update `trained - base`, in at least float32. Entries that are not floating point are zeros."""
+    """The update `trained - base`, in at least float32. Entries that are not floating point are zeros.
+
+    Args:
+        trained: The weights after training: an array, a list of arrays or a mapping of names to arrays.
+        base: The weights that training started from, with the same names and shapes.
+
+    Returns:
+        The update, in the container and array type of `base`.
+
+    Raises:
+        UpdateError: A tensor is on one side only, differs in shape, or has a dtype that is not supported.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> hg.subtract({"bias": np.array([1.5, 2.0])}, {"bias": np.array([1.0, 2.0])})
+        {'bias': array([0.5, 0. ])}
+    """
 
     def difference(new: Array, old: Array) -> Array:
         if name_of(old.dtype) not in FLOATS:
@@ -25,7 +42,24 @@ def subtract(trained: Any, base: Any) -> Any:
 
 
 def add(base: Any, update: Any) -> Any:
-    """New weights `base + update` in the dtypes of `base`. Where the update is zero, every bit is kept."""
+    """New weights `base + update` in the dtypes of `base`. Where the update is zero, every bit is kept.
+
+    Args:
+        base: The weights: an array, a list of arrays or a mapping of names to arrays. They are not changed.
+        update: The change, such as `Receiver.mean()`, with the same names and shapes.
+
+    Returns:
+        The new weights, in the container and array type of `base`.
+
+    Raises:
+        UpdateError: A tensor is on one side only, differs in shape, or has a dtype that is not supported.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> hg.add({"bias": np.array([1.0, 2.0])}, {"bias": np.array([0.5, 0.0])})
+        {'bias': array([1.5, 2. ])}
+    """
 
     def moved(change: Array, old: Array) -> Array:
         if name_of(old.dtype) not in FLOATS:
