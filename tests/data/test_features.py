@@ -65,7 +65,7 @@ def test_missing_marks_read_like_empty_cells(mark, with_extra):
 
 def test_text_among_numbers_is_refused_until_an_option_settles_it(with_extra):
     values = [*range(0, 597, 3), "about 7"]
-    with pytest.raises(DataError, match=r"line 201: 'about 7'.*--missing.*--number, --category or --drop"):
+    with pytest.raises(DataError, match=r"line 201: 'about 7'.*`missing.*`numbers`, `categories` or `drop"):
         with_extra(values)
     assert isinstance(with_extra(values, numbers=("extra",)).recipe.columns[0], NumberColumn)
     assert with_extra(values, categories=("EXTRA",)).recipe.columns[0].width == MAX_CATEGORIES
@@ -121,7 +121,7 @@ def test_sites_follow_their_rows_and_are_not_features(with_extra):
 
 
 def test_one_column_cannot_have_two_roles(with_extra):
-    with pytest.raises(ValueError, match="both --label and --site"):
+    with pytest.raises(ValueError, match="both `label` and `site"):
         with_extra(range(200), site="last")
 
 

@@ -66,7 +66,7 @@ def test_a_class_outside_the_slice_is_unknown_until_it_is_declared(tmp_path):
     rows = [[*row[:4], "rare"] if row[0] in rare else row for row in ROWS]
     dataset = load_private(tmp_path, rows)
     assert dataset.train.labels[0] == dataset.test.labels[0] == UNKNOWN
-    assert any("not listed: 1" in note and "--schema" in note for note in dataset.notes)
+    assert any("not listed: 1" in note and "`schema" in note for note in dataset.notes)
     assert load_private(tmp_path, rows, 'classes = ["no", "yes", "rare"]').train.labels[0] == 2
 
 

@@ -83,11 +83,11 @@ def test_the_named_label_picks_among_two_header_rows(clean, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "dialect", "message", "remedy"),
     [
-        (ROWS, {}, "--no-header", {"no_header": True}),
-        (TABLE, {"encoding": "cp1252"}, "--encoding", {"encoding": "cp1252"}),
-        (TABLE, {"encoding": "utf-16"}, "--encoding", {"encoding": "utf-16"}),
-        ([[0, 1, 2, 3, 4], *ROWS], {}, "--header-row", {"header_row": 1}),
-        (TABLE, {"delimiter": ":"}, "--separator", {"separator": ":"}),
+        (ROWS, {}, "`no_header", {"no_header": True}),
+        (TABLE, {"encoding": "cp1252"}, "`encoding", {"encoding": "cp1252"}),
+        (TABLE, {"encoding": "utf-16"}, "`encoding", {"encoding": "utf-16"}),
+        ([[0, 1, 2, 3, 4], *ROWS], {}, "`header_row", {"header_row": 1}),
+        (TABLE, {"delimiter": ":"}, "`separator", {"separator": ":"}),
     ],
 )
 def test_the_option_that_an_error_names_settles_it(rows, dialect, message, remedy, clean, tmp_path):
@@ -100,12 +100,12 @@ def test_the_option_that_an_error_names_settles_it(rows, dialect, message, remed
 def test_a_table_of_words_alone_shows_whether_it_has_a_header(tmp_path):
     rows = [[row[2], row[4]] for row in ROWS]
     assert len(load(save(tmp_path / "t.csv", [["job", "y"], *rows]), "2").test) == 24
-    with pytest.raises(DataError, match="--no-header"):
+    with pytest.raises(DataError, match="`no_header"):
         load(save(tmp_path / "t.csv", rows), "2")
 
 
 def test_a_value_that_equals_the_label_s_name_is_not_taken_for_a_header(tmp_path):
-    with pytest.raises(DataError, match="--no-header"):
+    with pytest.raises(DataError, match="`no_header"):
         load(save(tmp_path / "t.csv", with_column(ROWS, 4, lambda label: label[0])), "y")
 
 
@@ -135,7 +135,7 @@ def test_a_workbook_reads_like_csv(clean, tmp_path):
 
 def test_two_sheets_of_data_need_a_choice(clean, tmp_path):
     path = workbook(tmp_path / "t.xlsx", Old=TABLE[:50], New=TABLE)
-    with pytest.raises(DataError, match=r"'Old', 'New'.*--sheet"):
+    with pytest.raises(DataError, match=r"'Old', 'New'.*`sheet"):
         load(path)
     assert_same_rows(load(path, reading={"sheet": "new"}), clean)
 
@@ -156,7 +156,7 @@ def test_typed_numbers_are_exact_whatever_the_decimal_option(tmp_path):
 @pytest.mark.parametrize(("cell", "point", "comma"), [("1,234", 1234, 1.234), ("1.234", 1.234, 1234)])
 def test_an_ambiguous_number_needs_evidence_or_the_option(cell, point, comma, tmp_path):
     path = save(tmp_path / "t.csv", [["x", "z"], [7, 1], [cell, 2]], delimiter=";")
-    with pytest.raises(DataError, match=r"line 3.*--decimal"):
+    with pytest.raises(DataError, match=r"line 3.*`decimal"):
         numbers_in(path)
     assert numbers_in(path, decimal=".") == [7, point]
     assert numbers_in(path, decimal=",") == [7, comma]
@@ -221,5 +221,13 @@ def test_a_table_past_a_limit_is_refused(limit, value, tmp_path, monkeypatch):
     [{"header_row": 0}, {"decimal": ";"}, {"separator": ";;"}, {"no_header": True, "header_row": 1}],
 )
 def test_bad_reading_options_are_refused(settings):
-    with pytest.raises(ValueError, match="--"):
+    with pytest.raises(ValueError, match="`"):
         Reading(**settings)
+
+
+def test_parquet_s_numbers_stay_typed_and_heed_missing_marks(tmp_path):
+    pl.DataFrame({"x": [1.5, 999.0, None, None], "n": [1, 2, 3, None]}).write_parquet(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", Reading())
+    assert [cells.dtype for cells in table.columns.values()] == [pl.Float64, pl.Int64]
+    assert table.categories("x").to_list() == ["1.5", "999", ""]
+    assert str(numbers_in(tmp_path / "t.parquet", missing=("999",))) == "[1.5, nan, nan]"

@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from hushgrad.cli.outputs import check_output
-from hushgrad.cli.table_options import Decimal, Encoding, HeaderRow, Missing, NoHeader, Separator, Sheet
+from hushgrad.cli.table_options import with_reading
+from hushgrad.cli.wording import in_options
 from hushgrad.data.options import Reading
 
 
+@with_reading
 def predict(
     saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A model that 'train --out' saved.")],
     data: Annotated[Path, typer.Argument(help="A table of new rows, or IDX images.")],
@@ -23,13 +25,8 @@ def predict(
     model: Annotated[
         str | None, typer.Option(metavar="MODULE:FACTORY", help="Your own model's code, as given to 'train'.")
     ] = None,
-    no_header: NoHeader = False,
-    header_row: HeaderRow = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: Encoding = Reading.encoding,
-    sheet: Sheet = None,
-    missing: Missing = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Apply a saved model to new rows, and write each row's class and probabilities as CSV."""
     from hushgrad.base.files import write_atomically
@@ -37,15 +34,6 @@ def predict(
     from hushgrad.training.predictions import as_csv, describe_accuracy, probabilities
     from hushgrad.training.saved_model import load_model
 
-    reading = Reading(
-        no_header=no_header,
-        header_row=header_row,
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        sheet=sheet,
-        missing=tuple(missing or ()),
-    )
     trained = load_model(saved)
     if out:
         check_output(out, [data, saved])
@@ -57,4 +45,4 @@ def predict(
     else:
         sys.stdout.write(as_csv(rows, classes, chances))
     for note in (*rows.notes, *describe_accuracy(rows, classes, chances)):
-        typer.echo(note, err=True)
+        typer.echo(in_options(note), err=True)

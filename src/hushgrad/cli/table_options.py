@@ -1,9 +1,14 @@
 """Options that say how a table was saved and what its columns are for, shared by `train` and `predict`."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from hushgrad.data.options import Reading
 
 
 def _column(name: str, text: str, metavar: str = "COL") -> Any:
@@ -27,12 +32,42 @@ Schema = Annotated[
     Path | None, _column("--schema", "A TOML file that declares classes, ranges and categories.", "FILE")
 ]
 
-NoHeader = Annotated[bool, _file("--no-header", "The table has no row of column names.")]
-HeaderRow = Annotated[int | None, _file("--header-row", "The line that holds the column names.", "N")]
-Separator = Annotated[str | None, _file("--separator", "The character between cells, or 'tab'.", "CHAR")]
-Decimal = Annotated[str | None, _file("--decimal", "The decimal mark: '.' or ','.", "CHAR")]
-Encoding = Annotated[str, _file("--encoding", "The text encoding, if not UTF-8: cp1252, utf-16...", "NAME")]
-Sheet = Annotated[str | None, _file("--sheet", "The workbook's sheet to read.", "NAME")]
-Missing = Annotated[
-    list[str] | None, _file("--missing", "One more mark for a missing value. May be repeated.", "TEXT")
-]
+
+def _reading(
+    no_header: Annotated[bool, _file("--no-header", "The table has no row of column names.")] = False,
+    header_row: Annotated[int | None, _file("--header-row", "The line with the column names.", "N")] = None,
+    separator: Annotated[
+        str | None, _file("--separator", "The character between cells, or 'tab'.", "CHAR")
+    ] = None,
+    decimal: Annotated[str | None, _file("--decimal", "The decimal mark: '.' or ','.", "CHAR")] = None,
+    encoding: Annotated[
+        str, _file("--encoding", "The text encoding, if not UTF-8: cp1252, utf-16...", "NAME")
+    ] = Reading.encoding,
+    sheet: Annotated[str | None, _file("--sheet", "The workbook's sheet to read.", "NAME")] = None,
+    missing: Annotated[
+        list[str] | None, _file("--missing", "One more mark for a missing value. May be repeated.", "TEXT")
+    ] = None,
+) -> Reading:
+    return Reading(
+        no_header=no_header,
+        header_row=header_row,
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        sheet=sheet,
+        missing=tuple(missing or ()),
+    )
+
+
+def with_reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `_reading`, which reach it as one keyword argument, `reading`."""
+    options = signature(_reading).parameters
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        reading = _reading(**{name: values.pop(name) for name in options})
+        command(**values, reading=reading)
+
+    own = [parameter for name, parameter in signature(command).parameters.items() if name != "reading"]
+    run.__signature__ = Signature([*own, *options.values()])  # type: ignore[attr-defined]
+    return run

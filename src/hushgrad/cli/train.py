@@ -18,6 +18,7 @@ def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> A
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
+@table.with_reading
 def train(
     data: Annotated[
         Path | None,
@@ -64,13 +65,8 @@ def train(
     category: table.Category = None,
     number: table.Number = None,
     schema: table.Schema = None,
-    no_header: table.NoHeader = False,
-    header_row: table.HeaderRow = None,
-    separator: table.Separator = None,
-    decimal: table.Decimal = None,
-    encoding: table.Encoding = Reading.encoding,
-    sheet: table.Sheet = None,
-    missing: table.Missing = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Train a model across simulated clients, and compare methods by accuracy, bytes and privacy."""
     from hushgrad.training.settings import Settings
@@ -99,15 +95,6 @@ def train(
         categories=tuple(category or ()),
         numbers=tuple(number or ()),
         schema=schema,
-    )
-    reading = Reading(
-        no_header=no_header,
-        header_row=header_row,
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        sheet=sheet,
-        missing=tuple(missing or ()),
     )
     from hushgrad.data.dataset import load_dataset
     from hushgrad.training.task import Task

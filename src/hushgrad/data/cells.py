@@ -11,16 +11,17 @@ SPREADSHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
 # These can be real categories or classes, but never numbers.
 MISSING_NUMBER_MARKS = ("none", "nil", "missing", "unknown", ".", "-", "--", "\u2013", "\u2014")
 
-# A whole number with thousands points, or a fraction with three decimals: the text cannot tell.
-THREE_DECIMALS = r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$"
+# An integer with thousands points, or a fraction with three decimals: the text cannot tell.
+THREE_DECIMALS = r"^([+-]?[1-9][0-9]{0,2}\.[0-9]{3})$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = (
+DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)"
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ T,]+\d\d?:\d\d.*)?$"
 )
 
 
-def tidy(cells: pl.Series) -> pl.Series:
+def stripped(cells: pl.Series) -> pl.Series:
+    """Without the spaces, NULs, byte-order marks and zero-width spaces around them."""
     return cells.str.strip_chars().str.strip_chars("\0\ufeff\u200b")
 
 
@@ -29,7 +30,7 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def show(names: Iterable[str], limit: int = 30) -> str:
+def quoted(names: Iterable[str], limit: int = 30) -> str:
     """A list of users' names for a message: short, and with control characters spelled out."""
     listed = list(names)
     shown = ", ".join(repr(name if len(name) <= 60 else name[:57] + "...") for name in listed[:limit])
@@ -43,12 +44,19 @@ def typed_text(value: object) -> str:
     return str(value)
 
 
+def as_text(cells: pl.Series) -> pl.Series:
+    """A column of typed numbers as text that can be read in only one way. Text stays as it is."""
+    if cells.dtype == pl.String:
+        return cells
+    return cells.cast(pl.String).fill_null("").str.replace(THREE_DECIMALS, "${1}0")
+
+
 def is_missing(cells: pl.Series, marks: Sequence[str]) -> pl.Series:
     known = [*MISSING_MARKS, *SPREADSHEET_ERRORS, *(mark.strip().lower() for mark in marks)]
     return cells.str.to_lowercase().is_in(known)
 
 
-def spelling(cells: pl.Series) -> pl.Series:
+def normalized(cells: pl.Series) -> pl.Series:
     """A category with its accents, spaces and `1.0` for `1` made uniform."""
     uniform = cells.str.normalize("NFKC").str.replace_all(r"\s+", " ")
     return uniform.str.replace(r"^(-?[0-9]+)[.,]00?$", "${1}")
@@ -59,28 +67,24 @@ def folded(values: pl.Series) -> pl.Series:
     return values.str.to_lowercase().str.replace(r"([^.])\.$", "${1}")
 
 
-def looks_like_date(cells: pl.Series) -> pl.Series:
-    return cells.str.contains(_DATE)
-
-
 def looks_numeric(cells: pl.Series) -> pl.Series:
-    with_point, with_comma = both_readings(cells)
+    with_point, with_comma = parse_numbers(cells)
     return with_point.is_not_null() | with_comma.is_not_null()
 
 
-def both_readings(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+def parse_numbers(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Each cell as a number with a decimal point, and with a decimal comma; null where it is not one."""
     plain = cells.cast(pl.Float64, strict=False).fill_nan(None)
     if plain.null_count() == 0:
-        grouped = cells.str.contains(r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$")
+        grouped = cells.str.contains(THREE_DECIMALS)
         pointed = cells.str.contains(".", literal=True)
         return plain, plain.set(pointed & ~grouped, None).zip_with(~grouped, (plain * 1000).round())
     distinct = cells.unique()
     if 2 * len(distinct) < len(cells):
-        with_point, with_comma = both_readings(distinct)
+        with_point, with_comma = parse_numbers(distinct)
         return cells.replace_strict(distinct, with_point), cells.replace_strict(distinct, with_comma)
     signed = _without_ornaments(cells)
-    percent = cells.str.ends_with("%").cast(pl.Float64) * 99 + 1
+    percent = 100 ** cells.str.ends_with("%").cast(pl.Float64)
     return _read(signed, ".", ",") / percent, _read(signed, ",", ".") / percent
 
 
@@ -93,7 +97,7 @@ def _without_ornaments(cells: pl.Series) -> pl.Series:
 
 def _read(text: pl.Series, decimal: str, thousands: str) -> pl.Series:
     gap = f"[{thousands} '\u2019]"
-    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+"
-    valid = text.str.contains(rf"(?i)^[+-]?(({whole})([{decimal}][0-9]*)?(e[+-]?[0-9]+)?|inf(inity)?)$")
+    integer = rf"[0-9]*|[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+"
+    valid = text.str.contains(rf"(?i)^[+-]?(({integer})([{decimal}][0-9]*)?(e[+-]?[0-9]+)?|inf(inity)?)$")
     digits = text.str.replace_all(gap, "").str.replace(",", ".", literal=True)
     return digits.cast(pl.Float64, strict=False).set(~valid, None)

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from hushgrad.data.cells import folded
 
+# These bound the features of one column, and the size of one feature.
 MAX_CATEGORIES = 100
 MAX_DEVIATIONS = 5.0
 # Statistics ignore the outer 1% on each side, so that a typing error cannot flatten a column.
 _TAIL = 0.01
+# Below this, a sum of squares cannot overflow a float64.
 _HUGE = 1e150
 
 
@@ -35,20 +37,18 @@ class NumberColumn:
         finite = values[np.abs(values) < _HUGE]
         if not len(finite):
             return cls(name, 0.0, 1.0)
-        low, high = (
-            np.quantile(finite, _TAIL, method="higher"),
-            np.quantile(finite, 1 - _TAIL, method="lower"),
-        )
-        tamed = finite.clip(low, high) if low < high else finite
-        return cls(name, float(tamed.mean()), float(tamed.std()) or 1.0, float(np.isnan(values).mean()))
+        low = np.quantile(finite, _TAIL, method="higher")
+        high = np.quantile(finite, 1 - _TAIL, method="lower")
+        clipped = finite.clip(low, high) if low < high else finite
+        return cls(name, float(clipped.mean()), float(clipped.std()) or 1.0, float(np.isnan(values).mean()))
 
     @property
     def width(self) -> int:
         return 2 if self.missing_share else 1
 
     def write(self, values: NDArray[np.float64], out: NDArray[np.float32]) -> None:
-        reach = MAX_DEVIATIONS * self.scale
-        out[:, 0] = np.nan_to_num((values - self.centre).clip(-reach, reach) / self.scale)
+        limit = MAX_DEVIATIONS * self.scale
+        out[:, 0] = np.nan_to_num((values - self.centre).clip(-limit, limit) / self.scale)
         if self.missing_share:
             out[:, 1] = np.isnan(values) - self.missing_share
 
@@ -77,16 +77,16 @@ class CategoryColumn:
 
     def write(self, values: pl.Series, out: NDArray[np.float32]) -> None:
         features = np.vstack([np.eye(self.width) - self.shares, np.zeros(self.width)]).astype(np.float32)
-        out[:] = features[positions(values, self.categories, self.width)]
+        out[:] = features[indices_in(values, self.categories, self.width)]
 
 
 Column = NumberColumn | CategoryColumn
 
 
-def positions(values: pl.Series, known: Sequence[str], default: int) -> NDArray[np.int64]:
-    """Each value's place in `known`. Letter case counts only if it tells two known values apart."""
+def indices_in(values: pl.Series, known: Sequence[str], default: int) -> NDArray[np.int64]:
+    """Each value's index in `known`. Letter case counts only if it tells two known values apart."""
     keys = pl.Series(known, dtype=pl.String)
     if folded(keys).n_unique() == len(keys):
         keys, values = folded(keys), folded(values)
-    places = values.replace_strict(keys, range(len(keys)), default=default, return_dtype=pl.Int64)
-    return places.to_numpy(writable=True)
+    indices = values.replace_strict(keys, range(len(keys)), default=default, return_dtype=pl.Int64)
+    return indices.to_numpy(writable=True)

@@ -32,11 +32,7 @@ def load_dataset(
             raise DataError(f"{path.name} is one IDX file; name the folder that holds images and labels")
         return from_table(path, roles, reading, seed, private)
     classes = read_schema(roles.schema).classes if roles.schema else None
-    dataset = (
-        from_digits(classes, seed, private) if path is None else from_folder(path, classes, seed, private)
-    )
+    dataset = from_folder(path, classes, seed, private) if path else from_digits(classes, seed, private)
     if roles != Roles(schema=roles.schema):
-        raise ValueError(
-            f"--label, --site and the other column options are for tables; {dataset.name} is images"
-        )
+        raise ValueError(f"`label`, `site` and the like are for tables; {dataset.name} is images")
     return dataset

@@ -7,8 +7,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.data import idx
-from hushgrad.data.cells import show
-from hushgrad.data.columns import positions
+from hushgrad.data.cells import quoted
+from hushgrad.data.columns import indices_in
 from hushgrad.data.inference import MAX_CLASSES
 from hushgrad.data.recipe import Pixels, Recipe
 from hushgrad.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
@@ -63,12 +63,12 @@ def _dataset(
     if len(classes) > MAX_CLASSES:
         raise DataError(f"{name} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
     pixels = Pixels.fit(images[split.public if private else split.train])
-    codes = positions(pl.Series(labels).cast(pl.String), classes, UNKNOWN)
+    codes = indices_in(pl.Series(labels).cast(pl.String), classes, UNKNOWN)
     if not private and (codes == UNKNOWN).any():
         raise DataError(f"{name} has the class {labels[codes.argmin()]}, which is not in the schema")
     train, test, public = Rows(pixels.features(images[split.order]), codes[split.order]).divide(split)
     notes = (
-        f"Images of {'x'.join(map(str, pixels.shape))}, in the classes {show(classes)}.",
+        f"Images of {'x'.join(map(str, pixels.shape))}, in the classes {quoted(classes)}.",
         *describe_rows(split, "Pixel means and scale" if declared else "Scaling and classes"),
         *describe_unknown(test),
     )

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import folded, show, spelling
-from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn, positions
+from hushgrad.data.cells import folded, normalized, quoted
+from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn, indices_in
 from hushgrad.data.inference import Dropped, Fitter, find_classes
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading, Roles
@@ -25,11 +25,11 @@ _NO_SITE = "(no site)"
 
 @dataclass(frozen=True)
 class _Uses:
-    """The columns that the user's options name, each with its option."""
+    """The columns that the user's settings name, each with its role."""
 
     label: str
     site: str | None
-    options: dict[str, str]
+    role_of: dict[str, str]
 
 
 def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: bool) -> Dataset:
@@ -47,15 +47,13 @@ def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: b
         classes, class_notes = _classes(uses.label, labels, schema, private)
         split = by_class(_known_labels(table, labels, classes), seed)
         reader, fitted_on = NumberReader(table, np.arange(len(table))), split.train
-    columns = (
-        _declared(reader, uses, schema) if schema.columns else _inferred(Fitter(reader, fitted_on), uses)
-    )
+    fitter = Fitter(reader, fitted_on)
+    columns = _declared(reader, uses, schema) if schema.columns else _inferred(fitter, uses)
     recipe = _recipe(table, uses.label, classes, columns)
     site_names, sites = _sites(table, uses.site, split.order)
     features = recipe.table_features(reader, split.order)
-    train, test, public = Rows(features, positions(labels, classes, UNKNOWN)[split.order], sites).divide(
-        split
-    )
+    codes = indices_in(labels, classes, UNKNOWN)[split.order]
+    train, test, public = Rows(features, codes, sites).divide(split)
     site_notes = [f"Sites: {len(site_names):,}, from the column {uses.site!r}."] if uses.site else []
     notes = (*table.notes, *class_notes, *site_notes, *_describe(columns), *_origin(split, schema, private))
     return Dataset(table.file, train, test, public, recipe, (*notes, *describe_unknown(test)), site_names)
@@ -63,32 +61,30 @@ def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: b
 
 def _resolve(table: Table, roles: Roles) -> _Uses:
     if roles.label is None:
-        raise DataError(
-            f"say which column of {table.file} to predict with --label. {table.describe_columns()}"
-        )
+        raise DataError(f"say which column to predict with `label`. {table.describe_columns()}")
     asked = {
-        "--label": [roles.label],
-        "--site": [roles.site] if roles.site else [],
-        "--drop": roles.drop,
-        "--category": roles.categories,
-        "--number": roles.numbers,
+        "label": [roles.label],
+        "site": [roles.site] if roles.site else [],
+        "drop": roles.drop,
+        "categories": roles.categories,
+        "numbers": roles.numbers,
     }
-    options: dict[str, str] = {}
-    for option, columns in asked.items():
-        for name in (table.find(column, option) for column in columns):
-            if options.setdefault(name, option) != option:
-                raise ValueError(f"column {name!r} is given to both {options[name]} and {option}")
-    by_option = {option: name for name, option in options.items()}
-    return _Uses(by_option["--label"], by_option.get("--site"), options)
+    role_of: dict[str, str] = {}
+    for role, columns in asked.items():
+        for name in (table.find(column, role) for column in columns):
+            if role_of.setdefault(name, role) != role:
+                raise ValueError(f"column {name!r} is given to both `{role_of[name]}` and `{role}`")
+    by_role = {role: name for name, role in role_of.items()}
+    return _Uses(by_role["label"], by_role.get("site"), role_of)
 
 
 def _labelled(table: Table, label: str) -> Table:
-    present = (table.categories(label) != "").to_numpy()
+    present = table.categories(label) != ""
     if present.all():
         return table
-    first = int(present.argmin())
-    note = f"Rows left out for having no label: {(~present).sum():,} (the first is {table.place(first)})."
-    return replace(table.take(np.flatnonzero(present)), notes=(*table.notes, note))
+    first = int(present.to_numpy().argmin())
+    note = f"Rows left out for having no label: {(~present).sum():,} (the first is {table.locate(first)})."
+    return replace(table.filter(present), notes=(*table.notes, note))
 
 
 def _blind_split(labels: pl.Series, schema: Schema, seed: int) -> Split:
@@ -96,24 +92,24 @@ def _blind_split(labels: pl.Series, schema: Schema, seed: int) -> Split:
     split = at_random(len(labels), seed)
     split = replace(split, test=split.test[(labels.gather(split.test) != "").to_numpy()])
     if not len(split.test):
-        raise DataError("none of the test rows has a label; check --label")
+        raise DataError("none of the test rows has a label; check `label`")
     return split if schema.columns else with_public_slice(split, seed)
 
 
 def _classes(label: str, seen: pl.Series, schema: Schema, private: bool) -> tuple[list[str], list[str]]:
     classes, merged = (schema.classes, []) if schema.classes else find_classes(label, seen)
     check_classes(classes, f"the label {label!r}", private)
-    notes = [f"Label {label!r}, with the classes {show(classes)}."]
+    notes = [f"Label {label!r}, with the classes {quoted(classes)}."]
     if merged:
-        notes.append(f"Read as other spellings of those classes: {show(merged)}.")
+        notes.append(f"Read as other spellings of those classes: {quoted(merged)}.")
     return classes, notes
 
 
 def _known_labels(table: Table, labels: pl.Series, classes: list[str]) -> NDArray[np.int64]:
-    codes = positions(labels, classes, UNKNOWN)
+    codes = indices_in(labels, classes, UNKNOWN)
     if (codes == UNKNOWN).any():
         row = int(codes.argmin())
-        raise DataError(f"{table.place(row)}: the class {show([labels[row]])} is not in the schema")
+        raise DataError(f"{table.locate(row)}: the class {quoted([labels[row]])} is not in the schema")
     return codes
 
 
@@ -127,30 +123,24 @@ def _recipe(table: Table, label: str, classes: list[str], columns: list[Column |
 
 
 def _inferred(fitter: Fitter, uses: _Uses) -> list[Column | Dropped]:
-    columns: list[Column | Dropped] = []
-    for name in fitter.reader.table.columns:
-        match uses.options.get(name):
-            case None:
-                columns.append(fitter.infer(name))
-            case "--number":
-                columns.append(fitter.numbers(name))
-            case "--category":
-                columns.append(fitter.categories(name))
-            case "--drop":
-                columns.append(Dropped(name, "--drop"))
-    return columns
+    ways = {None: fitter.infer, "numbers": fitter.numbers, "categories": fitter.categories, "drop": _unwanted}
+    roles = {name: uses.role_of.get(name) for name in fitter.reader.table.columns}
+    return [ways[role](name) for name, role in roles.items() if role in ways]
+
+
+def _unwanted(name: str) -> Dropped:
+    return Dropped(name, "`drop`")
 
 
 def _declared(reader: NumberReader, uses: _Uses, schema: Schema) -> list[Column | Dropped]:
     table = reader.table
     columns: dict[str, Column | Dropped] = {}
     for column in schema.columns:
-        name = table.find(column.name, "--schema")
-        if name in columns or uses.options.get(name) not in (None, "--drop"):
-            raise ValueError(
-                f"column {name!r} is given to both {uses.options.get(name, '--schema')} and --schema"
-            )
-        columns[name] = Dropped(name, "--drop") if name in uses.options else replace(column, name=name)
+        name = table.find(column.name, "schema")
+        role = "schema" if name in columns else uses.role_of.get(name)
+        if role not in (None, "drop"):
+            raise ValueError(f"column {name!r} is given to both `{role}` and `schema`")
+        columns[name] = _unwanted(name) if role else replace(column, name=name)
         if isinstance(columns[name], NumberColumn):
             reader.refuse_text(name)
     others = [name for name in table.columns if name not in (*columns, uses.label, uses.site)]
@@ -162,10 +152,10 @@ def _sites(
 ) -> tuple[tuple[str, ...], NDArray[np.int64] | None]:
     if site is None:
         return (), None
-    cells = spelling(table.columns[site]).replace("", _NO_SITE)
+    cells = normalized(table.text(site)).replace("", _NO_SITE)
     spellings = cells.unique().sort()
     names = spellings.filter(folded(spellings).is_first_distinct()).to_list()
-    return tuple(names), positions(cells, names, 0)[rows]
+    return tuple(names), indices_in(cells, names, 0)[rows]
 
 
 def _describe(columns: Sequence[Column | Dropped]) -> list[str]:
@@ -178,7 +168,7 @@ def _describe(columns: Sequence[Column | Dropped]) -> list[str]:
         else:
             group = "Numbers"
         groups.setdefault(group, []).append(column.name)
-    return [f"{group}: {show(names, 60)}." for group, names in groups.items() if names]
+    return [f"{group}: {quoted(names, 60)}." for group, names in groups.items() if names]
 
 
 def _origin(split: Split, schema: Schema, private: bool) -> list[str]:

@@ -16,15 +16,16 @@ import polars as pl
 from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from hushgrad.data.cells import looks_numeric, name_key, show, tidy, typed_text
+from hushgrad.data.cells import looks_numeric, name_key, quoted, stripped, typed_text
 from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
 
 MAX_CELLS = 200_000_000
 MAX_COLUMNS = 10_000
+# The separator and the header are told from this many rows at the top.
 HEAD_ROWS = 100
-GZIP_ERRORS = (gzip.BadGzipFile, EOFError, ZlibError)
 _SEPARATORS = "\t;|,"
+# Cells move into polars this many at a time, since a Python string takes several times the memory.
 _CHUNK_CELLS = 200_000
 
 Line = tuple[int, Sequence[str]]
@@ -53,9 +54,14 @@ class Grid:
         return cells if present.all() else cells.set(pl.Series(~present), "")
 
 
-def open_data(path: Path, mode: str, **settings: Any) -> IO[Any]:
+@contextmanager
+def open_data(path: Path, mode: str, **settings: Any) -> Iterator[IO[Any]]:
     opener: Callable[..., IO[Any]] = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, **settings)
+    try:
+        with opener(path, mode, **settings) as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, ZlibError) as error:
+        raise DataError(f"{path.name} is not a complete gzip file: {error}") from error
 
 
 def check_size(path: Path, columns: int, cells: int) -> None:
@@ -82,7 +88,7 @@ def read_workbook(path: Path, sheet: str | None, wanted: Sequence[str]) -> Grid:
     filled = [name for name, grid in grids.items() if len(grid)] or list(grids)[:1]
     chosen = [name for name in filled if _mentions(grids[name], wanted)] or filled
     if len(chosen) != 1:
-        raise DataError(f"{path.name} has data in the sheets {show(filled)}; choose one with --sheet NAME")
+        raise DataError(f"{path.name} has data in the sheets {quoted(filled)}; choose one with `sheet=NAME`")
     return grids[chosen[0]]
 
 
@@ -91,7 +97,7 @@ def _sheets_to_read(path: Path, book: CalamineWorkbook, sheet: str | None) -> li
         return [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
     matches = [name for name in book.sheet_names if name_key(name) == name_key(sheet)]
     if not matches:
-        raise DataError(f"{path.name} has no sheet {sheet!r}; its sheets are {show(book.sheet_names)}")
+        raise DataError(f"{path.name} has no sheet {sheet!r}; its sheets are {quoted(book.sheet_names)}")
     return matches[:1]
 
 
@@ -112,12 +118,10 @@ def _text_errors(path: Path, reading: Reading) -> Iterator[None]:
     except UnicodeError as error:
         raise DataError(
             f"{path.name} is not {reading.encoding.removesuffix('-sig')} text; name its encoding, "
-            "for example --encoding cp1252 or --encoding utf-16"
+            "for example `encoding=cp1252` or `encoding=utf-16`"
         ) from error
     except LookupError as error:
-        raise ValueError(f"--encoding {reading.encoding!r} is not a known text encoding") from error
-    except GZIP_ERRORS as error:
-        raise DataError(f"{path.name} is not a whole gzip file: {error}") from error
+        raise ValueError(f"`encoding` {reading.encoding!r} is not a known text encoding") from error
 
 
 def _parse(path: Path, text: Iterable[str], separator: str) -> Iterator[Line]:
@@ -151,7 +155,7 @@ def _fit(head: list[str], separator: str) -> float:
         return 0.0
     width, count = widths.most_common(1)[0]
     cells = pl.Series([cell for row in rows if len(row) == width for cell in row], dtype=pl.String)
-    clean = ~cells.str.contains(f"[{_SEPARATORS}]") | looks_numeric(tidy(cells))
+    clean = ~cells.str.contains(f"[{_SEPARATORS}]") | looks_numeric(stripped(cells))
     return count / len(rows) * (int(clean.sum()) + 1) / (len(cells) + 1)
 
 
@@ -168,8 +172,8 @@ def _collect(path: Path, rows: Iterable[Line], separator: str | None) -> Grid:
         lines.append(line)
         check_size(path, len(row), total)
         if len(pending) >= _CHUNK_CELLS:
-            chunks.append(tidy(pl.Series(pending, dtype=pl.String)))
+            chunks.append(stripped(pl.Series(pending, dtype=pl.String)))
             pending = []
-    chunks.append(tidy(pl.Series(pending, dtype=pl.String)))
+    chunks.append(stripped(pl.Series(pending, dtype=pl.String)))
     sizes = np.array(widths, np.int64)
     return Grid(pl.concat(chunks, rechunk=True), sizes.cumsum() - sizes, sizes, np.array(lines), separator)

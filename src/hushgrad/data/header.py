@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from hushgrad.data.grid import HEAD_ROWS, Grid
 from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
 
+# The most rows that are skipped as a title above a table, or as notes below it.
 _TITLE_ROWS = 30
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
@@ -22,7 +24,7 @@ def find_header(file: str, grid: Grid, reading: Reading, wanted: Sequence[str]) 
     if reading.header_row is not None:
         (rows,) = np.nonzero(grid.lines == reading.header_row)
         if not len(rows):
-            raise DataError(f"{file} has nothing on line {reading.header_row}, which --header-row names")
+            raise DataError(f"{file} has nothing on line {reading.header_row}, which `header_row` names")
         return int(rows[0])
     head = [grid.row(index) for index in range(min(len(grid), HEAD_ROWS))]
     candidates = _well_filled(head)[:_TITLE_ROWS]
@@ -34,7 +36,7 @@ def find_header(file: str, grid: Grid, reading: Reading, wanted: Sequence[str]) 
     if header is None:
         raise DataError(
             f"{file} seems to have no column names: line {grid.lines[candidates[0]]} looks like data. "
-            "Pass --no-header and give columns by number (--label last), or pass --header-row N"
+            "Pass `no_header` and give columns by number (`label=last`), or pass `header_row=N`"
         )
     return header
 
@@ -102,9 +104,5 @@ def _last_row_of_names(head: list[list[str]], candidates: list[int], reading: Re
     names = [row for row in candidates if text[row, of_numbers].any()]
     if not names or names[0] != candidates[0]:
         return None
-    header = names[0]
-    for row in candidates[1:]:
-        if row not in names or numeric[row, of_numbers].any():
-            break
-        header = row
-    return header
+    below = takewhile(lambda row: row in names and not numeric[row, of_numbers].any(), candidates[1:])
+    return max(below, default=names[0])

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import show
-from hushgrad.data.grid import GZIP_ERRORS, open_data
+from hushgrad.data.cells import quoted
+from hushgrad.data.grid import open_data
 from hushgrad.data.recipe import MAX_FEATURE_VALUES
 from hushgrad.errors import DataError
 
@@ -33,7 +33,7 @@ def read_part(folder: Path, part: str) -> tuple[Images, NDArray[np.int64]] | Non
     images, labels = read_images(images_path), _read(labels_path)
     if labels.shape != (len(images),) or labels.dtype.kind == "f":
         raise DataError(
-            f"{labels_path.name} should hold one whole number for each of {len(images):,} images, "
+            f"{labels_path.name} should hold one integer for each of {len(images):,} images, "
             f"but has shape {labels.shape} and type {labels.dtype.name}"
         )
     return images, labels.astype(np.int64)
@@ -44,6 +44,7 @@ def read_images(path: Path) -> Images:
     images = _read(path)
     if images.ndim not in (3, 4) or not images.size:
         raise DataError(f"{path.name} holds an array of shape {images.shape}, not images")
+    # Centring must not overflow a float32, which ends at 3e38.
     if images.dtype.kind == "f" and not (np.abs(images) < 1e30).all():
         raise DataError(f"{path.name} holds pixels that are NaN, infinite or above 1e30")
     if images.ndim == 3:
@@ -53,30 +54,26 @@ def read_images(path: Path) -> Images:
 
 def _find(folder: Path, part: str, kind: str) -> Path | None:
     pattern = re.compile(f"({part}).*{kind}", re.IGNORECASE)
-    found = sorted(path for path in folder.iterdir() if is_idx(path) and pattern.search(path.name))
-    found = [path for path in found if path.is_file() and not path.name.startswith(".")]
+    files = [path.name for path in folder.iterdir() if is_idx(path) and path.is_file()]
+    found = sorted(name for name in files if pattern.search(name) and not name.startswith("."))
     # A download often leaves a file beside its gzipped self.
-    if len({path.name.removesuffix(".gz").replace(".", "-") for path in found}) > 1:
-        raise DataError(f"{folder} has several sets of {kind}: {show(path.name for path in found)}; keep one")
-    return found[0] if found else None
+    if len({name.removesuffix(".gz").replace(".", "-") for name in found}) > 1:
+        raise DataError(f"{folder} has several sets of {kind}: {quoted(found)}; keep one")
+    return folder / found[0] if found else None
 
 
 def _read(path: Path) -> NDArray[np.generic]:
-    try:
-        with open_data(path, "rb") as file:
-            magic = file.read(4)
-            if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not 1 <= magic[3] <= 4:
-                raise DataError(f"{path.name} is not an IDX file (a gzipped one must end in .gz)")
-            shape = tuple(int.from_bytes(file.read(4), "big") for _ in range(magic[3]))
-            if math.prod(max(size, 1) for size in shape) > MAX_FEATURE_VALUES:
-                raise DataError(f"{path.name} has shape {shape}; the limit is {MAX_FEATURE_VALUES:,} values")
-            dtype = np.dtype(_TYPES[magic[2]])
-            expected = math.prod(shape) * dtype.itemsize
-            data = file.read(expected + 1)
-    except GZIP_ERRORS as error:
-        raise DataError(f"{path.name} is not a whole gzip file: {error}") from error
+    with open_data(path, "rb") as file:
+        magic = file.read(4)
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not 1 <= magic[3] <= 4:
+            raise DataError(f"{path.name} is not an IDX file (a gzipped one must end in .gz)")
+        shape = tuple(int.from_bytes(file.read(4), "big") for _ in range(magic[3]))
+        if math.prod(max(size, 1) for size in shape) > MAX_FEATURE_VALUES:
+            raise DataError(f"{path.name} has shape {shape}; the limit is {MAX_FEATURE_VALUES:,} values")
+        dtype = np.dtype(_TYPES[magic[2]])
+        expected = math.prod(shape) * dtype.itemsize
+        data = file.read(expected + 1)
     if len(data) != expected:
-        raise DataError(
-            f"{path.name} is {'shorter' if len(data) < expected else 'longer'} than its shape {shape}"
-        )
+        length = "shorter" if len(data) < expected else "longer"
+        raise DataError(f"{path.name} is {length} than its shape {shape}")
     return np.frombuffer(data, dtype).reshape(shape)

@@ -7,13 +7,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import folded, looks_like_date, show
+from hushgrad.data.cells import DATE, folded, quoted
 from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
 from hushgrad.data.numbers import NumberReader
 from hushgrad.errors import DataError
 
 MAX_CLASSES = 1000
+# Up to this many different values are a plausible list of categories, however few the rows.
 _FEW = 20
+# Words in a column of numbers are stray when they fill less than this share of it.
+_STRAY_SHARE = 0.05
+# Row numbers span at most this many times their count, as when a fifth of the rows were deleted.
+_ROW_NUMBER_SPAN = 1.25
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
     r"|^(index|row ?(number)?|unnamed: 0|__index_level_0__)$)|[a-z]I[dD]$"
@@ -60,7 +65,7 @@ class Fitter:
         if _IDENTIFIER.search(name):
             repeats = len(distinct) <= MAX_CATEGORIES and not mostly_distinct
             return self.categories(name) if repeats else Dropped(name, "an identifier")
-        if 2 * looks_like_date(distinct).sum() > len(distinct):
+        if 2 * distinct.str.contains(DATE).sum() > len(distinct):
             return Dropped(name, "dates")
         if len(text_rows):
             self._refuse_stray_text(name, text_rows, len(distinct))
@@ -72,19 +77,19 @@ class Fitter:
         """Many numbers and a few words: the words may be missing marks, errors, or codes like the rest."""
         words = self.reader.table.columns[name].gather(text_rows).n_unique()
         numbers = distinct - words
-        rare = _FEW * len(text_rows) < len(self.reader.evidence)
+        rare = len(text_rows) < _STRAY_SHARE * len(self.reader.evidence)
         if numbers > words and (rare or (numbers > _FEW // 2 and words <= _FEW)):
             raise DataError(
-                f"{self.reader.not_a_number(name, int(text_rows[0]))}; or pass --number, --category or "
-                f"--drop {name!r}; or --header-row N if that row holds the column names"
+                f"{self.reader.not_a_number(name, int(text_rows[0]))}; or pass `numbers`, `categories` or "
+                f"`drop` {name!r}; or `header_row=N` if that row holds the column names"
             )
 
 
 def _counts_rows(values: NDArray[np.float64], rows: NDArray[np.int64]) -> bool:
-    """Whether `values` go up in step with their rows, or are different whole numbers with few gaps."""
+    """Whether `values` go up in step with their rows, or are different integers with few gaps."""
     if len(values) <= _FEW or not np.isfinite(values).all() or (values % 1).any():
         return False
-    dense = np.ptp(values) < 1.25 * len(values) and len(np.unique(values)) == len(values)
+    dense = np.ptp(values) < _ROW_NUMBER_SPAN * len(values) and len(np.unique(values)) == len(values)
     return bool(dense or np.ptp(values - rows) == 0)
 
 
@@ -99,9 +104,9 @@ def find_classes(name: str, labels: pl.Series) -> tuple[list[str], list[str]]:
     scattered = fractions or 2 * len(classes) > counts["count"].sum()
     if len(classes) > MAX_CLASSES or (len(classes) > _FEW and scattered):
         raise DataError(
-            f"the label {name!r} has {len(classes):,} different values, such as {show(classes.head(3))}. "
+            f"the label {name!r} has {len(classes):,} different values, such as {quoted(classes.head(3))}. "
             f"hushgrad trains classifiers, of up to {MAX_CLASSES:,} classes: group the values, "
-            "or choose another --label"
+            "or choose another `label`"
         )
     order = numbers if numbers.null_count() == 0 else folded(classes)
     return classes.gather(order.arg_sort()).to_list(), spellings.filter(~is_first).to_list()

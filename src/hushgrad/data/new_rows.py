@@ -9,8 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.data import idx
-from hushgrad.data.cells import show
-from hushgrad.data.columns import CategoryColumn, NumberColumn, positions
+from hushgrad.data.cells import quoted
+from hushgrad.data.columns import CategoryColumn, NumberColumn, indices_in
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading
 from hushgrad.data.recipe import Pixels, Recipe
@@ -20,7 +20,7 @@ from hushgrad.errors import DataError
 
 @dataclass(frozen=True)
 class NewRows:
-    """`lines` is each row's place in the file. `labels` is there when the file has them, "" for none."""
+    """`lines` is each row's line in the file. `labels` is there when the file has them, "" for none."""
 
     features: NDArray[np.float32]
     lines: NDArray[np.int64]
@@ -32,7 +32,7 @@ class NewRows:
 def read_new_rows(path: Path, recipe: Recipe, reading: Reading, keep: Sequence[str] = ()) -> NewRows:
     if recipe.pixels:
         if keep:
-            raise ValueError("--keep is for tables, and this model takes images")
+            raise ValueError("`keep` is for tables, and this model takes images")
         return _images(path, recipe.pixels)
     if recipe.positions and reading.header_row is None:
         reading = replace(reading, no_header=True)
@@ -40,18 +40,17 @@ def read_new_rows(path: Path, recipe: Recipe, reading: Reading, keep: Sequence[s
         raise DataError("this model knows its columns by name, so the table needs a header")
     names = [column.name for column in recipe.columns]
     table = read_table(path, reading, () if recipe.positions else names)
-    kept = {name: table.columns[name] for name in (table.find(column, "--keep") for column in keep)}
+    kept = {name: table.text(name) for name in (table.find(column, "keep") for column in keep)}
     if recipe.positions:
         table = _by_position(table, recipe.positions, recipe.label)
-    if absent := [name for name in names if table.named(name) is None]:
-        raise DataError(f"{table.file} lacks the model's columns {show(absent)}. {table.describe_columns()}")
+    if absent := quoted(name for name in names if table.named(name) is None):
+        raise DataError(f"{table.file} lacks the model's columns {absent}. {table.describe_columns()}")
     reader = NumberReader(table, np.arange(len(table)))
     notes = [note for column in recipe.columns for note in _check(reader, column)]
     label = table.named(recipe.label)
     labels = table.categories(label) if label else None
-    return NewRows(
-        recipe.table_features(reader, reader.evidence), table.lines, labels, kept, (*table.notes, *notes)
-    )
+    features = recipe.table_features(reader, reader.evidence)
+    return NewRows(features, table.lines, labels, kept, (*table.notes, *notes))
 
 
 def _by_position(table: Table, count: int, label: str) -> Table:
@@ -75,12 +74,9 @@ def _check(reader: NumberReader, column: NumberColumn | CategoryColumn) -> list[
         gaps = 0 if column.missing_share else np.isnan(reader.values(name)).sum()
         return [f"Missing numbers in {name!r}, read as the average: {gaps:,}."] if gaps else []
     values = reader.table.categories(name)
-    new = values.filter(positions(values, column.categories, -1) < 0)
-    if not len(new):
-        return []
-    return [
-        f"New categories in {name!r}, read as the average: {len(new):,} ({show(new.unique().sort(), 5)})."
-    ]
+    new = values.filter(indices_in(values, column.categories, -1) < 0)
+    count, examples = len(new), quoted(new.unique().sort(), 5)
+    return [f"New categories in {name!r}, read as the average: {count:,} ({examples})."] if count else []
 
 
 def _images(path: Path, pixels: Pixels) -> NewRows:

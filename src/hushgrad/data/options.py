@@ -18,15 +18,15 @@ class Reading:
 
     def __post_init__(self) -> None:
         if self.header_row is not None and self.header_row < 1:
-            raise ValueError(f"--header-row counts from 1, not {self.header_row}")
+            raise ValueError(f"`header_row` counts from 1, not {self.header_row}")
         if self.header_row is not None and self.no_header:
-            raise ValueError("--header-row and --no-header contradict each other")
+            raise ValueError("`header_row` and `no_header` contradict each other")
         if self.decimal not in (None, ".", ","):
-            raise ValueError(f"--decimal is '.' or ',', not {self.decimal!r}")
+            raise ValueError(f"`decimal` is '.' or ',', not {self.decimal!r}")
         if self.separator in ("tab", r"\t"):
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise ValueError(f"--separator is one character or 'tab', not {self.separator!r}")
+            raise ValueError(f"`separator` is one character or 'tab', not {self.separator!r}")
 
 
 @dataclass(frozen=True, kw_only=True)

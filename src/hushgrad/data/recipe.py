@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import GenericAlias
+from typing import Any, get_type_hints
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +14,7 @@ from hushgrad.data.columns import CategoryColumn, Column, NumberColumn
 from hushgrad.data.numbers import NumberReader
 from hushgrad.errors import DataError
 
+# As float32, 4 GB.
 MAX_FEATURE_VALUES = 2**30
 
 
@@ -31,6 +34,7 @@ class Pixels:
     def fit(cls, images: NDArray[np.generic]) -> "Pixels":
         flat = images.reshape(len(images), -1)
         mean = flat.mean(axis=0, dtype=np.float64)
+        # A thousand images at a time, to spare a float64 copy of them all.
         parts = np.array_split(flat, len(flat) // 1000 + 1)
         variance = sum(float(np.square(part - mean).sum()) for part in parts) / flat.size
         return cls(list(images.shape[1:]), mean.tolist(), math.sqrt(variance) or 1.0)
@@ -53,13 +57,9 @@ class Recipe:
     pixels: Pixels | None = None
 
     @property
-    def image_shape(self) -> tuple[int, ...] | None:
-        return tuple(self.pixels.shape) if self.pixels else None
-
-    @property
     def shape(self) -> tuple[int, ...]:
         """The shape in which a model takes one row."""
-        return self.image_shape or (sum(column.width for column in self.columns),)
+        return tuple(self.pixels.shape) if self.pixels else (sum(column.width for column in self.columns),)
 
     @property
     def width(self) -> int:
@@ -70,7 +70,7 @@ class Recipe:
         if len(rows) * self.width > MAX_FEATURE_VALUES:
             raise DataError(
                 f"{len(rows):,} rows of {self.width:,} features pass the limit of {MAX_FEATURE_VALUES:,} "
-                "values; use fewer rows, or --drop columns with many categories"
+                "values; use fewer rows, or `drop` columns with many categories"
             )
         features = np.empty((len(rows), self.width), np.float32)
         start = 0
@@ -87,24 +87,10 @@ class Recipe:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Recipe":
         """The inverse of `asdict`. Anything malformed raises ValueError, TypeError or KeyError."""
-        return cls(
-            classes=tuple(map(str, saved["classes"])),
-            label=str(saved["label"]),
-            columns=tuple(map(_column, saved["columns"])),
-            positions=saved["positions"] and int(saved["positions"]),
-            pixels=saved["pixels"] and Pixels(**saved["pixels"]),
-        )
-
-
-def _column(saved: dict[str, object]) -> Column:
-    match saved:
-        case {"name": str(name), "categories": list(categories), "shares": list(shares)}:
-            return CategoryColumn(name, list(map(str, categories)), list(map(float, shares)))
-        case {
-            "name": str(name),
-            "centre": float(centre),
-            "scale": float(scale),
-            "missing_share": float(gaps),
-        }:
-            return NumberColumn(name, centre, scale, gaps)
-    raise ValueError("a column is neither numbers nor categories")
+        kinds = [CategoryColumn if "categories" in column else NumberColumn for column in saved["columns"]]
+        types = get_type_hints(cls) | {"columns": GenericAlias(tuple, tuple(kinds))}
+        try:
+            return cls(**{name: msgspec.convert(saved[name], kind) for name, kind in types.items()})
+        except msgspec.ValidationError as error:
+            # Backticks would read as the names of settings.
+            raise ValueError(str(error).replace("`", "'")) from error

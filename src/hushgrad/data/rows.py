@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import show
+from hushgrad.data.cells import quoted
 from hushgrad.data.recipe import Recipe
 from hushgrad.data.split import Split
 from hushgrad.errors import DataError
@@ -16,7 +16,7 @@ UNKNOWN = -100
 
 @dataclass(frozen=True)
 class Rows:
-    """Flat features, each row's place in the classes, and each row's place in the site names."""
+    """Flat features, each row's index in the classes, and each row's index in the site names."""
 
     features: NDArray[np.float32]
     labels: NDArray[np.int64]
@@ -54,23 +54,19 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         return self.recipe.shape
 
-    @property
-    def image_shape(self) -> tuple[int, ...] | None:
-        return self.recipe.image_shape
-
 
 def describe_unknown(test: Rows) -> list[str]:
     """Test rows are read in the clear, so they can show that the list of classes is short."""
     count = (test.labels == UNKNOWN).sum()
-    advice = "They count as wrong, and such classes are not learned; declare them with --schema."
+    advice = "They count as wrong, and such classes are not learned; declare them with `schema`."
     return [f"Test rows of a class that is not listed: {count:,}. {advice}"] if count else []
 
 
 def check_classes(classes: list[str], label: str, private: bool) -> None:
     if len(classes) < 2:
-        found = f"only the class {show(classes)}" if classes else "no values"
+        found = f"only the class {quoted(classes)}" if classes else "no values"
         if private:
-            raise DataError(f"{label} has {found} in the public slice; declare the classes with --schema")
+            raise DataError(f"{label} has {found} in the public slice; declare the classes with `schema`")
         raise DataError(f"{label} has {found}; training needs at least two classes")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from hushgrad.data.cells import show, spelling, tidy
+from hushgrad.data.cells import normalized, quoted, stripped
 from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
 from hushgrad.data.inference import MAX_CLASSES
 from hushgrad.errors import DataError
@@ -29,8 +29,8 @@ def read_schema(path: Path) -> Schema:
 
 
 def _schema(document: dict[str, object]) -> Schema:
-    if unknown := document.keys() - {"classes", "numbers", "categories"}:
-        raise ValueError(f"it has {show(sorted(unknown))}; a schema has classes, [numbers] and [categories]")
+    if unknown := quoted(sorted(document.keys() - {"classes", "numbers", "categories"})):
+        raise ValueError(f"it has {unknown}; a schema has classes, [numbers] and [categories]")
     numbers, categories = document.get("numbers", {}), document.get("categories", {})
     if not (isinstance(numbers, dict) and isinstance(categories, dict)):
         raise ValueError("columns go under the headings [numbers] and [categories]")
@@ -56,7 +56,7 @@ def _number(name: str, declared: object) -> NumberColumn:
 
 def _values(what: str, declared: object, limit: int) -> list[str]:
     if isinstance(declared, list) and all(isinstance(value, str | int | float) for value in declared):
-        values = spelling(tidy(pl.Series([str(value) for value in declared], dtype=pl.String)))
+        values = normalized(stripped(pl.Series([str(value) for value in declared], dtype=pl.String)))
         if 2 <= len(values) <= limit and values.n_unique() == len(values):
             return values.to_list()
     raise ValueError(f"{what} needs a list of 2 to {limit:,} different values")

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from hushgrad.errors import DataError
 
+# With fewer, a fifth is not even two test rows.
 MIN_ROWS = 10
 TEST_SHARE = 0.2
 Indices = NDArray[np.int64]
@@ -39,7 +40,7 @@ def by_class(labels: Indices, seed: int) -> Split:
     held_out = np.maximum(np.round(counts * TEST_SHARE), counts > 1)
     is_test = rank < np.repeat(held_out, counts)
     if not is_test.any():
-        raise DataError("no class has more than one row, so there is nothing to test on; check --label")
+        raise DataError("no class has more than one row, so there is nothing to test on; check `label`")
     return Split(np.sort(order[~is_test]), np.sort(order[is_test]), order[:0])
 
 

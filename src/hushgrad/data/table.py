@@ -1,16 +1,17 @@
-"""A table as named columns of text, from CSV, Excel or Parquet."""
+"""A table as named columns, from CSV, Excel or Parquet."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import THREE_DECIMALS, is_missing, name_key, show, spelling, tidy
+from hushgrad.data.cells import as_text, is_missing, name_key, normalized, quoted, stripped
 from hushgrad.data.grid import Grid, check_size, read_text, read_workbook
 from hushgrad.data.header import data_rows, find_header, first_data_row
 from hushgrad.data.options import Reading
@@ -22,7 +23,10 @@ _PARQUET = (".parquet", ".pq", ".parq")
 
 @dataclass(frozen=True)
 class Table:
-    """`lines` holds each row's place in the file. `separator` is None unless the file is text."""
+    """Columns hold text, or Parquet's typed numbers. `lines` holds each row's line in the file.
+
+    `separator` is None unless the file is text.
+    """
 
     file: str
     columns: dict[str, pl.Series]
@@ -34,48 +38,49 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def take(self, rows: NDArray[np.int64]) -> "Table":
-        columns = {name: cells.gather(rows) for name, cells in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[rows])
+    def filter(self, kept: pl.Series) -> "Table":
+        columns = {name: cells.filter(kept) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[kept.to_numpy()])
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         return f"{self.file}, {'line' if self.separator else 'row'} {self.lines[row]}"
+
+    def text(self, name: str) -> pl.Series:
+        return as_text(self.columns[name])
 
     def categories(self, name: str) -> pl.Series:
         """A column's values in a uniform spelling, with every missing mark as the empty string."""
         distinct = self.columns[name].unique()
-        uniform = spelling(distinct).set(is_missing(distinct, self.reading.missing), "")
+        uniform = normalized(as_text(distinct)).set(is_missing(as_text(distinct), self.reading.missing), "")
         return self.columns[name].replace_strict(distinct, uniform, return_dtype=pl.String)
 
     def named(self, name: str) -> str | None:
         """The column of this name, whatever its letter case and spacing."""
-        if name in self.columns:
-            return name
-        return self._by_key.get(name_key(name))
+        return name if name in self.columns else self._by_key.get(name_key(name))
 
     @cached_property
     def _by_key(self) -> dict[str, str]:
         return {name_key(column): column for column in reversed(self.columns)}
 
-    def find(self, column: str, option: str) -> str:
+    def find(self, column: str, setting: str) -> str:
         """The column that a user means by a name, a number from 1, or `last`."""
         names = list(self.columns)
         if (name := self.named(column)) is not None:
             if _repeat_name(name, 2) in self.columns:
-                raise DataError(f"{self.file} has several columns {name!r}; give {option} a column number")
+                raise DataError(f"{self.file} has several columns {name!r}; give `{setting}` a column number")
             return name
         if name_key(column) == "last":
             return names[-1]
         if column.isdecimal() and 1 <= int(column) <= len(names):
             return names[int(column) - 1]
-        raise DataError(f"{self.file} has no column {column!r} for {option}. {self.describe_columns()}")
+        raise DataError(f"{self.file} has no column {column!r} for `{setting}`. {self.describe_columns()}")
 
     def describe_columns(self) -> str:
         if len(self.columns) == 1 and self.separator:
-            return f"It reads as one column, {show(self.columns)}; name its separator with --separator"
+            return f"It reads as one column, {quoted(self.columns)}; name its separator with `separator`"
         if self.reading.no_header:
             return f"Its columns are numbered 1 to {len(self.columns)}"
-        return f"Its columns are {show(self.columns)}; if those are not the names, pass --header-row N"
+        return f"Its columns are {quoted(self.columns)}; if those are not the names, pass `header_row=N`"
 
 
 def unnamed(index: int) -> str:
@@ -131,7 +136,7 @@ def _check_widths(file: str, grid: Grid, rows: NDArray[np.int64], top: int, widt
         row = rows[wrong.argmax()]
         raise DataError(
             f"{file}, line {grid.lines[row]} has {grid.widths[row]} cells, but line {grid.lines[top]} has "
-            f"{most}. Quote any cell that holds {grid.separator!r}, or pass --separator or --header-row"
+            f"{most}. Quote any cell that holds {grid.separator!r}, or pass `separator` or `header_row`"
         )
 
 
@@ -144,25 +149,19 @@ def _skipped(grid: Grid, top: int, rows: NDArray[np.int64]) -> tuple[str, ...]:
 
 def _without_repeated_header(table: Table, header: list[str]) -> Table:
     """Files that were joined end to end carry a header each."""
-    repeated = np.ones(len(table), bool)
-    for cells, name in zip(table.columns.values(), header, strict=True):
-        repeated &= (cells == name).to_numpy()
-        if not repeated.any():
-            return table
-    return table.take(np.flatnonzero(~repeated))
+    differs = [cells != name for cells, name in zip(table.columns.values(), header, strict=True)]
+    return table.filter(reduce(or_, differs))
 
 
 def _repeat_name(name: str, count: int) -> str:
     return f"{name} (repeat {count})"
 
 
-def _distinct_names(names: Sequence[str]) -> list[str]:
+def _distinct_names(names: Sequence[str]) -> Iterator[str]:
     seen: Counter[str] = Counter()
-    distinct = []
     for name in names:
         seen[name] += 1
-        distinct.append(name if seen[name] == 1 else _repeat_name(name, seen[name]))
-    return distinct
+        yield name if seen[name] == 1 else _repeat_name(name, seen[name])
 
 
 def _read_parquet(path: Path, reading: Reading) -> Table:
@@ -177,17 +176,15 @@ def _read_parquet(path: Path, reading: Reading) -> Table:
     flat = [column for column in frame if not (column.dtype.is_nested() or column.dtype == pl.Binary)]
     names = _distinct_names([column.name.strip() for column in flat])
     left_out = sorted(set(frame.columns) - {column.name for column in flat})
-    notes = (f"Dropped, as lists or bytes: {show(left_out)}.",) if left_out else ()
-    columns = dict(zip(names, map(_as_text, flat), strict=True))
-    filled = np.zeros(frame.height, bool)
-    for cells in columns.values():
-        filled |= (cells != "").to_numpy()
-    table = Table(path.name, columns, np.arange(1, frame.height + 1), replace(reading, no_header=False))
-    return replace(table if filled.all() else table.take(np.flatnonzero(filled)), notes=notes)
+    notes = (f"Dropped, as lists or bytes: {quoted(left_out)}.",) if left_out else ()
+    columns = dict(zip(names, map(_numbers_or_text, flat), strict=True))
+    filled = (cells != "" if cells.dtype == pl.String else cells.is_not_null() for cells in columns.values())
+    lines = np.arange(1, frame.height + 1)
+    table = Table(path.name, columns, lines, replace(reading, no_header=False), notes=notes)
+    return table.filter(reduce(or_, filled, pl.repeat(False, frame.height, eager=True)))
 
 
-def _as_text(column: pl.Series) -> pl.Series:
+def _numbers_or_text(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Duration:
-        column = column.dt.total_microseconds() / 1e6
-    text = tidy(column.cast(pl.String).fill_null(""))
-    return text.str.replace(THREE_DECIMALS, "${1}0") if column.dtype.is_numeric() else text
+        return column.dt.total_microseconds() / 1e6
+    return column if column.dtype.is_numeric() else stripped(column.cast(pl.String).fill_null(""))

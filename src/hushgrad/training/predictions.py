@@ -7,7 +7,7 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from hushgrad.data.columns import positions
+from hushgrad.data.columns import indices_in
 from hushgrad.data.new_rows import NewRows
 from hushgrad.errors import DataError
 
@@ -28,7 +28,7 @@ def describe_accuracy(rows: NewRows, classes: Sequence[str], chances: NDArray[np
     """A line about the rows that came with a label, if any did."""
     if rows.labels is None or not (labelled := (rows.labels != "").to_numpy()).any():
         return []
-    right = positions(rows.labels, classes, -1) == chances.argmax(axis=1)
+    right = indices_in(rows.labels, classes, -1) == chances.argmax(axis=1)
     return [f"Accuracy {right[labelled].mean():.1%} on the {labelled.sum():,} rows that have a label."]
 
 
