@@ -1,4 +1,4 @@
-"""Listing where a run of float32 bit patterns has magnitudes in a range, eight values at a time."""
+"""Finding the float32 bit patterns whose magnitudes lie in a range, eight values at a time."""
 
 from typing import Any
 
@@ -13,14 +13,15 @@ from hushgrad.base.casts import i64, u32, u64
 from hushgrad.base.jit import kernel
 
 MAGNITUDE = 0x7FFFFFFF
+"""All bits of a float32 but its sign."""
 LANES = 8
-# For each byte, the places of its set bits.
-_PLACES = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(LANES) & 1), kind="stable").astype("u4", "C")
+_ONES = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(LANES) & 1), kind="stable").astype("u4", "C")
+"""For each byte, the positions of its set bits."""
 
 
 def _emit_step(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """Vector instructions that LLVM does not find by itself in plain loops."""
-    run, table, places = (
+    run, table, out = (
         context.make_array(signature.args[i])(context, builder, arguments[i]) for i in range(3)
     )
     first, found, floor, span = arguments[3:]
@@ -29,33 +30,33 @@ def _emit_step(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     def at(array: Any, index: Any) -> Any:
         return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
 
-    def spread(number: Any) -> Any:
+    def splat(number: Any) -> Any:
         single = builder.insert_element(vector(None), number, floor.type(0))
         return builder.shuffle_vector(single, single, vector(None))
 
-    magnitudes = builder.and_(builder.load(at(run, first), align=4), spread(floor.type(MAGNITUDE)))
-    inside = builder.icmp_unsigned("<=", builder.sub(magnitudes, spread(floor)), spread(span))
+    magnitudes = builder.and_(builder.load(at(run, first), align=4), splat(floor.type(MAGNITUDE)))
+    inside = builder.icmp_unsigned("<=", builder.sub(magnitudes, splat(floor)), splat(span))
     byte = builder.zext(builder.bitcast(inside, ir.IntType(LANES)), first.type)
     offsets = builder.load(at(table, builder.mul(byte, first.type(LANES))), align=4)
-    builder.store(builder.add(offsets, spread(builder.trunc(first, floor.type))), at(places, found), align=4)
+    builder.store(builder.add(offsets, splat(builder.trunc(first, floor.type))), at(out, found), align=4)
     return builder.add(found, builder.ctpop(byte))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _step(_: Any, run: Any, table: Any, places: Any, first: Any, found: Any, floor: Any, span: Any) -> Any:
-    """Test `run[first:][:8]`, write eight places at `found`, and move `found` past those that passed."""
-    if all(array.layout == "C" and array.dtype.bitwidth == 32 for array in (run, table, places)):
-        return types.intp(run, table, places, types.intp, types.intp, types.uint32, types.uint32), _emit_step
+def _step(_: Any, run: Any, table: Any, out: Any, first: Any, found: Any, floor: Any, span: Any) -> Any:
+    """Test `run[first:][:8]`, write eight indices at `found`, and move `found` past those that passed."""
+    if all(array.layout == "C" and array.dtype.bitwidth == 32 for array in (run, table, out)):
+        return types.intp(run, table, out, types.intp, types.intp, types.uint32, types.uint32), _emit_step
     return None
 
 
 @kernel
-def places_within(run: Array, low: int, high: int, places: NDArray[np.uint32]) -> int:
-    """Start `places`, as long as `run`, with the indices of magnitudes from `low` to `high`. Count them."""
-    floor, span, whole, found = u32(low), u32(high - low), run.size - run.size % LANES, i64(0)
-    for first in range(0, whole, LANES):
-        found = _step(run, _PLACES, places, first, found, floor, span)
-    for index in range(whole, run.size):
-        places[u64(found)] = index
+def indices_within(run: Array, low: int, high: int, out: NDArray[np.uint32]) -> int:
+    """Start `out`, as long as `run`, with the indices of magnitudes from `low` to `high`. Count them."""
+    floor, span, tail, found = u32(low), u32(high - low), run.size - run.size % LANES, i64(0)
+    for first in range(0, tail, LANES):
+        found = _step(run, _ONES, out, first, found, floor, span)
+    for index in range(tail, run.size):
+        out[u64(found)] = index
         found += u32(u32(run[index] & MAGNITUDE) - floor) <= span
     return int(found)

@@ -79,20 +79,20 @@ def test_the_strongest_components_match_the_svd(shape):
     left, _, right = np.linalg.svd(random.standard_normal(shape), full_matrices=False)
     singular = 0.8 ** np.arange(100)
     matrix = (left * singular @ right).astype(np.float32)
-    vectors, strengths = strongest(matrix, np.square(matrix, dtype=np.float64).sum(axis=1), 32)
-    np.testing.assert_allclose(np.sqrt(strengths[:20]), singular[:20], rtol=1e-3)
+    vectors, energies = strongest(matrix, np.square(matrix, dtype=np.float64).sum(axis=1), 32)
+    np.testing.assert_allclose(np.sqrt(energies[:20]), singular[:20], rtol=1e-3)
     rebuilt = vectors[:20, : shape[0]].T * singular[:20] @ vectors[:20, shape[0] :]
     assert np.square(matrix - rebuilt).sum() < 1.01 * np.square(singular[20:]).sum()
 
 
-@pytest.mark.parametrize("level", [-4, 0, 8, 24])
-def test_the_histogram_foretells_a_drafts_size(level):
+@pytest.mark.parametrize("resolution", [-4, 0, 8, 24])
+def test_the_histogram_foretells_a_drafts_size(resolution):
     random = np.random.default_rng(0)
     values = (random.standard_normal((500, 600)) * np.exp(random.standard_normal((500, 1)))).astype(
         np.float32
     )
-    plane = Plane(values.ravel(), Block.matrix(0, 500, 600), level)
-    assert plane.draft(level).size == pytest.approx(plane.expected_size(level), rel=0.03)
+    plane = Plane(values.ravel(), Block.matrix(0, 500, 600), resolution)
+    assert plane.draft(resolution).size == pytest.approx(plane.expected_size(resolution), rel=0.03)
 
 
 def test_each_groups_scale_is_its_projection():

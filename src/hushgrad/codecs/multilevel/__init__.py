@@ -1,4 +1,21 @@
-"""Integer vectors with projected scales, within a budget of bits."""
+"""Integer vectors with projected scales, within a budget of bits.
+
+The sender works in this order. The receiver undoes steps 6 to 3; docs/format-multilevel.md has the bytes.
+
+1. `blocks`: the flat update, shape `(size,)`, is cut into *blocks*. A block is a matrix `(m, n)`, or rows of
+   up to 256 values from the tensors that are too small to count as matrices.
+2. `forecast`: the energy (sum of squares) of each row `(m,)` and column `(n,)` predicts bits and error at any
+   quantisation *step*. That gives each matrix a rank `r`, and the whole model a first step.
+3. `low_rank`: a matrix's factors `(r, m + n)` are coded, and their product `(m, n)` is subtracted from it.
+4. `classes`: a *plane* is an array to be quantised: a block's factors, or what remains of the block. Its rows
+   and columns get one of 16 *classes* each. A value's *group* follows from the sum of its two classes, so
+   values of like magnitude share a group.
+5. `groups`, `planes`: each group becomes a sparse vector of integers (quantisation levels), with one scale.
+6. `vectors`, `ans`: the vectors' zero runs and magnitudes are entropy coded.
+
+`encoder` runs these steps, and `budget` adjusts the step until the bytes fit. Steps are searched on a
+logarithmic scale, the *resolution*: `step = 2 ** (-resolution / 4)`.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +27,7 @@ from hushgrad.codecs.compressor import Compressor
 from hushgrad.codecs.multilevel import low_rank
 from hushgrad.codecs.multilevel.blocks import cut_into_blocks
 from hushgrad.codecs.multilevel.encoder import Encoder
-from hushgrad.codecs.multilevel.planes import Mask, read_plane
+from hushgrad.codecs.multilevel.planes import GroupMask, read_plane
 from hushgrad.codecs.multilevel.vectors import Reader
 from hushgrad.errors import MessageError
 from hushgrad.model.layout import Layout
@@ -19,14 +36,34 @@ from hushgrad.transport.payload import LENGTH_BYTES, Payload
 
 MIN_BITS, MAX_BITS = 0.01, 8
 LEAST_BUDGET = 40
+"""In bytes: the headers of one block, and a few integers."""
 
 
 @dataclass(frozen=True)
 class Multilevel(Compressor):
-    """Spends at most `bits` a value, where they lower the error most.
+    """Compresses an update to a budget of bits, spent where they lower the squared error most.
 
-    A budget below 40 bytes is raised to 40. BatchNorm statistics travel exactly: they come out of the
-    budget until they take half of it, and beyond that they are extra.
+    It is biased, so a `Sender` adds what was left out to its next update. It gives no privacy.
+
+    Args:
+        bits: The most bits that a payload spends per value, from 0.01 to 8. A budget below 40 bytes is
+            raised to 40. BatchNorm statistics travel exactly: they come out of the budget until they take
+            half of it, and beyond that they are extra.
+
+    Raises:
+        ValueError: If `bits` is not a number in that range.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> update = np.random.default_rng(0).standard_normal((100, 80), dtype=np.float32)
+        >>> codec = hg.Multilevel(bits=2)
+        >>> round_ = hg.Round.open(codec, like=update)
+        >>> payload = codec.encode(update, round_)
+        >>> len(payload) <= 2 * update.size / 8
+        True
+        >>> round(float(np.mean((codec.decode(payload, round_) - update) ** 2)), 1)
+        0.1
     """
 
     bits: float
@@ -60,7 +97,7 @@ class Multilevel(Compressor):
             block, reader = blocks[index], Reader(hidden[index])
             low_rank.add_back(total, block, reader, weight)
             if integers[index]:
-                mask = Mask(orthogonal, index) if orthogonal else None
+                mask = GroupMask(orthogonal, index) if orthogonal else None
                 read_plane(reader, Reader(integers[index]), block, mask).add_to(total, weight)
 
         run_all(add, range(len(blocks)), total.size)

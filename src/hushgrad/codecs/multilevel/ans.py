@@ -1,10 +1,11 @@
 """Table-driven asymmetric numeral systems (Duda 2013) for sparse integer vectors.
 
 Each non-zero integer is two numbers: the zeros before it, and its magnitude less one. A number is a symbol,
-which names a range, and raw bits, which name the place in that range. A stream is written last bit first.
+which names a range, and raw bits, which name the offset in that range. A stream is written last bit first.
+As in JPEG, the two numbers are called the run and the size. Each has its own coder state and its own model.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,30 +19,43 @@ I32: TypeAlias = NDArray[np.int32]
 STATE_BITS = 11
 STATES = 1 << STATE_BITS
 MODELS = 256
-# 0 to 7 have a symbol each; above them there are two symbols an octave.
 EDGES = np.array([*range(8), *(start << shift for shift in range(2, 21) for start in (2, 3)), 1 << 22])
+"""Where each symbol's range starts: 0 to 7 have a symbol each; above them there are two an octave."""
 RAW_BITS = np.array([int(width).bit_length() - 1 for width in np.diff(EDGES)])
 SYMBOLS = RAW_BITS.size
 LIMIT = int(EDGES[-1])
-# The reader checks for the end once in this many integers, each of which takes under 8 bytes.
+"""The largest magnitude, and the longest vector."""
 _UNCHECKED = 64
+"""The reader checks for the end once in this many integers, each of which takes under 8 bytes."""
 PADDING = 8 * _UNCHECKED + 8
 _WIDTH_BITS = 5
-_WORD_BITS = 56
-_SAMPLES = 512
-_CHUNK = 1024
+"""The bits that say how many bits a vector's count has."""
+_WORD_BITS = 64 - 8
+"""What `_put` can append to the part of a byte that it holds."""
+_SAMPLES, _CHUNK = 512, 1024
+"""About how many integers choose a vector's models, and how many are tokenised at once, within the cache."""
+
+
+class Sparse(NamedTuple):
+    """Vector `v` has `counts[v]` non-zero `integers`, stored from `begins[v]` beside their `positions`."""
+
+    begins: I64
+    counts: I64
+    positions: I32
+    integers: I32
 
 
 @kernel
 def build_tables(frequencies: I64) -> tuple[I32, I32]:
-    """For each model, the writer's table (next states, then two offsets a symbol) and the reader's."""
+    """For each model, the writer's table (next states, then two offsets a symbol) and the reader's.
+
+    A reader's entry packs the next state's base, the symbol, its raw bits and the bits to read for the state.
+    The stride 1283 is Zstandard's, 5/8 of the table plus 3: it is odd, so it visits every state.
+    """
     writing = np.empty((MODELS, STATES + 2 * SYMBOLS), np.int32)
     reading = np.empty((MODELS, STATES), np.int32)
-    owners, seen, widths = (
-        np.empty(STATES, np.int64),
-        np.empty(SYMBOLS, np.int64),
-        np.zeros(2 * STATES, np.int64),
-    )
+    owners, seen = np.empty(STATES, np.int64), np.empty(SYMBOLS, np.int64)
+    widths = np.zeros(2 * STATES, np.int64)
     for number in range(STATES - 1, 0, -1):
         widths[number] = widths[2 * number] + 1
     for model in range(MODELS):
@@ -65,12 +79,16 @@ def build_tables(frequencies: I64) -> tuple[I32, I32]:
 
 @kernel
 def _octave(number: int) -> int:
+    """`floor(log2(number))`: the exponent of its float32, less the bias of 127."""
     return int(f32(number).view(np.int32) >> 23) - 127
 
 
 @kernel
 def _symbol(number: int) -> tuple[int, int]:
-    """A number's symbol and how many raw bits follow, without a table, so that loops vectorise."""
+    """A number's symbol and how many raw bits follow, without a table, so that loops vectorise.
+
+    A float32's exponent and first mantissa bit count half octaves. For 8, which is symbol 8, they read 260.
+    """
     halves = i32(f32(number).view(np.int32) >> 22)
     return (i32(number), i32(0)) if number < 8 else (i32(halves - 252), i32((halves >> 1) - 128))
 
@@ -106,10 +124,10 @@ def _get(data: Bytes, bit: int, width: int) -> int:
 
 
 @kernel
-def _fetch(tables: I32, model: int, near: I32) -> None:
+def _fetch(tables: I32, model: int, copy: I32) -> None:
     """Copying a table in order is far quicker than missing the cache for each of its entries in turn."""
     for index in range(tables.shape[1]):
-        near[index] = tables[model, index]
+        copy[index] = tables[model, index]
 
 
 @kernel
@@ -127,32 +145,29 @@ def _choose_model(tallies: I64, largest: int, costs: F32) -> int:
 
 
 @kernel
-def _choose_models(places: I32, signed: I32, costs: F32) -> tuple[int, int]:
+def _choose_models(indices: I32, signed: I32, costs: F32) -> tuple[int, int]:
     """A model for the runs and one for the magnitudes, judged on a sample."""
-    longest, largest = i32(places[0]), i32(abs(signed[0]))
-    for index in range(places.size - 1):
-        longest = max(longest, i32(places[index + 1] - places[index] - 1))
+    longest, largest = i32(indices[0]), i32(abs(signed[0]))
+    for index in range(indices.size - 1):
+        longest = max(longest, i32(indices[index + 1] - indices[index] - 1))
         largest = max(largest, i32(abs(signed[index + 1])))
-    runs, sizes, stride = (
-        np.zeros(SYMBOLS, np.int64),
-        np.zeros(SYMBOLS, np.int64),
-        places.size // _SAMPLES | 1,
-    )
-    for index in range(stride, places.size, stride):
-        runs[_symbol(i32(places[index] - places[index - 1] - 1))[0]] += stride
+    runs, sizes = np.zeros(SYMBOLS, np.int64), np.zeros(SYMBOLS, np.int64)
+    stride = indices.size // _SAMPLES | 1
+    for index in range(stride, indices.size, stride):
+        runs[_symbol(i32(indices[index] - indices[index - 1] - 1))[0]] += stride
         sizes[_symbol(i32(abs(signed[index]) - 1))[0]] += stride
     return _choose_model(runs, i64(longest), costs), _choose_model(sizes, largest - 1, costs)
 
 
 @kernel
-def _tokenise(places: I32, signed: I32, before: int, tokens: I64) -> None:
+def _tokenise(indices: I32, signed: I32, before: int, tokens: I64) -> None:
     """Each integer's raw bits, their count, and its two symbols, in one word."""
-    for index in range(places.size):
-        tokens[index] = places[index]
-    for index in range(places.size - 1):
-        tokens[index + 1] -= places[index] + 1
+    for index in range(indices.size):
+        tokens[index] = indices[index]
+    for index in range(indices.size - 1):
+        tokens[index + 1] -= indices[index] + 1
     tokens[0] -= before + 1
-    for index in range(places.size):
+    for index in range(indices.size):
         run, size = i32(tokens[index]), i32(abs(signed[index]) - 1)
         (run_symbol, run_raw), (size_symbol, size_raw) = _symbol(run), _symbol(size)
         raw = (signed[index] < 0) << run_raw | run & ((1 << run_raw) - 1)
@@ -185,10 +200,9 @@ def _write_tokens(
 
 
 @kernel
-def write_vectors(
-    begins: I64, counts: I64, positions: I32, integers: I32, costs: F32, tables: I32, out: Bytes
-) -> tuple[int, I64]:
+def write_vectors(vectors: Sparse, costs: F32, tables: I32, out: Bytes) -> tuple[int, I64]:
     """Write the stream backwards into `out`. Returns its length, and how many bits each vector took."""
+    begins, counts, positions, integers = vectors
     spent, tokens = np.empty(counts.size, np.int64), np.empty(_CHUNK, np.int64)
     runs, sizes = np.empty(tables.shape[1], np.int32), np.empty(tables.shape[1], np.int32)
     at = held = fill = i64(0)
@@ -196,13 +210,13 @@ def write_vectors(
     for vector in range(counts.size - 1, -1, -1):
         count, start, header, width = counts[vector], 8 * at + fill, 0, 1
         if count:
-            places, signed = positions[begins[vector] :][:count], integers[begins[vector] :][:count]
-            run_model, size_model = _choose_models(places, signed, costs)
+            indices, signed = positions[begins[vector] :][:count], integers[begins[vector] :][:count]
+            run_model, size_model = _choose_models(indices, signed, costs)
             _fetch(tables, run_model, runs)
             _fetch(tables, size_model, sizes)
             for end in range(count, 0, -_CHUNK):
                 first = max(end - _CHUNK, 0)
-                _tokenise(places[first:end], signed[first:end], places[first - 1] if first else -1, tokens)
+                _tokenise(indices[first:end], signed[first:end], indices[first - 1] if first else -1, tokens)
                 state = (at, held, fill, run_state, size_state)
                 at, held, fill, run_state, size_state = _write_tokens(
                     out, tokens[: end - first], runs, sizes, state
@@ -220,30 +234,28 @@ def write_vectors(
 
 @kernel
 def _read_integers(
-    data: Bytes, places: I32, signed: I32, runs: I32, sizes: I32, state: tuple[int, int, int]
+    data: Bytes, indices: I32, signed: I32, runs: I32, sizes: I32, state: tuple[int, int, int]
 ) -> tuple[int, int, int]:
-    (bit, run_state, size_state), place = state, -1
-    for first in range(0, places.size, _UNCHECKED):
-        bit, place = min(bit, 8 * (data.size - PADDING)), min(place, LIMIT)
-        for index in range(first, min(first + _UNCHECKED, places.size)):
+    (bit, run_state, size_state), position = state, -1
+    for first in range(0, indices.size, _UNCHECKED):
+        bit, position = min(bit, 8 * (data.size - PADDING)), min(position, LIMIT)
+        for index in range(first, min(first + _UNCHECKED, indices.size)):
             run, size = i64(runs[u64(run_state)]), i64(sizes[u64(size_state)])
-            word, shed_width, raw_width = _peek(data, bit), (run + size) & 63, (run + size) >> 8 & 63
+            word, state_width, raw_width = _peek(data, bit), (run + size) & 63, (run + size) >> 8 & 63
             run_state = (run >> 20) + _top(word, run)
             size_state = (size >> 20) + _top(word << u64(run & 63), size)
-            word = _peek(data, bit + shed_width)
-            bit += shed_width + raw_width + 1
-            place += 1 + EDGES[run >> 14 & 63] + _top(word << u64(1), run >> 8)
+            word = _peek(data, bit + state_width)
+            bit += state_width + raw_width + 1
+            position += 1 + EDGES[run >> 14 & 63] + _top(word << u64(1), run >> 8)
             magnitude = 1 + EDGES[size >> 14 & 63] + _top(word << u64(1) << u64(run >> 8 & 63), size >> 8)
-            places[u64(index)], signed[u64(index)] = place, -magnitude if i64(word) < 0 else magnitude
+            indices[u64(index)], signed[u64(index)] = position, -magnitude if i64(word) < 0 else magnitude
     return bit, run_state, size_state
 
 
 @kernel
-def read_vectors(
-    data: Bytes, at: int, lengths: I64, tables: I32, positions: I32, integers: I32
-) -> tuple[I64, I64, int]:
-    """Each vector's begin and count, and where the stream ends. Any bytes decode, to positions in range."""
-    begins, counts = np.zeros(lengths.size, np.int64), np.zeros(lengths.size, np.int64)
+def read_vectors(data: Bytes, at: int, lengths: I64, tables: I32, out: Sparse) -> int:
+    """Fill `out`, and return where the stream ends. Any bytes decode, to positions in range."""
+    begins, counts, positions, integers = out
     runs, sizes = np.empty(STATES, np.int32), np.empty(STATES, np.int32)
     bit = 8 * at + 8 - _octave(max(_get(data, 8 * at, i64(8)), 1))
     states = _get(data, bit, i64(2 * STATE_BITS))
@@ -257,10 +269,11 @@ def read_vectors(
         count = min((1 << octave) + (header >> 16), positions.size - used)
         _fetch(tables, header >> 8 & 255, runs)
         _fetch(tables, header & 255, sizes)
-        places, state = positions[used:][:count], (bit + 1 + _WIDTH_BITS + octave + 16, run_state, size_state)
-        bit, run_state, size_state = _read_integers(data, places, integers[used:], runs, sizes, state)
+        indices, bit = positions[used:][:count], bit + 1 + _WIDTH_BITS + octave + 16
+        state = (bit, run_state, size_state)
+        bit, run_state, size_state = _read_integers(data, indices, integers[used:], runs, sizes, state)
         begins[vector], used = used, used + count
-        while count and places[count - 1] >= lengths[vector]:
+        while count and indices[count - 1] >= lengths[vector]:
             count -= 1
         counts[vector] = count
-    return begins, counts, (bit + 7) >> 3
+    return (bit + 7) >> 3

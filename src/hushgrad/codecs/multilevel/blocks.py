@@ -10,13 +10,18 @@ from hushgrad.base.buffers import I64, Array
 from hushgrad.model.layout import Entry, Layout
 
 _LEAST_MATRIX, _LEAST_WIDTH, _MOST_LINES = 1024, 16, 1 << 16
-# A matrix has a fixed cost in time and bytes, so only the largest tensors are coded as such.
+"""A smaller or narrower tensor would not repay a matrix's headers. All these limits are in the format."""
 _MATRICES, _VALUES_A_MATRIX, _BYTES_A_MATRIX = 32, 1 << 17, 64
+"""A matrix has a fixed cost in time and bytes, so these limit how many tensors are coded as one."""
 _MATRIX_VALUES, _FLAT_VALUES, _FLAT_WIDTH = 3 << 20, 1 << 20, 256
+"""The largest blocks, which stay under the entropy coder's longest vector, and a flat block's row."""
 
 
 class Block(NamedTuple):
-    """Rows of a flat array. A matrix's rows adjoin; a flat block's come from any tensors."""
+    """Rows of a flat array: row `i` has `lengths[i]` values from `starts[i]`.
+
+    A matrix's rows adjoin; a flat block's come from any tensors.
+    """
 
     starts: I64
     lengths: I64

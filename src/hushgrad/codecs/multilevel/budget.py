@@ -9,25 +9,28 @@ from typing import NamedTuple
 from hushgrad.base.threads import run_all
 from hushgrad.codecs.multilevel.planes import COARSEST, Draft, Plane
 
-# Planes are coded in waves, each of which makes up for what the one before missed its forecast by.
 _WAVES, _WAVE_SHARE = 3, 0.8
-# A wave may move the bytes of those after it by this share, and this share of the budget may stay unused.
+"""Planes are coded in waves. Each takes this share of what is left, and makes up for the last one's miss."""
 _SLACK, _UNUSED = 0.25, 0.015
+"""A wave may move the bytes of later waves by the first share. The second, of the budget, may stay unused."""
 _ATTEMPTS = 8
-# The search covers this many levels, each in this many ticks.
-_LEVELS, _TICKS = 100, 5
-# Coding one byte takes about as long as a quick pass over this many values.
+"""The most times that one plane is coded."""
+_RANGE, _TICKS = 100, 5
+"""The search covers 25 octaves of steps, which is past the largest integer, in fifths of a resolution."""
 _VALUES_A_BYTE = 32
+"""Coding one byte takes about as long as a quick pass over this many values."""
 
 
 class Allowance(NamedTuple):
+    """The bytes that a plane should take."""
+
     least: float
     most: float
 
 
-def level_for(size_at: Callable[[float], float], budget: float, finest: int) -> float:
-    """The level at which `size_at` reaches the budget, or the nearest that there is."""
-    size_at, first = cache(size_at), max(finest - _LEVELS, COARSEST)
+def resolution_for(size_at: Callable[[float], float], budget: float, finest: int) -> float:
+    """The resolution at which `size_at` reaches the budget, or the nearest that there is."""
+    size_at, first = cache(size_at), max(finest - _RANGE, COARSEST)
     ticks = range((finest - first) * _TICKS + 1)
     tick = bisect_left(ticks, budget, key=lambda tick: size_at(first + tick / _TICKS))
     if not 0 < tick < len(ticks):
@@ -37,18 +40,18 @@ def level_for(size_at: Callable[[float], float], budget: float, finest: int) -> 
 
 
 def share_out(
-    planes: list[Plane], level: float, budget: float, later: float, unused: float
+    planes: list[Plane], resolution: float, budget: float, later: float, unused: float
 ) -> list[Allowance]:
     """What each plane of a wave may take, when `later` bytes are expected to follow it."""
-    sizes = [plane.expected_size(level) + 1e-3 for plane in planes]
+    sizes = [plane.expected_size(resolution) + 1e-3 for plane in planes]
     usable = budget / (sum(sizes) + later)
     over, under = _SLACK * usable * later, unused + _SLACK * later
-    # A small plane's size is the less certain, for its size.
-    doubts = [math.sqrt(size + 16) for size in sizes]
-    doubt = sum(doubts)
+    # A forecast errs like a count, by its square root. 16 bytes stand for the headers.
+    deviations = [math.sqrt(size + 16) for size in sizes]
+    total = sum(deviations)
     return [
-        Allowance(usable * size - under * each / doubt, usable * size + over * each / doubt)
-        for size, each in zip(sizes, doubts, strict=True)
+        Allowance(usable * size - under * each / total, usable * size + over * each / total)
+        for size, each in zip(sizes, deviations, strict=True)
     ]
 
 
@@ -56,26 +59,26 @@ def unused_of(budget: int) -> float:
     return _UNUSED * budget + 2
 
 
-def fitted(plane: Plane, level: float, allowance: Allowance) -> Draft:
-    """A draft within its allowance. The one at `level` is redone only if it misses."""
+def fitted(plane: Plane, resolution: float, allowance: Allowance) -> Draft:
+    """A draft within its allowance. The one at `resolution` is redone only if it misses."""
     fitting: Draft | None = None
     too_large: Draft | None = None
     low, high = -math.inf, math.inf
     for attempt in range(_ATTEMPTS):
-        draft = plane.draft(level)
+        draft = plane.draft(resolution)
         if draft.size > allowance.most:
-            too_large, high = draft, level
-        elif draft.size >= allowance.least or level >= plane.finest:
+            too_large, high = draft, resolution
+        elif draft.size >= allowance.least or resolution >= plane.finest:
             return draft
         else:
-            fitting, low = draft, level
+            fitting, low = draft, resolution
         miss = (max(allowance.least, 0) + allowance.most) / 2 - draft.size
-        level = level_for(plane.expected_size, plane.expected_size(level) + miss, plane.finest)
+        resolution = resolution_for(plane.expected_size, plane.expected_size(resolution) + miss, plane.finest)
         if fitting and too_large:
-            level = level if attempt < 3 and low < level < high else (low + high) / 2
+            resolution = resolution if attempt < 3 and low < resolution < high else (low + high) / 2
         elif attempt:
-            stride = 3.0**attempt / 27
-            level = max(level, low + stride) if fitting else min(level, high - stride)
+            stride = 3.0 ** (attempt - 3)  # triples until the allowance is bracketed
+            resolution = max(resolution, low + stride) if fitting else min(resolution, high - stride)
     # No step fits well when many magnitudes are equal, or the budget is a few bytes.
     drafts = [fitting, too_large and plane.shortened(too_large, allowance.most)]
     return max(filter(None, drafts), key=lambda draft: draft.rounded.energy)
@@ -86,24 +89,24 @@ def spend(planes: list[Plane], budget: int, unused: float, finest: int) -> list[
     coded: dict[Plane, tuple[bytes, bytes]] = {}
     for waves_left in reversed(range(_WAVES)):
         if waiting := [plane for plane in planes if plane not in coded]:
-            level = level_for(partial(size_of_all, waiting), budget - unused / 2, finest)
-            sizes = {plane: plane.expected_size(level) for plane in waiting}
+            resolution = resolution_for(partial(size_of_all, waiting), budget - unused / 2, finest)
+            sizes = {plane: plane.expected_size(resolution) for plane in waiting}
             wave = _next_wave(sizes) if waves_left else waiting
             later = sum(sizes.values()) - sum(sizes[plane] for plane in wave)
-            jobs = zip(wave, share_out(wave, level, budget, max(later, 0), unused), strict=True)
+            jobs = zip(wave, share_out(wave, resolution, budget, max(later, 0), unused), strict=True)
             work = sum(plane.block.size + _VALUES_A_BYTE * int(sizes[plane]) for plane in wave)
-            results = run_all(partial(_send, level), jobs, work)
+            results = run_all(partial(_send, resolution), jobs, work)
             coded.update(zip(wave, results, strict=True))
             budget -= sum(len(hidden) + len(integers) for hidden, integers in results)
     return [coded[plane] for plane in planes]
 
 
-def size_of_all(planes: list[Plane], level: float) -> float:
-    return sum(plane.expected_size(level) for plane in planes)
+def size_of_all(planes: list[Plane], resolution: float) -> float:
+    return sum(plane.expected_size(resolution) for plane in planes)
 
 
-def _send(level: float, job: tuple[Plane, Allowance]) -> tuple[bytes, bytes]:
-    draft = fitted(job[0], level, job[1])
+def _send(resolution: float, job: tuple[Plane, Allowance]) -> tuple[bytes, bytes]:
+    draft = fitted(job[0], resolution, job[1])
     draft.rounded.add_to(job[0].values, -1.0)
     return draft.hidden, draft.integers
 

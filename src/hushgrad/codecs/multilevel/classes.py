@@ -1,27 +1,54 @@
 """Sorting a plane's rows and columns into classes by how much they have to send.
 
-A plane is rows of a flat array: row `i` has `lengths[i]` values from `starts[i]`. Class 0 is the busiest.
+A line is a row or a column. Class 0 holds the lines with the largest quantisation levels.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I64
 from hushgrad.base.casts import f32, i32
 from hushgrad.base.jit import kernel
-from hushgrad.codecs.multilevel.ans import I32, LIMIT
+from hushgrad.codecs.multilevel.ans import I32, LIMIT, Sparse
+from hushgrad.codecs.multilevel.blocks import Block
 
 CLASSES = 16
-# In steps: smaller magnitudes mostly round to zero.
 _LEAST_COUNTED = 0.8
-# About what a change of class costs to send. Costs are counted in sixteenths of a bit.
+"""In steps: smaller magnitudes mostly round to zero."""
 _CHANGE_BITS, _SIXTEENTHS = 7, 16
+"""About what a change of class costs to send. Costs are counted in sixteenths of a bit."""
+
+
+class Grouping(NamedTuple):
+    """Which group each value of a block is in.
+
+    Attributes:
+        starts, lengths: The block's rows, each `(rows,)`.
+        row_classes: `(rows,)`.
+        order: The columns, sorted by class: `(width,)`.
+        edges: In a row of class `c`, group `g` has the columns `order[edges[c, g] : edges[c, g + 1]]`.
+        sizes: How many values each group has: `(groups,)`.
+    """
+
+    starts: I64
+    lengths: I64
+    row_classes: I32
+    order: I32
+    edges: I64
+    sizes: I64
+
+    @classmethod
+    def of(cls, block: Block, rows: I32, columns: I32, first: int, count: int) -> "Grouping":
+        """The `count` groups that these classes make. Group 0 takes the class sums up to `first`."""
+        return cls(block.starts, block.lengths, rows, *_arrange(rows, columns, block.lengths, first, count))
 
 
 @kernel(fastmath=True)
-def survey(values: F32, starts: I64, lengths: I64, width: int, step: float) -> tuple[F32, F32, F32]:
+def survey(values: F32, block: Block, step: float) -> tuple[F32, F32, F32]:
     """About the sum of the integers' magnitudes at `step`, by row and by column, and each row's peak."""
+    starts, lengths, by_column = block.starts, block.lengths, np.zeros(block.width, np.float32)
     by_row, peaks = np.empty(starts.size, np.float32), np.empty(starts.size, np.float32)
-    by_column = np.zeros(width, np.float32)
     inverse, least, most = f32(1 / step), f32(_LEAST_COUNTED), f32(LIMIT)
     for index in range(starts.size):
         row, total, peak = values[starts[index] :][: lengths[index]], f32(0), i32(0)
@@ -47,9 +74,9 @@ def choose_classes(sums: F32, lengths: I64) -> I32:
     for line in range(sums.size):
         mean = max(mean, sums[line] / lengths[line])
     per_value, per_level = np.empty(CLASSES, np.float32), np.empty(CLASSES, np.float32)
-    for kind in range(CLASSES):
-        per_value[kind] = _SIXTEENTHS * np.log2(1 + mean)
-        per_level[kind] = _SIXTEENTHS * np.log2(1 + 1 / mean)
+    for class_ in range(CLASSES):
+        per_value[class_] = _SIXTEENTHS * np.log2(1 + mean)
+        per_level[class_] = _SIXTEENTHS * np.log2(1 + 1 / mean)
         mean /= 2
     # Viterbi's algorithm. An entry is a cost times CLASSES plus the class, so one minimum finds both.
     paths, best = np.zeros((sums.size + 1, CLASSES), np.int32), np.zeros(sums.size + 1, np.int32)
@@ -57,17 +84,17 @@ def choose_classes(sums: F32, lengths: I64) -> I32:
     for line in range(sums.size):
         length, total, before, after = f32(lengths[line]), sums[line], paths[line], paths[line + 1]
         floor, lowest = i32(best[line] & -CLASSES), i32(2**31 - 1)
-        for kind in range(CLASSES):
-            cost = i32(min(length * per_value[kind] + total * per_level[kind], most))
-            carried = min(i32(before[kind] - floor), price)
-            after[kind] = entry = i32((carried & -CLASSES) + cost * CLASSES + kind)
+        for class_ in range(CLASSES):
+            cost = i32(min(length * per_value[class_] + total * per_level[class_], most))
+            carried = min(i32(before[class_] - floor), price)
+            after[class_] = entry = i32((carried & -CLASSES) + cost * CLASSES + class_)
             lowest = min(lowest, entry)
         best[line + 1] = lowest
-    classes, kind = np.empty(sums.size, np.int32), best[sums.size] % CLASSES
+    classes, class_ = np.empty(sums.size, np.int32), best[sums.size] % CLASSES
     for line in range(sums.size, 0, -1):
-        if paths[line, kind] - best[line] >= price:
-            kind = best[line] % CLASSES
-        classes[line - 1] = kind
+        if paths[line, class_] - best[line] >= price:
+            class_ = best[line] % CLASSES
+        classes[line - 1] = class_
     return classes
 
 
@@ -101,54 +128,53 @@ def choose_groups(
 
 
 @kernel
-def arrange(rows: I32, columns: I32, lengths: I64, first: int, groups: int) -> tuple[I32, I64, I64]:
+def _arrange(rows: I32, columns: I32, lengths: I64, first: int, groups: int) -> tuple[I32, I64, I64]:
     """The columns in class order; where each group starts in that order, by row class; the groups' sizes."""
-    edges = np.zeros(CLASSES + 1, np.int64)
-    for kind in columns:
-        edges[kind + 1] += 1
-    for kind in range(CLASSES):
-        edges[kind + 1] += edges[kind]
-    cuts = np.zeros((CLASSES, groups + 1), np.int64)
-    for kind in range(CLASSES):
+    firsts = np.zeros(CLASSES + 1, np.int64)
+    for class_ in columns:
+        firsts[class_ + 1] += 1
+    for class_ in range(CLASSES):
+        firsts[class_ + 1] += firsts[class_]
+    edges = np.zeros((CLASSES, groups + 1), np.int64)
+    for class_ in range(CLASSES):
         for group in range(1, groups):
-            cuts[kind, group] = edges[min(max(first + group - kind, 0), CLASSES)]
-        cuts[kind, groups] = columns.size
+            edges[class_, group] = firsts[min(max(first + group - class_, 0), CLASSES)]
+        edges[class_, groups] = columns.size
     order = np.empty(columns.size, np.int32)
     for column in range(columns.size):
-        order[edges[columns[column]]] = column
-        edges[columns[column]] += 1
+        order[firsts[columns[column]]] = column
+        firsts[columns[column]] += 1
     sizes = np.zeros(groups, np.int64)
     for row in range(rows.size):
-        cut, length = cuts[rows[row]], lengths[row]
+        edge, length = edges[rows[row]], lengths[row]
         for group in range(groups):
-            sizes[group] += min(cut[group + 1], length) - min(cut[group], length)
-    return order, cuts, sizes
+            sizes[group] += min(edge[group + 1], length) - min(edge[group], length)
+    return order, edges, sizes
 
 
 @kernel
-def changes(rows: I32, columns: I32) -> tuple[I64, I64, I32, I32]:
+def changes(rows: I32, columns: I32) -> Sparse:
     """The differences between neighbouring rows' classes, and columns', as two sparse vectors."""
     begins, counts, used = np.zeros(2, np.int64), np.zeros(2, np.int64), 0
-    positions, steps = (
-        np.empty(rows.size + columns.size, np.int32),
-        np.empty(rows.size + columns.size, np.int32),
-    )
-    for axis, kinds in enumerate((rows, columns)):
+    positions = np.empty(rows.size + columns.size, np.int32)
+    jumps = np.empty_like(positions)
+    for axis, classes in enumerate((rows, columns)):
         begins[axis], before = used, 0
-        for line in range(kinds.size):
-            positions[used], steps[used] = line, kinds[line] - before
-            used += kinds[line] != before
-            before = kinds[line]
+        for line in range(classes.size):
+            positions[used], jumps[used] = line, classes[line] - before
+            used += classes[line] != before
+            before = classes[line]
         counts[axis] = used - begins[axis]
-    return begins, counts, positions, steps
+    return Sparse(begins, counts, positions, jumps)
 
 
 @kernel
-def undo_changes(begins: I64, counts: I64, positions: I32, steps: I32, rows: I32, columns: I32) -> None:
+def undo_changes(changes: Sparse, rows: I32, columns: I32) -> None:
     """Fill in `rows` and `columns`, which start as zeros."""
-    for axis, kinds in enumerate((rows, columns)):
+    begins, counts, positions, jumps = changes
+    for axis, classes in enumerate((rows, columns)):
         for slot in range(begins[axis], begins[axis] + counts[axis]):
-            kinds[positions[slot]] = steps[slot]
-        kind = 0
-        for line in range(kinds.size):
-            kind = kinds[line] = (kind + kinds[line]) % CLASSES
+            classes[positions[slot]] = jumps[slot]
+        class_ = 0
+        for line in range(classes.size):
+            class_ = classes[line] = (class_ + classes[line]) % CLASSES

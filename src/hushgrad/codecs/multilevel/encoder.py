@@ -11,23 +11,32 @@ from hushgrad.base.buffers import F32, F64
 from hushgrad.base.threads import run_all
 from hushgrad.codecs.multilevel import forecast, low_rank
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.budget import Allowance, level_for, share_out, size_of_all, spend, unused_of
+from hushgrad.codecs.multilevel.budget import (
+    Allowance,
+    resolution_for,
+    share_out,
+    size_of_all,
+    spend,
+    unused_of,
+)
 from hushgrad.codecs.multilevel.groups import BIT_PRICE
 from hushgrad.codecs.multilevel.low_rank import Components, Factors
-from hushgrad.codecs.multilevel.planes import Mask, Plane, finest_level, step_of
+from hushgrad.codecs.multilevel.planes import GroupMask, Plane, finest_resolution, step_of
 from hushgrad.transport.orthogonal import OrthogonalMask
 
 Result = TypeVar("Result")
 
 _RANKS = np.array([0, 1, 2, 3, 4, 6, 8, 11, 14, 18, 24, 32, 40, 50, 64, 90, 128])
-# Time grows with the rank searched, so the search goes past one stride only for small models or above
-# 1 bit a value. In a huge model, memory limits it too.
+"""The ranks that are weighed against each other, about a third apart."""
 _RANK_STRIDE, _SMALL_MODEL, _HUGE_MODEL = 32, 1 << 21, 1 << 25
+"""Time grows with the rank searched, so the search goes past one stride only for small models or above
+1 bit a value. In a huge model, memory limits it too: to a fifth of a matrix's shorter side."""
 _BITS_A_FACTOR_ENTRY = 3
-# Factors are scaled for level 0, and move at most this many levels finer to meet the budget.
+"""About what an entry of a useful factor takes. It tells how high a rank a block can afford."""
 _MOST_SHIFT = 8
-# A plane is surveyed anew if the forecast missed its level by more than this.
+"""Factors are scaled for resolution 0, and move at most this much finer to meet the budget."""
 _MOST_MISS = 2
+"""A plane gets new classes if the forecast missed its resolution by more than this."""
 
 
 class Encoder:
@@ -37,27 +46,27 @@ class Encoder:
         self, values: F32, blocks: list[Block], budget: int, orthogonal: OrthogonalMask | None
     ) -> None:
         self._values, self._blocks, self._budget, self._orthogonal = values, blocks, budget, orthogonal
-        # For each block, the ranks on offer (then -1), and for each of those the spreads that it leads to.
+        # For each block, its candidate ranks (then -1). For each rank, histograms of remainder and factors.
         self._ranks = np.full((len(blocks), _RANKS.size), -1)
         self._ranks[:, 0] = 0
-        self._spreads = np.zeros((*self._ranks.shape, 2, forecast.BINS, 2))
+        self._histograms = np.zeros((*self._ranks.shape, 2, forecast.BINS, 2))
         self._energies = self._each(self._measure)
-        self._finest = finest_level(max(energy.max() for energy in self._energies) ** 0.5)
+        self._finest = finest_resolution(max(energy.max() for energy in self._energies) ** 0.5)
 
     def encode(self) -> list[tuple[bytes, bytes]]:
         """Each block's hidden and integer bytes. The values keep what was not sent."""
-        level, factors, remainders = self._choose_factors()
-        shift, allowances = self._fit_factors(factors, remainders, level) if factors else (0, {})
+        resolution, factors, remainders = self._choose_factors()
+        shift, allowances = self._fit_factors(factors, remainders, resolution) if factors else (0, {})
 
         def split(index: int) -> tuple[bytes, Plane]:
             head = low_rank.NO_FACTORS
             if index in factors:
                 head = factors.pop(index).take_out(self._values, shift, allowances[index])
-            return head, self._plane(index, level + shift)
+            return head, self._plane(index, resolution + shift)
 
         heads, planes = zip(*self._each(split), strict=True)
         budget = self._budget - sum(map(len, heads))
-        surveyed = self._resurveyed(list(planes), level + shift, budget)
+        surveyed = self._resurveyed(list(planes), resolution + shift, budget)
         tails = spend(surveyed, budget, unused_of(self._budget), self._finest)
         return [(head + hidden, integers) for head, (hidden, integers) in zip(heads, tails, strict=True)]
 
@@ -65,53 +74,53 @@ class Encoder:
         return run_all(function, range(len(self._blocks)), self._values.size)
 
     def _measure(self, index: int) -> F64:
-        """The energy of each row, then of each column. Fills in the block's spread at rank 0."""
-        block, spread = self._blocks[index], self._spreads[index, 0, 0]
-        by_row, by_column = forecast.energies(self._values, block.starts, block.lengths, block.width)
+        """The energy of each row, then of each column. Fills in the block's histogram at rank 0."""
+        block, histogram = self._blocks[index], self._histograms[index, 0, 0]
+        by_row, by_column = forecast.line_energies(self._values, block)
         if block.is_matrix:
-            forecast.fill_spread(by_row, by_column, 1.0, spread)
+            forecast.fill_histogram(by_row, by_column, 1.0, histogram)
         else:
             variances = by_row / block.lengths + 1e-200
             octaves = np.minimum(np.log2(variances.max() / variances), forecast.BINS - 1).astype(int)
-            spread.T[:] = [np.bincount(octaves, each, forecast.BINS) for each in (block.lengths, by_row)]
+            histogram.T[:] = [np.bincount(octaves, each, forecast.BINS) for each in (block.lengths, by_row)]
         return np.concatenate([by_row, by_column])
 
-    def _forecast_level(self) -> float:
-        def size_at(level: float) -> float:
-            return forecast.best_ranks(self._spreads, self._ranks, step_of(level))[2] / 8
+    def _forecast_resolution(self) -> float:
+        def size_at(resolution: float) -> float:
+            return forecast.best_ranks(self._histograms, self._ranks, step_of(resolution))[2] / 8
 
-        return level_for(size_at, self._budget, self._finest)
+        return resolution_for(size_at, self._budget, self._finest)
 
     def _choose_factors(self) -> tuple[float, dict[int, Factors], F64]:
-        """The level forecast, the factors of the blocks where they pay, and the spreads of what remains."""
-        level = self._forecast_level()
-        components = self._each(partial(self._factorise, step_of(level)))
-        level = self._forecast_level() if any(components) else level
-        choices, steps, _ = forecast.best_ranks(self._spreads, self._ranks, step_of(level))
+        """The resolution forecast, the factors of the blocks where they pay, and histograms of the rest."""
+        resolution = self._forecast_resolution()
+        components = self._each(partial(self._factorise, step_of(resolution)))
+        resolution = self._forecast_resolution() if any(components) else resolution
+        choices, steps, _ = forecast.best_ranks(self._histograms, self._ranks, step_of(resolution))
 
         def factors_of(index: int) -> Factors | None:
             found, rank = components[index], self._ranks[index, choices[index]]
             return Factors(self._blocks[index], found, rank, steps[index]) if found and rank else None
 
         factors = {index: made for index, made in enumerate(self._each(factors_of)) if made}
-        return level, factors, self._spreads[np.arange(choices.size), choices, 0].reshape(-1, 2)
+        return resolution, factors, self._histograms[np.arange(choices.size), choices, 0].reshape(-1, 2)
 
     def _factorise(self, step: float, index: int) -> Components | None:
-        """Find the block's strongest components, and put their ranks on offer."""
+        """Find the block's strongest components, and list its candidate ranks."""
         block, energy, count = self._blocks[index], self._energies[index], self._rank_to_search(index, step)
         if not count:
             return None
         components = low_rank.strongest(block.view(self._values), energy[: block.rows], count)
         ranks = self._ranks[index, : np.searchsorted(_RANKS, count) + 1]
         ranks[:] = np.minimum(_RANKS[: ranks.size], count)
-        forecast.fill_spreads(energy, block.rows, *components, ranks[1:], self._spreads[index, 1:])
+        forecast.fill_histograms(energy, block.rows, *components, ranks[1:], self._histograms[index, 1:])
         return components
 
     def _rank_to_search(self, index: int, step: float) -> int:
         block, energy, size = self._blocks[index], self._energies[index], self._values.size
         if not block.is_matrix or energy.mean() < BIT_PRICE * step**2:
             return 0
-        bits, _, _ = forecast.bits_and_error(self._spreads[index, 0, 0], step)
+        bits, _, _ = forecast.bits_and_error(self._histograms[index, 0, 0], step)
         affordable = bits / energy.size / _BITS_A_FACTOR_ENTRY / _RANK_STRIDE
         strides = max(math.ceil(min(affordable, max(8 * self._budget, _SMALL_MODEL) / size)), 1)
         most = low_rank.most_rank(block)
@@ -120,31 +129,33 @@ class Encoder:
         )
 
     def _fit_factors(
-        self, factors: dict[int, Factors], remainders: F64, level: float
+        self, factors: dict[int, Factors], remainders: F64, resolution: float
     ) -> tuple[float, dict[int, Allowance]]:
-        """How far the level moves now that the factors' sizes are known, and what each may take."""
+        """How far the resolution moves now that the factors' sizes are known, and what each may take."""
         planes, unused = [each.plane for each in factors.values()], unused_of(self._budget)
         budget = self._budget - len(self._blocks) - sum(len(each.header) for each in factors.values())
 
         def later(shift: float) -> float:
-            return forecast.bits_and_error(remainders, step_of(level + shift))[0] / 8
+            return forecast.bits_and_error(remainders, step_of(resolution + shift))[0] / 8
 
-        shift = level_for(lambda by: size_of_all(planes, by) + later(by), budget - unused / 2, _MOST_SHIFT)
+        shift = resolution_for(
+            lambda by: size_of_all(planes, by) + later(by), budget - unused / 2, _MOST_SHIFT
+        )
         return shift, dict(zip(factors, share_out(planes, shift, budget, later(shift), unused), strict=True))
 
-    def _plane(self, index: int, level: float, classed: bool = True) -> Plane:
-        mask = Mask(self._orthogonal, index) if self._orthogonal else None
-        return Plane(self._values, self._blocks[index], round(level), mask, classed)
+    def _plane(self, index: int, resolution: float, classed: bool = True) -> Plane:
+        mask = GroupMask(self._orthogonal, index) if self._orthogonal else None
+        return Plane(self._values, self._blocks[index], round(resolution), mask, classed)
 
     def _resurveyed(self, planes: list[Plane], surveyed: float, budget: int) -> list[Plane]:
-        """Classes suit the level that they were drawn for, and a plane with few bytes cannot afford any."""
-        level = level_for(partial(size_of_all, planes), budget, self._finest)
-        missed = abs(level - surveyed) > _MOST_MISS
+        """Classes suit the resolution that they were drawn for. A plane with few bytes can afford none."""
+        resolution = resolution_for(partial(size_of_all, planes), budget, self._finest)
+        missed = abs(resolution - surveyed) > _MOST_MISS
 
         def anew(index: int) -> Plane:
-            if not planes[index].expected_size(level + 0.5):
+            if not planes[index].expected_size(resolution + 0.5):
                 return planes[index]
-            plane = self._plane(index, level) if missed else planes[index]
-            return plane if plane.classes_pay(level) else self._plane(index, level, classed=False)
+            plane = self._plane(index, resolution) if missed else planes[index]
+            return plane if plane.classes_pay(resolution) else self._plane(index, resolution, classed=False)
 
         return run_all(anew, range(len(planes)), self._values.size if missed else 0)

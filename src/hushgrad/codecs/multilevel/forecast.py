@@ -1,6 +1,6 @@
 """Forecasts of bits and error, taking each value as Gaussian with its row's and column's variance.
 
-A spread is a histogram of those variances: `spread[bin]` holds a count of values and their energy.
+A histogram of those variances is `(BINS, 2)`: for each octave, a count of values and their energy.
 """
 
 import numpy as np
@@ -8,20 +8,22 @@ import numpy as np
 from hushgrad.base.buffers import F32, F64, I64
 from hushgrad.base.casts import u64
 from hushgrad.base.jit import kernel
+from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.groups import BIT_PRICE
 
 _OCTAVES = 24
+"""Lines whose energy lies further below the strongest one's share the last bin."""
 BINS = 2 * _OCTAVES
-_COMPONENT_BITS = 16
-_FACTOR_HEADER_BITS = 160
+_COMPONENT_BITS, _FACTOR_HEADER_BITS = 16, 160
+"""About what a component's weight and class take, and the headers of a plane of factors."""
 
 
 @kernel(fastmath=True)
-def energies(values: F32, starts: I64, lengths: I64, width: int) -> tuple[F64, F64]:
+def line_energies(values: F32, block: Block) -> tuple[F64, F64]:
     """The sums of squares of a plane's rows and of its columns."""
-    by_row, by_column = np.empty(starts.size), np.zeros(width)
-    for index in range(starts.size):
-        row, total = values[starts[index] :][: lengths[index]], 0.0
+    by_row, by_column = np.empty(block.starts.size), np.zeros(block.width)
+    for index in range(by_row.size):
+        row, total = values[block.starts[index] :][: block.lengths[index]], 0.0
         for column in range(row.size):
             square = np.float64(row[column]) * np.float64(row[column])
             total += square
@@ -46,49 +48,54 @@ def _profile(energy: F64) -> tuple[F64, float]:
 
 
 @kernel
-def fill_spread(by_row: F64, by_column: F64, gain: float, spread: F64) -> None:
-    """The spread of a plane whose rows have `gain` times these energies, shared out as `by_column`."""
+def fill_histogram(by_row: F64, by_column: F64, gain: float, histogram: F64) -> None:
+    """The histogram of a plane whose rows have `gain` times these energies, shared out as `by_column`."""
     (rows, _), (columns, total) = _profile(by_row), _profile(by_column)
     for row in range(_OCTAVES):
         for column in range(_OCTAVES if rows[row, 1] else 0):
-            spread[row + column, 0] += rows[row, 0] * columns[column, 0]
-            spread[row + column, 1] += gain * rows[row, 1] * (columns[column, 1] / total)
+            histogram[row + column, 0] += rows[row, 0] * columns[column, 0]
+            histogram[row + column, 1] += gain * rows[row, 1] * (columns[column, 1] / total)
 
 
 @kernel(fastmath=True)
-def fill_spreads(energy: F64, rows: int, factors: F32, strengths: F64, ranks: I64, spreads: F64) -> None:
-    """For each rank, the spreads of what is left of the matrix and of the factors.
+def fill_histograms(energy: F64, rows: int, factors: F32, energies: F64, ranks: I64, histograms: F64) -> None:
+    """For each rank, the histograms of what is left of the matrix and of the factors.
 
     `energy` lists the rows, then the columns; so does each row of `factors`, as two unit vectors.
     """
     taken, usage, left, done = np.zeros(energy.size), np.zeros(energy.size), np.empty(energy.size), 0
     for index in range(ranks.size):
         for component in range(done, ranks[index]):
-            # Weighting by strength itself would let the first component speak for all.
-            say = np.sqrt(np.sqrt(strengths[component]))
+            # A fourth root, or the first component alone would decide which lines count as busy.
+            weight = np.sqrt(np.sqrt(energies[component]))
             for line in range(energy.size):
                 square = np.float64(factors[component, line]) ** 2
-                taken[line] += strengths[component] * square
-                usage[line] += say * square
+                taken[line] += energies[component] * square
+                usage[line] += weight * square
         done = ranks[index]
         for line in range(energy.size):
             # The floor is the rounding noise of float32 factors.
             left[line] = max(energy[line] - taken[line], 1e-7 * energy[line])
-        fill_spread(left[:rows], left[rows:], 1.0, spreads[index, 0])
-        fill_spread(strengths[:done], usage, 2.0, spreads[index, 1])
+        fill_histogram(left[:rows], left[rows:], 1.0, histograms[index, 0])
+        fill_histogram(energies[:done], usage, 2.0, histograms[index, 1])  # two vectors a component
 
 
 @kernel(fastmath=True)
-def bits_and_error(spread: F64, step: float) -> tuple[float, float, float]:
-    """Bits, squared error, and the share of added noise that would stay in the error."""
+def bits_and_error(histogram: F64, step: float) -> tuple[float, float, float]:
+    """Bits, squared error, and the share of added noise that would stay in the error.
+
+    `ratio` is a variance over the rounding noise, `step**2 / 12`. Where it is large, the rate is the entropy
+    of a rounded Gaussian, `log2(pi * e / 6 * ratio) / 2` with `pi * e / 6` about 1.4, and the error is that
+    noise. Where it is small, nothing is sent and the error is the variance. The curves between, with their
+    1.5, 24 and 5, are fitted to what `groups.plan_rounding` does to Gaussian values.
+    """
     floor = step * step / 12
     bits = error = energy = 0.0
-    for octave in range(len(spread)):
-        count, total = spread[octave, 0], spread[octave, 1]
+    for octave in range(len(histogram)):
+        count, total = histogram[octave, 0], histogram[octave, 1]
         if total > 0:
             ratio = total / (count * floor)
             cube = ratio**3
-            # Fitted to the rounding of Gaussian values by `groups.plan_rounding`.
             rate = np.log2(1 + 1.4 * ratio * cube / (cube + 1.5 * ratio**2 + 24)) / 2
             bits += count * rate
             error += count * floor * min((ratio + cube / 5) / (1 + cube / 5), ratio - 12 * BIT_PRICE * rate)
@@ -97,7 +104,7 @@ def bits_and_error(spread: F64, step: float) -> tuple[float, float, float]:
 
 
 @kernel
-def best_ranks(spreads: F64, ranks: I64, step: float) -> tuple[I64, F64, float]:
+def best_ranks(histograms: F64, ranks: I64, step: float) -> tuple[I64, F64, float]:
     """For each block, the choice of rank with the least error at a bit's price, and its factors' step.
 
     Last comes the number of bits in all. A block's choices end at the first negative rank.
@@ -108,12 +115,12 @@ def best_ranks(spreads: F64, ranks: I64, step: float) -> tuple[I64, F64, float]:
         for choice in range(ranks.shape[1]):
             if ranks[block, choice] < 0:
                 break
-            bits, error, exposure = bits_and_error(spreads[block, choice, 0], step)
+            bits, error, noise_share = bits_and_error(histograms[block, choice, 0], step)
             # Where the rest is coded finely it mends the factors' errors, so those can be coarser.
-            factor_step = step / np.sqrt(exposure)
-            factor_bits, factor_error, _ = bits_and_error(spreads[block, choice, 1], factor_step)
+            factor_step = step / np.sqrt(noise_share)
+            factor_bits, factor_error, _ = bits_and_error(histograms[block, choice, 1], factor_step)
             bits += factor_bits + _FACTOR_HEADER_BITS * (choice > 0) + _COMPONENT_BITS * ranks[block, choice]
-            error += exposure * factor_error
+            error += noise_share * factor_error
             cost = error + BIT_PRICE * step * step * bits
             if cost < least:
                 least, spent = cost, bits

@@ -1,7 +1,7 @@
 """Passes over a plane, group by group.
 
 A value's group follows from the classes of its row and column. A group's vector lists its values row after
-row, and within a row in the columns' class order. `classes.arrange` makes `order`, `cuts` and `sizes`.
+row, and within a row in the columns' class order.
 """
 
 import numpy as np
@@ -10,16 +10,24 @@ from hushgrad.base.buffers import F32, F64, I64, Bytes
 from hushgrad.base.casts import f32, i32, u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.prefetch import prefetch
-from hushgrad.base.scan import MAGNITUDE, places_within
-from hushgrad.codecs.multilevel.ans import EDGES, I32, LIMIT, RAW_BITS, SYMBOLS
+from hushgrad.base.scan import MAGNITUDE, indices_within
+from hushgrad.codecs.multilevel.ans import EDGES, LIMIT, RAW_BITS, SYMBOLS, Sparse
+from hushgrad.codecs.multilevel.classes import Grouping
 
-# The squared error that one bit is worth, in squared steps.
 BIT_PRICE = 0.13
-# Each magnitude rounds up from this far past a whole number: a little late, as smaller is cheaper.
+"""The squared error that one bit is worth, in squared steps.
+
+At high rates the error is `step**2 / 12` and a bit quarters it, a slope of `ln(4) / 12 = 0.116`. This is
+fitted a little higher, for the low rates of real updates.
+"""
 _ROUND_UP_AT = 0.53
+"""A magnitude rounds up from this far past a level: a little late (fitted), as smaller levels cost less."""
 _BINS, _BIN_SHIFT = 208, 20
-_SAMPLES = 2048
+"""A histogram covers 26 octaves in eighths: a float32 has 23 mantissa bits, and the top three count."""
+_SAMPLES, _LONGEST_STRIDE = 2048, 61
+"""The values sampled from a group, at least. The stride is prime, so that it falls in step with few rows."""
 _HEADER_BITS = 36
+"""About what a vector's count and two models take."""
 
 
 @kernel
@@ -29,23 +37,22 @@ def _depth(peak: float, magnitude: float) -> int:
 
 
 @kernel
-def sample_tails(
-    values: F32, starts: I64, lengths: I64, rows: I32, order: I32, cuts: I64, sizes: I64, peak: float
-) -> F32:
+def sample_tails(values: F32, grouping: Grouping, peak: float) -> F32:
     """For each group, about how many magnitudes lie within each depth below `peak`."""
+    starts, lengths, row_classes, order, edges, sizes = grouping
     tails = np.zeros((sizes.size, _BINS + 1), np.float32)
     strides, skips = np.empty(sizes.size, np.int64), np.zeros(sizes.size, np.int64)
     for group in range(sizes.size):
-        strides[group] = min(sizes[group] // _SAMPLES | 1, 61)
+        strides[group] = min(sizes[group] // _SAMPLES | 1, _LONGEST_STRIDE)
     for index in range(starts.size):
-        start, cut, length = starts[index], cuts[rows[index]], lengths[index]
+        start, edge, length = starts[index], edges[row_classes[index]], lengths[index]
         for group in range(sizes.size):
-            place, end = min(cut[group], length) + skips[group], min(cut[group + 1], length)
-            while place < end:
-                depth = _depth(peak, abs(f32(values[u64(start + order[u64(place)])])))
+            at, end = min(edge[group], length) + skips[group], min(edge[group + 1], length)
+            while at < end:
+                depth = _depth(peak, abs(f32(values[u64(start + order[u64(at)])])))
                 tails[group, u64(min(1 + (depth >> _BIN_SHIFT), _BINS))] += 1
-                place += strides[group]
-            skips[group] = place - end
+                at += strides[group]
+            skips[group] = at - end
     for group in range(sizes.size):
         for depth in range(_BINS):
             tails[group, depth + 1] += tails[group, depth]
@@ -57,6 +64,7 @@ def sample_tails(
 
 @kernel
 def _above(tails: F32, group: int, peak: float, magnitude: float) -> float:
+    """About how many of the group's values reach `magnitude`."""
     depth = min(_depth(peak, min(magnitude, peak)) / (1 << _BIN_SHIFT), _BINS - 1.001)
     low, high = tails[group, int(depth)], tails[group, int(depth) + 1]
     return float(low + (high - low) * (depth - int(depth)))
@@ -64,7 +72,12 @@ def _above(tails: F32, group: int, peak: float, magnitude: float) -> float:
 
 @kernel
 def plan_rounding(tails: F32, sizes: I64, peak: float, step: float) -> tuple[F32, float]:
-    """Each group's least magnitude that is worth its bits, and about how many bits the plane then takes."""
+    """Each group's least magnitude that is worth its bits, and about how many bits the plane then takes.
+
+    Sending `x` steps as 1, not 0, removes `2 * x - 1` of error, which pays for `b` more bits from
+    `x = 0.5 + BIT_PRICE * b / 2`. `b` depends on how many are sent, so this is iterated, from 0.6. It stops
+    at 1.45, short of where level 2 begins.
+    """
     thresholds, total = np.empty(sizes.size, np.float32), 0.0
     for group in range(sizes.size):
         size, threshold = sizes[group], 0.6
@@ -89,55 +102,47 @@ def plan_rounding(tails: F32, sizes: I64, peak: float, step: float) -> tuple[F32
 
 
 @kernel
-def select(
-    values: F32,
-    starts: I64,
-    lengths: I64,
-    rows: I32,
-    order: I32,
-    cuts: I64,
-    sizes: I64,
-    peaks: F32,
-    thresholds: F32,
-) -> tuple[I64, I64, I32, I32]:
+def select(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> Sparse:
     """The values that reach their group's threshold, as sparse vectors of float32 bit patterns."""
+    starts, lengths, row_classes, order, edges, sizes = grouping
     begins, counts = np.empty(sizes.size, np.int64), np.zeros(sizes.size, np.int64)
     passed, row = np.zeros(sizes.size, np.int64), np.empty(order.size, np.int32)
     ordered = np.empty(order.size, np.int32)
-    places, patterns = np.empty(order.size, np.uint32), values.view(np.int32)
+    indices, patterns = np.empty(order.size, np.uint32), values.view(np.int32)
     room, lowest = 0, thresholds[0]
     for group in range(sizes.size):
         begins[group] = room
         room, lowest = room + sizes[group], min(lowest, thresholds[group])
-    # The C library keeps one large allocation for the next call, where it would hand two back.
+    # One allocation, not two: malloc then reuses it in the next call, with no new page faults.
     lists = np.empty(2 * room, np.int32)
     positions, chosen = lists[:room], lists[room:]
     for index in range(starts.size):
-        start, cut, length = starts[index], cuts[rows[index]], lengths[index]
+        start, edge, length = starts[index], edges[row_classes[index]], lengths[index]
         # Reading in order first lets the processor fetch ahead.
         for column in range(length if peaks[index] >= lowest else 0):
             row[column] = patterns[u64(start + column)]
         for group in range(sizes.size):
-            low, high = min(cut[group], length), min(cut[group + 1], length)
+            low, high = min(edge[group], length), min(edge[group + 1], length)
             threshold, offset = thresholds[group], passed[group] - low
             passed[group] += high - low
             if peaks[index] < threshold:
                 continue
             part, columns = ordered[: high - low], order[low:high]
-            for place in range(part.size):
-                part[place] = row[u64(columns[place])]
-            found = places_within(part, f32(threshold).view(np.int32), MAGNITUDE, places)
+            for at in range(part.size):
+                part[at] = row[u64(columns[at])]
+            found = indices_within(part, f32(threshold).view(np.int32), MAGNITUDE, indices)
             slot, offset = u64(begins[group] + counts[group]), offset + low
             for kept in range(found):
-                place = places[kept]
-                positions[slot + u64(kept)], chosen[slot + u64(kept)] = offset + place, part[place]
+                at = indices[kept]
+                positions[slot + u64(kept)], chosen[slot + u64(kept)] = offset + at, part[at]
             counts[group] += found
-    return begins, counts, positions, chosen
+    return Sparse(begins, counts, positions, chosen)
 
 
 @kernel(fastmath=True)
-def round_chosen(begins: I64, counts: I64, chosen: I32, step: float) -> Bytes:
+def round_chosen(vectors: Sparse, step: float) -> Bytes:
     """Round bit patterns to integers, in place. A group's projected scale is `(64 + code) / 128` steps."""
+    begins, counts, _, chosen = vectors
     codes = np.zeros(counts.size, np.uint8)
     inverse = 1 / step
     for group in range(counts.size):
@@ -155,25 +160,15 @@ def round_chosen(begins: I64, counts: I64, chosen: I32, step: float) -> Bytes:
 
 
 @kernel
-def scatter(
-    target: F32 | F64,
-    starts: I64,
-    lengths: I64,
-    rows: I32,
-    order: I32,
-    cuts: I64,
-    begins: I64,
-    counts: I64,
-    positions: I32,
-    integers: I32,
-    scales: F64,
-) -> None:
-    """Add each group's integers, times its scale, to their places in `target`."""
+def scatter(target: F32 | F64, grouping: Grouping, vectors: Sparse, scales: F64) -> None:
+    """Add each group's integers, times its scale, to their positions in `target`."""
+    starts, lengths, row_classes, order, edges, _ = grouping
+    begins, counts, positions, integers = vectors
     done, passed = np.zeros(counts.size, np.int64), np.zeros(counts.size, np.int64)
     for index in range(starts.size):
-        start, cut, length = starts[index], cuts[rows[index]], lengths[index]
+        start, edge, length = starts[index], edges[row_classes[index]], lengths[index]
         for group in range(counts.size):
-            low, high = min(cut[group], length), min(cut[group + 1], length)
+            low, high = min(edge[group], length), min(edge[group + 1], length)
             offset, scale = passed[group] - low, scales[group]
             passed[group] += high - low
             slot, end = begins[group] + done[group], begins[group] + counts[group]

@@ -20,16 +20,20 @@ from hushgrad.codecs.multilevel.vectors import Reader
 MOST_RANK = 128
 NO_FACTORS = b"\0"
 _SKETCHED_ROWS = 4
+"""The search starts from this many of the strongest rows for each component."""
 _GAIN = struct.Struct("<H")
-# Eight to an octave, from 1 downwards.
 _WEIGHTS = np.ldexp(16 - np.arange(256) % 8, -4 - np.arange(256) // 8).astype(np.float32)
+"""What a component's weight byte stands for: eight values to an octave, from 1 downwards."""
 
 
 class Components(NamedTuple):
-    """A matrix is about the sum, over `vectors`' rows, of `sqrt(strength)` times left times right."""
+    """A matrix is about the sum, over `vectors`' rows, of `sqrt(energy)` times left times right.
+
+    `vectors` is `(rank, rows + width)`, two unit vectors a row. `energies` are squared singular values.
+    """
 
     vectors: F32
-    strengths: F64
+    energies: F64
 
 
 def most_rank(block: Block) -> int:
@@ -38,7 +42,7 @@ def most_rank(block: Block) -> int:
 
 def strongest(matrix: F32, row_energies: F64, count: int) -> Components:
     """About the `count` strongest singular vectors, from one round of subspace iteration."""
-    # Two powers of the matrix's scale are divided out, so that no float32 product overflows or vanishes.
+    # The matrix's scale is divided out, half at a time, so that no float32 product overflows or vanishes.
     inverse = min(max(row_energies.max() ** -0.5, 2.0**-120), 2.0**120)
     half = inverse**0.5
     rows = np.argsort(-row_energies, kind="stable")[: _SKETCHED_ROWS * count]
@@ -46,18 +50,18 @@ def strongest(matrix: F32, row_energies: F64, count: int) -> Components:
     basis = subspace.transposed(np.ascontiguousarray(product(matrix, probes)), 1.0)
     subspace.orthonormalise(basis)
     right = product(basis * np.float32(half), matrix) * np.float32(half)
-    strengths, turn = np.linalg.eigh(product(right, subspace.transposed(right, 1.0)).astype(np.float64))
-    strengths, turn = np.maximum(strengths[::-1], 1e-12 * strengths[-1] + 1e-30), turn.T[::-1]
-    left = product(turn.astype(np.float32), basis)
-    right = product((turn / np.sqrt(strengths)[:, None]).astype(np.float32), right)
-    return Components(np.hstack([left, right]), strengths / inverse**2)
+    energies, axes = np.linalg.eigh(product(right, subspace.transposed(right, 1.0)).astype(np.float64))
+    energies, axes = np.maximum(energies[::-1], 1e-12 * energies[-1] + 1e-30), axes.T[::-1]
+    left = product(axes.astype(np.float32), basis)
+    right = product((axes / np.sqrt(energies)[:, None]).astype(np.float32), right)
+    return Components(np.hstack([left, right]), energies / inverse**2)
 
 
 class Factors:
-    """The first `rank` components as a plane, scaled so that level 0 rounds both vectors with `step`."""
+    """The first `rank` components as a plane, scaled so that resolution 0 rounds both vectors with `step`."""
 
     def __init__(self, block: Block, components: Components, rank: int, step: float) -> None:
-        self._block, singular = block, np.sqrt(components.strengths[:rank])
+        self._block, singular = block, np.sqrt(components.energies[:rank])
         self._gain = coded_step(step_code(max(step, 4 * singular[0] / LIMIT)))
         self._codes = np.minimum(np.searchsorted(-_WEIGHTS, -self._gain / singular), 255).astype(np.uint8)
         self.header = bytes([rank]) + _GAIN.pack(step_code(self._gain)) + self._codes.tobytes()
@@ -66,9 +70,9 @@ class Factors:
         vectors[:, block.rows :] *= (singular / self._gain).astype(np.float32)[:, None]
         self.plane = Plane(vectors.ravel(), Block.matrix(0, *vectors.shape), 0)
 
-    def take_out(self, values: F32, level: float, allowance: Allowance) -> bytes:
+    def take_out(self, values: F32, resolution: float, allowance: Allowance) -> bytes:
         """Code the factors, and subtract from `values` the matrix that they decode to."""
-        draft = fitted(self.plane, level, allowance)
+        draft = fitted(self.plane, resolution, allowance)
         if not draft.size:
             return NO_FACTORS
         _add(values, self._block, draft.rounded, self._codes, self._gain, -1.0)

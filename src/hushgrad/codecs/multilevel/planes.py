@@ -1,6 +1,6 @@
 """A plane of values as groups of integers, each group with its projected scale.
 
-A level names a step: `2 ** (-level / 4)`. A higher level spends more bits.
+A resolution names a step: `2 ** (-resolution / 4)`. A higher one spends more bits.
 """
 
 import math
@@ -12,69 +12,64 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I64, Bytes
 from hushgrad.codecs.multilevel import classes, groups
-from hushgrad.codecs.multilevel.ans import I32, LIMIT
+from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.vectors import Reader, Sparse, to_dense, to_sparse, write_vectors
+from hushgrad.codecs.multilevel.classes import Grouping
+from hushgrad.codecs.multilevel.vectors import Reader, to_dense, to_sparse, write_vectors
 from hushgrad.transport.orthogonal import OrthogonalMask, padded
 
-# Steps, and their inverses, stay normal float32 numbers.
 COARSEST, FINEST = -4 * 125, 4 * 125
+"""Between these resolutions, steps and their inverses are normal float32 numbers."""
 _HEADER = struct.Struct("<HBB")
 _MOST_GROUPS = 2 * classes.CLASSES
 _LEAST_IN_A_GROUP = 24.0
-# About what a stream's own states take, and what a few more groups' headers take.
+"""A group with fewer integers would not repay its scale and header (fitted)."""
 _STREAM_BYTES, _GROUPS_BYTES = 4, 16
+"""About what a stream's own states take, and what a few more groups' headers take."""
 
 
-def step_of(level: float) -> float:
-    return math.exp2(-level / 4)
+def step_of(resolution: float) -> float:
+    return math.exp2(-resolution / 4)
 
 
-def finest_level(peak: float) -> int:
-    """Past this level the integer for `peak` would not fit."""
+def finest_resolution(peak: float) -> int:
+    """Past this resolution the integer for `peak` would not fit."""
     return min(round(-4 * math.log2(2 * peak / LIMIT)), FINEST) if peak else FINEST
 
 
 def step_code(step: float) -> int:
-    """The nearest number with 8 significant bits, as 16 bits."""
+    """The nearest number with 8 significant bits, as 16 bits: a 9-bit exponent and a 7-bit mantissa."""
     fraction, exponent = math.frexp(step)
     return (exponent + 256 << 7) + round(fraction * 256) - 128
 
 
 def coded_step(code: int) -> float:
+    """The inverse of `step_code`. The exponent is capped, so that any code leads to finite values."""
     return math.ldexp(128 + code % 128, min(code >> 7, 400) - 264)
 
 
 @dataclass(frozen=True)
-class Mask:
+class GroupMask:
     """The orthogonal mask, for the groups of one block."""
 
-    turn: OrthogonalMask
+    mask: OrthogonalMask
     block: int
 
     def apply(self, vectors: Sparse, sizes: I64) -> Sparse:
-        turned = [
-            self.turn.apply(to_dense(vectors, group, size), self.block * _MOST_GROUPS + group)
+        masked = [
+            self.mask.apply(to_dense(vectors, group, size), self.block * _MOST_GROUPS + group)
             for group, size in enumerate(sizes * (vectors.counts > 0))
         ]
-        return to_sparse(turned)
+        return to_sparse(masked)
 
     def read(self, reader: Reader, sizes: I64) -> Sparse:
         lengths = np.array([padded(size) for size in sizes])
         vectors = reader.vectors(lengths)
         restored = [
-            self.turn.undo(to_dense(vectors, group, length), self.block * _MOST_GROUPS + group, length)
+            self.mask.undo(to_dense(vectors, group, length), self.block * _MOST_GROUPS + group, length)
             for group, length in enumerate(lengths * (vectors.counts > 0))
         ]
         return to_sparse([vector[:size] for vector, size in zip(restored, sizes, strict=True)])
-
-
-class Grouping:
-    """Which group each value of a block is in."""
-
-    def __init__(self, block: Block, rows: I32, columns: I32, first: int, count: int) -> None:
-        order, cuts, self.sizes = classes.arrange(rows, columns, block.lengths, first, count)
-        self.arrays = (block.starts, block.lengths, rows, order, cuts)
 
 
 @dataclass(frozen=True)
@@ -91,7 +86,7 @@ class Rounded:
         return (self.scale_codes + 64.0) * (self.step / 128)
 
     def add_to(self, target: F32 | F64, weight: float) -> None:
-        groups.scatter(target, *self.grouping.arrays, *self.vectors, self.scales * weight)
+        groups.scatter(target, self.grouping, self.vectors, self.scales * weight)
 
     @property
     def energy(self) -> float:
@@ -123,50 +118,46 @@ def _grouped(block: Block, by_row: F32, by_column: F32) -> tuple[int, Grouping, 
         columns = classes.choose_classes(by_column, np.full(block.width, block.rows))
     first, last = classes.choose_groups(rows, by_row, block.lengths, columns, by_column, _LEAST_IN_A_GROUP)
     if first == last:
-        return 0, Grouping(block, 0 * rows, 0 * columns, 0, 1), b""
-    coded, _ = write_vectors(Sparse(*classes.changes(rows, columns)))
-    return first, Grouping(block, rows, columns, first, last - first + 1), coded
+        return 0, Grouping.of(block, 0 * rows, 0 * columns, 0, 1), b""
+    coded, _ = write_vectors(classes.changes(rows, columns))
+    return first, Grouping.of(block, rows, columns, first, last - first + 1), coded
 
 
 class Plane:
-    """Values to be coded at about `level`, with the histograms that tell what each level would cost."""
+    """Values to be coded at about `resolution`, with histograms that tell what any resolution would cost."""
 
     def __init__(
-        self, values: F32, block: Block, level: int, mask: Mask | None = None, classed: bool = True
+        self, values: F32, block: Block, resolution: int, mask: GroupMask | None = None, classed: bool = True
     ) -> None:
         self.values, self.block, self._mask = values, block, mask
-        by_row, by_column, self._peaks = classes.survey(
-            values, block.starts, block.lengths, block.width, step_of(level)
-        )
+        by_row, by_column, self._peaks = classes.survey(values, block, step_of(resolution))
         self._peak = float(self._peaks.max())
-        self.finest = finest_level(self._peak)
+        self.finest = finest_resolution(self._peak)
         self._first, self._grouping, self._classes = _grouped(block, by_row * classed, by_column * classed)
-        self._tails = groups.sample_tails(values, *self._grouping.arrays, self._grouping.sizes, self._peak)
+        self._tails = groups.sample_tails(values, self._grouping, self._peak)
         self._sizes: dict[float, float] = {}
 
     def _plan(self, step: float) -> tuple[F32, float]:
         return groups.plan_rounding(self._tails, self._grouping.sizes, self._peak, step)
 
-    def expected_size(self, level: float) -> float:
-        """About how many bytes a draft at `level` takes."""
-        level = min(level, self.finest)
-        if level not in self._sizes:
-            _, bits = self._plan(step_of(level))
+    def expected_size(self, resolution: float) -> float:
+        """About how many bytes a draft at `resolution` takes."""
+        resolution = min(resolution, self.finest)
+        if resolution not in self._sizes:
+            _, bits = self._plan(step_of(resolution))
             fixed = _HEADER.size + len(self._classes) + self._grouping.sizes.size + _STREAM_BYTES
-            self._sizes[level] = bits / 8 + fixed if bits else 0.0
-        return self._sizes[level]
+            self._sizes[resolution] = bits / 8 + fixed if bits else 0.0
+        return self._sizes[resolution]
 
-    def classes_pay(self, level: float) -> bool:
+    def classes_pay(self, resolution: float) -> bool:
         """False where the classes would take half of the plane's bytes."""
-        return not self._classes or 2 * (len(self._classes) + _GROUPS_BYTES) < self.expected_size(level)
+        return not self._classes or 2 * (len(self._classes) + _GROUPS_BYTES) < self.expected_size(resolution)
 
-    def draft(self, level: float) -> Draft:
-        grouping, step = self._grouping, coded_step(step_code(step_of(min(level, self.finest))))
-        begins, counts, positions, chosen = groups.select(
-            self.values, *grouping.arrays, grouping.sizes, self._peaks, self._plan(step)[0]
-        )
-        codes = groups.round_chosen(begins, counts, chosen, step)
-        return self._write(Rounded(grouping, Sparse(begins, counts, positions, chosen), step, codes))
+    def draft(self, resolution: float) -> Draft:
+        grouping, step = self._grouping, coded_step(step_code(step_of(min(resolution, self.finest))))
+        vectors = groups.select(self.values, grouping, self._peaks, self._plan(step)[0])
+        codes = groups.round_chosen(vectors, step)
+        return self._write(Rounded(grouping, vectors, step, codes))
 
     def _write(self, rounded: Rounded) -> Draft:
         vectors, sizes = rounded.vectors, self._grouping.sizes
@@ -190,14 +181,14 @@ class Plane:
         return draft
 
 
-def read_plane(hidden: Reader, integers: Reader, block: Block, mask: Mask | None = None) -> Rounded:
+def read_plane(hidden: Reader, integers: Reader, block: Block, mask: GroupMask | None = None) -> Rounded:
     code, first, count = _HEADER.unpack(hidden.take(_HEADER.size))
     count = max(count % _MOST_GROUPS, 1)
     rows, columns = np.zeros(block.rows, np.int32), np.zeros(block.width, np.int32)
     if count > 1:
         changes = hidden.vectors(np.array([block.rows, block.width * block.is_matrix]))
-        classes.undo_changes(*changes, rows, columns)
-    grouping = Grouping(block, rows, columns, first, count)
+        classes.undo_changes(changes, rows, columns)
+    grouping = Grouping.of(block, rows, columns, first, count)
     scale_codes = np.frombuffer(hidden.take(grouping.sizes.size), np.uint8)
     vectors = mask.read(integers, grouping.sizes) if mask else integers.vectors(grouping.sizes)
     return Rounded(grouping, vectors, coded_step(code), scale_codes)

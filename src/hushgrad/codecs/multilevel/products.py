@@ -18,10 +18,11 @@ from hushgrad.base.jit import kernel
 from hushgrad.base.prefetch import prefetch
 
 _TILE_ROWS, _TILE_COLUMNS = 4, 32
-# The right-hand matrix is taken in pieces of about this many values, and at most this many columns.
+"""A tile of sums fills eight 512-bit registers, or sixteen of 256 bits."""
 _PIECE, _PIECE_COLUMNS = 1 << 15, 1024
-# A low-rank part saturates here, so that taking it from a residual cannot overflow.
+"""The right-hand matrix is taken in pieces of about this many values and columns, which fit the cache."""
 _LARGEST = 1e38
+"""A low-rank part saturates here, so that taking it from a residual cannot overflow."""
 
 
 def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -41,8 +42,8 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> No
     last_row = builder.sub(builder.extract_value(a.shape, 0), index(1))
     rows = [builder.add(row, index(offset)) for offset in range(_TILE_ROWS)]
     a_rows = [builder.select(builder.icmp_signed("<", row, last_row), row, last_row) for row in rows]
-    places = [vector_at(out, row, column) for row in rows]
-    sums = [cgutils.alloca_once_value(builder, builder.load(place, align=4)) for place in places]
+    pointers = [vector_at(out, row, column) for row in rows]
+    sums = [cgutils.alloca_once_value(builder, builder.load(address, align=4)) for address in pointers]
     with cgutils.for_range(builder, depth) as loop:
         line = builder.load(vector_at(panels, builder.add(first_line, loop.index), index(0)), align=4)
         for a_row, total in zip(a_rows, sums, strict=True):
@@ -50,8 +51,8 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> No
             first = builder.insert_element(vector(None), factor, index(0))
             term = builder.fmul(builder.shuffle_vector(first, first, lanes(None)), line)
             builder.store(builder.fadd(builder.load(total), term), total)
-    for place, total in zip(places, sums, strict=True):
-        builder.store(builder.load(total), place, align=4)
+    for address, total in zip(pointers, sums, strict=True):
+        builder.store(builder.load(total), address, align=4)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -72,7 +73,7 @@ def _fetch_tile(matrix: F32 | F64, row: int, column: int) -> None:
 
 
 @kernel
-def _whole_tiles(rows: int, columns: int) -> F32:
+def _padded_zeros(rows: int, columns: int) -> F32:
     return np.zeros((rows + -rows % _TILE_ROWS, columns + -columns % _TILE_COLUMNS), np.float32)
 
 
@@ -90,10 +91,10 @@ def _pack(b: F32, start: int, depth: int, first: int, width: int, panels: F32) -
 
 @kernel
 def _padded_product(a: F32, b: F32) -> F32:
-    out, most = _whole_tiles(a.shape[0], b.shape[1]), min(b.shape[1], _PIECE_COLUMNS)
+    out, most = _padded_zeros(a.shape[0], b.shape[1]), min(b.shape[1], _PIECE_COLUMNS)
     across = -(-most // _TILE_COLUMNS)
     stretch = min(_PIECE // (across * _TILE_COLUMNS), b.shape[0])
-    panels = _whole_tiles(across * stretch, i64(_TILE_COLUMNS))
+    panels = _padded_zeros(across * stretch, i64(_TILE_COLUMNS))
     for first in range(0, b.shape[1], most):
         for start in range(0, b.shape[0], stretch):
             width, depth = min(most, b.shape[1] - first), min(stretch, b.shape[0] - start)
@@ -111,8 +112,8 @@ def _padded_product(a: F32, b: F32) -> F32:
 @kernel
 def _add_product(target: F32 | F64, a: F32, b: F32, scale: float, weight: float) -> None:
     depth, most = b.shape[0], min(b.shape[1], _PIECE_COLUMNS)
-    out = _whole_tiles(i64(_TILE_ROWS), most)
-    panels = _whole_tiles(out.shape[1] // _TILE_COLUMNS * depth, i64(_TILE_COLUMNS))
+    out = _padded_zeros(i64(_TILE_ROWS), most)
+    panels = _padded_zeros(out.shape[1] // _TILE_COLUMNS * depth, i64(_TILE_COLUMNS))
     for first in range(0, b.shape[1], most):
         width = min(most, b.shape[1] - first)
         _pack(b, i64(0), depth, first, width, panels)

@@ -9,7 +9,10 @@ from hushgrad.base.jit import kernel
 
 @kernel(fastmath=True)
 def sketch(matrix: F32, rows: I64, width: int, scale: float) -> F32:
-    """Deal the given rows out to `width` sums, with scrambled signs."""
+    """Deal the given rows out to `width` sums, with scrambled signs: a count sketch.
+
+    The signs come from a hash of the index, with multipliers from xxHash and MurmurHash3.
+    """
     sums = np.zeros((width, matrix.shape[1]), np.float32)
     for index in range(rows.size):
         mixed = (index * 0x9E3779B1 ^ index >> 3) * 0x85EBCA6B

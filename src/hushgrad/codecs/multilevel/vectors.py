@@ -1,31 +1,26 @@
 """Sparse integer vectors as bytes, under a fixed family of models, so that no table is sent."""
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I64, Array, Buffer
 from hushgrad.codecs.multilevel import ans
-from hushgrad.codecs.multilevel.ans import I32
+from hushgrad.codecs.multilevel.ans import I32, Sparse
 
-# A shape's tail is (1 + (linear * x + square * x^2) / 2^halvings) ^ -(2^halvings), x being a number over
-# the model's scale. Numbers past `reach` times (scale + 1/4) have no symbol, which keeps the rest cheap.
 _SHAPES = [(1.0, 0.0, 1, 4 * ans.LIMIT), (1.0, 0.0, 3, 256), (1.0, 0.0, 10, 24), (0.64, 0.22, 10, 12)]
+"""Four distributions, as the arguments of `_shares`: two power laws, a geometric and a half-Gaussian one."""
 _MOST_BYTES_AN_INTEGER, _MOST_BYTES_A_VECTOR = 8, 6
-
-
-class Sparse(NamedTuple):
-    """Vector `v` has `counts[v]` non-zero `integers`, stored from `begins[v]` beside their `positions`."""
-
-    begins: I64
-    counts: I64
-    positions: I32
-    integers: I32
+"""Two states' 22 bits, two numbers' 40 raw bits and a sign; a header of at most 44 bits."""
 
 
 def _shares(linear: float, square: float, halvings: int, reach: float) -> F64:
-    """Only + * and / are used, which round alike on every machine."""
+    """The states that each symbol gets, at each of 64 scales.
+
+    The chance of reaching `x` scales is `(1 + (linear * x + square * x^2) / 2^halvings) ^ -(2^halvings)`.
+    Numbers past `reach` times (scale + 1/4) have no symbol, which keeps the rest cheap.
+    Only + * and / are used, which round alike on every machine.
+    """
     scales = np.cumprod([0.125] + [1.25] * 63)[:, None]
     x = ans.EDGES / scales
     tails = 1 / (1 + (linear * x + square * x * x) / 2**halvings)
@@ -54,18 +49,18 @@ def write_vectors(vectors: Sparse) -> tuple[bytes, I64]:
     """The stream, and how many of its bits each vector took."""
     room = _MOST_BYTES_AN_INTEGER * sum(vectors.counts.tolist()) + _MOST_BYTES_A_VECTOR * vectors.counts.size
     out = np.empty(room + ans.PADDING, np.uint8)
-    length, spent = ans.write_vectors(*vectors, *_tables()[:2], out)
+    length, spent = ans.write_vectors(vectors, *_tables()[:2], out)
     return out[:length][::-1].tobytes(), spent
 
 
 def to_sparse(dense: list[Array]) -> Sparse:
-    places = [np.flatnonzero(vector != 0) for vector in dense]
-    counts = np.array([part.size for part in places], np.int64)
-    integers = [vector[part] for vector, part in zip(dense, places, strict=True)]
+    positions = [np.flatnonzero(vector != 0) for vector in dense]
+    counts = np.array([part.size for part in positions], np.int64)
+    integers = [vector[part] for vector, part in zip(dense, positions, strict=True)]
     return Sparse(
         counts.cumsum() - counts,
         counts,
-        np.concatenate(places, dtype=np.int32),
+        np.concatenate(positions, dtype=np.int32),
         np.concatenate(integers, dtype=np.int32),
     )
 
@@ -91,6 +86,6 @@ class Reader:
     def vectors(self, lengths: I64) -> Sparse:
         # Each integer takes at least its sign bit.
         room = min(sum(lengths.tolist()), 8 * (len(self._data) - ans.PADDING))
-        data, lists = np.frombuffer(self._data, np.uint8), np.empty((2, room), np.int32)
-        begins, counts, self._at = ans.read_vectors(data, self._at, lengths, _tables()[2], *lists)
-        return Sparse(begins, counts, *lists)
+        out = Sparse(*np.zeros((2, lengths.size), np.int64), *np.empty((2, room), np.int32))
+        self._at = ans.read_vectors(np.frombuffer(self._data, np.uint8), self._at, lengths, _tables()[2], out)
+        return out

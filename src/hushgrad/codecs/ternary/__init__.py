@@ -22,7 +22,21 @@ _SCALE_BYTES = 4
 
 @dataclass(frozen=True)
 class Ternary(Compressor):
-    """The exact cosine optimum and its projected scale, per tensor. At most 1.6 bits a value."""
+    """Compresses each tensor to one scale times values in {-1, 0, 1}: at most 1.6 bits a value.
+
+    Of all such vectors it sends the one with the largest cosine to the tensor, which has the least squared
+    error. It is biased, so a `Sender` adds what was left out to its next update. It gives no privacy.
+    It takes no arguments, so making one raises nothing.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> update = np.array([5, -1, 3, -4, 0], dtype=np.float32)
+        >>> codec = hg.Ternary()
+        >>> round_ = hg.Round.open(codec, like=update)
+        >>> codec.decode(codec.encode(update, round_), round_).tolist()
+        [4.0, 0.0, 4.0, -4.0, 0.0]
+    """
 
     name = "ternary"
 

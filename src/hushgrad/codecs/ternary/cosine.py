@@ -14,20 +14,22 @@ from numpy.typing import NDArray
 from hushgrad.base.buffers import F32, I64
 from hushgrad.base.casts import i64, u32, u64
 from hushgrad.base.jit import kernel
-from hushgrad.base.scan import MAGNITUDE, places_within
+from hushgrad.base.scan import MAGNITUDE, indices_within
 
 Patterns = NDArray[np.uint32]
 Cells = NDArray[np.uint64]
 
-# The most values that one histogram can count.
 PIECE = 1 << 20
-# The histogram of large tensors, which covers every finite magnitude.
+"""The most values that one histogram can count."""
 FULL_TOP, FULL_SHIFT, FULL_BINS = 0x7F7FFFFF, 17, (0x7F7FFFFF >> 17) + 2
-_COUNT_SHIFT = 43
-_INFINITY = 0x7F800000
-_MANTISSA_BITS = 23
+"""The histogram of large tensors, which covers every finite magnitude at 64 bins an octave."""
+_INFINITY, _MANTISSA_BITS = 0x7F800000, 23
+_COUNT_SHIFT = _MANTISSA_BITS + 20
+"""Leaves room for the sum of `PIECE` mantissas."""
 _RUN, _SCAN = 512, 4096
+"""How many values are binned, or scanned, at once, so that their scratch arrays stay in the cache."""
 _SLACK = 1 + 1e-12
+"""Covers the rounding of float64 sums, so that no bin is ruled out by mistake."""
 
 
 @kernel(inline="always")
@@ -80,11 +82,11 @@ def _inner_bound(kept: int, total: float, count: int, added: float, low: float, 
 def _gather(patterns: Patterns, low: int, high: int, count: int) -> Patterns:
     """The `count` magnitudes from `low` to `high`."""
     found, filled = np.empty(count, np.uint32), 0
-    places = np.empty(min(patterns.size, _SCAN), np.uint32)
+    indices = np.empty(min(patterns.size, _SCAN), np.uint32)
     for start in range(0, patterns.size, _SCAN):
         run = patterns[start : start + _SCAN]
-        for place in places[: places_within(run, low, high, places)]:
-            found[filled] = run[place] & MAGNITUDE
+        for index in indices[: indices_within(run, low, high, indices)]:
+            found[filled] = run[index] & MAGNITUDE
             filled += 1
     return found
 
@@ -95,18 +97,18 @@ def _sorted_down(patterns: Patterns) -> Patterns:
     spare = np.empty(patterns.size, np.uint32)
     digit_bits = 4 if patterns.size < 64 else 8
     digits = (1 << digit_bits) - 1
-    places = np.empty(digits + 2, np.int64)
+    starts = np.empty(digits + 2, np.int64)
     for shift in range(0, 32, digit_bits):
         for digit in range(digits + 2):
-            places[digit] = 0
+            starts[digit] = 0
         for pattern in patterns:
-            places[digits + 1 - ((pattern >> shift) & digits)] += 1
+            starts[digits + 1 - ((pattern >> shift) & digits)] += 1
         for digit in range(digits + 1):
-            places[digit + 1] += places[digit]
+            starts[digit + 1] += starts[digit]
         for pattern in patterns:
             digit = digits - ((pattern >> shift) & digits)
-            spare[places[digit]] = pattern
-            places[digit] += 1
+            spare[starts[digit]] = pattern
+            starts[digit] += 1
         patterns, spare = spare, patterns
     return patterns
 
