@@ -196,8 +196,8 @@ def test_an_app_without_the_mod_does_not_find_the_model(nodes):
     [
         (lambda: private(8.001), "epsilon 8.001"),
         (lambda: hg.SqSGD(epsilon=400, clip=1), "epsilon 400"),
-        (lambda: hg.Plain(), "only private"),
-        (lambda: hg.Ternary(), "only private"),
+        (lambda: hg.Plain(), "gives no privacy"),
+        (lambda: hg.Ternary(), "gives no privacy"),
     ],
 )
 def test_a_server_cannot_weaken_privacy(nodes, asked, reason):
@@ -292,16 +292,16 @@ def test_the_residual_outlives_a_run_and_refuses_another_model(nodes):
     ("settings", "reason"),
     [
         ({"epsilom": 1}, "unknown setting, hushgrad-epsilom"),
-        ({"state": None}, "lack hushgrad-state"),
+        ({"state": None}, "missing required field hushgrad-state"),
         ({"state": "state"}, "absolute path"),
         ({"to": None}, "public key"),
         ({"to": "/no/such/key.pub"}, "key.pub"),
-        ({"epsilon": "8"}, "must be a number"),
-        ({"epsilon": float("nan")}, "allows nan"),
+        ({"epsilon": "8"}, "got `str` - at hushgrad-epsilon"),
+        ({"epsilon": float("nan")}, "hushgrad-epsilon must be a number"),
         ({"budget": float("inf")}, "budget"),
         ({"budget": 0}, "budget"),
         ({"delta": 1}, "delta"),
-        ({"share_metrics": "false"}, "true or false"),
+        ({"share_metrics": "false"}, "got `str` - at hushgrad-share-metrics"),
         ({"mask": "none"}, "mask"),
     ],
 )
@@ -339,5 +339,6 @@ def test_simulated_nodes_share_settings_but_not_state(nodes):
 
 def test_the_mod_can_be_pickled_and_loads_little():
     assert pickle.loads(pickle.dumps(hg.flower.mod)) is hg.flower.mod
-    code = "import sys, hushgrad.flower; print(*{'numba', 'scipy', 'torch', 'fsspec'} & set(sys.modules))"
+    heavy = {"numba", "scipy", "torch", "fsspec", "hushgrad.flower.strategy"}
+    code = f"import sys; from hushgrad.flower import mod; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -12,7 +12,7 @@ from hushgrad.flower.node import Refusal
 App: TypeAlias = Callable[[], Message]
 
 
-def openly(app: App) -> RecordDict:
+def run_app(app: App) -> RecordDict:
     """Run the app. Its failures reach the server, as they do without the mod."""
     try:
         reply = app()
@@ -24,10 +24,10 @@ def openly(app: App) -> RecordDict:
     return reply.content
 
 
-def quietly(app: App, keep_arrays: bool = True) -> RecordDict:
+def run_redacted(app: App, keep_arrays: bool = True) -> RecordDict:
     """Run the app. A failure stays in the node's log, and so does anything that could hold text."""
     try:
-        content = openly(app)
+        content = run_app(app)
         return RecordDict({**content.metric_records, **(content.array_records if keep_arrays else {})})
     except (Exception, SystemExit) as error:
         log(ERROR, "hushgrad: kept from the server: %s", error)

@@ -11,11 +11,10 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 from flwr.supercore import log
 
-import hushgrad as hg
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import ChannelError, HushgradError, MessageError
 from hushgrad.flower import records
-from hushgrad.flower.app import App, openly, quietly
+from hushgrad.flower.app import App, run_app, run_redacted
 from hushgrad.flower.node import PREFIX, Refusal, read_settings
 from hushgrad.flower.records import Instruction
 
@@ -24,7 +23,24 @@ SEE_LOG = "the cause is in the node's log"
 
 
 def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """Send training results through hushgrad, under the node's own settings. Put it first in `mods`."""
+    """Send training results through hushgrad, under the node's own settings. Put it first in `mods`.
+
+    The settings are the `hushgrad-` entries of the node's config (docs/flower.md). The mod raises nothing:
+    a refusal or a failure becomes an error reply, and its cause goes to the node's log.
+
+    Args:
+        message: The server's request, as `Strategy` wrote it.
+        context: The node's context. Only its `node_config` is trusted.
+        call_next: The rest of the app, which sees an ordinary request.
+
+    Returns:
+        The reply. After training it holds the sealed update in place of the weights.
+
+    Example:
+        >>> import hushgrad.flower
+        >>> from flwr.clientapp import ClientApp
+        >>> app = ClientApp(mods=[hushgrad.flower.mod])
+    """
     try:
         return Message(_answer(message, context, call_next), reply_to=message)
     except Exception as error:
@@ -34,7 +50,7 @@ def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Mes
 
 
 def _reason(error: Exception) -> str:
-    """What the server is told. A private node's app never raises this far: see `quietly`."""
+    """What the server is told. A private node's app never raises this far: see `run_redacted`."""
     if isinstance(error, ChannelError):
         return f"the second channel cannot be used; {SEE_LOG}"
     return str(error) if isinstance(error, HushgradError) else f"{type(error).__name__}; {SEE_LOG}"
@@ -51,7 +67,7 @@ def _answer(message: Message, context: Context, call_next: ClientAppCallable) ->
             )
         if node.private and not node.share_metrics:
             raise Refusal("this node answers nothing but private training rounds")
-        return _report(partial(call_next, message, context), node.private)
+        return _evaluate(partial(call_next, message, context), node.private)
 
     model = _model(message.content, node.state)
     content = {name: record for name, record in message.content.items() if not name.startswith(PREFIX)}
@@ -63,13 +79,15 @@ def _answer(message: Message, context: Context, call_next: ClientAppCallable) ->
 
         return train(app, model, instruction.round_, node)
     private = node.private or instruction.private
-    return RecordDict() if private and not node.share_metrics else _report(app, private)
+    return RecordDict() if private and not node.share_metrics else _evaluate(app, private)
 
 
 def _model(content: RecordDict, state: Path) -> ArrayRecord:
     if records.MODEL in content.array_records:
         return content.array_records[records.MODEL]
-    replica, path = hg.Replica(), state / REPLICA_FILE
+    from hushgrad.protocol.broadcast import Replica  # loads numba
+
+    replica, path = Replica(), state / REPLICA_FILE
     # Only a copy of a public model. Without it this download may fail, and the server then sends it whole.
     with suppress(FileNotFoundError, MessageError):
         replica.apply(path.read_bytes())
@@ -81,11 +99,11 @@ def _model(content: RecordDict, state: Path) -> ArrayRecord:
     return records.to_record(replica.weights)
 
 
-def _report(app: App, private: bool) -> RecordDict:
+def _evaluate(app: App, private: bool) -> RecordDict:
     """The reply to an evaluation or a query."""
     if private:
-        return quietly(app, keep_arrays=False)
-    content = openly(app)
+        return run_redacted(app, keep_arrays=False)
+    content = run_app(app)
     if content.array_records:
         raise Refusal("the app's reply holds arrays, which may leave only as a training update")
     return RecordDict(dict(content))

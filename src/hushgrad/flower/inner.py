@@ -39,7 +39,7 @@ def check_served(strategy: object, mean_is_enough: bool) -> FedAvg:
     return strategy
 
 
-def legible(arrays: ArrayRecord) -> ArrayRecord:
+def widen_bfloat16(arrays: ArrayRecord) -> ArrayRecord:
     """The model with bfloat16 widened, since Flower's strategies cannot read it."""
     narrow = ArrayRecord({name: array for name, array in arrays.items() if array.dtype == "bfloat16"})
     wide = to_record({name: values.astype(np.float32) for name, values in to_weights(narrow).items()})
@@ -64,7 +64,7 @@ def step(
         entry.name: np.asarray(weights[entry.name].astype(np.float64) + mean[entry.name].astype(np.float64))
         for entry in layout.coded + layout.tied
     }
-    dense = ArrayRecord({**legible(to_record(weights)), **to_record(trained)})
+    dense = ArrayRecord({**widen_bfloat16(to_record(weights)), **to_record(trained)})
     content = RecordDict(
         {strategy.arrayrecord_key: dense, "metrics": MetricRecord({strategy.weighted_by_key: 1})}
     )

@@ -11,21 +11,21 @@ from hushgrad.errors import HushgradError, MessageError
 from hushgrad.protocol.receiver import MAX_WEIGHT, MIN_WEIGHT
 
 
-class Roll:
+class ReplyCollector:
     """Takes at most one reply from each node that was asked, and counts the rest."""
 
     def __init__(self, asked: Iterable[int]) -> None:
         self.accepted: dict[int, Message] = {}
         self.asked = set(asked)
-        self._heard: set[int] = set()
+        self._replied: set[int] = set()
         self._failed = 0
         self._dropped = 0
 
-    def call(self, replies: Iterable[Message], take: Callable[[RecordDict], object]) -> None:
+    def collect(self, replies: Iterable[Message], take: Callable[[RecordDict], object]) -> None:
         """Pass each reply's content to `take`, which raises HushgradError to drop it."""
         for reply in replies:
             node = reply.metadata.src_node_id
-            self._heard.add(node)
+            self._replied.add(node)
             if reply.has_error():
                 # The SuperLink reports a dead node under its own id. That node counts as silent.
                 self._failed += node in self.asked
@@ -48,7 +48,7 @@ class Roll:
             "replies-accepted": len(self.accepted),
             "replies-dropped": self._dropped,
             "replies-failed": self._failed,
-            "nodes-silent": len(self.asked - self._heard),
+            "nodes-silent": len(self.asked - self._replied),
         }
 
     def _drop(self, node: int, reason: str) -> None:

@@ -1,0 +1,2 @@
+from .client import mod as mod
+from .strategy import Strategy as Strategy
