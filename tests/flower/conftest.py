@@ -1,11 +1,4 @@
-import os
-
 import pytest
-
-from support.federation import OFFLINE
-
-# Flower reads these when it is imported.
-os.environ.update(OFFLINE)
 
 from hushgrad.codecs.registry import codec_named
 from support.local_grid import CODECS, PRIVATE_CODECS, PUBLIC_CODECS, Nodes

@@ -157,11 +157,13 @@ def test_frozen_tensors_cost_nothing_and_keep_every_bit(codec, key):
 
 
 @each(CODECS)
-def test_tensors_are_matched_by_name(codec, key):
+def test_tensors_are_matched_by_name(codec, key, without_noise):
     like = {"b": gaussian(200), "a": gaussian(200, seed=1)}
     mean = mean_of(codec, key, [dict(reversed(like.items()))], like=like)
     assert list(mean) == ["b", "a"]
-    assert codec.name in PRIVATE or relative_error(mean["a"], like["a"]) < 0.3
+    np.testing.assert_equal(mean, mean_of(codec, key, [like]))
+    if not codec.private:
+        assert relative_error(mean["a"], like["a"]) < 0.3
     for update, cause in [
         ({"b": like["b"]}, "lacks the tensor 'a'"),
         (like | {"c": gaussian(1)}, "'c'"),
@@ -176,7 +178,7 @@ def test_tensors_are_matched_by_name(codec, key):
 
 
 @each(CODECS)
-def test_awkward_tensors_are_accepted_and_left_unchanged(codec, key):
+def test_awkward_tensors_are_accepted_and_left_unchanged(codec, key, without_noise):
     values = gaussian(30, 20)
     read_only = values.copy()
     read_only.flags.writeable = False
@@ -192,17 +194,17 @@ def test_awkward_tensors_are_accepted_and_left_unchanged(codec, key):
         mean = mean_of(codec, key, [update], like=values)
         after = update.detach().to_dense() if isinstance(update, torch.Tensor) else update
         np.testing.assert_array_equal(after, values)
-        assert codec.name in PRIVATE or np.array_equal(mean, mean_of(codec, key, [values]))
+        assert np.array_equal(mean, mean_of(codec, key, [values]))
 
 
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @each(CODECS)
-def test_cuda_tensors_come_back_on_their_device(codec, key):
+def test_cuda_tensors_come_back_on_their_device(codec, key, without_noise):
     update = torch.from_numpy(gaussian(100)).to("cuda", torch.bfloat16)
     mean = mean_of(codec, key, [update])
     assert (mean.device, mean.dtype) == (update.device, update.dtype)
-    assert codec.name in PRIVATE or mean.cpu().equal(mean_of(codec, key, [update.cpu()]))
+    assert mean.cpu().equal(mean_of(codec, key, [update.cpu()]))
 
 
 @given(st.lists(array_shapes(min_dims=0, max_dims=4), min_size=1, max_size=4), st.data())

@@ -241,7 +241,7 @@ def test_reports_differ_after_seeding_and_forking(codec):
 
 
 @each(CODECS)
-def test_eight_threads_and_a_forked_worker_send_large_updates(codec, key):
+def test_eight_threads_and_a_forked_worker_send_large_updates(codec, key, without_noise):
     update = gaussian(1500, 1500)
     round_ = hg.Round.open(codec, like=update)
     receiver = hg.Receiver(round_, key)
@@ -261,7 +261,8 @@ def test_eight_threads_and_a_forked_worker_send_large_updates(codec, key):
     finally:
         hg.set_threads(None)
     assert (receiver.count, worker.exitcode) == (8, 0)
-    assert codec.name in PRIVATE or np.array_equal(receiver.mean(), alone)
+    # A sum of eight private reports may round in its last bit.
+    np.testing.assert_allclose(receiver.mean(), alone, rtol=0, atol=1e-6 if codec.private else 0)
 
 
 def test_threads_on_one_sender_share_one_budget(key):

@@ -32,6 +32,12 @@ def test_the_update_is_clipped_once_over_all_tensors():
     assert decoded["b"] == pytest.approx(-1.6, abs=2e-3)
 
 
+def test_a_transposed_tensor_is_read_in_index_order():
+    update = np.arange(12, dtype=np.float32).reshape(3, 4).T / 30
+    _, decoded = step(hg.SqSGD(clip=1, **EXACT), update, None)
+    np.testing.assert_allclose(decoded, update, atol=2e-4)
+
+
 def test_coordinates_are_distinct_and_every_subset_is_equally_likely():
     round_ = hg.Round.open(hg.SqSGD(8, 1), like=np.zeros(6))
     subsets = [sum(1 << sample_coordinates(round_, b"%8d" % nonce, 3)[0]) for nonce in range(6000)]
