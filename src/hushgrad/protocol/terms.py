@@ -1,15 +1,19 @@
 """A sender's own terms. The round comes from the receiver, so these overrule it."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from hushgrad.base.checks import number_in
-from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON, Codec, PrivateCodec
 from hushgrad.errors import MessageError
-from hushgrad.protocol.sender import Sender
 from hushgrad.transport.keys import PublicKey, SecretKey
 from hushgrad.transport.masks import MaskKind
+
+# These load numba, which a Flower node that only reads its terms can do without.
+if TYPE_CHECKING:
+    from hushgrad.codecs.base import Codec
+    from hushgrad.protocol.sender import Sender
 
 
 class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -30,8 +34,10 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         """Whether only private methods are accepted."""
         return self.epsilon is not None or self.budget is not None
 
-    def sender_for(self, codec: Codec) -> Sender:
+    def sender_for(self, codec: "Codec") -> "Sender":
         """A sender under these terms. A codec that breaks them raises `MessageError`."""
+        from hushgrad.protocol.sender import Sender
+
         self._check(codec)
         return Sender(
             codec,
@@ -44,7 +50,9 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             identity=SecretKey.load(self.identity) if self.identity else None,
         )
 
-    def _check(self, codec: Codec) -> None:
+    def _check(self, codec: "Codec") -> None:
+        from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON, PrivateCodec
+
         if self.method not in (None, codec.name):
             raise MessageError(f"the round asks for the method {codec.name}, not {self.method}")
         if self.private and not codec.private:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Literal, Self, TypeAlias, cast, get_args
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias, cast, get_args
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -10,8 +10,10 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from hushgrad.base.buffers import Buffer, allocate
 from hushgrad.base.streams import derive
 from hushgrad.errors import MessageError
-from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
+
+if TYPE_CHECKING:
+    from hushgrad.transport.orthogonal import OrthogonalMask
 
 MaskKind: TypeAlias = Literal["keystream", "orthogonal"]
 
@@ -47,8 +49,10 @@ class Rule:
         return derive(self.secret, b"name")[:NAME_BYTES]
 
     @property
-    def orthogonal(self) -> OrthogonalMask | None:
-        return OrthogonalMask(self.secret) if self.mask == "orthogonal" else None
+    def orthogonal(self) -> "OrthogonalMask | None":
+        from hushgrad.transport import orthogonal  # loads numba, which reading `Terms` must not
+
+        return orthogonal.OrthogonalMask(self.secret) if self.mask == "orthogonal" else None
 
     def hide(self, payload: Payload, context: bytes) -> Buffer:
         """The body, authenticated together with `context`."""
