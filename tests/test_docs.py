@@ -1,3 +1,5 @@
+import doctest
+import importlib
 import re
 from pathlib import Path
 
@@ -5,6 +7,29 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOURCE = ROOT / "src"
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted(SOURCE.rglob("*.py"))
+    if ">>> " in path.read_text()
+]
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_the_examples_in_docstrings_run(module, tmp_path, monkeypatch):
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    for example in doctest.DocTestFinder().find(importlib.import_module(module)):
+        (tmp_path / example.name).mkdir()
+        monkeypatch.chdir(tmp_path / example.name)
+        runner.run(example)
+    assert runner.tries and not runner.failures
+
+
+@pytest.mark.parametrize("page", ["readme", "library"])
+def test_the_python_of_the_first_release_runs_unchanged(page):
+    names = {}
+    exec((ROOT / "tests" / "vectors" / "docs-0.1.0" / f"{page}.txt").read_text(), names)
+    assert names["receiver"].count == 1
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/library.md"])

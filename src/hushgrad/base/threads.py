@@ -16,7 +16,19 @@ _chosen: int | None = None
 
 
 def set_threads(count: int | None) -> None:
-    """Use at most `count` threads per call. None restores the default. Results never depend on it."""
+    """Limit the threads that one call uses. Results never depend on it.
+
+    Args:
+        count: The most threads. None restores the default: `HUSHGRAD_THREADS`, or else the cores, up to 8.
+
+    Raises:
+        ValueError: `count` is not a positive whole number.
+
+    Example:
+        >>> import hushgrad as hg
+        >>> hg.set_threads(1)
+        >>> hg.set_threads(None)
+    """
     global _chosen
     if count is not None and (not isinstance(count, int) or count < 1):
         raise ValueError(f"the number of threads must be a positive whole number, not {count!r}")

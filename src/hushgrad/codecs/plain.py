@@ -18,7 +18,16 @@ from hushgrad.transport.payload import Payload
 
 @dataclass(frozen=True)
 class Plain(Codec):
-    """The baseline: lossless, and still masked and sealed."""
+    """No compression: lossless, and still masked and sealed by a `Sender`. It has no settings.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> codec, update = hg.Plain(), np.array([0.1, -2.0])
+        >>> round_ = hg.Round.open(codec, like=update)
+        >>> codec.decode(codec.encode(update, round_), round_)
+        array([ 0.1, -2. ])
+    """
 
     name = "plain"
     integer_valued = False

@@ -15,16 +15,17 @@ from hushgrad.base.buffers import F64, I64
 
 # Covers the rounding in a computed log share, which stays under 1e-11 of max(1, epsilon).
 _ROUNDING = 1e-9
-_P_STEPS = 2**64
-_TILT_STEPS = 2**12
-_LOG_NEGLIGIBLE = math.log(1e-30)
+_P_STEPS = 2**64  # p is a multiple of 1 / this, so that it is drawn exactly
+_TILT_STEPS = 2**12  # likewise the tilt; a coarse one keeps its powers small
+_LOG_NEGLIGIBLE = math.log(1e-30)  # terms this far below the largest cannot reach _ROUNDING
 
 
 @dataclass(frozen=True)
 class ReportSpace:
-    """All possible reports: each coordinate holds one of `levels` values, and `counts[j]` weigh `weights[j]`.
+    """All possible reports: vectors whose coordinates each hold one of `levels` values.
 
-    The *agreement* of two vectors is the total weight of the coordinates where they are equal.
+    `counts[j]` of the coordinates have the weight `weights[j]`. The *agreement* of two vectors is the total
+    weight of the coordinates where they are equal.
     """
 
     levels: int
@@ -86,7 +87,9 @@ class TwoSets:
 def calibrate(space: ReportSpace, epsilon: float) -> TwoSets:
     """The kappa and p with the greatest expected agreement, for a loss just under `epsilon`.
 
-    p is at least 1/2 wherever some kappa allows that. With very few coordinates none does.
+    p is at least 1/2 wherever some kappa allows that. With few coordinates or many levels, none may.
+    The aim is three times `_ROUNDING` low: one for the error in the share, one that `TwoSets.epsilon` adds
+    back, and one to spare.
     """
     target = epsilon - 3 * _ROUNDING * max(1.0, epsilon)
     kappas, log_high, advantage = _candidates(space, target)
@@ -101,7 +104,10 @@ def calibrate(space: ReportSpace, epsilon: float) -> TwoSets:
 
 
 def _candidates(space: ReportSpace, epsilon: float) -> tuple[I64, F64, F64]:
-    """Each kappa near the best, with its high set's log share and its mean agreement above chance."""
+    """Each kappa near the best, with its high set's log share and its mean agreement above chance.
+
+    A high set with over 0.9 of all vectors gains little, and the sampler would be slow to find the low set.
+    """
     agreements, log_shares = _agreements(space, _solve_tilt(space, divergence=epsilon))
     chance = sum(weight * count for weight, count in space.groups) / space.levels
     agreements, log_shares = agreements[agreements > 0], log_shares[agreements > 0]
@@ -114,8 +120,8 @@ def _candidates(space: ReportSpace, epsilon: float) -> tuple[I64, F64, F64]:
 
 def _solve_tilt(space: ReportSpace, *, mean: float = math.inf, divergence: float = math.inf) -> float:
     """The log tilt at which the agreement reaches this mean, or this divergence from no tilt."""
-    low, high = 0.0, math.log(space.levels * space.size)  # at `high`, about one place disagrees
-    for _ in range(32):
+    low, high = 0.0, math.log(space.levels * space.size)  # at `high`, about one coordinate disagrees
+    for _ in range(32):  # bisection, to far finer than the tilt's steps
         middle = (low + high) / 2
         centre = sum(n * w / (1 + (space.levels - 1) * math.exp(-w * middle)) for w, n in space.groups)
         if centre < mean and centre * middle - _log_normaliser(space, middle) < divergence:

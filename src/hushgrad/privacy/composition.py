@@ -17,11 +17,11 @@ def total_epsilon(epsilon: float, reports: int, delta: float = 0.0) -> float:
     """
     if not delta or not reports:
         return reports * epsilon
-    lies = np.arange(reports + 1)
-    losses = (reports - 2 * lies) * epsilon
-    log_ways = np.concatenate([[0.0], np.cumsum(np.log((reports - lies[:-1]) / lies[1:]))])
-    log_chances = log_ways - lies * epsilon - reports * math.log1p(math.exp(-epsilon))
-    # Each event "at most this many lies" needs P(event) - exp(total) * Q(event) <= delta.
+    flips = np.arange(reports + 1)
+    losses = (reports - 2 * flips) * epsilon
+    log_ways = np.concatenate([[0.0], np.cumsum(np.log((reports - flips[:-1]) / flips[1:]))])
+    log_chances = log_ways - flips * epsilon - reports * math.log1p(math.exp(-epsilon))
+    # Each event "at most this many flips" needs P(event) - exp(total) * Q(event) <= delta.
     log_p, log_q = np.logaddexp.accumulate(log_chances), np.logaddexp.accumulate(log_chances - losses)
     log_delta = math.log(delta * _DELTA_MARGIN)
     binding = log_p > log_delta
@@ -37,7 +37,7 @@ def epsilon_per_report(total: float, reports: int, delta: float = 0.0) -> float:
     high = 2 * low
     while total_epsilon(high, reports, delta) <= total:
         low, high = high, 2 * high
-    while high - low > 1e-9 * high:
+    while high - low > 1e-9 * high:  # nine digits; `low` always fits the total
         middle = (low + high) / 2
         low, high = (middle, high) if total_epsilon(middle, reports, delta) <= total else (low, middle)
     return low

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hushgrad.privacy.calibration import TwoSets
 from hushgrad.privacy.draws import Coins, happens, integers_below
 
-_TRIES_AT_ONCE = 8
+_TRIES_AT_ONCE = 8  # spreads the cost of NumPy's calls; only speed depends on it
 
 
 class Sampler:

@@ -65,9 +65,31 @@ def _download(base: bytes, version: bytes, parts: list[bytes]) -> bytes:
 
 
 class Broadcaster:
-    """The server's side. What a change leaves out goes with the next, as error feedback.
+    """The server's side of a compressed download. What a change leaves out goes with the next.
 
     Only tensors that a round sends can change: frozen and non-float ones stay as they start.
+
+    Args:
+        codec: How changes are compressed: `Plain`, `Ternary` or `Multilevel`.
+        weights: The starting model, which is copied.
+        frozen: Names or shell patterns of tensors that never change.
+        exact: Names or shell patterns of tensors whose changes go uncompressed.
+        tied: Maps the name of each tied copy to its source's.
+
+    Raises:
+        ValueError: The codec is private, or a name matches no tensor.
+        UpdateError: The weights hold NaN or infinity.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> server = hg.Broadcaster(hg.Ternary(), np.zeros(2))
+        >>> server.publish(np.array([1.0, 0.25]))
+        >>> server.weights
+        array([1., 0.])
+        >>> server.publish(np.array([1.0, 0.25]))
+        >>> server.weights
+        array([1.  , 0.25])
     """
 
     def __init__(
@@ -96,10 +118,26 @@ class Broadcaster:
 
     @property
     def version(self) -> str:
+        """A hash of `weights`, which an up-to-date `Replica` shares."""
         return self._model.version.hex()
 
     def publish(self, weights: Any) -> None:
-        """Move the clients' weights towards the server's own."""
+        """Move the clients' weights towards the server's own.
+
+        Args:
+            weights: The server's model, with the names and shapes that it started with.
+
+        Raises:
+            UpdateError: The weights do not fit the model, or hold NaN or infinity. Nothing changes.
+
+        Example:
+            >>> import numpy as np
+            >>> import hushgrad as hg
+            >>> server = hg.Broadcaster(hg.Plain(), np.zeros(2))
+            >>> server.publish(np.ones(2))
+            >>> server.weights
+            array([1., 1.])
+        """
         old = self._model
         layout = old.round_.layout
         target = Values.of(weights, layout)
@@ -115,7 +153,22 @@ class Broadcaster:
             self._change_bytes -= len(self._changes.popleft()[1])
 
     def download(self, since: str | None = None) -> bytes:
-        """What a client at version `since` lacks: the changes that it missed, or the whole model."""
+        """What a client at version `since` lacks: the changes that it missed, or the whole model.
+
+        Args:
+            since: The client's `Replica.version`. None, or one that is unknown or too old, gets the model.
+
+        Returns:
+            Bytes for `Replica.apply`. They are neither sealed nor signed.
+
+        Example:
+            >>> import numpy as np
+            >>> import hushgrad as hg
+            >>> server, client = hg.Broadcaster(hg.Plain(), np.zeros(2)), hg.Replica()
+            >>> client.apply(server.download(since=client.version))
+            >>> client.version == server.version
+            True
+        """
         version = self._model.version
         if since == self.version:
             return _download(version, version, [])
@@ -128,7 +181,16 @@ class Broadcaster:
 
 
 class Replica:
-    """A client's copy of the model."""
+    """A client's copy of the model, equal bit for bit to a `Broadcaster`'s. It starts empty.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> server, client = hg.Broadcaster(hg.Plain(), np.zeros(2)), hg.Replica()
+        >>> client.apply(server.download())
+        >>> client.weights
+        array([0., 0.])
+    """
 
     def __init__(self) -> None:
         self._model: _Model | None = None
@@ -140,15 +202,45 @@ class Replica:
 
     @property
     def weights(self) -> Any:
-        """A copy of the weights, as NumPy arrays."""
+        """A copy of the weights, as NumPy arrays. Before the first download this raises `StateError`."""
         return self._held().weights()
 
     def snapshot(self) -> bytes:
-        """The replica as bytes to store. `apply` reads them back."""
+        """The replica as bytes to store. `apply` reads them back.
+
+        Raises:
+            StateError: There has been no download yet.
+
+        Example:
+            >>> import numpy as np
+            >>> import hushgrad as hg
+            >>> server, client = hg.Broadcaster(hg.Plain(), np.zeros(2)), hg.Replica()
+            >>> client.apply(server.download())
+            >>> restarted = hg.Replica()
+            >>> restarted.apply(client.snapshot())
+            >>> restarted.version == server.version
+            True
+        """
         return self._held().snapshot()
 
     def apply(self, download: Buffer) -> None:
-        """Catch up. A download that is damaged or builds on other weights changes nothing."""
+        """Catch up with the server.
+
+        Args:
+            download: Bytes from `Broadcaster.download` or `snapshot`.
+
+        Raises:
+            MessageError: The download is damaged, or builds on other weights. Nothing changes.
+
+        Example:
+            >>> import numpy as np
+            >>> import hushgrad as hg
+            >>> server, client = hg.Broadcaster(hg.Plain(), np.zeros(2)), hg.Replica()
+            >>> server.publish(np.ones(2))
+            >>> client.apply(server.download(client.version))
+            >>> client.weights
+            array([1., 1.])
+        """
         base, version, parts = _parse(download)
         if self._model and version == self._model.version:
             return

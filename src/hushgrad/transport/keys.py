@@ -43,6 +43,20 @@ class _Key:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read a key that `save` wrote.
+
+        Args:
+            path: The key's file.
+
+        Raises:
+            StateError: The file is damaged, or holds another kind of key.
+            OSError: The file cannot be read.
+
+        Example:
+            >>> import hushgrad as hg
+            >>> hg.SecretKey.generate().save("receiver.key")
+            >>> key = hg.SecretKey.load("receiver.key")
+        """
         try:
             return cls.from_bytes(read_at_most(path, MAX_FILE_BYTES))
         except StateError as error:
@@ -60,12 +74,28 @@ class _Key:
 
 
 class PublicKey(_Key):
-    """What senders seal to, and what a receiver lists to admit a sender."""
+    """What senders seal to, and what a receiver lists to admit a sender.
+
+    Get one from `SecretKey.public_key`, `load` or `from_bytes`. `bytes(key)` is its PEM text.
+
+    Args:
+        raw: The X25519 half, then the Ed25519 half, of 32 bytes each.
+
+    Raises:
+        ValueError: `raw` is not 64 bytes.
+
+    Example:
+        >>> import hushgrad as hg
+        >>> public = hg.SecretKey.generate().public_key
+        >>> len(public.fingerprint)
+        32
+    """
 
     _noun = "public key (NAME.pub)"
 
     @cached_property
     def sealing(self) -> X25519PublicKey:
+        """The X25519 half, to which rules are sealed."""
         return X25519PublicKey.from_public_bytes(self.raw[:HALF_BYTES])
 
     @property
@@ -75,6 +105,20 @@ class PublicKey(_Key):
 
     @classmethod
     def from_bytes(cls, pem: bytes) -> Self:
+        """Read what `bytes(key)` wrote.
+
+        Args:
+            pem: Two PEM blocks.
+
+        Raises:
+            StateError: The bytes are damaged, or hold another kind of key.
+
+        Example:
+            >>> import hushgrad as hg
+            >>> key = hg.SecretKey.generate().public_key
+            >>> hg.PublicKey.from_bytes(bytes(key)) == key
+            True
+        """
         halves = cls._halves(pem, serialization.load_pem_public_key, (X25519PublicKey, Ed25519PublicKey))
         return cls(b"".join(half.public_bytes_raw() for half in halves))
 
@@ -84,7 +128,21 @@ class PublicKey(_Key):
         return b"".join(half.public_bytes(_PEM, form) for half in halves)
 
     def save(self, path: PathLike) -> None:
-        """Write a new file. An existing one is never overwritten."""
+        """Write a new file. An existing one is never overwritten.
+
+        Args:
+            path: Where to write the key.
+
+        Raises:
+            OSError: The file exists, or cannot be written.
+
+        Example:
+            >>> import hushgrad as hg
+            >>> key = hg.SecretKey.generate().public_key
+            >>> key.save("receiver.pub")
+            >>> hg.PublicKey.load("receiver.pub") == key
+            True
+        """
         write_atomically(path, bytes(self), overwrite=False)
 
     @property
@@ -97,29 +155,68 @@ class PublicKey(_Key):
 
 
 class SecretKey(_Key):
-    """A receiver's key, or a sender's identity."""
+    """A receiver's key, or a sender's identity.
+
+    Get one from `generate`, `load` or `from_bytes`. `bytes(key)` is its PEM text, which is not encrypted.
+
+    Args:
+        raw: The X25519 half, then the Ed25519 half, of 32 bytes each.
+
+    Raises:
+        ValueError: `raw` is not 64 bytes.
+
+    Example:
+        >>> import hushgrad as hg
+        >>> key = hg.SecretKey.generate()
+        >>> sender = hg.Sender(hg.Plain(), to=key.public_key)
+    """
 
     _noun = "secret key (NAME.key)"
 
     @classmethod
     def generate(cls) -> Self:
+        """A new key, from the operating system's randomness.
+
+        Example:
+            >>> import hushgrad as hg
+            >>> hg.SecretKey.generate() == hg.SecretKey.generate()
+            False
+        """
         return cls(os.urandom(2 * HALF_BYTES))
 
     @cached_property
     def opening(self) -> X25519PrivateKey:
+        """The X25519 half, which opens sealed rules."""
         return X25519PrivateKey.from_private_bytes(self.raw[:HALF_BYTES])
 
     @cached_property
     def signing(self) -> Ed25519PrivateKey:
+        """The Ed25519 half, which signs messages."""
         return Ed25519PrivateKey.from_private_bytes(self.raw[HALF_BYTES:])
 
     @cached_property
     def public_key(self) -> PublicKey:
+        """The key to hand to others."""
         halves = (self.opening, self.signing)
         return PublicKey(b"".join(half.public_key().public_bytes_raw() for half in halves))
 
     @classmethod
     def from_bytes(cls, pem: bytes) -> Self:
+        """Read what `bytes(key)` wrote.
+
+        Args:
+            pem: Two PEM blocks.
+
+        Raises:
+            StateError: The bytes are damaged, or hold another kind of key.
+
+        Example:
+            >>> import hushgrad as hg
+            >>> key = hg.SecretKey.generate()
+            >>> hg.SecretKey.from_bytes(bytes(key)) == key
+            True
+        """
+
         def load(block: bytes) -> Any:
             return serialization.load_pem_private_key(block, password=None)
 
@@ -131,7 +228,21 @@ class SecretKey(_Key):
         return b"".join(half.private_bytes(_PEM, form, unencrypted) for half in (self.opening, self.signing))
 
     def save(self, path: PathLike) -> None:
-        """Write a new file that only its owner can read. An existing one is never overwritten."""
+        """Write a new file that only its owner can read. An existing one is never overwritten.
+
+        Args:
+            path: Where to write the key.
+
+        Raises:
+            OSError: The file exists, or cannot be written.
+
+        Example:
+            >>> import hushgrad as hg
+            >>> key = hg.SecretKey.generate()
+            >>> key.save("receiver.key")
+            >>> hg.SecretKey.load("receiver.key") == key
+            True
+        """
         write_atomically(path, bytes(self), private=True, overwrite=False)
 
     def __repr__(self) -> str:

@@ -35,7 +35,7 @@ def fold(values: F32, offset: int, signs: Bytes, shifts: Array, choice: int, fol
 
 @kernel
 def unshift(rows: F64, signs: Bytes, shifts: Array, undo: bool) -> None:
-    """In place, take every value from its column back to its place and sign. Or undo that."""
+    """In place, take every value from its column back to its position and sign. Or undo that."""
     width = rows.shape[1]
     twice = np.empty(2 * width)
     for number in range(len(rows)):

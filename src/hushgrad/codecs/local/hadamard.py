@@ -6,7 +6,7 @@ from hushgrad.base.buffers import F64, Bytes
 from hushgrad.base.jit import kernel
 
 # Rows are combined within a tile that fits the cache before they are combined across tiles.
-_TILE_VALUES = 1 << 15
+_TILE_VALUES = 1 << 15  # 256 KiB of float64
 
 
 @kernel(inline="always")

@@ -10,10 +10,10 @@ from hushgrad.base.jit import kernel
 @kernel
 def pack_levels(signed: Array, levels: int, bits: int, packed: Bytes) -> None:
     """`packed` starts as zeros."""
-    for place in range(signed.size):
-        index = (signed[place] + levels - 1) >> 1
+    for coordinate in range(signed.size):
+        index = (signed[coordinate] + levels - 1) >> 1
         for bit in range(bits):
-            position = place * bits + bit
+            position = coordinate * bits + bit
             packed[position >> 3] |= (index >> bit & 1) << (position & 7)
 
 
@@ -21,12 +21,12 @@ def pack_levels(signed: Array, levels: int, bits: int, packed: Bytes) -> None:
 def unpack_levels(packed: Bytes, levels: int, bits: int, signed: Array) -> bool:
     """Fill `signed`, and say whether every index names a level and the spare bits are zero."""
     window, held, taken, valid = 0, 0, 0, True
-    for place in range(signed.size):
+    for coordinate in range(signed.size):
         while held < bits:
             window |= int(packed[taken]) << held
             held, taken = held + 8, taken + 1
         index = window & ((1 << bits) - 1)
         window, held = window >> bits, held - bits
         valid &= index < levels
-        signed[place] = 2 * index - (levels - 1)
+        signed[coordinate] = 2 * index - (levels - 1)
     return valid and window == 0

@@ -1,4 +1,10 @@
-"""`Private`: two-set sampling, arranged to reach the least error that local privacy allows."""
+"""`Private`: two-set sampling, arranged to reach the least error that local privacy allows.
+
+`WEIGHTS` are the midpoints of eight equal steps of magnitude, in half steps, so a sign counts about as much
+as its value is large. `MIN_WIDTH` signs fill 64 bytes, less than sealing adds; `MAX_WIDTH` is the range of a
+row's 16-bit shift. One rotation leaves a sparse row far from normal, and `_gain` assumes normal values, so
+there are `_ROTATIONS`. The widths, weights and rotations are part of the format (docs/format-private.md).
+"""
 
 import math
 from dataclasses import dataclass
@@ -44,15 +50,27 @@ _ROTATIONS = 3
 class Private(PrivateCodec):
     """Pure `epsilon` local privacy, after clipping the update to norm `clip`. Unbiased, and tiny.
 
-    >>> round(Private(epsilon=8, clip=1.0).expected_error(1_000_000))
-    135409
+    Args:
+        epsilon: The most that one report spends, from 1e-6 to 10,000.
+        clip: A longer update is scaled to this norm, taken over all its tensors. Noise grows with it.
+
+    Raises:
+        ValueError: A setting is out of range.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> codec, update = hg.Private(epsilon=8, clip=1.0), np.zeros(100_000)
+        >>> sender = hg.Sender(codec, to=hg.SecretKey.generate().public_key)
+        >>> len(sender.send(update, hg.Round.open(codec, like=update))), sender.spent
+        (185, 8.0)
     """
 
     name = "private"
 
     @cached_property
     def space(self) -> ReportSpace:
-        """The signs of a report: a power of two of them, chosen from epsilon alone."""
+        """All possible reports: a power of two of signs, chosen from epsilon alone."""
         width = MIN_WIDTH
         while width < min(_SIGNS_PER_EPSILON * self.epsilon, MAX_WIDTH):
             width *= 2
@@ -60,12 +78,21 @@ class Private(PrivateCodec):
 
     @property
     def sets(self) -> TwoSets:
+        """The threshold and the probability that give this epsilon."""
         return calibrate(self.space, self.epsilon)
 
     def expected_error(self, size: int) -> float:
         """The mean squared distance of one decoded report from an update of `size` values and norm `clip`.
 
         The mean of n reports has 1/n of it. A shorter update has at most `clip ** 2` more.
+
+        Args:
+            size: The number of values in the model.
+
+        Example:
+            >>> import hushgrad as hg
+            >>> round(hg.Private(epsilon=8, clip=1.0).expected_error(1_000_000))
+            135409
         """
         return self.clip**2 * (size / _gain(self.sets) ** 2 - min(1.0, size / self.space.size))
 
@@ -139,7 +166,11 @@ def _fold(values: Values, mixing: _Mixing, choice: int) -> tuple[F64, float]:
 
 @lru_cache(maxsize=32)
 def _gain(sets: TwoSets) -> float:
-    """E<report, u> for a unit vector u in a random direction, to second order in 1 / width."""
+    """E<report, u> for a unit vector u in a random direction, to second order in 1 / width.
+
+    `largest` is the normal tail's integral, less the first-order correction for order statistics.
+    A normal vector's expected norm is close to sqrt(width - 1/2).
+    """
     width, normal = sets.space.size, NormalDist()
 
     def largest(count: int) -> float:

@@ -14,7 +14,7 @@ from hushgrad.privacy.calibration import ReportSpace
 from hushgrad.transport.orthogonal import OrthogonalMask, padded
 from hushgrad.transport.payload import Payload
 
-NONCE_BYTES = 8
+NONCE_BYTES = 8  # a repeat only correlates two reports' errors: privacy does not rest on it
 
 
 def checked_norm(values: Values, squares: float) -> float:
@@ -31,14 +31,14 @@ def fresh_nonce() -> bytes:
 
 def report_draws(seed: bytes, nonce: bytes, words: int, rotations: int, size: int) -> tuple[Array, Bytes]:
     """A report's public draws: `words` 64-bit integers, then `size` sign bits for each rotation."""
-    stream = hashlib.shake_256(seed + nonce).digest(8 * words + _whole_bytes(rotations * size))
+    stream = hashlib.shake_256(seed + nonce).digest(8 * words + _bytes_for(rotations * size))
     bits = np.frombuffer(stream, np.uint8, offset=8 * words)
     signs = np.unpackbits(bits, count=rotations * size, bitorder="little").reshape(rotations, size)
     return np.frombuffer(stream, "<u8", words), signs
 
 
 def report_bytes(space: ReportSpace) -> int:
-    return NONCE_BYTES + _whole_bytes(padded(space.size) * _bits(space))
+    return NONCE_BYTES + _bytes_for(padded(space.size) * _bits(space))
 
 
 def write_report(
@@ -75,5 +75,5 @@ def _bits(space: ReportSpace) -> int:
     return (space.levels - 1).bit_length()
 
 
-def _whole_bytes(bits: int) -> int:
+def _bytes_for(bits: int) -> int:
     return -(-bits // 8)

@@ -27,16 +27,34 @@ from hushgrad.privacy.sampler import sampler_for
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
 
-MAX_LEVELS = MAX_COORDINATES = 65536
-MAX_FACTOR = 1000
+MAX_LEVELS = MAX_COORDINATES = 65536  # bounds the calibration's time, whatever a round asks for
+MAX_FACTOR = 1000  # far above any useful alpha or beta
 
 
 @dataclass(frozen=True)
 class SqSGD(PrivateCodec):
     """Pure `epsilon` local privacy for `coordinates` sampled values, each sent as one of `levels`.
 
-    What is not sampled joins the residual times `alpha`; what is sampled counts times `beta`. It needs an
-    epsilon in the hundreds to learn: `Private` has far less error at any epsilon.
+    It needs an epsilon in the hundreds to learn: `Private` has far less error at any epsilon.
+
+    Args:
+        epsilon: The most that one report spends, from 1e-6 to 10,000.
+        clip: A longer update is scaled to this norm, taken over all its tensors. Noise grows with it.
+        levels: How many evenly spaced levels a value is rounded to, from 2 to 65,536.
+        coordinates: How many values a report carries, from 1 to 65,536.
+        alpha: The factor, from 0 to 1,000, on the values that are not sampled and join the residual.
+        beta: The factor, from 0 to 1,000, on the values that are sampled.
+
+    Raises:
+        ValueError: A setting is out of range.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> codec, update = hg.SqSGD(epsilon=400, clip=1.0, coordinates=64), np.ones(1000)
+        >>> round_ = hg.Round.open(codec, like=update)
+        >>> codec.decode(codec.encode(update, round_), round_).shape
+        (1000,)
     """
 
     name = "sqsgd"
@@ -58,10 +76,11 @@ class SqSGD(PrivateCodec):
             object.__setattr__(self, setting, number_in(setting, getattr(self, setting), 0, MAX_FACTOR))
 
     def space(self, size: int) -> ReportSpace:
-        """The coordinates of a report on a model of `size` values. A small model sends all that it has."""
+        """All possible reports on a model of `size` values. A small model sends all that it has."""
         return ReportSpace(self.levels, (1,), (min(self.coordinates, size),))
 
     def sets(self, size: int) -> TwoSets:
+        """The threshold and the probability that give this epsilon, for a model of `size` values."""
         return calibrate(self.space(size), self.epsilon)
 
     def expected_error(self, size: int) -> float:
@@ -69,6 +88,15 @@ class SqSGD(PrivateCodec):
 
         A report carries at most a vector of norm `clip` on its coordinates. It is scaled here to stand for
         the whole update, which makes the figure comparable with `Private.expected_error`.
+
+        Args:
+            size: The number of values in the model.
+
+        Example:
+            >>> import hushgrad as hg
+            >>> error = hg.SqSGD(epsilon=8, clip=1.0).expected_error(10_000)
+            >>> error > 100 * hg.Private(epsilon=8, clip=1.0).expected_error(10_000)
+            True
         """
         sets = self.sets(size)
         count, gain, step = sets.space.size, sets.gains[0], 2 / (self.levels - 1)
@@ -130,7 +158,7 @@ def update_residual(residual: F32, values: Values, factor: float, chosen: Array)
 
 
 def _rounding_variance(count: int, step: float) -> float:
-    """What `quantise` adds to one value of a unit vector in a random direction."""
+    """What `quantise` adds to one value of a random unit vector: the mean over about 4,096 seeded values."""
     directions = np.random.default_rng(0).standard_normal((-(-4096 // count), count))
     above = (directions / np.linalg.norm(directions, axis=1, keepdims=True) + 1) % step
     return float(np.mean(above * (step - above)))
