@@ -23,7 +23,7 @@ from hushgrad.data.dataset import load_dataset
 from hushgrad.training import scores
 from hushgrad.training.experiment import train_method
 from hushgrad.training.learners import client_updates
-from hushgrad.training.plan import plan_method
+from hushgrad.training.method_setup import set_up_method
 from hushgrad.training.settings import Settings
 from hushgrad.training.task import Task
 
@@ -74,19 +74,19 @@ def task_for(data, **settings):
 def our_curve(method, data, bits=None):
     """Rows of (round, accuracy, uploaded bytes, downloaded bytes)."""
     task = task_for(data, methods=(method,), bits=bits)
-    history = train_method(task, plan_method(method, task), None, lambda _: None).history
+    history = train_method(task, set_up_method(method, task), None, lambda _: None).history
     return [(point.round, point.accuracy, point.upload_bytes, point.download_bytes) for point in history]
 
 
 def peer_curve(squeeze, data, feedback=True):
     task = task_for(data, methods=("plain",))
-    plan, clients = plan_method("plain", task), len(task.clients)
+    setup, clients = set_up_method("plain", task), len(task.clients)
     shares = np.diff(task.clients.bounds) / len(data.train)
     server = held = task.start
     residuals = [hg.subtract(server, server)] * clients
     uploaded, downloaded, curve = 0, clients * 4 * task.layout.size, []
-    for index in range(plan.schedule.rounds):
-        for client, update in enumerate(client_updates(task, plan, held, index)):
+    for index in range(setup.schedule.rounds):
+        for client, update in enumerate(client_updates(task, setup, held, index)):
             pending = hg.add(update, residuals[client])
             received, length = squeeze(pending)
             if feedback:

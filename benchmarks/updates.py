@@ -18,7 +18,7 @@ from hushgrad.data.dataset import load_dataset
 from hushgrad.data.idx import read_part
 from hushgrad.training.federation import Federation
 from hushgrad.training.learners import client_updates
-from hushgrad.training.plan import plan_method
+from hushgrad.training.method_setup import set_up_method
 from hushgrad.training.settings import Settings
 from hushgrad.training.task import Task
 
@@ -74,11 +74,11 @@ def distilgpt2(mnist):
 def trainer(mnist):
     """A client's update in round 11 of `hushgrad train --model mlp --dirichlet 0.5 --method plain`."""
     task = Task.of(load_dataset(mnist), Settings(model="mlp", dirichlet=0.5, methods=("plain",)))
-    plan = plan_method("plain", task)
-    federation = Federation(task, plan, None)
+    setup = set_up_method("plain", task)
+    federation = Federation(task, setup, None)
     for _ in range(10):
         federation.play_round()
-    update = next(client_updates(task, plan, federation.weights, 10))
+    update = next(client_updates(task, setup, federation.weights, 10))
     return {name: torch.from_numpy(value) for name, value in update.items()}
 
 

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import torch
 from torch import nn
 
 from hushgrad.data.dataset import load_dataset
@@ -96,3 +97,15 @@ class Branching(nn.Linear):
 class Exploding(Branching):
     def forward(self, rows):
         return super().forward(rows) / 0.0
+
+
+class Slope(nn.Module):
+    """Always predicts the second class, with the same steep gradient wherever `position` is."""
+
+    def __init__(self):
+        super().__init__()
+        self.position = nn.Parameter(torch.zeros(1))
+
+    def forward(self, rows):
+        first = 1000 * (self.position - self.position.detach()) - 30
+        return torch.cat([first, torch.zeros(1)]).expand(len(rows), 2)

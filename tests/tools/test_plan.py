@@ -17,7 +17,9 @@ def plan(*arguments):
 
 
 def test_the_forecast_matches_real_messages_and_real_noise(key):
-    found = plan("--size", 20_000, "--clients", 50, "--rounds", 4, "--epsilon", 32)
+    found = plan(
+        "--size", 20_000, "--clients", 50, "--cohort", 50, "--rounds", 4, "--epsilon", 32, "--bits", 1
+    )
     update = np.random.default_rng(0).standard_normal(20_000, np.float32)
     update /= np.linalg.norm(update)
     for codec in [hg.Plain(), hg.Ternary(), hg.Multilevel(bits=1), hg.SqSGD(8, 1), hg.Private(8, 1)]:
@@ -42,8 +44,8 @@ def test_a_few_institutions_are_told_of_the_noise_and_of_record_level_privacy():
 
 
 def test_many_devices_with_one_report_each_get_through():
-    found = plan("--size", 7850, "--clients", 60_000, "--cohort", 600)
-    assert found["private"]["epsilon_per_report"] == 8
+    found = plan("--size", 7850, "--clients", 60_000, "--epsilon", 8)
+    assert (found["private"]["epsilon_per_report"], found["rounds"], found["cohort"]) == (8, 100, 600)
     assert "should get through" in found["advice"] and "Opacus" not in found["advice"]
 
 
@@ -57,9 +59,11 @@ def test_many_devices_with_one_report_each_get_through():
     ],
 )
 def test_each_remedy_works(option, pattern):
-    options = {"--size": 7850, "--clients": 60_000, "--rounds": 100, "--epsilon": 8}
+    options = {"--size": 7850, "--clients": 60_000, "--cohort": 60_000, "--rounds": 100, "--epsilon": 8}
     before = plan(*(part for pair in options.items() for part in pair))
     options[option] = re.search(pattern, before["advice"])[1].replace(",", "")
+    if option == "--clients":
+        options["--cohort"] = options[option]
     after = plan(*(part for pair in options.items() for part in pair))
     assert before["private"]["noise_per_run"] > 1 and after["private"]["noise_per_run"] < 0.32
 
@@ -98,9 +102,8 @@ def test_a_model_too_large_for_plain_still_gets_a_forecast():
             (["--size", 9, f"--{name}", 0], name)
             for name in ("clients", "rounds", "cohort", "epsilon", "bits")
         ),
-        (["--size", 9, "--cohort", 11], "cohort"),
         (["--size", 9, "--delta", 1], "delta"),
-        (["--size", 9, "--epsilon", 1e-5], "each of 100 reports"),
+        (["--size", 9, "--epsilon", 1e-5, "--rounds", 100], "between 100 reports"),
     ],
 )
 def test_bad_options_are_named(arguments, cause):

@@ -1,12 +1,15 @@
+import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+import hushgrad as hg
 from hushgrad.codecs.registry import METHODS
 from hushgrad.model.tensor_files import read_tensors
 from hushgrad.training.models import build_model
+from hushgrad.transport.envelope import Envelope
 from support import training_runs as runs
 from support.cli import run
 from support.training_runs import model, refusal, train, write_table
@@ -146,6 +149,8 @@ def test_a_model_is_found_in_the_current_folder(tmp_path, monkeypatch):
         (("--clients", "per-row", "--dirichlet", 1), "--dirichlet"),
         (("--method", "plain", "--bits", 1), "--bits applies"),
         (("--method", "multilevel", "--bits", 0), "bits must"),
+        (("--method", "plain", "--mask", "orthogonal"), "--method plain sends floats"),
+        (("--mask", "ortho"), "choose from keystream, orthogonal"),
         (("--model", "resnet"), "unknown model"),
         (("--model", "lenet"), "at least 12x12"),
         (("--model", "no_such_module:make"), "cannot import"),
@@ -160,7 +165,7 @@ def test_a_bad_setting_is_one_line_that_names_the_cause(options, cause):
 
 
 def test_residuals_that_cannot_fit_in_memory_are_refused(monkeypatch):
-    monkeypatch.setattr("hushgrad.training.plan.MAX_RESIDUAL_BYTES", 10 * 650 * 4 - 1)
+    monkeypatch.setattr("hushgrad.training.method_setup.MAX_RESIDUAL_BYTES", 10 * 650 * 4 - 1)
     assert "residuals" in refusal("--method", "ternary", "--model", "linear", "--rounds", 2)
     assert train("--method", "ternary", "--model", "linear", "--rounds", 1)
 
@@ -171,3 +176,27 @@ def test_without_the_train_extra_one_line_says_what_to_install():
     assert result.returncode == 1
     [line] = result.stderr.splitlines()
     assert "train extra" in line
+
+
+@pytest.mark.parametrize("mask", ["keystream", "orthogonal"])
+def test_every_message_takes_the_chosen_mask(monkeypatch, mask):
+    masks, add = set(), hg.Receiver.add
+
+    def recording(receiver, message, weight):
+        masks.add(Envelope.parse(message).mask)
+        add(receiver, message, weight)
+
+    monkeypatch.setattr(hg.Receiver, "add", recording)
+    result = run("train", "--model", "linear", "--clients", 2, "--rounds", 2, "--mask", mask, "--json")
+    lines = {line["method"]: line for line in map(json.loads, result.out.splitlines())}
+    assert masks == {mask} and lines["multilevel"]["accuracy"] > 0.6
+    assert METHODS.keys() - lines.keys() == ({"plain"} if mask == "orthogonal" else set())
+    assert ("plain is left out" in result.err) == (mask == "orthogonal")
+
+
+def test_notes_and_the_page_name_real_options(tmp_path):
+    options = ("--label", "y", "--epsilon", 8, "--out", tmp_path)
+    notes = " ".join(train(write_table(tmp_path / "rows.csv"), *options)["private"]["notes"])
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "--schema" in notes and "`" not in notes + page
+    assert all(option in page for option in ("--schema", "--method<", "--step-scale<"))

@@ -16,13 +16,7 @@ from support.training_runs import model, refusal, train, write_table
 
 QUICK = ("--method", "ternary", "--model", "linear", "--clients", 3, "--rounds", 2)
 
-
-@pytest.fixture(autouse=True)
-def no_charts(monkeypatch):
-    """Drawing the report takes longer than these runs do."""
-    monkeypatch.setattr(
-        "hushgrad.training.report.page.write_report", lambda path, report: path.write_text(report.title)
-    )
+pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
 from torch.nn.functional import cross_entropy
 
 import hushgrad as hg
@@ -13,8 +12,8 @@ from hushgrad.data.dataset import UNKNOWN
 from hushgrad.training import learners, scores
 from hushgrad.training.denoise import denoiser
 from hushgrad.training.federation import Federation
+from hushgrad.training.method_setup import set_up_method
 from hushgrad.training.models import build_model
-from hushgrad.training.plan import plan_method
 from support.training_runs import digits_task, train
 
 
@@ -35,8 +34,8 @@ def gradient_of(task, rows):
 def test_one_full_batch_step_at_uneven_clients_is_one_central_step(monkeypatch):
     monkeypatch.setattr(learners, "MAX_GRADIENT_NORM", 1e9)
     task = digits_task(methods=("plain",), dirichlet=0.3, local_steps=1)
-    plan = replace(plan_method("plain", task), batch_size=10_000, local_rate=0.5)
-    federation = Federation(task, plan)
+    setup = replace(set_up_method("plain", task), batch_size=10_000, local_rate=0.5)
+    federation = Federation(task, setup)
     federation.play_round()
     central, _ = gradient_of(task, slice(None))
     np.testing.assert_allclose(flat(federation.weights) - flat(task.start), -0.5 * central, atol=1e-6)
@@ -57,18 +56,18 @@ def test_batched_directions_are_each_row_s_own_gradient(private, full_error):
 def test_rows_of_an_unknown_class_give_a_zero_update(clients):
     task = digits_task(methods=("private",), clients=clients)
     task.data.train.labels[:] = UNKNOWN
-    plan = plan_method("private", task)
-    updates = list(learners.client_updates(task, plan, task.start, 0))
-    assert len(updates) == len(plan.schedule.cohort(0))
+    setup = set_up_method("private", task)
+    updates = list(learners.client_updates(task, setup, task.start, 0))
+    assert len(updates) == len(setup.schedule.cohort(0))
     assert not any(flat(update).any() for update in updates)
 
 
 def test_one_client_s_rows_change_no_other_client_s_update():
     task = digits_task(methods=("private",), clients=3)
-    plan = plan_method("private", task)
+    setup = set_up_method("private", task)
     shorter = replace(task.clients, bounds=task.clients.bounds + np.array([400, 0, 0, 0]))
     before, after = (
-        [flat(update) for update in learners.client_updates(each, plan, task.start, 0)]
+        [flat(update) for update in learners.client_updates(each, setup, task.start, 0)]
         for each in (task, replace(task, clients=shorter))
     )
     assert [np.array_equal(*pair) for pair in zip(before, after, strict=True)] == [False, True, True]
@@ -132,13 +131,14 @@ def test_a_cohort_that_sat_out_pays_for_the_changes_that_it_missed():
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), *[st.integers(0, 3)] * 4), min_size=1, max_size=30))
-def test_auc_matches_scikit_learn_over_the_classes_present(rows):
+def test_auc_is_the_share_of_pairs_in_order_over_the_classes_present(rows):
     labels, predicted = np.array(rows)[:, 0], np.array(rows, float)[:, 1:]
     present = set(labels)
     if len(present) == 1:
         assert scores.auc(predicted, labels) is None
     else:
-        expected = np.mean([roc_auc_score(labels == label, predicted[:, label]) for label in present])
+        gaps = [np.subtract.outer(predicted[labels == c, c], predicted[labels != c, c]) for c in present]
+        expected = np.mean([(np.sign(gap).mean() + 1) / 2 for gap in gaps])
         assert scores.auc(predicted, labels) == pytest.approx(expected)
 
 

@@ -33,13 +33,12 @@ def audit(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Test the claimed epsilon on real messages, and try to recover a training image from one."""
-    from hushgrad.codecs.base import PrivateCodec
     from hushgrad.tools.audit import audit_epsilon
     from hushgrad.tools.inversion import save_picture, views
 
     codecs, image = _codecs(method or list(Method), epsilon, bits), _image(data)
     seen = views(image, codecs)
-    claims = [codec for codec in codecs if isinstance(codec, PrivateCodec) and codec.epsilon == epsilon]
+    claims = [codec for codec in codecs if codec.private and codec.settings["epsilon"] == epsilon]
     bounds = {codec.name: audit_epsilon(codec, trials, confidence) for codec in claims}
     if out:
         save_picture(out, image, seen)

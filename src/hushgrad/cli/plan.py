@@ -1,11 +1,15 @@
 """`hushgrad plan`"""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from hushgrad.cli.settings import settings_from
+from hushgrad.cli.wording import in_options
+from hushgrad.codecs.registry import METHODS
 
 if TYPE_CHECKING:
     from hushgrad.tools.plan import Forecast, Run
@@ -20,20 +24,23 @@ def plan(
     model: Annotated[Path | None, typer.Argument(help="Weights, as safetensors or npz.")] = None,
     size: Annotated[int | None, typer.Option(help="The number of values, instead of a model file.")] = None,
     clients: Annotated[int, typer.Option(help="How many clients there are.")] = 10,
-    rounds: Annotated[int, typer.Option(help="How many rounds to train.")] = 100,
+    per_row: Annotated[bool, typer.Option("--per-row", help="Each client holds a single row.")] = False,
+    rounds: Annotated[int | None, typer.Option(help="How many rounds to train.")] = None,
     epsilon: Annotated[
         float, typer.Option("--epsilon", "--budget", help="Each client's total for the whole run.")
     ] = 8.0,
     delta: Annotated[float, typer.Option(help="Lets many small reports cost less than their sum.")] = 0.0,
-    cohort: Annotated[int | None, typer.Option(help="Clients in each round.", show_default="all")] = None,
-    bits: Annotated[float, typer.Option(help="Bits a value for multilevel.")] = 1.0,
+    cohort: Annotated[int | None, typer.Option(help="The most clients in a round.")] = None,
+    bits: Annotated[float | None, typer.Option(help="Bits a value for multilevel.")] = None,
     frozen: Annotated[list[str] | None, typer.Option(help="A name or pattern of untrained tensors.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Forecast each method's bytes, noise and total epsilon, before any training."""
+    """Forecast each method's bytes, noise and total epsilon. Rounds, cohorts and bits default as in train."""
+    arguments = dict(locals())
     from hushgrad.model.layout import Layout
     from hushgrad.model.tensor_files import read_tensors
-    from hushgrad.tools.plan import Run, advice, flat_layout, forecasts
+    from hushgrad.tools.plan import Run, advice, flat_layout, forecast
+    from hushgrad.tools.schedule import ScheduleSettings
 
     if model is not None and size is None:
         layout = Layout.of(read_tensors(model), frozen or ())
@@ -41,13 +48,15 @@ def plan(
         layout = flat_layout(size)
     else:
         raise ValueError("give either a model file (with any --frozen tensors) or --size")
-    run = Run(layout, clients, rounds, clients if cohort is None else cohort, epsilon, delta, bits)
-    rows, sentences = forecasts(run), advice(run)
+    settings = settings_from(ScheduleSettings, arguments)
+    run = Run(layout, clients, replace(settings, clients="per-row") if per_row else settings)
+    rows, sentences = {name: forecast(run, name) for name in METHODS}, list(map(in_options, advice(run)))
     if as_json:
-        setup = {"size": layout.size, "clients": clients, "rounds": rounds, "cohort": run.cohort}
-        print(json.dumps(setup | {"methods": [asdict(row) for row in rows], "advice": sentences}))
+        private = rows["private"]
+        setup = {"size": layout.size, "clients": clients, "rounds": private.rounds, "cohort": private.cohort}
+        print(json.dumps(setup | {"methods": [asdict(row) for row in rows.values()], "advice": sentences}))
     else:
-        _show(run, rows, sentences)
+        _show(run, list(rows.values()), sentences)
 
 
 def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
@@ -58,22 +67,35 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
 
     from hushgrad.tools.plan import rough
 
-    headings = ["Message, at most", "All uploads", "Noise in a round", "Noise over the run", "Total epsilon"]
+    headings = [
+        "Rounds",
+        "Message, at most",
+        "All uploads",
+        "Noise in a round",
+        "Noise over the run",
+        "Total epsilon",
+    ]
     table = Table("Method", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
     for row in rows:
         if row.message_bytes is None or row.upload_bytes is None:
-            table.add_row(row.method, "refused")
+            table.add_row(row.method, "-", "refused")
             continue
         noises = [
             "-" if noise is None else rough(noise) for noise in (row.noise_per_round, row.noise_per_run)
         ]
         privacy = "no privacy" if row.epsilon is None else f"{row.epsilon:,.8g}"
-        table.add_row(row.method, decimal(row.message_bytes), decimal(row.upload_bytes), *noises, privacy)
-    console = Console(markup=False, emoji=False, highlight=False)
+        table.add_row(
+            row.method,
+            f"{row.rounds:,}",
+            decimal(row.message_bytes),
+            decimal(row.upload_bytes),
+            *noises,
+            privacy,
+        )
+    console, schedule = Console(markup=False, emoji=False, highlight=False), run.schedule()
     console.print(
-        f"Values: {run.layout.size:,}. Clients: {run.clients:,} ({run.cohort:,} a round). "
-        f"Rounds: {run.rounds:,}. Private reports a client: {run.reports_per_client:,}, "
-        f"at epsilon {run.report_epsilon:.4g} each."
+        f"Values: {run.layout.size:,}. Clients: {run.clients:,}. Private: {len(schedule.cohort(0)):,} a "
+        f"round, reports a client {schedule.rounds_per_client:,}, epsilon a report {schedule.epsilon:.4g}."
     )
     console.print(table)
     refusals = [f"{row.method}: {row.refusal}." for row in rows if row.refusal and row.method != "private"]

@@ -1,13 +1,16 @@
 """`hushgrad train`: federated training on one machine, comparing methods."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hushgrad.cli import table_options as table
 from hushgrad.cli.options import Method
+from hushgrad.cli.settings import settings_from
+from hushgrad.cli.wording import in_options, option
 from hushgrad.data.options import Reading, Roles
 
 if TYPE_CHECKING:
@@ -54,6 +57,9 @@ def train(
     ] = None,
     epsilon_per_round: Annotated[float | None, _option("Privacy", "The cost of each report.", "E")] = None,
     delta: Annotated[float, _option("Privacy", "Lets many reports compose to a smaller total.", "D")] = 0.0,
+    mask: Annotated[
+        str | None, _option("Privacy", "What hides a message: keystream (default) or orthogonal.", "NAME")
+    ] = None,
     out: Annotated[
         Path | None,
         _option("Output", "Keep models, a report and checkpoints here. Repeat a run to resume.", "DIR"),
@@ -62,67 +68,51 @@ def train(
         bool, _option("Output", "Print one JSON object for each method.", None, "--json")
     ] = False,
     drop: table.Drop = None,
-    category: table.Category = None,
-    number: table.Number = None,
+    categories: table.Category = None,
+    numbers: table.Number = None,
     schema: table.Schema = None,
     *,
     reading: Reading,
 ) -> None:
     """Train a model across simulated clients, and compare methods by accuracy, bytes and privacy."""
+    arguments = dict(locals())
     from hushgrad.training.settings import Settings
+    from hushgrad.transport.masks import checked_mask
 
-    settings = Settings(
-        methods=tuple(map(str, method or ())),
-        model=model,
-        clients=_clients(clients, site),
-        dirichlet=dirichlet,
-        cohort=cohort,
-        rounds=rounds,
-        epsilon=epsilon,
-        epsilon_per_round=epsilon_per_round,
-        delta=delta,
-        bits=bits,
-        compress_download=compress_download,
-        local_steps=local_steps,
-        step_scale=step_scale,
-        seed=seed,
-        demo=data is None,
-    ).completed()
-    roles = Roles(
-        label=label,
-        site=site,
-        drop=tuple(drop or ()),
-        categories=tuple(category or ()),
-        numbers=tuple(number or ()),
-        schema=schema,
-    )
+    arguments |= {"methods": list(map(str, method or ())), "clients": _clients(clients, site)}
+    arguments |= {"mask": checked_mask("keystream" if mask is None else mask), "demo": data is None}
+    settings = settings_from(Settings, arguments).completed()
+    roles, reading = settings_from(Roles, arguments), settings_from(Reading, arguments)
     from hushgrad.data.dataset import load_dataset
     from hushgrad.training.task import Task
 
-    _run(
-        Task.of(load_dataset(data, roles, reading, seed=seed, private=settings.private), settings),
-        out,
-        as_json,
-    )
+    dataset = load_dataset(data, roles, reading, seed=seed, private=settings.private)
+    if settings.unmaskable and not method:
+        typer.echo(
+            f"--mask {mask} needs integers, so {', '.join(settings.unmaskable)} is left out.", err=True
+        )
+    _run(Task.of(replace(dataset, notes=tuple(map(in_options, dataset.notes))), settings), out, as_json)
 
 
-def _clients(clients: str | None, site: str | None) -> int | Literal["per-row", "per-site"]:
+def _clients(clients: str | None, site: str | None) -> int | str | None:
     if site is not None and clients is not None:
         raise ValueError("give --clients or --site, not both")
-    if clients is None:
-        return 10 if site is None else "per-site"
-    if clients == "per-row":
-        return "per-row"
+    if clients is None or clients == "per-row":
+        return clients if site is None else "per-site"
     if not clients.isdecimal():
         raise ValueError(f"--clients takes a whole number or per-row, not {clients!r}")
     return int(clients)
 
 
 def _run(task: "Task", out: Path | None, as_json: bool) -> None:
-    from hushgrad.training.display import ProgressBars, plain_console, print_table
+    from hushgrad.cli.train_display import ProgressBars, plain_console, print_table
     from hushgrad.training.experiment import Experiment
 
-    experiment, progress, console = Experiment(task, out), ProgressBars(), plain_console(stderr=as_json)
+    experiment, progress, console = (
+        Experiment(task, out, option),
+        ProgressBars(),
+        plain_console(stderr=as_json),
+    )
     summaries = []
     try:
         with experiment.claimed():

@@ -61,6 +61,10 @@ class Codec(ABC):
         """A client's weight in the mean. Private methods weigh all alike, as a count of rows is private."""
         return 1.0 if self.private else examples
 
+    def noise_variance(self, size: int) -> float:
+        """What one message's privacy noise adds to each of the `size` values of the sum."""
+        return 0.0
+
     def check(self, layout: Layout) -> None:  # noqa: B027
         """Raise `ValueError` if this codec cannot serve the model."""
 
@@ -102,6 +106,13 @@ class PrivateCodec(Codec):
     def __post_init__(self) -> None:
         object.__setattr__(self, "epsilon", number_in("epsilon", self.epsilon, MIN_EPSILON, MAX_EPSILON))
         object.__setattr__(self, "clip", number_in("clip", self.clip, 1 / MAX_MAGNITUDE, MAX_MAGNITUDE))
+
+    @abstractmethod
+    def expected_error(self, size: int) -> float:
+        """The mean squared error of one report on an update of `size` values and norm `clip`."""
+
+    def noise_variance(self, size: int) -> float:
+        return self.expected_error(size) / size
 
     def check(self, layout: Layout) -> None:
         if layout.exact:

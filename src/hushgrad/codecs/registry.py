@@ -10,10 +10,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Method:
-    """A codec's class by its address. A `private` method spends an epsilon."""
+    """A codec's class by its address. A `private` method spends an epsilon.
+
+    A budget cut into reports below `least_useful_epsilon` buys much more noise than it buys rounds.
+    `sampled_values` is how many values a message carries by default, for a method that sends only a sample.
+    """
 
     address: str
     private: bool = False
+    least_useful_epsilon: float = 0.0
+    sampled_values: int | None = None
 
     @property
     def codec_class(self) -> "type[Codec]":
@@ -25,8 +31,8 @@ METHODS = {
     "plain": Method("plain:Plain"),
     "ternary": Method("ternary:Ternary"),
     "multilevel": Method("multilevel:Multilevel"),
-    "sqsgd": Method("local.sqsgd:SqSGD", private=True),
-    "private": Method("local.private:Private", private=True),
+    "sqsgd": Method("local.sqsgd:SqSGD", private=True, least_useful_epsilon=100.0, sampled_values=256),
+    "private": Method("local.private:Private", private=True, least_useful_epsilon=8.0),
 }
 
 

@@ -8,7 +8,7 @@ from scipy.special import betaincinv
 
 from hushgrad.base.buffers import F64, Array
 from hushgrad.base.checks import number_in
-from hushgrad.codecs.base import Codec, PrivateCodec
+from hushgrad.codecs.base import Codec
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
@@ -33,7 +33,7 @@ def audit_epsilon(codec: Codec, trials: int = 5000, confidence: float = 0.999) -
     """
     number_in("trials", trials, 10, MAX_TRIALS)
     number_in("confidence", confidence, 0.5, 1 - 1e-12)
-    update = np.array([codec.clip if isinstance(codec, PrivateCodec) else 1.0])
+    update = np.array([codec.settings.get("clip", 1.0)])
     round_, key = Round.open(codec, like=update), SecretKey.generate()
     first, second = (
         np.array([exchange(sign * update, round_, key)[1][0] for _ in range(trials)]) for sign in (1, -1)

@@ -11,13 +11,14 @@ import numpy as np
 
 from hushgrad.base.buffers import F64, Array
 from hushgrad.base.files import atomic_file
-from hushgrad.codecs.base import Codec, PrivateCodec
+from hushgrad.codecs.base import Codec
 from hushgrad.errors import DataError
 from hushgrad.protocol.round import Round
 from hushgrad.tools.audit import exchange
 from hushgrad.transport.keys import SecretKey
 
 MAX_PIXELS = 1 << 18
+# The attacked network's hidden units and outputs.
 _UNITS, _CLASSES = 64, 10
 
 
@@ -34,7 +35,7 @@ class View:
 
     @property
     def epsilon(self) -> float | None:
-        return self.codec.epsilon if isinstance(self.codec, PrivateCodec) else None
+        return self.codec.settings.get("epsilon")
 
     @property
     def title(self) -> str:
@@ -61,7 +62,7 @@ def views(image: Array, codecs: Sequence[Codec]) -> list[View]:
     key = SecretKey.generate()
 
     def view(codec: Codec) -> View:
-        scale = codec.clip if isinstance(codec, PrivateCodec) else 1.0
+        scale = codec.settings.get("clip", 1.0)
         message, decoded = exchange(scale * gradient, Round.open(codec, like=gradient), key)
         # The attacker is given the layer's errors, which makes least squares the best linear attack.
         recovered = (errors @ decoded).reshape(image.shape)

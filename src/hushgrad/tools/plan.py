@@ -2,71 +2,38 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from hushgrad.base.checks import number_in
-from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON, Codec
-from hushgrad.codecs.local.private import Private
-from hushgrad.codecs.local.sqsgd import SqSGD
-from hushgrad.codecs.registry import METHODS, codec_named
+from hushgrad.codecs.base import Codec, PrivateCodec
 from hushgrad.model.layout import MAX_SENT_VALUES, Entry, Layout
-from hushgrad.privacy.composition import epsilon_per_report, total_epsilon
+from hushgrad.privacy.composition import total_epsilon
 from hushgrad.protocol.round import Round
-from hushgrad.protocol.sender import MAX_BUDGET
+from hushgrad.tools.schedule import MAX_TOTAL_EPSILON, Schedule, ScheduleSettings, schedule_for
 from hushgrad.transport.envelope import OVERHEAD
 
-MAX_CLIENTS, MAX_ROUNDS = 10**12, 10**6
 # Noise against signal over a whole run. Up to the first, a model learns nearly as well as without noise.
 WORKABLE, SWAMPED = 0.3, 1.0
+# Up to this many, clients are likely to be institutions that each hold many people's records.
 FEW_CLIENTS = 100
+# Enough Gaussian values to measure a compressor's loss to two digits.
 _SAMPLE_VALUES = 1 << 16
+# A remedy is worth naming if it leaves less than this share of the noise.
+_WORTHWHILE = 0.9
 
 
 @dataclass(frozen=True)
 class Run:
-    """A training run in which `cohort` of the clients take turns to answer each round.
-
-    `epsilon` is each client's budget for the whole run.
-    """
+    """A training run to forecast."""
 
     layout: Layout
     clients: int
-    rounds: int
-    cohort: int
-    epsilon: float
-    delta: float = 0.0
-    bits: float = 1.0
+    settings: ScheduleSettings
 
-    def __post_init__(self) -> None:
-        number_in("clients", self.clients, 1, MAX_CLIENTS)
-        number_in("rounds", self.rounds, 1, MAX_ROUNDS)
-        number_in("cohort", self.cohort, 1, self.clients)
-        number_in("epsilon", self.epsilon, MIN_EPSILON, MAX_BUDGET)
-        number_in("delta", self.delta, 0, 0.5)
-        if self.report_epsilon < MIN_EPSILON:
-            raise ValueError(
-                f"epsilon {self.epsilon:g} leaves each of {self.reports_per_client:,} reports less than "
-                f"the least that one can spend, {MIN_EPSILON:g}"
-            )
-
-    @property
-    def reports(self) -> int:
-        return self.rounds * self.cohort
-
-    @property
-    def reports_per_client(self) -> int:
-        return -(-self.reports // self.clients)
-
-    @cached_property
-    def report_epsilon(self) -> float:
-        return min(epsilon_per_report(self.epsilon, self.reports_per_client, self.delta), MAX_EPSILON)
-
-    def codec(self, method: str) -> Codec:
-        if method in ("sqsgd", "private"):
-            return codec_named(method, epsilon=self.report_epsilon, clip=1.0)
-        return codec_named(method, bits=self.bits) if method == "multilevel" else codec_named(method)
+    def schedule(self, method: str = "private") -> Schedule:
+        return schedule_for(method, self.settings, self.clients, self.layout.size)
 
 
 @dataclass(frozen=True)
@@ -74,6 +41,8 @@ class Forecast:
     """One method's figures. Noise is the root of the squared error, over the norm of the signal."""
 
     method: str
+    rounds: int
+    cohort: int
     message_bytes: int | None = None
     upload_bytes: int | None = None
     noise_per_round: float | None = None
@@ -88,26 +57,26 @@ def flat_layout(size: int) -> Layout:
     return Layout("array", (Entry("values", (size,), "float32"),))
 
 
-def forecasts(run: Run) -> list[Forecast]:
-    return [forecast(run, method) for method in METHODS]
-
-
 def forecast(run: Run, method: str) -> Forecast:
-    codec = run.codec(method)
+    schedule = run.schedule(method)
+    codec = run.settings.codec(method, run.layout.size, schedule.epsilon)
+    row = Forecast(method, schedule.rounds, len(schedule.cohort(0)))
     try:
         message_bytes = Round.open(codec, like=run.layout).max_payload + OVERHEAD
     except ValueError as refusal:
-        return Forecast(method, refusal=str(refusal))
-    costs = Forecast(method, message_bytes, message_bytes * run.reports)
-    if not isinstance(codec, Private | SqSGD):
-        return replace(costs, noise_per_round=_compression_noise(codec))
-    error = codec.expected_error(run.layout.size)
+        return replace(row, refusal=str(refusal))
+    row = replace(row, message_bytes=message_bytes, upload_bytes=message_bytes * schedule.updates)
+    if schedule.epsilon is None or schedule.budget is None:
+        return replace(row, noise_per_round=_compression_noise(codec))
+    error = cast(PrivateCodec, codec).expected_error(run.layout.size)
     return replace(
-        costs,
-        noise_per_round=math.sqrt(error / run.cohort),
-        noise_per_run=math.sqrt(error / run.reports),
-        epsilon_per_report=codec.epsilon,
-        epsilon=min(total_epsilon(codec.epsilon, run.reports_per_client, run.delta), run.epsilon),
+        row,
+        noise_per_round=math.sqrt(error / row.cohort),
+        noise_per_run=math.sqrt(error / schedule.updates),
+        epsilon_per_report=schedule.epsilon,
+        epsilon=min(
+            total_epsilon(schedule.epsilon, schedule.rounds_per_client, run.settings.delta), schedule.budget
+        ),
     )
 
 
@@ -156,10 +125,10 @@ def _remedies(run: Run, noise: float) -> list[str]:
     """Each change that would, alone, bring the noise down to a workable level or near it."""
     excess = (noise / WORKABLE) ** 2
     remedies = []
-    once = replace(run, cohort=max(run.clients // run.rounds, 1))
-    if once.cohort < run.cohort and (quieter := _private_noise(once)) < 0.9 * noise:
+    cohort = max(run.clients // run.schedule().rounds, 1)
+    if (quieter := _noise_with(run, replace(run.settings, cohort=cohort))) < _WORTHWHILE * noise:
         remedies.append(
-            f"Fewer reports from each client would help: with --cohort {once.cohort} the noise falls to "
+            f"Fewer reports from each client would help: with `cohort={cohort}` the noise falls to "
             f"{rough(quieter)} times the signal."
         )
     remedies.append(f"More clients would help: about {rough(run.clients * excess)}, with cohorts to match.")
@@ -170,14 +139,14 @@ def _remedies(run: Run, noise: float) -> list[str]:
     return remedies
 
 
-def _private_noise(run: Run) -> float:
-    return math.sqrt(Private(run.report_epsilon, 1.0).expected_error(run.layout.size) / run.reports)
+def _noise_with(run: Run, settings: ScheduleSettings) -> float:
+    return forecast(replace(run, settings=settings), "private").noise_per_run or 0.0
 
 
 def _workable_epsilon(run: Run) -> float | None:
     """The least budget that is workable, to within a factor of two."""
-    epsilon = run.report_epsilon
-    while (epsilon := 2 * epsilon) <= MAX_EPSILON:
-        if Private(epsilon, 1.0).expected_error(run.layout.size) <= WORKABLE**2 * run.reports:
-            return total_epsilon(epsilon, run.reports_per_client, run.delta)
+    total = run.schedule().budget or math.inf
+    while (total := 2 * total) <= MAX_TOTAL_EPSILON:
+        if _noise_with(run, replace(run.settings, epsilon=total)) <= WORKABLE:
+            return total
     return None

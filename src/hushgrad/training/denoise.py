@@ -18,7 +18,7 @@ def denoiser(task: Task) -> Callable[[Weights], Weights] | None:
     shared = any(entry.source == name for entry in task.layout.tied)
     if first.shape[1:] != public.shape[1:] or shared or not public.any():
         return None
-    _, spreads, directions = np.linalg.svd(public, full_matrices=False)
-    variances = spreads**2
+    _, singular_values, directions = np.linalg.svd(public, full_matrices=False)
+    variances = singular_values**2
     gains = 2 * variances / (variances + variances.sum() / public.shape[1])
     return lambda mean: mean | {name: (mean[name] @ directions.T * gains) @ directions}

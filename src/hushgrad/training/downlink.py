@@ -3,13 +3,14 @@
 from hushgrad.codecs.base import Codec
 from hushgrad.model.layout import Layout
 from hushgrad.protocol.broadcast import Broadcaster, Replica
+from hushgrad.protocol.downloads import DownloadTracker
 from hushgrad.training.task import Weights
 
 
 class Downlink:
     """Every client that is up to date holds the same bits, so one replica stands for them all."""
 
-    def __init__(self, codec: Codec, weights: Weights, layout: Layout) -> None:
+    def __init__(self, codec: Codec, weights: Weights, layout: Layout, versions: dict[str, str]) -> None:
         self._broadcaster = Broadcaster(
             codec,
             weights,
@@ -17,7 +18,7 @@ class Downlink:
             exact=[entry.name for entry in layout.exact],
             tied={entry.name: entry.holder for entry in layout.tied},
         )
-        self._replica = Replica()
+        self._replica, self._tracker = Replica(), DownloadTracker(self._broadcaster, versions)
         self._replica.apply(self._broadcaster.download(since=None))
 
     @property
@@ -26,14 +27,12 @@ class Downlink:
         weights: Weights = self._replica.weights
         return weights
 
-    @property
-    def version(self) -> str:
-        return self._broadcaster.version
-
     def publish(self, weights: Weights) -> None:
         self._broadcaster.publish(weights)
         self._replica.apply(self._broadcaster.download(since=self._replica.version))
 
-    def bytes_since(self, version: str | None) -> int:
-        """What a client that holds `version`, or nothing yet, downloads to catch up."""
-        return len(self._broadcaster.download(since=version))
+    def deliver(self, cohort: range) -> int:
+        """The bytes that bring a cohort up to date. Its first client stands for all."""
+        download = self._tracker.download_for(str(cohort.start))
+        self._tracker.confirm([str(cohort.start)])
+        return len(cohort) * len(download)

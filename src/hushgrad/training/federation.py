@@ -12,11 +12,12 @@ from hushgrad.training import scores
 from hushgrad.training.denoise import denoiser
 from hushgrad.training.downlink import Downlink
 from hushgrad.training.learners import client_updates
-from hushgrad.training.plan import Plan
-from hushgrad.training.report.contents import Point
+from hushgrad.training.method_setup import MethodSetup
+from hushgrad.training.page.contents import Point
 from hushgrad.training.task import Task, Weights
 from hushgrad.training.uplink import Uplink
 
+# Enough points for a curve; scoring every round could take longer than the training.
 SCORED_ROUNDS = 20
 
 
@@ -36,22 +37,21 @@ class Tally:
 class Federation:
     """A server and its clients. `state` is what an earlier one's `state()` gave."""
 
-    def __init__(self, task: Task, plan: Plan, state: Weights | None = None) -> None:
-        self.task, self.plan = task, plan
+    def __init__(self, task: Task, setup: MethodSetup, state: Weights | None = None) -> None:
+        self.task, self.setup = task, setup
         self.tally = Tally()
         self.history: list[Point] = []
-        self.weights = held = task.start
-        self._uplink = Uplink(plan, task.settings.delta)
-        self._denoise = denoiser(task) if plan.private and task.settings.per_row else None
-        if state is not None:
-            held = self._restore(state)
-        self._downlink = Downlink(plan.download_codec, held, task.layout)
+        self.weights = task.start
+        self._uplink = Uplink(setup, task.settings)
+        self._denoise = denoiser(task) if setup.codec.private and task.settings.per_row else None
+        held = task.start if state is None else self._restore(state)
+        self._downlink = Downlink(setup.download_codec, held, task.layout, self.tally.versions)
         if state is None:
-            self._deliver_model()
+            self.tally.download_bytes += self._downlink.deliver(setup.schedule.cohort(0))
 
     @property
     def finished(self) -> bool:
-        return self.tally.rounds == self.plan.schedule.rounds
+        return self.tally.rounds == self.setup.schedule.rounds
 
     def play_round(self) -> None:
         started = time.perf_counter()
@@ -59,35 +59,28 @@ class Federation:
         if not self.finished:
             self._downlink.publish(self.weights)
         self.tally.seconds += time.perf_counter() - started
-        done, rounds = self.tally.rounds, self.plan.schedule.rounds
+        done, rounds = self.tally.rounds, self.setup.schedule.rounds
         if done == 1 or done * SCORED_ROUNDS // rounds > (done - 1) * SCORED_ROUNDS // rounds:
             self.history.append(self._score())
         if not self.finished:
-            self._deliver_model()
+            # Before the checkpoint, as a restart forgets the latest change.
+            self.tally.download_bytes += self._downlink.deliver(self.setup.schedule.cohort(done))
 
     def _take_step(self) -> None:
-        plan, tally, index = self.plan, self.tally, self.tally.rounds
-        cohort = plan.schedule.cohort(index)
-        round_ = Round.open(plan.codec, self.task.layout)
-        updates = client_updates(self.task, plan, self._downlink.weights, index)
-        # A row count depends on the client's data, so a private method gives everyone the same share.
-        shares = [1] * len(cohort) if plan.private else [len(self.task.clients.rows_of(c)) for c in cohort]
-        mean, sent, spent = self._uplink.collect(round_, index, updates, shares)
+        setup, tally, index = self.setup, self.tally, self.tally.rounds
+        cohort = setup.schedule.cohort(index)
+        round_ = Round.open(setup.codec, self.task.layout)
+        updates = client_updates(self.task, setup, self._downlink.weights, index)
+        client_weights = [setup.codec.weight_for(len(self.task.clients.rows_of(c))) for c in cohort]
+        mean, sent, spent = self._uplink.collect(round_, index, updates, client_weights)
         mean = self._denoise(mean) if self._denoise else mean
-        _, step = plan.rates(index)
+        _, step = setup.rates(index)
         self.weights = add(self.weights, {name: step * array for name, array in mean.items()})
         tally.rounds += 1
         tally.updates += len(cohort)
         tally.upload_bytes += sent
         tally.download_bytes += len(cohort) * len(bytes(round_))
         tally.epsilon = max(tally.epsilon, spent)
-
-    def _deliver_model(self) -> None:
-        """To the next round's cohort. Done before a checkpoint, as a restart forgets the latest change."""
-        cohort = self.plan.schedule.cohort(self.tally.rounds)
-        name = str(cohort.start)
-        self.tally.download_bytes += len(cohort) * self._downlink.bytes_since(self.tally.versions.get(name))
-        self.tally.versions[name] = self._downlink.version
 
     def _score(self) -> Point:
         predicted, labels = scores.log_probabilities(self.task, self.weights), self.task.data.test.labels
@@ -97,7 +90,7 @@ class Federation:
             auc=scores.auc(predicted, labels),
             upload_bytes=self.tally.upload_bytes,
             download_bytes=self.tally.download_bytes,
-            epsilon=self.tally.epsilon if self.plan.private else None,
+            epsilon=self.tally.epsilon if self.setup.codec.private else None,
         )
 
     def state(self) -> Weights:

@@ -11,44 +11,48 @@ from torch.nn.functional import cross_entropy
 
 from hushgrad.base.buffers import I64, Array
 from hushgrad.model.values import named_arrays
-from hushgrad.training.plan import Plan
+from hushgrad.training.method_setup import MethodSetup
 from hushgrad.training.task import Task, Weights
 
 # Keeps plain SGD stable on any model and on rows with outliers.
 MAX_GRADIENT_NORM = 1.0
 # Under noise, a row whose predicted probabilities are this far off reports at full length.
 FULL_LENGTH_ERROR = 0.2
+# Rows' gradients are computed together, 8 MiB of them at a time.
 _VALUES_AT_ONCE = 1 << 21
 _TINY = 1e-12
 
 
-def client_updates(task: Task, plan: Plan, weights: Weights, round_index: int) -> Iterator[Weights]:
+def client_updates(task: Task, setup: MethodSetup, weights: Weights, round_index: int) -> Iterator[Weights]:
     """The update of each client in the round's cohort, in order. The same arguments give the same updates."""
     task.model.train()
-    cohort = plan.schedule.cohort(round_index)
+    cohort = setup.schedule.cohort(round_index)
     if task.settings.per_row:
         task.load(weights)
         _seeded(task, round_index, cohort.start)
-        yield from row_directions(task, task.clients.order[cohort], plan.private)
+        yield from row_directions(task, task.clients.order[cohort], setup.codec.private)
         return
-    rate, _ = plan.rates(round_index)
+    rate, _ = setup.rates(round_index)
     for client in cohort:
         task.load(weights)
-        _descend(task, _batches(task.clients.rows_of(client), plan, _seeded(task, round_index, client)), rate)
+        _descend(
+            task, _batches(task.clients.rows_of(client), setup, _seeded(task, round_index, client)), rate
+        )
         change = {e.name: _change(task.live[e.name], weights[e.name]) for e in task.layout.sent}
-        yield change if plan.server_step is None else _unit(change)
+        yield change if setup.server_step is None else _unit(change)
 
 
 def _seeded(task: Task, round_index: int, client: int) -> np.random.Generator:
     """Fix the batches and dropout. Each client has its own draws, so its row count cannot shift another's."""
+    # The 2 keeps these draws apart from those that split and deal the rows under the same seed.
     random = np.random.default_rng([task.settings.seed, 2, round_index, client])
     torch.default_generator.manual_seed(int(random.integers(2**62)))
     return random
 
 
-def _batches(rows: I64, plan: Plan, random: np.random.Generator) -> I64:
+def _batches(rows: I64, setup: MethodSetup, random: np.random.Generator) -> I64:
     # A client with one row repeats it, as BatchNorm refuses a batch of one.
-    shape = (plan.local_steps, max(min(plan.batch_size, len(rows)), 2))
+    shape = (setup.local_steps, max(min(setup.batch_size, len(rows)), 2))
     return np.resize(random.choice(rows, min(math.prod(shape), len(rows)), replace=False), shape)
 
 
@@ -85,10 +89,12 @@ def row_directions(task: Task, rows: I64, private: bool) -> Iterator[Weights]:
 
     A length set by the error needs no clipping threshold, which would depend on the model and the features.
     """
+    # Two probability vectors are at most sqrt(2) apart.
+    full_length_error = FULL_LENGTH_ERROR if private else math.sqrt(2)
     at_once = max(_VALUES_AT_ONCE // task.layout.size, 1)
     for start in range(0, len(rows), at_once):
         gradients, errors = _row_gradients(task, rows[start : start + at_once])
-        lengths = (errors / (FULL_LENGTH_ERROR if private else math.sqrt(2))).clamp(max=1)
+        lengths = (errors / full_length_error).clamp(max=1)
         factors = -lengths / _row_norms(list(gradients.values())).clamp(min=_TINY)
         stacks = named_arrays({n: g * factors.view(-1, *[1] * (g.ndim - 1)) for n, g in gradients.items()})
         for arrays in zip(*stacks.values(), strict=True):
@@ -116,7 +122,7 @@ def _row_gradients(task: Task, rows: I64) -> tuple[dict[str, Tensor], Tensor]:
         gradients, errors = batched(parameters, features, targets)
     except RuntimeError as error:
         raise ValueError(
-            f"--clients per-row needs a model that torch.func can batch, and {task.settings.model} is not "
-            f"one; use --clients N. PyTorch says: {error}"
+            f"`clients=per-row` needs a model that torch.func can batch, and {task.settings.model} is not "
+            f"one; use `clients=N`. PyTorch says: {error}"
         ) from error
     return gradients, errors

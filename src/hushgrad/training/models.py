@@ -11,7 +11,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from hushgrad.base.buffers import F32
+
 Shape = tuple[int, ...]
+# Bounds the memory that a model's activations take.
+_ROWS_AT_ONCE = 256
 
 
 def linear(shape: Shape, classes: int) -> nn.Module:
@@ -36,7 +40,7 @@ def lenet(shape: Shape, classes: int) -> nn.Module:
     if len(shape) != 3 or min(shape[1:]) < 12:
         raise ValueError(
             f"lenet needs images of at least 12x12 pixels, but a row of this data has shape {shape}; "
-            "use --model linear or mlp"
+            "use `model=linear` or mlp"
         )
     channels, height, width = shape
     return _stack(
@@ -70,6 +74,13 @@ def build_model(name: str, shape: Shape, classes: int, seed: int = 0) -> nn.Modu
         if name in BUILT_IN:
             return BUILT_IN[name](shape, classes)
         return _users_model(name, shape, classes)
+
+
+@torch.no_grad()
+def logits(model: nn.Module, features: F32) -> torch.Tensor:
+    """Each row's score for each class. It leaves the model in `eval()`."""
+    model.eval()
+    return torch.cat([model(rows) for rows in torch.from_numpy(features).split(_ROWS_AT_ONCE)])
 
 
 def _stack(**layers: nn.Module) -> nn.Module:
@@ -109,14 +120,11 @@ def _import_factory(name: str) -> Callable[..., object]:
 
 def _arguments_for(factory: Callable[..., object], features: int, classes: int) -> tuple[int, ...]:
     """A factory takes `(features, classes)`, or nothing."""
-    parameters = inspect.signature(factory).parameters.values()
-    required = [
-        parameter
-        for parameter in parameters
-        if parameter.default is parameter.empty
-        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    ]
-    return (features, classes) if required else ()
+    try:
+        inspect.signature(factory).bind()
+    except TypeError:
+        return features, classes
+    return ()
 
 
 def _misfit(model: nn.Module, shape: Shape, classes: int) -> str | None:

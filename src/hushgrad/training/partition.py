@@ -34,7 +34,7 @@ def partition(rows: Rows, settings: Settings) -> Partition:
         return Partition.by_owner(rows.sites)
     clients = settings.clients if isinstance(settings.clients, int) else len(rows)
     if clients > len(rows):
-        raise ValueError(f"{clients:,} clients cannot share {len(rows):,} training rows; lower --clients")
+        raise ValueError(f"{clients:,} clients cannot share {len(rows):,} training rows; lower `clients`")
     random = np.random.default_rng([settings.seed, 1])
     shuffled = random.permutation(len(rows))
     owners = np.empty(len(rows), np.int64)

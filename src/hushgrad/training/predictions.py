@@ -10,15 +10,11 @@ from numpy.typing import NDArray
 from hushgrad.data.columns import indices_in
 from hushgrad.data.new_rows import NewRows
 from hushgrad.errors import DataError
-
-_BATCH = 2048
+from hushgrad.training.models import logits
 
 
 def probabilities(model: torch.nn.Module, features: NDArray[np.float32]) -> NDArray[np.float32]:
-    with torch.no_grad():
-        scores = torch.cat(
-            [model(batch).float() for batch in torch.split(torch.from_numpy(features), _BATCH)]
-        )
+    scores = logits(model, features).float()
     if not scores.isfinite().all():
         raise DataError("the model gives scores that are NaN or infinite; its weights are damaged")
     return scores.softmax(dim=1).numpy()

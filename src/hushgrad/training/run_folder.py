@@ -1,9 +1,9 @@
-"""The folder of `--out`: one run's models, report and checkpoints. Another run's is never overwritten."""
+"""The folder that holds one run's models, page and checkpoints. Another run's is never overwritten."""
 
 import hashlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -17,48 +17,49 @@ from hushgrad.base.files import write_atomically
 from hushgrad.errors import DataError, StateError
 from hushgrad.model.tensor_files import read_tensors, write_tensors
 from hushgrad.training.federation import Federation
-from hushgrad.training.plan import Plan
+from hushgrad.training.method_setup import MethodSetup
 from hushgrad.training.task import Task, Weights
 
 FORMAT_VERSION = 1
 CHECKPOINT_SECONDS = 2.0
 # However large the state, writing it takes at most about a twentieth of the run.
 _WORK_PER_WRITE = 20
-_ELSEWHERE = "give --out another folder"
+_ELSEWHERE = "give `out` another folder"
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.report = path / "report.html"
-        self._private = path / "checkpoints"
+    def __init__(self, path: Path, setting_name: Callable[[str], str]) -> None:
+        self.path, self._setting_name = path, setting_name
+        self.page = path / "report.html"
+        self._checkpoints = path / "checkpoints"
         self._due = 0.0
 
     def model(self, method: str) -> Path:
         return self.path / f"{method}.safetensors"
 
     def _checkpoint(self, method: str) -> Path:
-        return self._private / f"{method}.safetensors"
+        return self._checkpoints / f"{method}.safetensors"
 
     @contextmanager
-    def claimed(self, task: Task, plans: list[Plan]) -> Iterator[None]:
+    def claimed(self, task: Task, setups: list[MethodSetup]) -> Iterator[None]:
         """Take the folder for a new run, or for more of the same one."""
-        record, identity = self._private / "run.json", _identity(task, plans)
+        record, chosen = self._checkpoints / "run.json", task.settings.named(self._setting_name)
+        identity = json.loads(json.dumps(_identity(task, setups, chosen)))
         if not record.exists():
             methods = task.settings.methods
-            self._refuse_foreign([self.report, *map(self.model, methods), *map(self._checkpoint, methods)])
+            self._refuse_foreign([self.page, *map(self.model, methods), *map(self._checkpoint, methods)])
         # Residuals and the data's fingerprint say more about the rows than a model does.
-        self._private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._checkpoints.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            lock = FileLock(self._private / "lock").acquire(blocking=False)
+            lock = FileLock(self._checkpoints / "lock").acquire(blocking=False)
         except Timeout:
             raise StateError(f"another run is writing to {self.path}; wait for it, or {_ELSEWHERE}") from None
         with lock:
             if record.exists():
-                self._require_same(record, identity)
+                self._require_same(record, identity, chosen)
             else:
                 write_atomically(record, json.dumps(identity, indent=1).encode())
-            for leftover in self._private.glob(".*.partial"):
+            for leftover in self._checkpoints.glob(".*.partial"):
                 leftover.unlink()
             yield
 
@@ -67,9 +68,10 @@ class RunFolder:
             if path.exists():
                 raise StateError(f"{path} exists, and no checkpoint shows it to be this run's; {_ELSEWHERE}")
 
-    def _require_same(self, record: Path, identity: dict[str, Any]) -> None:
+    def _require_same(self, record: Path, identity: dict[str, Any], chosen: dict[str, Any]) -> None:
         try:
-            stored = dict(json.loads(record.read_bytes()))
+            # A record that names no mask is of a run with the keystream.
+            stored = {self._setting_name("mask"): "keystream"} | dict(json.loads(record.read_bytes()))
             version = stored["hushgrad_run"]
         except (ValueError, TypeError, KeyError) as error:
             raise StateError(f"{record} is damaged; restore it, or {_ELSEWHERE}") from error
@@ -77,7 +79,7 @@ class RunFolder:
             raise StateError(f"{record} has format version {version!r}; upgrade hushgrad to resume that run")
         for name, value in identity.items():
             if stored.get(name) != value:
-                values = f": {stored.get(name)} there, {value} here" if name.startswith("--") else ""
+                values = f": {stored.get(name)} there, {value} here" if name in chosen else ""
                 raise StateError(
                     f"{self.path} holds another run ({name} differs{values}); repeat its command to resume "
                     f"it, or {_ELSEWHERE}"
@@ -105,12 +107,12 @@ class RunFolder:
         if started >= self._due or federation.finished or federation.tally.rounds == 1:
             state = federation.state()
             state["sha256"] = np.frombuffer(_digest(state), np.uint8)
-            write_tensors(self._checkpoint(federation.plan.method), state)
+            write_tensors(self._checkpoint(federation.setup.codec.name), state)
             now = time.monotonic()
             self._due = now + max(CHECKPOINT_SECONDS, _WORK_PER_WRITE * (now - started))
 
 
-def _identity(task: Task, plans: list[Plan]) -> dict[str, Any]:
+def _identity(task: Task, setups: list[MethodSetup], chosen: dict[str, Any]) -> dict[str, Any]:
     train, test = task.data.train, task.data.test
     rows: dict[str, Array] = {
         "train": train.features,
@@ -120,15 +122,14 @@ def _identity(task: Task, plans: list[Plan]) -> dict[str, Any]:
         "owners": task.clients.order,
         "bounds": task.clients.bounds,
     }
-    identity = {
+    return {
         "hushgrad_run": FORMAT_VERSION,
-        **task.settings.as_options(),
+        **chosen,
         "the data": _digest(rows).hex(),
         "the model's start": _digest(task.start).hex(),
-        # A release with other defaults must not give clients more turns than their budgets were cut for.
-        "the schedule": [asdict(plan.schedule) for plan in plans],
+        # A release with other defaults must not give clients more rounds than their budgets were cut for.
+        "the schedule": [asdict(setup.schedule) for setup in setups],
     }
-    return dict(json.loads(json.dumps(identity)))
 
 
 def _digest(arrays: Weights) -> bytes:

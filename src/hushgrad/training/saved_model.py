@@ -35,7 +35,7 @@ class SavedModel:
         if factory is None and self.model not in BUILT_IN:
             raise DataError(
                 f"this model was built by {self.model!r}, and a model file may not run code. "
-                "If you trust that code, name it with --model MODULE:FACTORY"
+                "If you trust that code, name it with `model=MODULE:FACTORY`"
             )
         name = factory or self.model
         module = build_model(name, self.recipe.shape, len(self.recipe.classes))
@@ -63,13 +63,13 @@ def save_model(
 
 
 def load_model(path: Path) -> SavedModel:
-    """Read a model file, or the only one in a folder that `hushgrad train --out` wrote."""
+    """Read a model file, or the only one in a folder that a training run wrote."""
     path = _only_model_in(path) if path.is_dir() else path
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
             if _KEY not in metadata:
-                raise DataError(f"{path} holds tensors, but not a model saved by 'hushgrad train --out'")
+                raise DataError(f"{path} holds tensors, but not a model saved by 'hushgrad train' with `out`")
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         about = json.loads(metadata[_KEY])
         if about["version"] != VERSION:

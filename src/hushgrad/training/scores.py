@@ -1,23 +1,17 @@
-"""Accuracy and AUC on the test rows. They are reported, and never steer the training."""
+"""Accuracy and AUC on the test rows. They are shown, and never steer the training."""
 
 import numpy as np
-import torch
-from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
 
 from hushgrad.base.buffers import F64, I64
-from hushgrad.training.report.contents import SiteScore
+from hushgrad.training.models import logits
+from hushgrad.training.page.contents import SiteScore
 from hushgrad.training.task import Task, Weights
-
-_ROWS_AT_ONCE = 256
 
 
 def log_probabilities(task: Task, weights: Weights) -> F64:
     task.load(weights)
-    task.model.eval()
-    batches = torch.split(torch.from_numpy(task.data.test.features), _ROWS_AT_ONCE)
-    with torch.no_grad():
-        scores = [task.model(rows) for rows in batches]
-    return torch.cat(scores).double().log_softmax(1).numpy()
+    return logits(task.model, task.data.test.features).double().log_softmax(1).numpy()
 
 
 def accuracy(scores: F64, labels: I64) -> float:
@@ -26,12 +20,11 @@ def accuracy(scores: F64, labels: I64) -> float:
 
 def auc(scores: F64, labels: I64) -> float | None:
     """The mean over the classes present of each one's AUC against the rest. None if there is only one."""
-    areas = []
-    for label in np.unique(labels[labels >= 0]):
-        members = labels == label
-        if (count := int(members.sum())) < len(labels):
-            pairs_won = rankdata(scores[:, label])[members].sum() - count * (count + 1) / 2
-            areas.append(pairs_won / (count * (len(labels) - count)))
+    classes = [label for label in np.unique(labels[labels >= 0]) if (labels != label).any()]
+    # scikit-learn refuses the infinite score of a class that a model rules out.
+    areas = [
+        roc_auc_score(labels == label, np.nan_to_num(scores[:, label], neginf=-1e30)) for label in classes
+    ]
     return float(np.mean(areas)) if areas else None
 
 

@@ -22,7 +22,7 @@ Weights: TypeAlias = dict[str, Array]
 
 @dataclass(frozen=True)
 class Task:
-    """`model` is scratch space that clients and scoring take turns on; `live` is NumPy's view of it."""
+    """`model` is scratch space that clients and scoring share; `live` is NumPy's view of it."""
 
     settings: Settings
     data: Dataset
@@ -45,7 +45,7 @@ class Task:
         if settings.per_row and layout.exact:
             raise ValueError(
                 f"{layout.exact[0].name!r} is a statistic over a batch, as in BatchNorm, and a client of "
-                "--clients per-row has one row; use GroupNorm or LayerNorm for that layer"
+                "`clients=per-row` has one row; use GroupNorm or LayerNorm for that layer"
             )
         start = {name: array.copy() for name, array in live.items()}
         return cls(settings, data, partition(data.train, settings), model, live, start, layout)

@@ -11,7 +11,8 @@ from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
 from hushgrad.protocol.state import MemoryStore
-from hushgrad.training.plan import Plan
+from hushgrad.training.method_setup import MethodSetup
+from hushgrad.training.settings import Settings
 from hushgrad.training.task import Weights
 from hushgrad.transport.keys import SecretKey
 
@@ -22,31 +23,36 @@ _BYTES_IN_FLIGHT = 1 << 14
 class Uplink:
     """Holds every client's residual and ledger, and the server's key."""
 
-    def __init__(self, plan: Plan, delta: float) -> None:
-        self._schedule, self._delta = plan.schedule, delta if plan.private else 0.0
+    def __init__(self, setup: MethodSetup, settings: Settings) -> None:
+        self._schedule, self._mask = setup.schedule, settings.mask
+        self._delta = settings.delta if setup.codec.private else 0.0
         self._key = SecretKey.generate()
         self._public_key = self._key.public_key
         self._stores: dict[int, MemoryStore] = {}
-        # A client that has made its last report shrinks to one line of text.
+        # A client that has sent its last message shrinks to one line of text.
         self._closed_ledgers = bytearray()
 
     def collect(
-        self, round_: Round, round_index: int, updates: Iterable[Weights], shares: Iterable[int]
+        self, round_: Round, round_index: int, updates: Iterable[Weights], weights: Iterable[float]
     ) -> tuple[Weights, int, float]:
         """The mean of the cohort's updates, the bytes that they took, and the largest epsilon so far."""
-        returning = not self._schedule.is_last_turn(round_index)
-        turns = zip(self._schedule.cohort(round_index), updates, shares, strict=True)
-        replies = ((*self._send(client, update, round_, returning), share) for client, update, share in turns)
+        returning = self._schedule.cohort_returns(round_index)
+        senders = zip(self._schedule.cohort(round_index), updates, weights, strict=True)
+        replies = (
+            (*self._send(client, update, round_, returning), weight) for client, update, weight in senders
+        )
         receiver, sent, most_spent = Receiver(round_, self._key), 0, 0.0
         while in_flight := list(islice(replies, max(_BYTES_IN_FLIGHT // round_.max_payload, 1))):
-            for message, spent, share in in_flight:
-                receiver.add(message, share)
+            for message, spent, weight in in_flight:
+                receiver.add(message, weight)
                 sent, most_spent = sent + len(message), max(most_spent, spent)
         return receiver.mean(), sent, most_spent
 
     def _send(self, client: int, update: Weights, round_: Round, returning: bool) -> tuple[bytes, float]:
         store, budget = self._stores.pop(client, None) or MemoryStore(), self._schedule.budget
-        sender = Sender(round_.codec, self._public_key, budget=budget, delta=self._delta, state=store)
+        sender = Sender(
+            round_.codec, self._public_key, mask=self._mask, budget=budget, delta=self._delta, state=store
+        )
         message = sender.send(update, round_)
         if returning:
             self._stores[client] = MemoryStore(store.ledger, store.residual)

@@ -106,6 +106,10 @@ class SqSGD(PrivateCodec):
         energy = count * (gain * rounded + (1 - gain) * uniform_variance) / gain**2
         return self.clip**2 * max(energy * size / count - 1, 0.0)
 
+    def noise_variance(self, size: int) -> float:
+        # The stated error scales the sampled values up to stand for all. The receiver does not.
+        return self.expected_error(size) * min(self.coordinates, size) / size**2
+
     def max_payload(self, layout: Layout) -> int:
         return report_bytes(self.space(layout.size))
 

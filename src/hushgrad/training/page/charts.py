@@ -1,4 +1,4 @@
-"""The report's charts, as SVG images that a page can embed."""
+"""The page's charts, as SVG images that a page can embed."""
 
 import base64
 import io
@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
-from hushgrad.training.report.contents import MethodRun, Point
+from hushgrad.training.page.contents import MethodRun, Point
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#555555", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#e69f00", "#56b4e9")
@@ -24,12 +24,6 @@ _STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "grid.color": "#e8e8e8",
 }
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    source: str
 
 
 @dataclass(frozen=True)
@@ -57,14 +51,11 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def draw_charts(runs: Sequence[MethodRun]) -> list[Chart]:
-    """Every chart that has something to show."""
+def draw_charts(runs: Sequence[MethodRun]) -> dict[str, str]:
+    """The image of every chart that has something to show, by its title."""
+    shown = {title: axes for title, axes in _CHARTS.items() if any(_line(run, *axes) for run in runs)}
     with matplotlib.rc_context(_STYLE):
-        return [
-            Chart(title, _as_image(_draw(runs, x, y)))
-            for title, (x, y) in _CHARTS.items()
-            if any(_line(run, x, y) for run in runs)
-        ]
+        return {title: _as_image(_draw(runs, *axes)) for title, axes in shown.items()}
 
 
 def _line(run: MethodRun, x: _Axis, y: _Axis) -> list[tuple[float, float]]:

@@ -1,7 +1,10 @@
-"""What the HTML report shows about a run."""
+"""What the HTML page shows about a run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+# Past this total, the guarantee lets an observer tell two data sets apart almost surely.
+WEAK_EPSILON = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +42,8 @@ class MethodRun:
     sites: Sequence[SiteScore] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Report:
+@dataclass(frozen=True)
+class Page:
     title: str
     runs: Sequence[MethodRun]
     settings: Mapping[str, object]

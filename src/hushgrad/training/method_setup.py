@@ -3,25 +3,25 @@
 import math
 from dataclasses import dataclass
 
-from hushgrad.codecs.base import Codec, PrivateCodec
-from hushgrad.codecs.local.private import Private
-from hushgrad.codecs.local.sqsgd import SqSGD
-from hushgrad.codecs.registry import codec_named
+from hushgrad.codecs.base import Codec
 from hushgrad.protocol.round import Round
-from hushgrad.training.schedule import Schedule, plan_schedule
+from hushgrad.tools.schedule import Schedule, schedule_for
 from hushgrad.training.task import Task
 
 MAX_RESIDUAL_BYTES = 8 << 30
-BITS, LEAST_PAYLOAD_BITS = 0.25, 1024
-# How far the noise of a whole run, taken at the first round's step, may move one unit's output.
+# The rest were found by trial. How far a run's noise, at its first step size, may move a unit's output.
 TOLERATED_NOISE = 2.0
+_BATCH, _PRIVATE_BATCH = 64, 32
+# A client's SGD rate when it sends its change in weights, and when it sends only that change's direction.
+_RATE, _DIRECTION_RATE = 0.3, 0.1
+# Single rows' directions mostly cancel out, so their mean can take a longer step than that of larger clients.
+_LONGEST_STEP, _LONGEST_ROW_STEP = 12.0, 100.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class MethodSetup:
     """With a `server_step`, clients send directions of norm at most 1; without, their change in weights."""
 
-    method: str
     codec: Codec
     download_codec: Codec
     schedule: Schedule
@@ -29,10 +29,6 @@ class Plan:
     batch_size: int
     local_rate: float
     server_step: float | None
-
-    @property
-    def private(self) -> bool:
-        return isinstance(self.codec, PrivateCodec)
 
     def rates(self, round_index: int) -> tuple[float, float]:
         """The clients' rate and the server's. Whichever sets the length of the step falls to zero."""
@@ -42,58 +38,41 @@ class Plan:
         return self.local_rate, self.server_step * remaining
 
 
-def plan_method(method: str, task: Task) -> Plan:
+def set_up_method(method: str, task: Task) -> MethodSetup:
     """Refuses what the method cannot serve, so that no run stops halfway."""
     settings, size = task.settings, task.layout.size
-    schedule = plan_schedule(method, settings, len(task.clients), size)
-    bits = min(max(BITS, LEAST_PAYLOAD_BITS / size), 8) if settings.bits is None else settings.bits
-    private = schedule.epsilon is not None
-    if private:
-        codec = codec_named(method, epsilon=schedule.epsilon, clip=1.0)
-    else:
-        codec = codec_named(method, **({"bits": bits} if method == "multilevel" else {}))
+    schedule = schedule_for(method, settings, len(task.clients), size)
+    codec = settings.codec(method, size, schedule.epsilon)
     Round.open(codec, task.layout)
     _check_residuals(codec, schedule, size)
-    directions = private or settings.per_row
-    return Plan(
-        method=method,
+    # The model is public, so its download needs no noise.
+    compressor = "multilevel" if codec.private else method
+    directions = codec.private or settings.per_row
+    return MethodSetup(
         codec=codec,
-        download_codec=_download_codec(codec, bits) if settings.compress_download else codec_named("plain"),
+        download_codec=settings.codec(compressor if settings.compress_download else "plain", size),
         schedule=schedule,
         local_steps=settings.local_steps or _local_steps(task, schedule),
-        batch_size=32 if private else 64,
-        local_rate=0.1 if directions else 0.3 * settings.step_scale,
+        batch_size=_PRIVATE_BATCH if codec.private else _BATCH,
+        local_rate=_DIRECTION_RATE if directions else _RATE * settings.step_scale,
         server_step=settings.step_scale * _server_step(codec, schedule, task) if directions else None,
     )
 
 
-def _download_codec(codec: Codec, bits: float) -> Codec:
-    # The model is public, so it needs no noise.
-    return codec_named("multilevel", bits=bits) if isinstance(codec, PrivateCodec) else codec
-
-
 def _local_steps(task: Task, schedule: Schedule) -> int:
     if schedule.epsilon is not None:
-        # Only a direction is sent. The fewer the rounds, the more work each one deserves.
+        # Only a direction is sent. The rounds share 600 steps, and past 50 a direction gains little.
         return min(max(600 // schedule.rounds, 1), 50)
-    return min(max(len(task.data.train) // (64 * schedule.clients), 5), 20)
+    # One pass over an average client's rows: enough steps to move, too few to drift from the others.
+    return min(max(len(task.data.train) // (_BATCH * schedule.clients), 5), 20)
 
 
 def _server_step(codec: Codec, schedule: Schedule, task: Task) -> float:
     """The longest step that the noise allows, for directions of norm 1."""
-    variance = _report_variance(codec, task.layout.size) / len(schedule.cohort(0))
+    variance = codec.noise_variance(task.layout.size) / len(schedule.cohort(0))
     drift = math.sqrt(variance * schedule.rounds)
-    # Single rows' directions mostly cancel out, so their mean can take a longer step than that of sites.
-    longest = 100.0 if task.settings.per_row else 12.0
+    longest = _LONGEST_ROW_STEP if task.settings.per_row else _LONGEST_STEP
     return (min(TOLERATED_NOISE / drift, longest) if drift else longest) / task.input_norm
-
-
-def _report_variance(codec: Codec, size: int) -> float:
-    """What one report's noise adds to each value of the sum."""
-    if isinstance(codec, SqSGD):
-        # Its stated error scales the sampled values up to stand for all. The receiver does not.
-        return codec.expected_error(size) * codec.space(size).size / size**2
-    return codec.expected_error(size) / size if isinstance(codec, Private) else 0.0
 
 
 def _check_residuals(codec: Codec, schedule: Schedule, size: int) -> None:

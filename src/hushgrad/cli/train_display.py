@@ -10,9 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.table import Table
 
 from hushgrad.training.federation import Federation
-
-# Past this total, the guarantee lets an observer tell two data sets apart almost surely.
-WEAK_EPSILON = 20
+from hushgrad.training.page.contents import WEAK_EPSILON
 
 
 def plain_console(stderr: bool) -> Console:
@@ -38,29 +36,26 @@ class ProgressBars:
         self._tasks: dict[str, TaskID] = {}
 
     def __call__(self, federation: Federation) -> None:
-        method, done, rounds = (
-            federation.plan.method,
-            federation.tally.rounds,
-            federation.plan.schedule.rounds,
-        )
+        setup, done = federation.setup, federation.tally.rounds
+        method, rounds = setup.codec.name, setup.schedule.rounds
         if method not in self._tasks:
             self._console.print(_opening_line(federation))
             self._tasks[method] = self.bars.add_task(method, total=rounds, completed=done, score="")
             return
         # A crash discards the rounds after the last checkpoint, so a private run shows nothing of them.
-        score = "" if federation.plan.private else f"accuracy {federation.history[-1].accuracy:.1%}"
+        score = "" if setup.codec.private else f"accuracy {federation.history[-1].accuracy:.1%}"
         self.bars.update(self._tasks[method], completed=done, score=score)
         if self.bars.disable and federation.history[-1].round == done and len(federation.history) % 4 == 1:
             self._console.print(f"{method}: round {done} of {rounds} {score}".rstrip())
 
 
 def _opening_line(federation: Federation) -> str:
-    plan, schedule, done = federation.plan, federation.plan.schedule, federation.tally.rounds
-    line = f"{plan.method}: rounds {schedule.rounds:,}, clients {schedule.clients:,}"
+    setup, schedule, done = federation.setup, federation.setup.schedule, federation.tally.rounds
+    line = f"{setup.codec.name}: rounds {schedule.rounds:,}, clients {schedule.clients:,}"
     if schedule.cohorts > 1:
         line += f" ({len(schedule.cohort(0)):,} a round)"
-    if plan.private:
-        line += f", reports a client {schedule.reports:,}, epsilon a report {schedule.epsilon:.4g}"
+    if setup.codec.private:
+        line += f", reports a client {schedule.rounds_per_client:,}, epsilon a report {schedule.epsilon:.4g}"
     if done:
         line += "; already finished" if federation.finished else f"; resuming after round {done:,}"
     return line

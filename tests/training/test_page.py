@@ -2,17 +2,17 @@ import base64
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-from hushgrad.training.report.contents import MethodRun, Point, Report, SiteScore
-from hushgrad.training.report.page import MAX_SITES, write_report
+from hushgrad.training.page.contents import MethodRun, Page, Point, SiteScore
+from hushgrad.training.page.render import MAX_SITES, write_page
 
 HOSTILE = '"><script>alert(1)</script><img src=x> {{ 7 * 7 }} $\\nonsense{$'
 
 
-class Page(HTMLParser):
-    def __init__(self, report, folder):
+class Parsed(HTMLParser):
+    def __init__(self, page, folder):
         super().__init__()
         self.tags, self.texts = [], []
-        write_report(folder / "report.html", report)
+        write_page(folder / "report.html", page)
         self.feed((folder / "report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -41,9 +41,9 @@ def test_the_page_shows_results_sites_and_settings(tmp_path):
         SiteScore(name="North", train_rows=1234, test_rows=9, accuracy=0.75, auc=0.6),
         SiteScore(name="Tiny", train_rows=1, test_rows=0, accuracy=None),
     ]
-    runs = [method_run(sites=sites), method_run("private", epsilon=7.5)]
-    page = Page(
-        Report(title="bank.csv", runs=runs, settings={"seed": 17}, notes=["Numbers: 'age'."]), tmp_path
+    runs = [method_run(sites=sites), method_run("private", epsilon=7.5, sites=sites)]
+    page = Parsed(
+        Page(title="bank.csv", runs=runs, settings={"seed": 17}, notes=["Numbers: 'age'."]), tmp_path
     )
     results = {"80.0%", "0.912", "3.0 kB", "30.0\u00d7", "7.5", "not private"}
     assert results | {"North", "1,234", "75.0%", "Tiny", "seed", "17", "Numbers: 'age'."} <= set(page.texts)
@@ -53,7 +53,7 @@ def test_the_page_shows_results_sites_and_settings(tmp_path):
 def test_names_stay_text_and_the_page_loads_nothing(tmp_path):
     sites = [SiteScore(name=HOSTILE, train_rows=1, test_rows=1, accuracy=1.0)]
     runs = [method_run(HOSTILE, sites=sites, auc=None)]
-    page = Page(Report(title=HOSTILE, runs=runs, settings={HOSTILE: HOSTILE}, notes=[HOSTILE]), tmp_path)
+    page = Parsed(Page(title=HOSTILE, runs=runs, settings={HOSTILE: HOSTILE}, notes=[HOSTILE]), tmp_path)
     assert sum(HOSTILE in text for text in page.texts) == 8
     assert not any(tag in ("script", "link", "a") for tag, _ in page.tags)
     assert not {"Privacy spent", "AUC by round"} & page.images.keys()
@@ -64,7 +64,7 @@ def test_names_stay_text_and_the_page_loads_nothing(tmp_path):
 
 def test_only_the_largest_sites_are_listed(tmp_path):
     sites = [SiteScore(name=f"s{at}", train_rows=at, test_rows=1, accuracy=1) for at in range(MAX_SITES + 1)]
-    texts = Page(Report(title="t", runs=[method_run(sites=sites)], settings={}), tmp_path).texts
+    texts = Parsed(Page(title="t", runs=[method_run(sites=sites)], settings={}), tmp_path).texts
     assert "s1" in texts
     assert "s0" not in texts
     assert any(f"largest {MAX_SITES} of {MAX_SITES + 1} sites" in text for text in texts)

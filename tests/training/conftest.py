@@ -1,0 +1,9 @@
+import pytest
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    """Drawing the page takes longer than a small run does."""
+    monkeypatch.setattr(
+        "hushgrad.training.page.render.write_page", lambda path, page: path.write_text(page.title)
+    )
