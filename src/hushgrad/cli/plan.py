@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hushgrad.tools.plan import Forecast, Run
 
 _KEY = (
+    "Epsilon is a client's total. "
     "Noise is relative to the signal, when clients agree and fill the clipping norm; real signals are "
     "weaker. For ternary and multilevel it is the loss on Gaussian values, which later rounds make up."
 )
@@ -63,35 +64,18 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
     from rich import box
     from rich.console import Console
     from rich.filesize import decimal
-    from rich.table import Column, Table
+    from rich.table import Table
 
     from hushgrad.tools.plan import rough
 
-    headings = [
-        "Rounds",
-        "Message, at most",
-        "All uploads",
-        "Noise in a round",
-        "Noise over the run",
-        "Total epsilon",
-    ]
-    table = Table("Method", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
+    table = Table("Method", box=box.SIMPLE_HEAD)
+    for heading in ("Rounds", "Message, at most", "All uploads", "Round's noise", "Run's noise", "Epsilon"):
+        table.add_column(heading, justify="right")
     for row in rows:
-        if row.message_bytes is None or row.upload_bytes is None:
-            table.add_row(row.method, "-", "refused")
-            continue
-        noises = [
-            "-" if noise is None else rough(noise) for noise in (row.noise_per_round, row.noise_per_run)
-        ]
-        privacy = "no privacy" if row.epsilon is None else f"{row.epsilon:,.8g}"
-        table.add_row(
-            row.method,
-            f"{row.rounds:,}",
-            decimal(row.message_bytes),
-            decimal(row.upload_bytes),
-            *noises,
-            privacy,
-        )
+        sizes = ["refused" if n is None else decimal(n) for n in (row.message_bytes, row.upload_bytes)]
+        noises = ["-" if n is None else rough(n) for n in (row.noise_per_round, row.noise_per_run)]
+        privacy = f"{row.epsilon:,.8g}" if row.epsilon else "-" if row.refusal else "no privacy"
+        table.add_row(row.method, f"{row.rounds:,}", *sizes, *noises, privacy)
     console, schedule = Console(markup=False, emoji=False, highlight=False), run.schedule()
     console.print(
         f"Values: {run.layout.size:,}. Clients: {run.clients:,}. Private: {len(schedule.cohort(0)):,} a "

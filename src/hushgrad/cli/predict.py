@@ -29,7 +29,6 @@ def predict(
     reading: Reading,
 ) -> None:
     """Apply a saved model to new rows, and write each row's class and probabilities as CSV."""
-    arguments = dict(locals())
     from hushgrad.base.files import write_atomically
     from hushgrad.data.new_rows import read_new_rows
     from hushgrad.training.predictions import as_csv, describe_accuracy, probabilities

@@ -82,15 +82,14 @@ def train(
     arguments |= {"methods": list(map(str, method or ())), "clients": _clients(clients, site)}
     arguments |= {"mask": checked_mask("keystream" if mask is None else mask), "demo": data is None}
     settings = settings_from(Settings, arguments).completed()
-    roles, reading = settings_from(Roles, arguments), settings_from(Reading, arguments)
     from hushgrad.data.dataset import load_dataset
     from hushgrad.training.task import Task
 
-    dataset = load_dataset(data, roles, reading, seed=seed, private=settings.private)
-    if settings.unmaskable and not method:
-        typer.echo(
-            f"--mask {mask} needs integers, so {', '.join(settings.unmaskable)} is left out.", err=True
-        )
+    dataset = load_dataset(
+        data, settings_from(Roles, arguments), reading, seed=seed, private=settings.private
+    )
+    if not method and (left_out := ", ".join(settings.unmaskable)):
+        typer.echo(f"--mask {mask} needs integers, so {left_out} is left out.", err=True)
     _run(Task.of(replace(dataset, notes=tuple(map(in_options, dataset.notes))), settings), out, as_json)
 
 
@@ -108,12 +107,8 @@ def _run(task: "Task", out: Path | None, as_json: bool) -> None:
     from hushgrad.cli.train_display import ProgressBars, plain_console, print_table
     from hushgrad.training.experiment import Experiment
 
-    experiment, progress, console = (
-        Experiment(task, out, option),
-        ProgressBars(),
-        plain_console(stderr=as_json),
-    )
-    summaries = []
+    experiment, summaries = Experiment(task, out, option), []
+    progress, console = ProgressBars(), plain_console(stderr=as_json)
     try:
         with experiment.claimed():
             console.print(*task.data.notes, sep="\n")

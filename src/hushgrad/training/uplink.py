@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -24,10 +25,11 @@ class Uplink:
     """Holds every client's residual and ledger, and the server's key."""
 
     def __init__(self, setup: MethodSetup, settings: Settings) -> None:
-        self._schedule, self._mask = setup.schedule, settings.mask
-        self._delta = settings.delta if setup.codec.private else 0.0
-        self._key = SecretKey.generate()
-        self._public_key = self._key.public_key
+        self._schedule, self._key = setup.schedule, SecretKey.generate()
+        budget, delta = setup.schedule.budget, settings.delta if setup.codec.private else 0.0
+        self._sender = partial(
+            Sender, to=self._key.public_key, mask=settings.mask, budget=budget, delta=delta
+        )
         self._stores: dict[int, MemoryStore] = {}
         # A client that has sent its last message shrinks to one line of text.
         self._closed_ledgers = bytearray()
@@ -49,10 +51,8 @@ class Uplink:
         return receiver.mean(), sent, most_spent
 
     def _send(self, client: int, update: Weights, round_: Round, returning: bool) -> tuple[bytes, float]:
-        store, budget = self._stores.pop(client, None) or MemoryStore(), self._schedule.budget
-        sender = Sender(
-            round_.codec, self._public_key, mask=self._mask, budget=budget, delta=self._delta, state=store
-        )
+        store = self._stores.pop(client, None) or MemoryStore()
+        sender = self._sender(round_.codec, state=store)
         message = sender.send(update, round_)
         if returning:
             self._stores[client] = MemoryStore(store.ledger, store.residual)
