@@ -195,8 +195,8 @@ def test_every_message_takes_the_chosen_mask(monkeypatch, mask):
 
 
 def test_notes_and_the_page_name_real_options(tmp_path):
-    options = ("--label", "y", "--epsilon", 8, "--out", tmp_path)
+    options = ("--label", "y", "--drop", "place", "--epsilon", 8, "--out", tmp_path)
     notes = " ".join(train(write_table(tmp_path / "rows.csv"), *options)["private"]["notes"])
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "--schema" in notes and "`" not in notes + page
-    assert all(option in page for option in ("--schema", "--method<", "--step-scale<"))
+    assert "--drop" in notes and "`" not in notes + page
+    assert all(option in page for option in ("--drop", "--method<", "--step-scale<"))
