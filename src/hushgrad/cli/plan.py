@@ -68,9 +68,9 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
 
     from hushgrad.tools.plan import rough
 
-    table = Table("Method", box=box.SIMPLE_HEAD)
+    table = Table("Method", box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for heading in ("Rounds", "Message, at most", "All uploads", "Round's noise", "Run's noise", "Epsilon"):
-        table.add_column(heading, justify="right")
+        table.add_column(heading, justify="right", no_wrap=" " not in heading)
     for row in rows:
         sizes = ["refused" if n is None else decimal(n) for n in (row.message_bytes, row.upload_bytes)]
         noises = ["-" if n is None else rough(n) for n in (row.noise_per_round, row.noise_per_run)]

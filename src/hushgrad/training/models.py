@@ -80,7 +80,7 @@ def build_model(name: str, shape: Shape, classes: int, seed: int = 0) -> nn.Modu
 def logits(model: nn.Module, features: F32) -> torch.Tensor:
     """Each row's score for each class. It leaves the model in `eval()`."""
     model.eval()
-    return torch.cat([model(rows) for rows in torch.from_numpy(features).split(_ROWS_AT_ONCE)])
+    return torch.cat([model(rows) for rows in torch.split(torch.from_numpy(features), _ROWS_AT_ONCE)])
 
 
 def _stack(**layers: nn.Module) -> nn.Module:
