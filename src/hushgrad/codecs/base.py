@@ -68,6 +68,11 @@ class Codec(ABC):
     def check(self, layout: Layout) -> None:  # noqa: B027
         """Raise `ValueError` if this codec cannot serve the model."""
 
+
+@dataclass(frozen=True)
+class MessageCodec(Codec):
+    """A codec whose messages the receiver decodes one by one."""
+
     @abstractmethod
     def max_payload(self, layout: Layout) -> int:
         """The most bytes that a payload's two parts take together, under either mask."""
@@ -97,7 +102,7 @@ class Codec(ABC):
 
 
 @dataclass(frozen=True)
-class PrivateCodec(Codec):
+class PrivateCodec(MessageCodec):
     """A codec whose every report is `epsilon`-locally private, after clipping to norm `clip`."""
 
     epsilon: float

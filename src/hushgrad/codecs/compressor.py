@@ -8,7 +8,7 @@ import numpy as np
 from hushgrad.base.buffers import F32, F64, joined
 from hushgrad.base.dense import add_saturating
 from hushgrad.base.threads import run_all, spans
-from hushgrad.codecs.base import Codec, Frame, Sum
+from hushgrad.codecs.base import Frame, MessageCodec, Sum
 from hushgrad.codecs.plain import add_exactly, read_exactly, write_exactly
 from hushgrad.errors import MessageError
 from hushgrad.model.layout import Layout
@@ -18,7 +18,7 @@ from hushgrad.transport.payload import Payload
 
 
 @dataclass(frozen=True)
-class Compressor(Codec):
+class Compressor(MessageCodec):
     """A biased codec. What it leaves out stays in the residual, and goes with the next update."""
 
     residual_kind = "feedback"

@@ -7,7 +7,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, F64, Array, Buffer, joined, raw_bytes
 from hushgrad.base.dense import add_scaled
-from hushgrad.codecs.base import Codec, Frame, Sum
+from hushgrad.codecs.base import Frame, MessageCodec, Sum
 from hushgrad.errors import MessageError, UpdateError
 from hushgrad.model.arrays import FLOATS, numpy_dtype
 from hushgrad.model.layout import Entry, Layout
@@ -17,7 +17,7 @@ from hushgrad.transport.payload import Payload
 
 
 @dataclass(frozen=True)
-class Plain(Codec):
+class Plain(MessageCodec):
     """No compression: lossless, and still masked and sealed by a `Sender`. It has no settings.
 
     Example:

@@ -1,0 +1,1 @@
+"""Codecs whose payloads add up under masks that cancel: `Secure` and `SecureDP`."""

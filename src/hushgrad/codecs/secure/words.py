@@ -1,0 +1,97 @@
+"""Integer words that add modulo a power of two, and their bytes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hushgrad.base.buffers import Array, Buffer, Bytes, joined, raw_bytes
+from hushgrad.base.casts import u64
+from hushgrad.base.jit import kernel
+from hushgrad.errors import MessageError
+
+
+class Lane(NamedTuple):
+    """`length` signed words of `bits` each, from 1 to 64. Sums in a lane are modulo `2 ** bits`."""
+
+    length: int
+    bits: int
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The narrowest signed integer that holds a word."""
+        return np.dtype(f"<i{1 << ((self.bits - 1) // 8).bit_length()}")
+
+    @property
+    def nbytes(self) -> int:
+        return -(-self.length * self.bits // 8)
+
+    @property
+    def spare_bits(self) -> int:
+        return 8 * self.dtype.itemsize - self.bits
+
+    def share(self, members: int) -> int:
+        """The largest magnitude that each member may send, so that their sum cannot wrap."""
+        return ((1 << (self.bits - 1)) - 1) // members
+
+
+def pack_words(words: Sequence[Array], lanes: Sequence[Lane]) -> Buffer:
+    """The low `bits` of each word, lowest bit first. Each lane starts on a byte."""
+
+    def packed(lane: Lane, array: Array) -> memoryview:
+        if array.dtype != lane.dtype or array.shape != (lane.length,):
+            raise TypeError(f"words of {array.dtype} {array.shape} do not fit {lane}")
+        if not lane.spare_bits:
+            return raw_bytes(array)
+        limbs = np.zeros(lane.nbytes // 8 + 2, np.uint64)
+        _pack(array, lane.bits, limbs)
+        return raw_bytes(limbs)[: lane.nbytes]
+
+    return joined([packed(lane, array) for lane, array in zip(lanes, words, strict=True)])
+
+
+def unpack_words(data: Buffer, lanes: Sequence[Lane]) -> list[Array]:
+    """The inverse of `pack_words`, up to each word's spare bits. The arrays may be views of `data`."""
+    if len(data) != sum(lane.nbytes for lane in lanes):
+        raise MessageError("the payload's length does not fit the round")
+    words, rest = [], np.frombuffer(data, np.uint8)
+    for lane in lanes:
+        words.append(_unpacked(rest[: lane.nbytes], lane))
+        rest = rest[lane.nbytes :]
+    return words
+
+
+def signed(words: Sequence[Array], lanes: Sequence[Lane]) -> list[Array]:
+    """Each word modulo `2 ** bits`, as the value of least magnitude."""
+    return [(array << lane.spare_bits) >> lane.spare_bits for lane, array in zip(lanes, words, strict=True)]
+
+
+def _unpacked(data: Bytes, lane: Lane) -> Array:
+    if not lane.spare_bits:
+        return data.view(lane.dtype)
+    limbs, array = np.zeros(lane.nbytes // 8 + 2, np.uint64), np.empty(lane.length, lane.dtype)
+    limbs.view(np.uint8)[: data.size] = data
+    _unpack(limbs, lane.bits, array)
+    return array
+
+
+@kernel
+def _pack(words: Array, bits: int, limbs: Array) -> None:
+    low_bits = (u64(1) << u64(bits)) - u64(1)
+    limb, used, filled = u64(0), 0, 0
+    for index in range(words.size):
+        word = u64(words[index]) & low_bits
+        limb |= word << u64(used)
+        used += bits
+        if used >= 64:
+            limbs[filled], filled, used = limb, filled + 1, used - 64
+            limb = word >> u64(bits - used)
+    limbs[filled] = limb
+
+
+@kernel
+def _unpack(limbs: Array, bits: int, words: Array) -> None:
+    for index in range(words.size):
+        at, shift = u64(index * bits) >> u64(6), u64(index * bits) & u64(63)
+        # Two shifts, since one of 64 bits is undefined.
+        words[index] = limbs[at] >> shift | limbs[at + u64(1)] << u64(1) << (u64(63) - shift)
