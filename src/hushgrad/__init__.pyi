@@ -16,8 +16,11 @@ from .model.weights import add as add
 from .model.weights import subtract as subtract
 from .protocol.broadcast import Broadcaster as Broadcaster
 from .protocol.broadcast import Replica as Replica
+from .protocol.keeper import Keeper as Keeper
 from .protocol.receiver import Receiver as Receiver
 from .protocol.round import Round as Round
 from .protocol.sender import Sender as Sender
+from .protocol.state import Memory as Memory
+from .transport.group import Group as Group
 from .transport.keys import PublicKey as PublicKey
 from .transport.keys import SecretKey as SecretKey

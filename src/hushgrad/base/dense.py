@@ -18,15 +18,31 @@ def within(values: F32, limit: float) -> bool:
     return inside
 
 
-@kernel
-def add_saturating(residual: F32, offset: int, values: F32) -> None:
-    """Add `values` at `offset`. Saturating keeps a residual finite however long it builds up."""
-    target = residual[offset : offset + values.size]
-    bound = np.float32(MAX_RESIDUAL)
+@kernel(fastmath={"reassoc", "contract"})
+def add_saturating(residual: F32, values: F32, weight: float, out: F32) -> tuple[float, float]:
+    """Write `residual + weight * values`, and return the sums of squares of `values` and of `out`.
+
+    Saturating keeps a residual finite however long it builds up.
+    """
+    factor, bound = np.float32(weight), np.float32(MAX_RESIDUAL)
+    added = held = 0.0
     for index in range(values.size):
-        total = target[index] + values[index]
+        total = residual[index] + factor * values[index]
         total = total if total < bound else bound
-        target[index] = total if total > -bound else -bound
+        total = total if total > -bound else -bound
+        out[index] = total
+        added += np.float64(values[index]) ** 2
+        held += np.float64(total) ** 2
+    return added, held
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def sum_of_squares(values: F32) -> float:
+    """In float64, where the square of no float32 overflows or vanishes."""
+    squares = 0.0
+    for index in range(values.size):
+        squares += np.float64(values[index]) ** 2
+    return squares
 
 
 @kernel

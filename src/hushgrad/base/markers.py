@@ -10,6 +10,8 @@ MARKER_BYTES = 4
 
 @dataclass(frozen=True)
 class Format:
+    """`marker` ends in the version that is written. Every earlier one is still read."""
+
     noun: str
     marker: bytes
 
@@ -22,12 +24,14 @@ class Format:
             raise MessageError(f"a {self.noun} is bytes, not {type(data).__name__}")
         if not self.matches(data):
             raise MessageError(f"this is not a hushgrad {self.noun}")
-        if data[3] != self.marker[3]:
+        if not 1 <= data[3] <= self.marker[3]:
             raise MessageError(
-                f"the {self.noun} has format version {data[3]}, but this release reads {self.marker[3]}"
+                f"the {self.noun} has format version {data[3]}, but this release reads up to {self.marker[3]}"
             )
 
 
-ROUND = Format("round", b"HGR\x01")
+ROUND = Format("round", b"HGR\x02")
 MESSAGE = Format("message", b"HGM\x01")
+REQUEST = Format("request to keepers", b"HGQ\x01")
+ANSWER = Format("keeper's answer", b"HGA\x01")
 DOWNLOAD = Format("download", b"HGD\x01")

@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from hushgrad.base.buffers import F32, F64, Buffer
 from hushgrad.base.checks import number_in
+from hushgrad.codecs.pending import Pending, accumulate
 from hushgrad.codecs.registry import METHODS
 from hushgrad.errors import MessageError
 from hushgrad.model.layout import Layout
 from hushgrad.model.values import MAX_MAGNITUDE, Values, restore
+from hushgrad.privacy.ledger import Charge
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import LENGTH_BYTES, Payload
 
@@ -57,6 +60,21 @@ class Codec(ABC):
         """Whether a message spends an epsilon."""
         return METHODS[self.name].private
 
+    @cached_property
+    def charge(self) -> Charge | None:
+        """What one message costs a sender's ledger, or None if it gives no privacy."""
+        if not self.private:
+            return None
+        return Charge(**{name: getattr(self, name) for name in Charge._fields if hasattr(self, name)})
+
+    def read(self, update: Any, layout: Layout) -> Any:
+        """Match an update to the model, or raise `UpdateError`."""
+        return Values.of(update, layout)
+
+    def take_in(self, values: Values, residual: F32, weight: float, out: F32) -> Pending:
+        """For a codec with a residual: write to `out` what is waiting to be sent. `residual` is only read."""
+        return accumulate(values, residual, weight, out)
+
     def weight_for(self, examples: float) -> float:
         """A client's weight in the mean. Private methods weigh all alike, as a count of rows is private."""
         return 1.0 if self.private else examples
@@ -79,9 +97,9 @@ class MessageCodec(Codec):
 
     @abstractmethod
     def pack(
-        self, values: Values, frame: Frame, residual: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
-        """Encode, and update `residual` in place. A refusal leaves it unchanged."""
+        """Encode. `pending` is what `take_in` gave, and is left holding the next residual."""
 
     @abstractmethod
     def new_sum(self, frame: Frame) -> Sum: ...

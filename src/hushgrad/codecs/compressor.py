@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, joined
-from hushgrad.base.dense import add_saturating
-from hushgrad.base.threads import run_all, spans
 from hushgrad.codecs.base import Frame, MessageCodec, Sum
 from hushgrad.codecs.plain import add_exactly, read_exactly, write_exactly
 from hushgrad.errors import MessageError
@@ -40,20 +38,15 @@ class Compressor(MessageCodec):
         return layout.exact_bytes + self.max_compressed(layout)
 
     def pack(
-        self, values: Values, frame: Frame, residual: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         layout = frame.layout
-        values.check()
+        if pending is None:
+            zeros = np.zeros(layout.coded_size, np.float32)
+            pending = self.take_in(values, zeros, 1.0, np.empty_like(zeros)).values
         exact = write_exactly(Values(layout.exact_part, values.arrays[len(layout.coded) :]))
         if not layout.coded_size:
             return Payload(exact)
-        pending = np.zeros(layout.coded_size, np.float32) if residual is None else residual
-
-        def take_in(span: tuple[int, int]) -> None:
-            for offset, block in values.blocks(*span):
-                add_saturating(pending, offset, block)
-
-        run_all(take_in, spans(layout.coded_size), layout.coded_size)
         hidden, integers = self.compress(pending, layout, orthogonal)
         return Payload(joined([exact, hidden]), integers)
 

@@ -36,7 +36,7 @@ class Plain(MessageCodec):
         return sum(entry.nbytes for entry in layout.sent)
 
     def pack(
-        self, values: Values, frame: Frame, residual: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         values.check()
         return Payload(write_exactly(values))

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Method:
-    """A codec's class by its address. A `private` method spends an epsilon.
+    """A codec's class by its address. A `private` method spends an epsilon; a `grouped` one needs a group.
 
     A budget cut into reports below `least_useful_epsilon` buys much more noise than it buys rounds.
     `sampled_values` is how many values a message carries by default, for a method that sends only a sample.
@@ -20,6 +20,7 @@ class Method:
     private: bool = False
     least_useful_epsilon: float = 0.0
     sampled_values: int | None = None
+    grouped: bool = False
 
     @property
     def codec_class(self) -> "type[Codec]":

@@ -1,69 +1,131 @@
-"""A sender's record of what it has released."""
+"""A party's record of what it has released. A ledger never changes: each entry makes a new one."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Annotated, NamedTuple, Self
 
-from hushgrad.base.checks import number_in
+import msgspec
+from msgspec.structs import replace
+
 from hushgrad.errors import BudgetExceeded
 from hushgrad.privacy.composition import total_epsilon
 
+NAME_BYTES = 16
 # Three reports of 0.1 fit a budget of 0.3. Samplers are calibrated further below their epsilon than this.
 _ROUNDING = 1e-12
 
+_Epsilon = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+_Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 
-@dataclass
-class Ledger:
-    """How many reports left at each epsilon, the rounds answered, and the model that the residual is of."""
 
-    reports: dict[float, int] = field(default_factory=dict)
-    answered: set[str] = field(default_factory=set)
-    residual_owner: str | None = None
+class Charge(NamedTuple):
+    """A locally private report at `epsilon` or, with `rounds`, `spend` rounds of a run at (epsilon, delta)."""
+
+    epsilon: float
+    delta: float = 0.0
+    rounds: int = 0
+    sampling: float = 1.0
+    spend: int = 1
+
+
+class Run(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The run of a round. A `standalone` round was opened with no word of the run that it belongs to."""
+
+    id: Annotated[str, msgspec.Meta(max_length=200)]
+    standalone: bool = False
+
+    def continues(self, earlier: "Run") -> bool:
+        """A series of standalone rounds counts as one run, as in a loop of plain `Round.open` calls."""
+        return self.id == earlier.id or (self.standalone and earlier.standalone)
+
+
+class Reservation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A run's whole (epsilon, delta), charged at its first answer, and how many of its rounds are used."""
+
+    run: Run
+    epsilon: _Epsilon
+    delta: Annotated[float, msgspec.Meta(ge=0, lt=1)]
+    rounds: _Count
+    sampling: float
+    used: _Count
+
+    def covers(self, charge: Charge, run: Run) -> bool:
+        """The same four settings mean the same noise, which is all that the accounting assumed."""
+        return run.continues(self.run) and charge[:4] == (
+            self.epsilon,
+            self.delta,
+            self.rounds,
+            self.sampling,
+        )
+
+
+class Ledger(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The privacy spent, and the names of all that was answered, laid end to end."""
+
+    reports: tuple[tuple[_Epsilon, _Count], ...] = ()  # how many local reports left at each epsilon
+    reservations: tuple[Reservation, ...] = ()
+    exposed: Annotated[int, msgspec.Meta(ge=0)] = 0  # how many updates left with no privacy
+    answered: bytes = b""
+
+    def __post_init__(self) -> None:
+        if len(self.answered) % NAME_BYTES or len(dict(self.reports)) != len(self.reports):
+            raise ValueError("a round's name is cut short, or an epsilon is listed twice")
+
+    @property
+    def private(self) -> bool:
+        """Whether anything private has been released."""
+        return bool(self.reports or self.reservations)
+
+    def has_answered(self, name: bytes) -> bool:
+        found = self.answered.find(name)
+        while found > 0 and found % NAME_BYTES:
+            found = self.answered.find(name, found + 1)
+        return found >= 0
+
+    def answering(self, *names: bytes) -> Self:
+        return replace(self, answered=b"".join([self.answered, *names]))
+
+    def total(self, delta: float = 0.0) -> float:
+        """The epsilon of the private releases together. Reports may use `delta` to compose tightly."""
+        # The tight bound assumes an epsilon fixed in advance. One that changed may have been chosen
+        # after seeing earlier reports, and then only the plain sum is known to hold.
+        if delta and len(self.reports) == 1 and not self.reservations:
+            return total_epsilon(*self.reports[0], delta)
+        reports = (epsilon * count for epsilon, count in self.reports)
+        return math.fsum([*reports, *(each.epsilon for each in self.reservations)])
 
     def spent(self, delta: float = 0.0) -> float:
-        return _total(self.reports, delta)
+        """The total, or infinity if an update with no privacy has left beside the private ones."""
+        return math.inf if self.private and self.exposed else self.total(delta)
 
-    def check_room(self, epsilon: float, budget: float, delta: float) -> None:
-        total = _total(self.reports | {epsilon: self.reports.get(epsilon, 0) + 1}, delta)
-        if not fits(total, budget):
-            raise BudgetExceeded(
-                f"one more report at epsilon {epsilon:g} would bring the total to {total:g}, past the budget "
-                f"of {budget:g} ({self.spent(delta):g} is spent)"
-            )
+    @property
+    def reserved_delta(self) -> float:
+        return math.fsum(each.delta for each in self.reservations)
 
-    def charge(self, epsilon: float) -> None:
-        self.reports[epsilon] = self.reports.get(epsilon, 0) + 1
+    def charged(self, charge: Charge | None, run: Run) -> Self:
+        """The ledger after one more message. No charge means no privacy."""
+        if charge is None:
+            return replace(self, exposed=self.exposed + 1)
+        if charge.rounds:
+            return replace(self, reservations=self._reserving(charge, run))
+        reports = dict(self.reports)
+        reports[charge.epsilon] = reports.get(charge.epsilon, 0) + 1
+        return replace(self, reports=tuple(reports.items()))
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "reports": [[epsilon, count] for epsilon, count in sorted(self.reports.items())],
-            "answered": sorted(self.answered),
-            "residual_owner": self.residual_owner,
-        }
-
-    @classmethod
-    def from_json(cls, fields: Any) -> Self:
-        """The inverse of `to_json`. Anything malformed raises ValueError, TypeError or KeyError."""
-        answered, owner = set(fields["answered"]), fields["residual_owner"]
-        if not all(isinstance(text, str) for text in [*answered, "" if owner is None else owner]):
-            raise ValueError("rounds and models are named by text")
-        reports = {
-            number_in("an epsilon", epsilon, 1e-300, 1e6): int(number_in("a count", count, 1, len(answered)))
-            for epsilon, count in fields["reports"]
-        }
-        if len(reports) != len(fields["reports"]):
-            raise ValueError("an epsilon is listed twice")
-        return cls(reports, answered, owner)
+    def _reserving(self, charge: Charge, run: Run) -> tuple[Reservation, ...]:
+        reservations = list(self.reservations)
+        for index, each in reversed(list(enumerate(reservations))):
+            if not each.covers(charge, run):
+                continue
+            if each.used + charge.spend <= each.rounds:
+                reservations[index] = replace(each, run=run, used=each.used + charge.spend)
+                return tuple(reservations)
+            if each.run.id == run.id:
+                raise BudgetExceeded(
+                    f"this run's epsilon of {each.epsilon:g} covers {each.rounds:,} rounds, and this sender "
+                    f"has used {each.used:,} of them"
+                )
+        return (*reservations, Reservation(run, *charge))
 
 
 def fits(total: float, budget: float) -> bool:
     return total <= budget * (1 + _ROUNDING)
-
-
-def _total(reports: dict[float, int], delta: float) -> float:
-    # The tight bound assumes an epsilon fixed in advance. One that changed may have been chosen
-    # after seeing earlier reports, and then only the plain sum is known to hold.
-    if delta and len(reports) == 1:
-        [(epsilon, count)] = reports.items()
-        return total_epsilon(epsilon, count, delta)
-    return math.fsum(epsilon * count for epsilon, count in reports.items())

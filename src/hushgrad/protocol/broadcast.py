@@ -9,14 +9,15 @@ from typing import Any, Self
 from hushgrad.base.buffers import Array, Buffer, raw_bytes
 from hushgrad.base.framing import join_parts, split_parts
 from hushgrad.base.markers import DOWNLOAD, MARKER_BYTES
-from hushgrad.codecs.base import Codec, PrivateCodec
+from hushgrad.codecs.base import Codec, Frame, MessageCodec
 from hushgrad.codecs.plain import split_arrays
 from hushgrad.errors import MessageError, StateError
 from hushgrad.model.arrays import from_numpy
 from hushgrad.model.layout import Layout, Names
 from hushgrad.model.values import Values, named_arrays
 from hushgrad.model.weights import add, subtract
-from hushgrad.protocol.round import SEED_BYTES, Round, read_description
+from hushgrad.protocol.round import MAX_PAYLOAD_BYTES
+from hushgrad.protocol.round_format import SEED_BYTES, describe, read_description, refusing_malformed
 
 VERSION_BYTES = 16
 MAX_CHANGES = 1000
@@ -27,33 +28,53 @@ _SNAPSHOT = bytes(VERSION_BYTES)
 
 
 @dataclass(frozen=True)
+class _Coding:
+    """How changes are coded. It stands in for a round, which a download does not have."""
+
+    codec: MessageCodec
+    layout: Layout
+    description: bytes
+
+    @classmethod
+    def of(cls, codec: Codec, layout: Layout, description: bytes | None = None) -> Self:
+        if not isinstance(codec, MessageCodec) or codec.private:
+            raise ValueError(f"{codec!r} is not for downloads; use plain, ternary or multilevel")
+        if codec.max_payload(layout) > MAX_PAYLOAD_BYTES:
+            raise ValueError(f"under the method {codec.name} a change could pass the limit of 2 GiB")
+        return cls(codec, layout, description or describe(codec, layout))
+
+    def frame_for(self, codec: Codec) -> Frame:
+        return Frame(self.layout, bytes(SEED_BYTES))
+
+
+@dataclass(frozen=True)
 class _Model:
     """Weights that both sides hold. Their version is a hash, so any drift is caught."""
 
-    round_: Round
+    coding: _Coding
     arrays: dict[str, Array]
     version: bytes
 
     @classmethod
-    def of(cls, round_: Round, arrays: dict[str, Array]) -> Self:
-        digest = hashlib.sha256(round_.description)
-        for entry in round_.layout.stored:
+    def of(cls, coding: _Coding, arrays: dict[str, Array]) -> Self:
+        digest = hashlib.sha256(coding.description)
+        for entry in coding.layout.stored:
             digest.update(raw_bytes(arrays[entry.name]))
-        return cls(round_, arrays, digest.digest()[:VERSION_BYTES])
+        return cls(coding, arrays, digest.digest()[:VERSION_BYTES])
 
     def weights(self) -> Any:
-        layout = self.round_.layout
+        layout = self.coding.layout
         copies = {entry.name: self.arrays[entry.holder].copy() for entry in layout.entries}
         return layout.contain({name: from_numpy(a, layout.devices.get(name)) for name, a in copies.items()})
 
     def snapshot(self) -> bytes:
-        values = b"".join(raw_bytes(self.arrays[entry.name]) for entry in self.round_.layout.stored)
-        return _download(_SNAPSHOT, self.version, [self.round_.description, values])
+        values = b"".join(raw_bytes(self.arrays[entry.name]) for entry in self.coding.layout.stored)
+        return _download(_SNAPSHOT, self.version, [self.coding.description, values])
 
 
-def _changed(round_: Round, arrays: dict[str, Array], payload: Buffer) -> dict[str, Array]:
-    change = named_arrays(round_.codec.decode(payload, round_))
-    names = [entry.name for entry in round_.layout.sent]
+def _changed(coding: _Coding, arrays: dict[str, Array], payload: Buffer) -> dict[str, Array]:
+    change = named_arrays(coding.codec.decode(payload, coding))
+    names = [entry.name for entry in coding.layout.sent]
     moved: dict[str, Array] = add(
         {name: arrays[name] for name in names}, {name: change[name] for name in names}
     )
@@ -101,12 +122,10 @@ class Broadcaster:
         exact: Names = (),
         tied: Mapping[str, str] | None = None,
     ) -> None:
-        if isinstance(codec, PrivateCodec):
-            raise ValueError(f"the method {codec.name} is for uploads; use plain, ternary or multilevel")
         layout, arrays = Layout.of(weights, frozen, exact, tied), named_arrays(weights)
         Values.of(weights, layout).check()
         held = {entry.name: arrays[entry.name].copy() for entry in layout.stored}
-        self._model = _Model.of(Round(codec, layout, bytes(SEED_BYTES)), held)
+        self._model = _Model.of(_Coding.of(codec, layout), held)
         self._model_bytes = sum(entry.nbytes for entry in layout.stored)
         self._changes: deque[tuple[bytes, bytes]] = deque()
         self._change_bytes = 0
@@ -139,13 +158,13 @@ class Broadcaster:
             array([1., 1.])
         """
         old = self._model
-        layout = old.round_.layout
+        layout = old.coding.layout
         target = Values.of(weights, layout)
         target.check()
         wanted = {entry.name: array for entry, array in zip(layout.sent, target.arrays, strict=True)}
         change = subtract(wanted, {name: old.arrays[name] for name in wanted})
-        payload = old.round_.codec.encode(change, old.round_)
-        self._model = _Model.of(old.round_, _changed(old.round_, old.arrays, payload))
+        payload = old.coding.codec.encode(change, old.coding)
+        self._model = _Model.of(old.coding, _changed(old.coding, old.arrays, payload))
         self._changes.append((old.version, payload))
         self._change_bytes += len(payload)
         # Further back than this, a snapshot is the smaller download.
@@ -245,16 +264,16 @@ class Replica:
         if self._model and version == self._model.version:
             return
         if base == _SNAPSHOT:
-            round_, arrays = _read_snapshot(parts)
+            coding, arrays = _read_snapshot(parts)
         elif self._model and base == self._model.version:
-            round_, arrays = self._model.round_, self._model.arrays
+            coding, arrays = self._model.coding, self._model.arrays
             for payload in parts:
-                arrays = _changed(round_, arrays, payload)
+                arrays = _changed(coding, arrays, payload)
         else:
             raise MessageError(
                 "the download builds on other weights; ask for one since this replica's version"
             )
-        model = _Model.of(round_, arrays)
+        model = _Model.of(coding, arrays)
         if model.version != version:
             raise MessageError("the download is damaged: it does not lead to the server's weights")
         self._model = model
@@ -273,12 +292,11 @@ def _parse(download: Buffer) -> tuple[bytes, bytes, list[memoryview]]:
     return versions[:VERSION_BYTES], versions[VERSION_BYTES:], split_parts(rest, _LENGTH_BYTES, MAX_CHANGES)
 
 
-def _read_snapshot(parts: list[memoryview]) -> tuple[Round, dict[str, Array]]:
+def _read_snapshot(parts: list[memoryview]) -> tuple[_Coding, dict[str, Array]]:
     if len(parts) != 2:
         raise MessageError("the download is damaged: a snapshot has two parts")
-    round_ = read_description(bytes(parts[0]), bytes(SEED_BYTES))
-    if isinstance(round_.codec, PrivateCodec):
-        raise MessageError("the download names a method that is for uploads only")
-    stored = round_.layout.stored
+    with refusing_malformed():
+        coding = _Coding.of(*read_description(parts[0]), bytes(parts[0]))
+    stored = coding.layout.stored
     arrays = split_arrays(parts[1], stored)
-    return round_, {entry.name: array.copy() for entry, array in zip(stored, arrays, strict=True)}
+    return coding, {entry.name: array.copy() for entry, array in zip(stored, arrays, strict=True)}

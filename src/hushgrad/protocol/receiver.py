@@ -1,31 +1,45 @@
 """The server's side: verify, open, and add to a running sum."""
 
-import logging
 import threading
 from collections.abc import Iterable
 from typing import Any
 
 from hushgrad.base.buffers import Buffer
-from hushgrad.base.checks import number_in
 from hushgrad.base.files import PathLike
-from hushgrad.errors import ChannelError, MessageError, StateError
+from hushgrad.base.markers import ANSWER, MESSAGE
+from hushgrad.codecs.base import Codec, MessageCodec
+from hushgrad.errors import StateError
 from hushgrad.model.values import restore
-from hushgrad.protocol.round import Round, checked_round
-from hushgrad.transport.channel import RuleChannel
-from hushgrad.transport.envelope import MAX_OVERHEAD, SEALED_RULE_BYTES, Envelope, unseal
-from hushgrad.transport.keys import PublicKey, SecretKey, check_key
-from hushgrad.transport.masks import CANNOT_OPEN, RULE_BYTES, Rule
-
-# Any weight in this range times any value that a payload can hold stays well inside float64.
-MIN_WEIGHT, MAX_WEIGHT = 1e-100, 1e100
+from hushgrad.protocol.opening import Opener
+from hushgrad.protocol.request import Request, write_request
+from hushgrad.protocol.round import Round, Succession, checked_round
+from hushgrad.protocol.sums import GroupSum, MessageSum
+from hushgrad.transport.keys import PublicKey, SecretKey
 
 
 class Receiver:
     """Averages one round's messages. Its memory does not grow with them, apart from a record of each.
 
-    `key` opens sealed rules, and `rule_channel` is where rules sent apart are found. `senders` admits only
-    those identities, one message each. A used rule is removed from the channel at once, or with `keep_rules`
-    when `remove_rules` is called.
+    Args:
+        round_: The round that the messages answer.
+        key: The secret key that messages are sealed to.
+        rule_channel: The folder or fsspec URL that holds the rules which senders send apart.
+        senders: Admit only these identities, one message each. A group admits only its members.
+        keep_rules: Leave used rules on the channel until `remove_rules` is called.
+
+    Raises:
+        ValueError: There is neither a key nor a channel, or a setting is of the wrong kind.
+
+    Example:
+        >>> import numpy as np, hushgrad as hg
+        >>> key, weights = hg.SecretKey.generate(), np.zeros(2)
+        >>> round_ = hg.Round.open(hg.Plain(), like=weights)
+        >>> receiver = hg.Receiver(round_, key)
+        >>> for update, rows in [([1.0, 0.0], 300), ([0.0, 1.0], 100)]:
+        ...     receiver.add(hg.Sender(hg.Plain(), key.public_key).send(np.array(update), round_), rows)
+        >>> weights = hg.add(weights, receiver.mean())
+        >>> weights, receiver.next_round(weights).number
+        (array([0.75, 0.25]), 1)
     """
 
     def __init__(
@@ -37,105 +51,137 @@ class Receiver:
         *,
         keep_rules: bool = False,
     ) -> None:
-        if key is None and rule_channel is None:
-            raise ValueError("a receiver needs its secret key, a rule_channel, or both")
-        check_key("key", key, SecretKey)
         self._round, self._key, self._keep_rules = checked_round(round_), key, keep_rules
-        self._channel = None if rule_channel is None else RuleChannel(rule_channel)
-        self._listed = None if senders is None else _signers(senders)
-        self._sum = round_.codec.new_sum(round_.frame)
-        self._total_weight = 0.0
-        self._rules_seen: set[bytes] = set()
-        self._signers_seen: set[bytes] = set()
-        self._rules_to_remove: list[bytes] = []
+        self._opener = Opener(round_, key, rule_channel)
+        self._signers, self._listed_as = None if senders is None else _signers(senders), "listed senders"
         self._lock = threading.Lock()
+        self._sum: GroupSum | MessageSum
+        if isinstance(round_.codec, MessageCodec):
+            self._sum = MessageSum(round_.codec, round_)
+        elif key is None or round_.group is None:
+            raise ValueError("a group's receiver needs its secret key")
+        else:
+            self._sum = GroupSum(round_.group, round_)
+            self._signers = self._sum.members.keys() & (self._signers or self._sum.members)
+            self._listed_as = "the group's members"
 
     @property
     def count(self) -> int:
         """How many messages are in the sum."""
-        return len(self._rules_seen)
+        return self._sum.count
+
+    @property
+    def missing(self) -> list[PublicKey]:
+        """The group's members whose messages are not in the sum. Empty without a group."""
+        with self._lock:
+            return self._sum.missing if isinstance(self._sum, GroupSum) else []
 
     def add(self, message: Buffer, weight: float = 1.0) -> None:
-        """Add a message. A refusal raises `MessageError` or `ChannelError` and changes nothing."""
-        weight = number_in("a message's weight", weight, MIN_WEIGHT, MAX_WEIGHT)
-        envelope = self._admit(message)
-        rule = self._rule(envelope)
-        name = rule.name
-        payload = rule.reveal(envelope.body, self._round.id + envelope.header + envelope.carried)
+        """Add a message to the sum. A refusal changes nothing.
+
+        Args:
+            message: What `Sender.send` returned.
+            weight: Its weight in the mean, such as the sender's number of rows. A group's members give
+                theirs to `Sender.send` instead.
+
+        Raises:
+            MessageError: It is damaged, repeated, late, from an unlisted sender, or for another round or key.
+            ChannelError: The second channel cannot be reached. The call can be repeated.
+            ValueError: The weight is not a number from 1e-100 to 1e100.
+        """
+        opened = self._opener.open(message, MESSAGE, self._signers, self._listed_as)
         with self._lock:
-            self._refuse_repeat(name)
-            if envelope.signer in self._signers_seen:
-                raise MessageError("this sender has already sent a message in this round")
-            self._sum.add(payload, weight, rule.orthogonal)
-            self._total_weight += weight
-            self._rules_seen.add(name)
-            if envelope.signer:
-                self._signers_seen.add(envelope.signer)
-            if envelope.by_channel:
-                self._rules_to_remove.append(name)
-        if envelope.by_channel and not self._keep_rules:
-            self.remove_rules()
+            self._opener.refuse_repeat(opened.rule_name)
+            self._sum.add(opened, weight)
+            self._opener.mark_used(opened)
+            if not self._keep_rules:
+                self._opener.remove_used_rules()
+
+    def request(self) -> bytes:
+        """The signed request for every keeper, which names the members that have answered.
+
+        From here on no message is added, as a keeper answers for one set of members only.
+
+        Raises:
+            StateError: The group has no keepers, or fewer members than its quorum have answered so far.
+        """
+        with self._lock:
+            bitmap = self._group_sum().close()
+        assert self._key is not None  # a group's receiver has one
+        return write_request(Request(self._round, bitmap), self._key)
+
+    def unlock(self, answer: Buffer) -> None:
+        """Take in what `Keeper.answer` returned. A refusal changes nothing.
+
+        Raises:
+            MessageError: It is damaged, repeated, not a keeper's, or for another round or set of members.
+        """
+        total = self._group_sum()
+        opened = self._opener.open(answer, ANSWER, total.keepers, "the group's keepers")
+        with self._lock:
+            total.unlock(opened)
 
     def mean(self) -> Any:
-        """The weighted mean so far, with the names, shapes, dtypes and array type of the round's model."""
+        """The weighted mean so far, with the names, shapes, dtypes and array type of the round's model.
+
+        Under `SecureDP` it is the noisy sum over a noisy count of people.
+
+        Raises:
+            StateError: No message has been added, or a group's sum still lacks a member or a keeper.
+            MessageError: A group's masks did not cancel.
+        """
         with self._lock:
-            if not self._rules_seen:
-                raise StateError("no message has been added, so there is no mean")
-            return restore(self._sum.total(), self._round.layout, 1 / self._total_weight)
+            total, weight = self._sum.read()
+            return restore(total, self._round.layout, 1 / weight)
+
+    def total(self) -> Any:
+        """The weighted sum: the mean before it is divided. It raises as `mean` does."""
+        with self._lock:
+            return restore(self._sum.read().total, self._round.layout)
+
+    @property
+    def weight(self) -> float:
+        """What the mean divides by: the total weight, or under `SecureDP` the noisy count of people."""
+        with self._lock:
+            return self._sum.read().weight
+
+    def next_round(self, weights: Any, codec: Codec | None = None) -> Round:
+        """Open the next round of the same run, for the same model and group.
+
+        Call it whether or not this round gave a mean. A group's members then learn whether their updates
+        were summed, and send them again if not.
+
+        Args:
+            weights: What senders will start from. The round records their digest, unless this is None.
+            codec: Other settings, if they are to change.
+
+        Raises:
+            UpdateError: The weights do not fit the model.
+        """
+        last = self._round
+        return Round.open(
+            codec or last.codec, last.layout, group=last.group, after=self.succession(), weights=weights
+        )
+
+    def succession(self) -> Succession:
+        """What `Round.open(after=)` needs to continue the run, in another process or with another model."""
+        with self._lock:
+            return self._sum.succession()
 
     def remove_rules(self) -> None:
         """Take the rules of the added messages off the second channel."""
         with self._lock:
-            try:
-                while self._channel and self._rules_to_remove:
-                    self._channel.remove(self._round.id, self._rules_to_remove[-1])
-                    self._rules_to_remove.pop()
-            except ChannelError as error:
-                # The messages are in the sum, so this is no refusal. The next call tries again.
-                logging.getLogger("hushgrad").warning("A used rule was not removed: %s", error)
+            self._opener.remove_used_rules()
 
     def close(self) -> None:
         """Take all of the round's rules off the second channel, also those of late and refused messages."""
         with self._lock:
-            if self._channel:
-                self._channel.remove_round(self._round.id)
+            self._opener.remove_all_rules()
 
-    def _admit(self, message: Buffer) -> Envelope:
-        envelope = Envelope.parse(message)
-        if not self._round.id.startswith(envelope.round_tag):
-            raise MessageError("the message is for another round")
-        if len(message) > self._round.max_payload + MAX_OVERHEAD:
-            raise MessageError("the message is larger than any that this round can have")
-        if envelope.mask == "orthogonal" and not self._round.codec.integer_valued:
-            raise MessageError("the message has the orthogonal mask, which this round's method cannot take")
-        if self._listed is not None and envelope.signer not in self._listed:
-            fault = "its sender is not listed" if envelope.signer else "it is not signed"
-            raise MessageError(f"only listed senders may send, and {fault}")
-        if envelope.signer:
-            envelope.verify_signature(self._round.id)
-        return envelope
-
-    def _rule(self, envelope: Envelope) -> Rule:
-        if envelope.sealed and self._key is None:
-            raise MessageError("the message's rule is sealed, and this receiver has no key")
-        secret = envelope.carried
-        if envelope.by_channel:
-            if self._channel is None:
-                raise MessageError("the message's rule went by a second channel, and this receiver has none")
-            self._refuse_repeat(envelope.carried)
-            secret = self._channel.get(self._round.id, envelope.carried)
-        if len(secret) != (SEALED_RULE_BYTES if envelope.sealed else RULE_BYTES):
-            raise MessageError(CANNOT_OPEN)
-        if envelope.sealed and self._key:
-            secret = unseal(secret, self._key, self._round.id + envelope.header)
-        rule = Rule(envelope.mask, secret)
-        if envelope.by_channel and rule.name != envelope.carried:
-            raise MessageError(CANNOT_OPEN)
-        return rule
-
-    def _refuse_repeat(self, rule_name: bytes) -> None:
-        if rule_name in self._rules_seen:
-            raise MessageError("the message is a repeat: it has already been added")
+    def _group_sum(self) -> GroupSum:
+        if not isinstance(self._sum, GroupSum):
+            raise StateError(f"the method {self._round.codec.name} has no group, and so no keepers")
+        return self._sum
 
 
 def _signers(senders: Iterable[PublicKey]) -> set[bytes]:

@@ -1,49 +1,99 @@
 """A round: the public facts that senders and the receiver must agree on."""
 
 import hashlib
-import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
-from hushgrad.base.buffers import Buffer
+import msgspec
+
+from hushgrad.base.buffers import F32, Buffer
 from hushgrad.base.files import PathLike, read_at_most
 from hushgrad.base.markers import MARKER_BYTES, ROUND
-from hushgrad.codecs.base import Codec, Frame
-from hushgrad.codecs.registry import codec_named
-from hushgrad.errors import MessageError
+from hushgrad.codecs.base import Codec, Frame, MessageCodec
+from hushgrad.codecs.secure.base import GroupCodec, GroupFrame, Scheme
+from hushgrad.codecs.secure.words import Lane, signed, unpack_words
+from hushgrad.errors import MessageError, UpdateError
+from hushgrad.model.digest import ModelDigest
 from hushgrad.model.layout import Layout, Names
+from hushgrad.model.values import Values
+from hushgrad.privacy.ledger import Run
+from hushgrad.protocol import round_format
+from hushgrad.protocol.round_format import (
+    ID_BYTES,
+    MAX_ROUND_BYTES,
+    SEED_BYTES,
+    Header,
+    RoundNumber,
+    RoundParts,
+)
+from hushgrad.transport.group import Group
 from hushgrad.transport.payload import LENGTH_BYTES
 
-SEED_BYTES = 32
-ID_BYTES = 32
-MAX_ROUND_BYTES = 1 << 24
 # One AEAD call takes less than 2 GiB.
-MAX_PAYLOAD_BYTES = 2**31 - 2**10
-_TOO_LARGE = "the round is larger than the limit of 16 MiB"
+MAX_PAYLOAD_BYTES = 2**31 - 2**11
+# Each member sends a 1 here, so a sum in which the masks did not cancel shows itself.
+CHECK_LANE = Lane(1, 64)
+
+
+class Succession(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a run's next round takes over from the last. All of it is public."""
+
+    run: str
+    number: RoundNumber
+    group: str = ""  # the fingerprint of the group that `last_summed` is about
+    last_summed: tuple[RoundNumber, ...] = ()
+    description: str = ""  # a digest of the codec and layout that `parameters` are for
+    parameters: bytes = b""
 
 
 @dataclass(frozen=True)
 class Round:
-    """A codec's settings, a model's layout and a fresh public seed."""
+    """A codec's settings, a model's layout and a fresh public seed, in one run of training.
+
+    The receiver makes a run's first round with `Round.open`, and each later one with `Receiver.next_round`.
+    Senders get `bytes(round_)`, and read it with `Round.from_bytes`. A round holds nothing secret.
+
+    Attributes:
+        codec: The method and its settings.
+        layout: The model's names, shapes and dtypes, and which tensors travel.
+        run: The run that this round belongs to. `run.id` names it.
+        number: How many rounds of the run came before this one.
+        group: The group, under `Secure` and `SecureDP`.
+
+    Example:
+        >>> import numpy as np, hushgrad as hg
+        >>> round_ = hg.Round.open(hg.Ternary(), like={"dense": np.ones((3, 2), np.float32)})
+        >>> hg.Round.from_bytes(bytes(round_)) == round_
+        True
+    """
 
     codec: Codec
     layout: Layout = field(repr=False)
     seed: bytes = field(repr=False)
+    run: Run
+    number: int = 0
+    model: ModelDigest | None = field(default=None, repr=False)
+    group: Group | None = None
+    # For each member, the number of the last round whose sum held its message.
+    last_summed: tuple[int, ...] = field(default=(), repr=False)
+    parameters: bytes = field(default=b"", repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.codec, Codec):
-            raise ValueError(f"expected a codec, such as hushgrad.Ternary(), not {self.codec!r}")
-        self.codec.check(self.layout)
+        codec = checked_codec(self.codec)
+        check_group(codec, self.group)
+        if len(self.last_summed) != (len(self.group.members) if self.group else 0) or (
+            self.parameters and not self.group
+        ):
+            raise ValueError("the round's account of earlier sums does not fit its group")
+        codec.check(self.layout)
         if self.max_payload > MAX_PAYLOAD_BYTES:
             raise ValueError(
-                f"under the method {self.codec.name} this model's messages could pass the limit of 2 GiB; "
+                f"under the method {codec.name} this model's messages could pass the limit of 2 GiB; "
                 "compress more, or freeze some tensors"
             )
-        if len(self.layout.json) > MAX_ROUND_BYTES - 1024:
-            raise ValueError("the model's names and shapes pass the limit of 16 MiB")
 
     @classmethod
     def open(
@@ -54,86 +104,191 @@ class Round:
         frozen: Names = (),
         exact: Names = (),
         tied: Mapping[str, str] | None = None,
+        group: Group | None = None,
+        run: str | None = None,
+        after: "Round | Succession | None" = None,
+        weights: Any = None,
     ) -> Self:
-        """Start a round for updates shaped `like` these weights, or like an earlier round's `layout`.
+        """Open the first round of a run.
 
-        `frozen` tensors never travel. `exact` ones travel uncompressed, as BatchNorm statistics do by
-        default. Both take names or shell patterns. Tensors that share memory are sent once; `tied` maps a
-        copy's name to its source's where the sharing was lost, as in a file.
+        A sender drops its residual when a new run starts. Rounds that are opened one after another with
+        neither `run` nor `after` count as one run, so such a loop keeps its error feedback.
+
+        Args:
+            codec: The method and its settings.
+            like: The model, as a PyTorch module or as its weights. The round records their digest. An
+                earlier round's `layout` also serves.
+            frozen: Names or shell patterns of tensors that never travel.
+            exact: The same, for tensors that travel uncompressed.
+            tied: A copy's name for its source's, where the sharing of memory was lost, as in a file.
+            group: The members, for `Secure` and `SecureDP`.
+            run: A name for the run, in place of a random one. Rounds with one name are one run.
+            after: Continue the run of this round, or of a `Receiver.succession()`, instead of starting one.
+            weights: The weights to record, where `like` is a layout.
+
+        Raises:
+            ValueError: The codec cannot serve this model or group, or a limit of size is passed.
+            UpdateError: `like` is not a model's weights.
         """
         if not isinstance(like, Layout):
-            like = Layout.of(like, frozen, exact, tied)
+            layout = Layout.of(like, frozen, exact, tied)
+            like, weights = layout, like if weights is None else weights
         elif frozen or exact or tied:
             raise ValueError("a layout already says which tensors are frozen, exact and tied")
-        return cls(codec, like, os.urandom(SEED_BYTES))
+        check_group(checked_codec(codec), group)
+        if run is not None and (after is not None or not 0 < len(str(run)) <= 200):
+            raise ValueError("`run` names a new run in 1 to 200 characters, and cannot go with `after`")
+        last = checked_round(after).succession() if after and not isinstance(after, Succession) else after
+        standalone = run is None and last is None
+        last = last or Succession(os.urandom(16).hex() if run is None else str(run), 0)
+        same_group = group is not None and last.group == group.fingerprint
+        round_ = cls(
+            codec,
+            like,
+            os.urandom(SEED_BYTES),
+            Run(last.run, standalone),
+            last.number,
+            group=group,
+            last_summed=last.last_summed if same_group else _all_summed(group, last.number - 1),
+            parameters=last.parameters if same_group and last.description == _digest(codec, like) else b"",
+        )
+        # Hashing comes last, so that a model past a limit is refused at once. Meta tensors have no values.
+        if weights is not None and not any(str(like.devices.get(e.name)) == "meta" for e in like.sent):
+            object.__setattr__(round_, "model", ModelDigest.of(Values.of(weights, like)))
+        bytes(round_)
+        return round_
 
     @staticmethod
     def from_bytes(data: Buffer) -> "Round":
-        """Read what `bytes(round_)` wrote. The round decodes to NumPy."""
-        ROUND.check(data)
-        if len(data) > MAX_ROUND_BYTES:
-            raise MessageError(_TOO_LARGE)
-        content, checksum = bytes(data[:-ID_BYTES]), data[-ID_BYTES:]
-        if hashlib.sha256(content).digest() != checksum:
-            raise MessageError("the round is damaged: its checksum does not match")
-        return read_description(content[MARKER_BYTES + SEED_BYTES :], content[MARKER_BYTES:][:SEED_BYTES])
+        """Read what `bytes(round_)` wrote, in any format version. The round decodes to NumPy.
+
+        Raises:
+            MessageError: The bytes are not a round, or are damaged.
+        """
+        with round_format.refusing_malformed():
+            seed, header, parameters = round_format.split_round(data)
+            codec, layout = round_format.read_description(memoryview(header.description))
+            group = Group.from_fields(header.group) if header.group else None
+            history = (header.run, header.number, header.model, group, header.last_summed, parameters)
+            round_ = Round(codec, layout, seed, *history)
+        # The id covers the bytes as they came, in their own version.
+        round_.__dict__["_bytes"] = bytes(data)
+        return round_
 
     def __bytes__(self) -> bytes:
-        return self._content + self.id
+        return self._bytes
 
     @cached_property
-    def description(self) -> bytes:
-        """The method, its settings and the layout, as JSON."""
-        settings = json.dumps(self.codec.settings, separators=(",", ":"))
-        return f'["{self.codec.name}",{settings},{self.layout.json}]'.encode()
-
-    @property
-    def _content(self) -> bytes:
-        return ROUND.marker + self.seed + self.description
+    def _bytes(self) -> bytes:
+        description = msgspec.Raw(round_format.describe(self.codec, self.layout))
+        group = self.group.fields() if self.group else None
+        header = Header(description, self.run, self.number, self.model, group, self.last_summed)
+        return round_format.write_round(RoundParts(self.seed, header, self.parameters))
 
     @cached_property
     def id(self) -> bytes:
-        """The SHA-256 of the round, to which its messages are bound."""
-        return hashlib.sha256(self._content).digest()
+        """The SHA-256 of the round, to which its messages and masks are bound."""
+        return self._bytes[-ID_BYTES:]
+
+    def check_weights(self, weights: Any) -> None:
+        """Make sure that these are the weights that the round was opened from, if it records any.
+
+        Raises:
+            UpdateError: They are not. An update from other weights, or added to them, gives a wrong model.
+        """
+        values = Values.of(weights, self.layout)
+        if self.model and ModelDigest.of(values).sha256 != self.model.sha256:
+            raise UpdateError("these are not the weights that the round was opened from")
 
     @cached_property
     def max_payload(self) -> int:
         """The most bytes that an encoded update of this round can take."""
-        return LENGTH_BYTES + self.codec.max_payload(self.layout)
+        if isinstance(self.codec, MessageCodec):
+            return LENGTH_BYTES + self.codec.max_payload(self.layout)
+        return LENGTH_BYTES + sum(lane.nbytes for lane in self.lanes)
+
+    def succession(self, summed: Sequence[bool] | None = None, parameters: bytes | None = None) -> Succession:
+        """@private `summed` says whose messages this round's sum held. Unless told, all are taken to be."""
+        if self.group is None:
+            return Succession(self.run.id, self.number + 1)
+        held = [True] * len(self.last_summed) if summed is None else summed
+        return Succession(
+            self.run.id,
+            self.number + 1,
+            self.group.fingerprint,
+            tuple(self.number if now else last for now, last in zip(held, self.last_summed, strict=True)),
+            _digest(self.codec, self.layout),
+            self.parameters if parameters is None else parameters,
+        )
 
     @property
     def frame(self) -> Frame:
+        """@private"""
         return Frame(self.layout, self.seed)
 
     def frame_for(self, codec: Codec) -> Frame:
-        """The frame, for a side that uses the round's own settings: a server must not weaken a sender's."""
+        """@private The frame, for a side with the round's own settings: no server may weaken a sender's."""
         if codec is not self.codec and codec != self.codec:
             raise MessageError(f"the round asks for {self.codec}, but this side uses {codec}")
         return self.frame
 
+    def require_group(self, group: Group | None) -> None:
+        """@private Refuse a round of any group but one's own copy."""
+        if group != self.group:
+            raise MessageError(f"the round is for another group: {self.group}, where this side has {group}")
 
-def read_round(path: PathLike) -> Round:
-    try:
-        return Round.from_bytes(read_at_most(path, MAX_ROUND_BYTES + 1))
-    except MessageError as error:
-        raise MessageError(f"{path}: {error}") from None
+    @cached_property
+    def scheme(self) -> Scheme:
+        """@private A group's codec, worked out for this round."""
+        if not isinstance(self.codec, GroupCodec) or self.group is None:
+            raise ValueError(f"the method {self.codec.name} has no group")
+        sizes = len(self.group.members), self.group.quorum
+        return self.codec.scheme(GroupFrame(self.layout, self.seed, self.parameters, *sizes))
+
+    @cached_property
+    def lanes(self) -> tuple[Lane, ...]:
+        """@private The scheme's lanes, then the check."""
+        return (*self.scheme.lanes, CHECK_LANE)
+
+    def take_back(self, packed: Buffer, residual: F32) -> None:
+        """@private Add to a member's residual what its own unmasked words carried."""
+        self.scheme.take_back(signed(unpack_words(packed, self.lanes), self.lanes)[:-1], residual)
 
 
-def read_description(description: bytes, seed: bytes) -> Round:
-    """The round with this `description` and seed."""
-    if len(description) > MAX_ROUND_BYTES:
-        raise MessageError(_TOO_LARGE)
-    try:
-        method, settings, layout = json.loads(description)
-        round_ = Round(codec_named(method, **settings), Layout.from_json(layout), seed)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise MessageError(f"the round is malformed: {error}") from error
-    # The id covers the bytes as they came, however another writer spaced its JSON.
-    round_.__dict__["description"] = description
-    return round_
+def _all_summed(group: Group | None, number: int) -> tuple[int, ...]:
+    return (number,) * (len(group.members) if group else 0)
+
+
+def _digest(codec: Codec, layout: Layout) -> str:
+    """Equal for two rounds exactly when the parameters of one fit the other."""
+    sent = [(entry.name, entry.shape, entry.role) for entry in layout.sent]
+    return hashlib.sha256(repr((codec, sent)).encode()).hexdigest()[:32]
+
+
+def check_group(codec: Codec, group: object) -> None:
+    if group is not None and not isinstance(group, Group):
+        raise ValueError(f"`group` must be a hushgrad.Group, not a {type(group).__name__}")
+    if isinstance(codec, GroupCodec) and group is None:
+        raise ValueError(f"the method {codec.name} needs a `group`")
+    if group is not None and not isinstance(codec, GroupCodec):
+        raise ValueError(f"the method {codec.name} shows the receiver each update, so it takes no `group`")
+
+
+def checked_codec(codec: object) -> Codec:
+    if not isinstance(codec, Codec):
+        raise ValueError(f"expected a codec, such as hushgrad.Ternary(), not {codec!r}")
+    return codec
 
 
 def checked_round(round_: object) -> Round:
     if not isinstance(round_, Round):
         raise ValueError(f"expected a Round, not a {type(round_).__name__}; Round.from_bytes reads its bytes")
     return round_
+
+
+def read_round(path: PathLike) -> Round:
+    try:
+        ROUND.check(read_at_most(path, MARKER_BYTES))  # before a large file of another kind is read
+        return Round.from_bytes(read_at_most(path, MAX_ROUND_BYTES + 1))
+    except MessageError as error:
+        raise MessageError(f"{path}: {error}") from None

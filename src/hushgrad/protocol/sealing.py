@@ -1,9 +1,12 @@
 """From a payload to a message: mask it by a fresh rule, deliver the rule, and sign."""
 
+import hashlib
+import os
 from collections.abc import Callable
 from contextlib import suppress
 
 from hushgrad.base.files import PathLike
+from hushgrad.base.markers import MESSAGE, Format
 from hushgrad.errors import ChannelError
 from hushgrad.transport import envelope
 from hushgrad.transport.channel import RuleChannel
@@ -17,7 +20,12 @@ class Sealer:
     """One sender's way to one receiver."""
 
     def __init__(
-        self, to: PublicKey | None, rule_channel: PathLike | None, mask: str, identity: SecretKey | None
+        self,
+        to: PublicKey | None,
+        rule_channel: PathLike | None,
+        mask: str,
+        identity: SecretKey | None,
+        kind: Format = MESSAGE,
     ) -> None:
         if to is None and rule_channel is None:
             raise ValueError("a sender needs the receiver's public key (`to`), a `rule_channel`, or both")
@@ -25,6 +33,16 @@ class Sealer:
         check_key("identity", identity, SecretKey)
         self._to, self._identity, self._mask = to, identity, checked_mask(mask)
         self._channel = None if rule_channel is None else RuleChannel(rule_channel)
+        self._kind, self._signer = kind, identity.public_key.signer if identity else b""
+        # With no key to seal to, whoever can read the channel is the receiver.
+        receiver = to.raw if to else os.fsencode(rule_channel or "")
+        self.route = hashlib.sha256(receiver + self._signer).hexdigest()[:32]
+        """A name for who sends to whom."""
+
+    def sealed(self, message: bytes, round_id: bytes) -> bool:
+        """Whether a stored message is for this round, and from this identity."""
+        parts = envelope.Envelope.parse(message, self._kind)
+        return round_id.startswith(parts.round_tag) and parts.signer == self._signer
 
     def seal(self, round_id: bytes, encode: Callable[[OrthogonalMask | None], Payload]) -> bytes:
         """The message for what `encode` returns.
@@ -45,8 +63,9 @@ class Sealer:
 
     def _deliver(self, rule: Rule, round_id: bytes) -> bytes:
         """Send the rule on its way, and return the part of the message before the body."""
-        signer = self._identity.public_key.signer if self._identity else b""
-        header = envelope.write_header(round_id, self._mask, bool(self._to), bool(self._channel), signer)
+        header = envelope.write_header(
+            self._kind, round_id, self._mask, bool(self._to), bool(self._channel), self._signer
+        )
         carried = envelope.seal(rule, self._to, round_id + header) if self._to else rule.secret
         if self._channel is None:
             return header + carried

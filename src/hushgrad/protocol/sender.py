@@ -1,31 +1,61 @@
-"""The client's side: encode, charge, mask, seal and sign."""
+"""The client's side. A send passes through the budget, error feedback, the codec and sealing."""
 
-import threading
 from typing import Any
+
+from msgspec.structs import replace
 
 from hushgrad.base.checks import number_in
 from hushgrad.base.files import PathLike
-from hushgrad.codecs.base import Codec, PrivateCodec
+from hushgrad.codecs.base import Codec, MessageCodec
 from hushgrad.errors import StateError
-from hushgrad.model.values import Values
-from hushgrad.privacy.ledger import Ledger, fits
-from hushgrad.protocol.feedback import keep_residual, residual_for
-from hushgrad.protocol.round import Round, checked_round
+from hushgrad.privacy.ledger import NAME_BYTES, Run
+from hushgrad.protocol.budget import Budget
+from hushgrad.protocol.feedback import Draft, ErrorFeedback
+from hushgrad.protocol.member import Member
+from hushgrad.protocol.round import Round, check_group, checked_codec, checked_round
 from hushgrad.protocol.sealing import Sealer
-from hushgrad.protocol.state import FolderStore, MemoryStore
-from hushgrad.transport import envelope
+from hushgrad.protocol.state import Memory, Parts
+from hushgrad.protocol.state_folder import open_store
+from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey
 from hushgrad.transport.masks import MaskKind
+from hushgrad.transport.orthogonal import OrthogonalMask
+from hushgrad.transport.payload import Payload
 
-MAX_BUDGET = 1e15
+# A weight multiplies float32 values, and is itself summed in fixed point.
+MIN_MEMBER_WEIGHT, MAX_MEMBER_WEIGHT = 1e-6, 1e12
 
 
 class Sender:
-    """Turns one client's updates into messages, and holds its residual and privacy ledger.
+    """Turns one client's updates into messages, and holds its residual and its privacy ledger.
 
-    The rule that masks each message is sealed `to` the receiver's key, goes by `rule_channel` (a folder or an
-    fsspec URL), or both. `budget` is the total epsilon, by default one report's; a `delta` lets more reports
-    fit it. With `state` (a folder) the residual and the ledger outlive the process. `identity` signs.
+    Each message is masked by a fresh secret, its rule. The rule is sealed `to` the receiver's key, goes
+    apart by `rule_channel`, or both.
+
+    Args:
+        codec: The method and its settings. A round that asks for any other is refused.
+        to: The receiver's public key.
+        rule_channel: A folder or an fsspec URL that carries the rules.
+        mask: "keystream" or "orthogonal".
+        budget: The total epsilon over all rounds and runs. By default it is the codec's own.
+        delta: The total delta. Above 0, more of `Private`'s reports fit the budget. Under `SecureDP` the
+            default is the codec's delta for each run that the budget has room for.
+        state: A folder, in which the ledger and the residual outlive the process, or `Memory()`. A budget
+            and a group both need one.
+        identity: The secret key that signs each message. A group's member needs one.
+        group: This member's own copy of the group, for `Secure` and `SecureDP`.
+        waive_privacy: Send with no privacy although the ledger holds private messages.
+
+    Raises:
+        ValueError: A setting is missing, out of range, or at odds with another.
+        StateError: The state folder is damaged or cannot be used.
+
+    Example:
+        >>> import numpy as np, hushgrad as hg
+        >>> codec, key, update = hg.Private(epsilon=2, clip=1), hg.SecretKey.generate(), np.ones(1000)
+        >>> sender = hg.Sender(codec, to=key.public_key, budget=8, state=hg.Memory())
+        >>> len(sender.send(update, hg.Round.open(codec, like=update))), sender.spent
+        (185, 2.0)
     """
 
     def __init__(
@@ -36,85 +66,170 @@ class Sender:
         mask: MaskKind = "keystream",
         budget: float | None = None,
         delta: float = 0.0,
-        state: PathLike | MemoryStore | None = None,
+        state: PathLike | Memory | None = None,
         identity: SecretKey | None = None,
+        *,
+        group: Group | None = None,
+        waive_privacy: bool = False,
     ) -> None:
-        if not isinstance(codec, Codec):
-            raise ValueError(f"expected a codec, such as hushgrad.Ternary(), not {codec!r}")
-        self._codec, self._sealer = codec, Sealer(to, rule_channel, mask, identity)
+        self._codec, self._group = checked_codec(codec), group
+        self._sealer = Sealer(to, rule_channel, mask, identity)
+        self._budget = Budget(codec, budget, delta, waive_privacy)
         if mask == "orthogonal" and not codec.integer_valued:
-            raise ValueError(f"the orthogonal mask needs integers, and the method {codec.name} sends floats")
-        self._epsilon = codec.epsilon if isinstance(codec, PrivateCodec) else 0.0
-        self._delta = number_in("delta", delta, 0, 0.5)
-        if not self._epsilon and (budget is not None or delta):
-            raise ValueError(f"the method {codec.name} gives no privacy, so it can keep no budget or delta")
-        self._budget = self._epsilon if budget is None else number_in("budget", budget, 1e-6, MAX_BUDGET)
-        self._store = _open_store(state)
-        self._lock = threading.Lock()
+            raise ValueError(
+                f"the orthogonal mask needs integers, and the method {codec.name} has none for it"
+            )
+        check_group(codec, group)
+        self._member = Member(codec, group, identity, to) if group else None
+        if state is None and (budget is not None or group):
+            raise ValueError(
+                f"a {'group' if group else 'budget'} needs a `state` that remembers what was sent: a folder, "
+                "or hushgrad.Memory() for one that ends with the process"
+            )
+        self._store = open_store(state)
+        self._feedback = ErrorFeedback(self._store, self._sealer.route, self._member and self._member.index)
+        self._interrupted: Round | None = None
 
     @property
     def codec(self) -> Codec:
+        """The method and its settings."""
         return self._codec
 
     @property
     def spent(self) -> float:
-        """The total epsilon of the private reports released so far."""
-        with self._lock:
-            total = self._store.read_ledger().spent(self._delta)
-        # Three reports of 0.1 have spent 0.3, not 0.30000000000000004.
-        return min(total, self._budget) if fits(total, self._budget) else total
+        """The total epsilon of the private messages so far, or infinity if others have left beside them.
 
-    def send(self, update: Any, round_: Round) -> bytes:
-        """Answer a round, once. After any refusal the residual and the ledger are as they were."""
-        frame = checked_round(round_).frame_for(self._codec)
-        values = Values.of(update, frame.layout)
-        with self._lock, self._store.change(self._codec.residual_kind is not None) as state:
-            if _name(round_) in state.ledger.answered:
-                raise StateError("this sender has answered the round; resend gives that message again")
-            self._check_room(state.ledger)
-            residual = residual_for(state, round_)
-            message = self._sealer.seal(
-                round_.id, lambda mask: self._codec.pack(values, frame, residual, mask)
-            )
-            state.latest = message
-            state.ledger.answered.add(_name(round_))
-            if self._epsilon:
-                state.ledger.charge(self._epsilon)
-            keep_residual(state, round_, residual)
-        return message
+        With a delta, the guarantee is the budget: this figure holds only if the number of rounds was not
+        chosen from what the messages showed.
+        """
+        with self._store.locked():
+            return self._budget.spent(self._store.load().ledger)
+
+    @property
+    def delta(self) -> float:
+        """The delta that goes with the budget."""
+        return self._budget.delta
+
+    @property
+    def unsent(self) -> float | None:
+        """The share, in squared norm, of the latest update and the residual before it that is still unsent.
+
+        Near 1 round after round, the model gets little of its updates: spend more bits. None before the first
+        send, and under a codec that does not compress.
+        """
+        if self._codec.private or self._codec.residual_kind is None:
+            return None
+        with self._store.locked():
+            return self._feedback.unsent(self._store.load())
+
+    def send(self, update: Any, round_: Round, weight: float = 1.0, *, label: str | None = None) -> bytes:
+        """Answer a round, once. A send changes all of the sender's state or none of it.
+
+        Args:
+            update: The change to the weights, shaped like the round's model. `SecureDP` also takes `PerPerson`.
+            round_: The round to answer.
+            weight: Under `Secure`, this member's weight in the mean, such as its number of rows.
+            label: A note to keep with the message, for `resend` to check.
+
+        Returns:
+            The sealed message for `Receiver.add`.
+
+        Raises:
+            UpdateError: The update does not fit the model, or holds NaN or infinity.
+            MessageError: The round asks for another codec or another group.
+            BudgetExceeded: The message would pass the budget.
+            StateError: The round is already answered, or the state is damaged or does not allow it.
+            ChannelError: The second channel cannot be reached. The call can be repeated.
+        """
+        checked_round(round_).frame_for(self._codec)
+        round_.require_group(self._group)
+        weight, values = self._checked(weight), self._codec.read(update, round_.layout)
+        if round_ == self._interrupted and self.has_answered(round_):
+            self._interrupted = None
+            return self.resend(round_)
+        try:
+            return self._send(values, round_, weight, label)
+        except KeyboardInterrupt:
+            # If this came just after the commit, repeating the call must still give the message.
+            self._interrupted = round_
+            raise
 
     def has_answered(self, round_: Round) -> bool:
-        with self._lock:
-            return _name(round_) in self._store.read_ledger().answered
+        """Whether a message for this round has been made."""
+        with self._store.locked():
+            return self._store.load().ledger.has_answered(_name(round_))
 
-    def check_budget(self) -> None:
-        """Raise `BudgetExceeded` unless one more report fits: a look ahead, before the work of training."""
-        with self._lock:
-            self._check_room(self._store.read_ledger())
+    def check_budget(self, round_: Round | None = None) -> None:
+        """Look ahead, before the work of training: raise as `send` would if the ledger has no room.
 
-    def resend(self, round_: Round) -> bytes:
-        """The latest message again, after a lost reply. It spends nothing."""
-        with self._lock:
-            latest = self._store.read_latest()
-        if not latest or not checked_round(round_).id.startswith(envelope.Envelope.parse(latest).round_tag):
+        Args:
+            round_: The round to be answered. Under `SecureDP`, the default is one more of the latest run.
+        """
+        with self._store.locked():
+            ledger = self._store.load().ledger
+        latest = ledger.reservations[-1].run if ledger.reservations else Run("")
+        self._budget.charge(ledger, checked_round(round_).run if round_ else latest)
+
+    def resend(self, round_: Round, *, label: str | None = None) -> bytes:
+        """The latest message again, after a lost reply. It spends nothing.
+
+        Raises:
+            StateError: That message is for another round or receiver, or from another identity, or it was
+                sent with a label other than the one given.
+        """
+        with self._store.locked():
+            record, latest = self._store.load(), self._store.read("message")
+        message = b"" if latest is None else latest.tobytes()
+        if record.route not in (None, self._sealer.route):
+            raise StateError("this state's latest message is for another receiver, or from another identity")
+        if not message or not self._sealer.sealed(message, checked_round(round_).id):
             raise StateError("this sender's latest message is not for this round, so it has none to resend")
-        return latest
+        if label and record.label not in (None, label):
+            raise StateError("this state's latest message was made from another update")
+        return message
 
     def forget_residual(self) -> None:
-        """Drop the residual, to go on with another model. The privacy spent stays on the ledger."""
-        with self._lock, self._store.change(with_residual=False) as state:
-            state.residual = state.ledger.residual_owner = None
+        """Drop every residual that the state holds. The privacy spent stays on the ledger."""
+        with self._store.locked():
+            self._store.commit(*self._feedback.forget(self._store.load()))
 
-    def _check_room(self, ledger: Ledger) -> None:
-        if self._epsilon:
-            ledger.check_room(self._epsilon, self._budget, self._delta)
+    def _checked(self, weight: float) -> float:
+        weight = number_in("a member's weight", weight, MIN_MEMBER_WEIGHT, MAX_MEMBER_WEIGHT)
+        if weight != 1 and self._codec.private:
+            raise ValueError(f"the method {self._codec.name} sends no weight, as a count of rows is private")
+        if weight != 1 and not self._member:
+            raise ValueError(f"under the method {self._codec.name}, give the weight to Receiver.add")
+        return weight
+
+    def _send(self, values: Any, round_: Round, weight: float, label: str | None) -> bytes:
+        with self._store.locked():
+            record = self._store.load()
+            if record.ledger.has_answered(_name(round_)):
+                raise StateError("this sender has answered the round; `resend` gives that message again")
+            ledger = self._budget.charge(record.ledger, round_.run).answering(_name(round_))
+            draft = (
+                self._feedback.take_in(record, round_, values, weight) if self._codec.residual_kind else None
+            )
+            message = self._sealer.seal(
+                round_.id, lambda mask: self._pack(values, round_, weight, draft, mask)
+            )
+            parts: Parts = {}
+            if draft:
+                record, parts = self._feedback.keep(record, round_, draft)
+            record = replace(record, ledger=ledger, route=self._sealer.route, label=label)
+            self._store.commit(record, {**parts, "message": message})
+            if draft:
+                self._feedback.recycle(draft)
+        return message
+
+    def _pack(
+        self, values: Any, round_: Round, weight: float, draft: Draft | None, mask: OrthogonalMask | None
+    ) -> Payload:
+        if self._member:
+            return self._member.pack(values, round_, weight, draft)
+        assert isinstance(self._codec, MessageCodec)  # any other needs a group
+        return self._codec.pack(values, round_.frame, draft.pending if draft else None, mask)
 
 
-def _name(round_: Round) -> str:
-    return checked_round(round_).id[:16].hex()
-
-
-def _open_store(state: PathLike | MemoryStore | None) -> MemoryStore | FolderStore:
-    if state is None:
-        return MemoryStore()
-    return state if isinstance(state, MemoryStore) else FolderStore(state)
+def _name(round_: Round) -> bytes:
+    return checked_round(round_).id[:NAME_BYTES]

@@ -1,167 +1,100 @@
-"""Where a sender keeps its ledger, its residual and its latest message."""
+"""What a sender or a keeper remembers between rounds, and `Memory`, the simplest place to keep it."""
 
-import hashlib
-import json
-import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Self
+import threading
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Annotated, Protocol, Self, TypeAlias
 
+import msgspec
 import numpy as np
 
-from hushgrad.base.buffers import F32, Buffer, Bytes, raw_bytes
-from hushgrad.base.dense import MAX_RESIDUAL, within
-from hushgrad.base.files import PathLike, sync_folder, write_atomically
-from hushgrad.errors import StateError
-from hushgrad.privacy.ledger import Ledger
+from hushgrad.base.buffers import Buffer, Bytes
+from hushgrad.privacy.ledger import Ledger, Run
 
-LEDGER_FILE = "ledger.json"
-FORMAT_VERSION = 1
-MAX_LEDGER_BYTES = 1 << 26
-_PART = re.compile(r"(residual|message)-[0-9a-f]{64}")
-_UNFINISHED = re.compile(rf"\.({_PART.pattern}|{LEDGER_FILE})\.\w+\.partial")
+# Bulky values by name: messages and residuals. In a commit, None removes one.
+Parts: TypeAlias = Mapping[str, Buffer | None]
+_Norm = Annotated[float, msgspec.Meta(ge=0)]
 
 
-@dataclass
-class MemoryStore:
-    """State that lasts as long as the process."""
+class Residual(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The facts about one residual. Its values are the part "residual " + `owner`."""
 
-    ledger: Ledger = field(default_factory=Ledger)
-    residual: F32 | None = None
-    latest: bytes | None = None
-
-    def change(self, with_residual: bool) -> AbstractContextManager[Self]:
-        return nullcontext(self)
-
-    def read_ledger(self) -> Ledger:
-        return self.ledger
-
-    def read_latest(self) -> bytes | None:
-        return self.latest
+    owner: str  # the kind of method, the model's layout, and the route to the receiver
+    run: Run | None = None  # None in a state of version 1, which knew no runs
+    round_number: int = 0
+    pending_norm: _Norm = 0.0  # of all that was waiting at the last send
+    update_norms: tuple[_Norm, ...] = ()  # of the latest updates that were not zero
 
 
-class FolderStore:
-    """State that outlives the process, and that processes can share.
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """All of a state but its parts. `route` and `label` describe the latest message."""
 
-    The residual and the message are files named by their hashes, and the ledger lists them. Replacing the
-    ledger is therefore the one step that commits a send.
+    ledger: Ledger = Ledger()
+    residuals: tuple[Residual, ...] = ()  # the latest last
+    route: str | None = None
+    label: str | None = None
+
+
+class Store(Protocol):
+    """Hold `locked` around any of the other calls."""
+
+    def locked(self) -> AbstractContextManager[object]: ...
+
+    def load(self) -> Record: ...
+
+    def read(self, part: str) -> Bytes | None:
+        """A part of the state that was last loaded. Callers do not write to it."""
+
+    def commit(self, record: Record, parts: Parts) -> None:
+        """Replace the record and these parts: all of them, or after any interruption none."""
+
+
+class Memory:
+    """A `state` that ends with the process, for simulations and tests.
+
+    The budget that it guards starts again with every new `Memory`, and so does a group member's record of
+    the rounds that it has answered. Wherever real data is at stake, give a folder instead.
+
+    Example:
+        >>> import hushgrad as hg
+        >>> key = hg.SecretKey.generate()
+        >>> hg.Sender(hg.Private(epsilon=1, clip=1), to=key.public_key, budget=8, state=hg.Memory()).spent
+        0.0
     """
 
-    def __init__(self, folder: PathLike) -> None:
-        self._folder = Path(folder).expanduser().absolute()
-        self._path = self._folder / LEDGER_FILE
-        self._rounds_seen = 0
-        with self._reporting():
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._locked():
-            if not self._path.exists() and not any(_PART.fullmatch(p.name) for p in self._folder.iterdir()):
-                self._commit(Ledger(), {})
-                sync_folder(self._folder.parent)
-            self._load()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._state: tuple[Record, dict[str, Buffer]] = Record(), {}
 
-    @contextmanager
-    def change(self, with_residual: bool) -> Iterator[MemoryStore]:
-        """The state, locked. It is stored when the block ends without an error."""
-        with self._locked():
-            ledger, parts = self._load()
-            state = MemoryStore(ledger)
-            if with_residual and "residual" in parts:
-                state.residual = self._read_residual(parts["residual"])
-            yield state
-            if ledger.residual_owner is None:
-                parts.pop("residual", None)
-            if state.residual is not None:
-                parts["residual"] = self._write_part("residual", raw_bytes(state.residual))
-            if state.latest is not None:
-                parts["message"] = self._write_part("message", state.latest)
-            self._commit(ledger, parts)
+    def locked(self) -> AbstractContextManager[object]:
+        """@private"""
+        return self._lock
 
-    def read_ledger(self) -> Ledger:
-        with self._locked():
-            return self._load()[0]
+    def load(self) -> Record:
+        """@private"""
+        return self._state[0]
 
-    def read_latest(self) -> bytes | None:
-        with self._locked():
-            name = self._load()[1].get("message")
-            return None if name is None else self._read_part(name, "it cannot be sent again").tobytes()
+    def read(self, part: str) -> Bytes | None:
+        """@private"""
+        data = self._state[1].get(part)
+        return None if data is None else np.frombuffer(data, np.uint8)
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StateError(f"the state folder {self._folder} cannot be used: {error}") from error
+    def commit(self, record: Record, parts: Parts) -> None:
+        """@private"""
+        merged = {**self._state[1], **parts}
+        # One assignment, so that Ctrl-C cannot land between two.
+        self._state = record, {name: data for name, data in merged.items() if data is not None}
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        from filelock import FileLock
+    def export(self) -> dict[str, Bytes]:
+        """A copy of the state as named byte arrays, for a simulation's checkpoint."""
+        with self._lock:
+            record, parts = self._state
+            named = {"record": msgspec.json.encode(record), **parts}
+            return {name: np.frombuffer(data, np.uint8).copy() for name, data in named.items()}
 
-        with self._reporting(), FileLock(self._folder / "lock", mode=0o600):
-            yield
-
-    def _load(self) -> tuple[Ledger, dict[str, str]]:
-        ledger, parts = read_ledger_file(self._path)
-        if len(ledger.answered) < self._rounds_seen:
-            raise StateError(f"the ledger {self._path} was replaced by an older one; restore the newest")
-        self._rounds_seen = len(ledger.answered)
-        return ledger, parts
-
-    def _commit(self, ledger: Ledger, parts: dict[str, str]) -> None:
-        content = {"hushgrad_ledger": FORMAT_VERSION, **ledger.to_json(), "files": parts}
-        text = json.dumps(content | {"sha256": _checksum(content)}).encode()
-        if len(text) > MAX_LEDGER_BYTES:
-            raise StateError(f"the ledger {self._path} has reached its limit of 64 MiB")
-        write_atomically(self._path, text, private=True)
-        self._rounds_seen = len(ledger.answered)
-        # The send is committed, so a failure to tidy up must not hide its message.
-        with suppress(OSError):
-            for path in self._folder.iterdir():
-                stale = _PART.fullmatch(path.name) and path.name not in parts.values()
-                if stale or _UNFINISHED.fullmatch(path.name):
-                    path.unlink()
-
-    def _write_part(self, kind: str, data: Buffer) -> str:
-        name = f"{kind}-{hashlib.sha256(data).hexdigest()}"
-        write_atomically(self._folder / name, data, private=True)
-        return name
-
-    def _read_part(self, name: str, remedy: str) -> Bytes:
-        path = self._folder / name
-        with suppress(FileNotFoundError):
-            data = np.fromfile(path, np.uint8)
-            if name.endswith(hashlib.sha256(data.data).hexdigest()):
-                return data
-        raise StateError(f"{path} is missing or damaged; {remedy}")
-
-    def _read_residual(self, name: str) -> F32:
-        data = self._read_part(name, "restore it, or drop the residual with forget_residual()")
-        if data.size % 4 or not within(data.view(np.float32), 10 * MAX_RESIDUAL):
-            raise StateError(f"{self._folder / name} does not hold finite float32 values")
-        return data.view(np.float32)
-
-
-def read_ledger_file(path: Path) -> tuple[Ledger, dict[str, str]]:
-    """A stored ledger, and the names of the files that go with it."""
-    advice = "restore it from a backup; it is never reset, as that would forget the privacy spent"
-    if not path.exists():
-        raise StateError(f"the ledger {path} is missing; {advice}")
-    try:
-        if path.stat().st_size > MAX_LEDGER_BYTES:
-            raise ValueError("it is larger than 64 MiB")
-        content = dict(json.loads(path.read_bytes()))
-        if content.pop("sha256") != _checksum(content):
-            raise ValueError("its checksum does not match")
-        if (version := content["hushgrad_ledger"]) != FORMAT_VERSION:
-            raise StateError(f"the ledger {path} has format version {version!r}; upgrade hushgrad to read it")
-        parts = dict(content["files"])
-        if not all(_PART.fullmatch(name) for name in parts.values()):
-            raise ValueError("it lists a foreign file")
-        return Ledger.from_json(content), parts
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise StateError(f"the ledger {path} is damaged ({error}); {advice}") from error
-
-
-def _checksum(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    @classmethod
+    def restore(cls, exported: Mapping[str, Bytes]) -> Self:
+        """The state that `export` gave."""
+        memory, parts = cls(), {name: array.copy().data for name, array in exported.items()}
+        memory.commit(msgspec.json.decode(parts.pop("record"), type=Record), parts)
+        return memory

@@ -1,4 +1,4 @@
-"""A message's bytes: header, rule, body and signature."""
+"""The bytes of a message or of a keeper's answer: header, rule, body and signature."""
 
 import hashlib
 from typing import NamedTuple, Self
@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from hushgrad.base.buffers import Buffer
-from hushgrad.base.markers import MARKER_BYTES, MESSAGE
+from hushgrad.base.markers import MARKER_BYTES, MESSAGE, Format
 from hushgrad.errors import MessageError
 from hushgrad.transport.keys import HALF_BYTES, PublicKey, SecretKey
 from hushgrad.transport.masks import CANNOT_OPEN, NAME_BYTES, RULE_BYTES, TAG_BYTES, MaskKind, Rule
@@ -24,9 +24,11 @@ MAX_OVERHEAD = OVERHEAD + HALF_BYTES + SIGNATURE_BYTES
 _ORTHOGONAL, _SEALED, _BY_CHANNEL, _SIGNED = 1, 2, 4, 8
 
 
-def write_header(round_id: bytes, mask: MaskKind, sealed: bool, by_channel: bool, signer: bytes) -> bytes:
+def write_header(
+    kind: Format, round_id: bytes, mask: MaskKind, sealed: bool, by_channel: bool, signer: bytes
+) -> bytes:
     flags = _ORTHOGONAL * (mask == "orthogonal") | _SEALED * sealed | _BY_CHANNEL * by_channel
-    return MESSAGE.marker + bytes([flags | _SIGNED * bool(signer)]) + round_id[:ROUND_TAG_BYTES] + signer
+    return kind.marker + bytes([flags | _SIGNED * bool(signer)]) + round_id[:ROUND_TAG_BYTES] + signer
 
 
 def seal(rule: Rule, key: PublicKey, context: bytes) -> bytes:
@@ -50,7 +52,8 @@ def sign(identity: SecretKey, round_id: bytes, front: bytes, body: Buffer) -> by
 def _signed_text(round_id: bytes, front: bytes, body: Buffer) -> bytes:
     digest = hashlib.sha256(round_id + front)
     digest.update(body)
-    return MESSAGE.marker + digest.digest()
+    # The marker keeps one kind of signed text from passing for another.
+    return front[:MARKER_BYTES] + digest.digest()
 
 
 class Envelope(NamedTuple):
@@ -70,8 +73,8 @@ class Envelope(NamedTuple):
     signature: bytes
 
     @classmethod
-    def parse(cls, message: Buffer) -> Self:
-        MESSAGE.check(message)
+    def parse(cls, message: Buffer, kind: Format = MESSAGE) -> Self:
+        kind.check(message)
         if len(message) < _FIXED_BYTES:
             raise MessageError("the message is cut short")
         flags = message[MARKER_BYTES]

@@ -1,19 +1,8 @@
-"""The two passes that `SqSGD` makes over an update."""
-
-import numpy as np
+"""The pass in which `SqSGD` adds a clipped update to its residual."""
 
 from hushgrad.base.buffers import F32
 from hushgrad.base.dense import MAX_RESIDUAL
 from hushgrad.base.jit import kernel
-
-
-@kernel(fastmath={"reassoc", "contract"})
-def sum_of_squares(values: F32) -> float:
-    """In float64, where the square of no float32 overflows or vanishes."""
-    squares = 0.0
-    for index in range(values.size):
-        squares += np.float64(values[index]) ** 2
-    return squares
 
 
 @kernel

@@ -100,7 +100,7 @@ class Private(PrivateCodec):
         return report_bytes(self.space)
 
     def pack(
-        self, values: Values, frame: Frame, residual: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         nonce, width = fresh_nonce(), self.space.size
         draws = _Draws.of(frame.seed, nonce, width)

@@ -7,9 +7,10 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, F64, Array, Bytes
 from hushgrad.base.checks import number_in
+from hushgrad.base.dense import sum_of_squares
 from hushgrad.base.threads import run_all, spans
 from hushgrad.codecs.base import Frame, PrivateCodec
-from hushgrad.codecs.local.clipping import carry, sum_of_squares
+from hushgrad.codecs.local.clipping import carry
 from hushgrad.codecs.local.hadamard import rotate
 from hushgrad.codecs.local.reports import (
     checked_norm,
@@ -19,6 +20,7 @@ from hushgrad.codecs.local.reports import (
     report_draws,
     write_report,
 )
+from hushgrad.codecs.pending import Pending
 from hushgrad.model.layout import Layout
 from hushgrad.model.values import Values
 from hushgrad.privacy.calibration import ReportSpace, TwoSets, calibrate
@@ -113,21 +115,26 @@ class SqSGD(PrivateCodec):
     def max_payload(self, layout: Layout) -> int:
         return report_bytes(self.space(layout.size))
 
+    def take_in(self, values: Values, residual: F32, weight: float, out: F32) -> Pending:
+        """Only a copy of the residual: `pack` adds the update, once it is clipped."""
+        np.copyto(out, residual)
+        return Pending(out, 0.0, 0.0)
+
     def pack(
-        self, values: Values, frame: Frame, residual: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         nonce, sets = fresh_nonce(), self.sets(frame.layout.size)
         chosen, signs = sample_coordinates(frame, nonce, sets.space.size)
         clipping = self.clip / max(_norm(values), self.clip)
         vector = self.beta * clipping * _gather(values, chosen)
-        if residual is not None:
-            vector += residual[chosen]
+        if pending is not None:
+            vector += pending[chosen]
         vector /= max(float(np.linalg.norm(vector)), self.clip)
         rotate(vector, signs, False)
         report = sampler_for(sets).randomise(quantise(vector, self.levels))
         payload = write_report(nonce, report, sets.space, orthogonal)
-        if residual is not None:
-            update_residual(residual, values, self.alpha * clipping, chosen)
+        if pending is not None:
+            update_residual(pending, values, self.alpha * clipping, chosen)
         return payload
 
     def new_sum(self, frame: Frame) -> "_SampledSum":

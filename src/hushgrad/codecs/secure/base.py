@@ -11,7 +11,6 @@ from hushgrad.base.buffers import F32, F64, Array
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.secure.words import Lane
 from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values
 
 
 class GroupFrame(NamedTuple):
@@ -42,7 +41,7 @@ class Scheme(Protocol):
     def lanes(self) -> tuple[Lane, ...]: ...
 
     def encode(self, update: Any, weight: float, pending: F32 | None) -> list[Array]:
-        """A member's words, for what `GroupCodec.read` returned.
+        """A member's words, for what `Codec.read` returned.
 
         Under error feedback `pending` holds the coded tensors' residual plus `weight` times the update, all
         finite, and is left holding what the words do not carry.
@@ -63,10 +62,6 @@ class GroupCodec(Codec):
     """A codec of which the receiver can read only the sum over a group."""
 
     integer_valued = False  # the orthogonal mask has nothing to add to masks that cancel
-
-    def read(self, update: Any, layout: Layout) -> Any:
-        """Match an update to the model, or raise `UpdateError`."""
-        return Values.of(update, layout)
 
     @abstractmethod
     def scheme(self, frame: GroupFrame) -> Scheme:
