@@ -18,7 +18,7 @@ _Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 
 
 class Charge(NamedTuple):
-    """A locally private report at `epsilon` or, with `rounds`, `spend` rounds of a run at (epsilon, delta)."""
+    """A local report at `epsilon` or, with `rounds`, `spend` rounds of a run at (epsilon, delta)."""
 
     epsilon: float
     delta: float = 0.0

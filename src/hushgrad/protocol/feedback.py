@@ -11,13 +11,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 from msgspec.structs import replace
 
-from hushgrad.base.buffers import F32, Buffer, raw_bytes
+from hushgrad.base.buffers import F32, Buffer
 from hushgrad.base.dense import sum_of_squares
 from hushgrad.codecs.pending import Pending
 from hushgrad.errors import StateError
 from hushgrad.model.values import Values
 from hushgrad.protocol.round import Round
-from hushgrad.protocol.state import Parts, Record, Residual, Store
+from hushgrad.protocol.state import Part, Parts, Record, Residual, Store
 
 # A state keeps the residuals of this many receivers and models, and drops the one unused for longest.
 MAX_RESIDUALS = 4
@@ -67,7 +67,7 @@ class ErrorFeedback:
         owner = draft.facts.owner
         others = [each for each in record.residuals if each.owner not in (owner, _kind_and_model(round_))]
         record, parts = _keeping(record, [*others, draft.facts][-MAX_RESIDUALS:])
-        parts[f"residual {owner}"] = raw_bytes(draft.pending)
+        parts[f"residual {owner}"] = draft.pending.view(np.uint8)
         if draft.words is not None:
             parts |= {f"round {owner}": bytes(round_), f"words {owner}": draft.words}
         return record, parts
@@ -140,7 +140,7 @@ def _follows_divergence(pending: Pending, norms: tuple[float, ...]) -> bool:
     return _FALL * max(norms[-2:]) < min(max(norms), pending.norm)
 
 
-def _keeping(record: Record, residuals: list[Residual]) -> tuple[Record, dict[str, Buffer | None]]:
+def _keeping(record: Record, residuals: list[Residual]) -> tuple[Record, dict[str, Part | None]]:
     dropped = {each.owner for each in record.residuals} - {each.owner for each in residuals}
-    removed: dict[str, Buffer | None] = {f"{part} {owner}": None for owner in dropped for part in _PARTS}
+    removed: dict[str, Part | None] = {f"{part} {owner}": None for owner in dropped for part in _PARTS}
     return replace(record, residuals=tuple(residuals)), removed

@@ -42,7 +42,8 @@ class Keeper:
         >>> round_ = hg.Round.open(hg.Secure(bits=32), like=np.zeros(2), group=group)
         >>> receiver = hg.Receiver(round_, key)
         >>> for site in sites[:2]:  # the third has dropped out
-        ...     sender = hg.Sender(round_.codec, key.public_key, identity=site, group=group, state=hg.Memory())
+        ...     own = {"identity": site, "group": group, "state": hg.Memory()}
+        ...     sender = hg.Sender(round_.codec, key.public_key, **own)
         ...     receiver.add(sender.send(np.array([1.0, 2.0]), round_))
         >>> keeper = hg.Keeper(notary, group, to=key.public_key, state=hg.Memory())
         >>> receiver.unlock(keeper.answer(receiver.request()))

@@ -126,7 +126,7 @@ class Sender:
         """Answer a round, once. A send changes all of the sender's state or none of it.
 
         Args:
-            update: The change to the weights, shaped like the round's model. `SecureDP` also takes `PerPerson`.
+            update: The change to the weights, shaped like the round's model, or a `PerPerson`.
             round_: The round to answer.
             weight: Under `Secure`, this member's weight in the mean, such as its number of rows.
             label: A note to keep with the message, for `resend` to check.

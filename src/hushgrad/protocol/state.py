@@ -11,9 +11,14 @@ import numpy as np
 from hushgrad.base.buffers import Buffer, Bytes
 from hushgrad.privacy.ledger import Ledger, Run
 
-# Bulky values by name: messages and residuals. In a commit, None removes one.
-Parts: TypeAlias = Mapping[str, Buffer | None]
+# Something bulky, such as a message or a residual. In a commit, None removes one.
+Part: TypeAlias = Buffer | Bytes
+Parts: TypeAlias = Mapping[str, Part | None]
 _Norm = Annotated[float, msgspec.Meta(ge=0)]
+
+
+def as_array(part: Part) -> Bytes:
+    return part if isinstance(part, np.ndarray) else np.frombuffer(part, np.uint8)
 
 
 class Residual(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,7 +69,7 @@ class Memory:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._state: tuple[Record, dict[str, Buffer]] = Record(), {}
+        self._state: tuple[Record, dict[str, Part]] = Record(), {}
 
     def locked(self) -> AbstractContextManager[object]:
         """@private"""
@@ -77,7 +82,7 @@ class Memory:
     def read(self, part: str) -> Bytes | None:
         """@private"""
         data = self._state[1].get(part)
-        return None if data is None else np.frombuffer(data, np.uint8)
+        return None if data is None else as_array(data)
 
     def commit(self, record: Record, parts: Parts) -> None:
         """@private"""
@@ -90,11 +95,11 @@ class Memory:
         with self._lock:
             record, parts = self._state
             named = {"record": msgspec.json.encode(record), **parts}
-            return {name: np.frombuffer(data, np.uint8).copy() for name, data in named.items()}
+            return {name: as_array(data).copy() for name, data in named.items()}
 
     @classmethod
     def restore(cls, exported: Mapping[str, Bytes]) -> Self:
         """The state that `export` gave."""
-        memory, parts = cls(), {name: array.copy().data for name, array in exported.items()}
-        memory.commit(msgspec.json.decode(parts.pop("record"), type=Record), parts)
+        memory, parts = cls(), {name: array.copy() for name, array in exported.items()}
+        memory.commit(msgspec.json.decode(parts.pop("record").data, type=Record), parts)
         return memory

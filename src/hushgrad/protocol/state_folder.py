@@ -12,12 +12,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from hushgrad.base.buffers import Buffer, Bytes
+from hushgrad.base.buffers import Bytes
 from hushgrad.base.dense import MAX_RESIDUAL, within
 from hushgrad.base.files import PathLike, sync_folder, write_atomically
 from hushgrad.errors import StateError
 from hushgrad.privacy.ledger import NAME_BYTES, Ledger
-from hushgrad.protocol.state import Memory, Parts, Record, Residual, Store
+from hushgrad.protocol.state import Memory, Part, Parts, Record, Residual, Store, as_array
 
 LEDGER_FILE = "ledger.json"
 FORMAT_VERSION = 2
@@ -40,7 +40,7 @@ def open_store(state: PathLike | Memory | None) -> Store:
 
 
 class FolderStore:
-    """Parts are files named by their hashes, and the ledger file lists them: replacing it commits a change."""
+    """Parts are files named by their hashes, and listed in the ledger file. Replacing that commits."""
 
     def __init__(self, folder: PathLike) -> None:
         self._folder = Path(folder).expanduser().absolute()
@@ -109,9 +109,10 @@ class FolderStore:
         except OSError as error:
             raise StateError(f"the state folder {self._folder} cannot be used: {error}") from error
 
-    def _write_part(self, part: str, data: Buffer) -> str:
-        name = f"{part.split()[0]}-{hashlib.sha256(data).hexdigest()}"
-        write_atomically(self._folder / name, data, private=True)
+    def _write_part(self, part: str, data: Part) -> str:
+        content = as_array(data).data
+        name = f"{part.split()[0]}-{hashlib.sha256(content).hexdigest()}"
+        write_atomically(self._folder / name, content, private=True)
         return name
 
 
