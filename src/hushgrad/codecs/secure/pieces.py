@@ -1,0 +1,109 @@
+"""The two ways that a stretch of the update becomes parts: runs of values that share a step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.linalg.blas import get_blas_funcs
+
+from hushgrad.base.buffers import F32, Array
+from hushgrad.codecs.secure.digits import Digits
+
+
+class Part(NamedTuple):
+    """A view of a lane, and what its words mean."""
+
+    words: Array
+    digits: Digits
+
+    def read(self) -> Array:
+        return self.digits.read(self.words)
+
+
+class Comb(NamedTuple):
+    """Every `period`-th value of a stretch, one place further on at each turn. Period 1 sends it whole."""
+
+    start: int
+    size: int
+    period: int
+
+    @property
+    def part_lengths(self) -> tuple[int, ...]:
+        return (-(-self.size // self.period),)
+
+    @property
+    def basis_shapes(self) -> tuple[tuple[int, int], ...]:
+        return ()
+
+    def take(self, pending: F32, turn: int, bases: Sequence[F32], parts: Sequence[Part]) -> list[float]:
+        """Move into the parts what they can carry of `pending`, and return each part's magnitude."""
+        return [parts[0].digits.take(self._teeth(pending, turn), parts[0].words)]
+
+    def add(self, target: Array, turn: int, bases: Sequence[F32], parts: Sequence[Part]) -> None:
+        """Add to `target` what the parts carry."""
+        parts[0].digits.add(parts[0].words, self._teeth(target, turn))
+
+    def sketches(self, parts: Sequence[Part]) -> list[Array]:
+        """For each basis, vectors that span the next round's."""
+        return []
+
+    def _teeth(self, flat: Array, turn: int) -> Array:
+        return flat[self.start + turn % self.period : self.start + self.size : self.period]
+
+
+class Factors(NamedTuple):
+    """A matrix `M` as `Y = Q M'` and `Z = P (M - Y' Q)`, for bases `P` and `Q` with orthonormal rows.
+
+    The sum of `Y` spans the next `P`, and that of `Z` the next `Q`: a run is one long subspace iteration.
+    """
+
+    start: int
+    rows: int
+    columns: int
+    rank: int
+
+    @property
+    def part_lengths(self) -> tuple[int, ...]:
+        return self.rank * self.rows, self.rank * self.columns
+
+    @property
+    def basis_shapes(self) -> tuple[tuple[int, int], ...]:
+        return (self.rank, self.rows), (self.rank, self.columns)
+
+    def take(self, pending: F32, turn: int, bases: Sequence[F32], parts: Sequence[Part]) -> list[float]:
+        matrix, (p, q) = self._matrix(pending), bases
+        with np.errstate(all="ignore"):
+            y, y_magnitude = _rounded((matrix @ q.T).T, parts[0])
+            z, z_magnitude = _rounded(p @ matrix - (p @ y.T) @ q, parts[1])
+        _add_product(matrix, -1.0, [y, p], [q, z])
+        return [y_magnitude, z_magnitude]
+
+    def add(self, target: Array, turn: int, bases: Sequence[F32], parts: Sequence[Part]) -> None:
+        (p, q), (y, z) = bases, self.sketches(parts)
+        _add_product(self._matrix(target), 1.0, [y, p], [q, z])
+
+    def sketches(self, parts: Sequence[Part]) -> list[Array]:
+        return [part.read().reshape(self.rank, -1) for part in parts]
+
+    def _matrix(self, flat: Array) -> Array:
+        return flat[self.start : self.start + self.rows * self.columns].reshape(self.rows, self.columns)
+
+
+Piece: TypeAlias = Comb | Factors
+
+
+def _rounded(factor: F32, part: Part) -> tuple[F32, float]:
+    """Fill the part. Return what it carries, and the factor's magnitude."""
+    values = factor.ravel()
+    # A product of enormous values can overflow. What it fails to send stays in the residual.
+    values[np.isnan(values)] = 0
+    magnitude = part.digits.take(values, part.words)
+    values[:] = 0
+    part.digits.add(part.words, values)
+    return values.reshape(factor.shape), magnitude
+
+
+def _add_product(matrix: Array, sign: float, left: list[Array], right: list[Array]) -> None:
+    """`matrix += sign * vstack(left).T @ vstack(right)`, in one pass. BLAS sees each array transposed."""
+    tall, wide = np.vstack(left, dtype=matrix.dtype), np.vstack(right, dtype=matrix.dtype)
+    get_blas_funcs("gemm", [matrix])(sign, wide.T, tall.T, 1.0, matrix.T, trans_b=True, overwrite_c=True)
