@@ -6,8 +6,10 @@ A function returns on a clean refusal or a sound result, and raises on anything 
 import hashlib
 import json
 import tempfile
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,16 +17,28 @@ from typing import NamedTuple
 import numpy as np
 
 import hushgrad as hg
+from hushgrad.base.framing import join_parts, take_part
 from hushgrad.codecs.registry import METHODS, codec_named
+from hushgrad.codecs.secure.words import signed, unpack_words
 from hushgrad.model.layout import Layout
 from hushgrad.model.values import Values
-from hushgrad.protocol.round import ID_BYTES
-from hushgrad.protocol.state import read_ledger_file
+from hushgrad.privacy.ledger import Run
+from hushgrad.protocol.request import read_request
+from hushgrad.protocol.round_format import ID_BYTES
+from hushgrad.protocol.state_folder import read_ledger_file
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
 
 KEY = hg.SecretKey(bytes(range(64)))
+MEMBERS = [hg.SecretKey(bytes([byte]) * 64) for byte in (8, 16, 24)]
+GROUP = hg.Group(
+    [member.public_key for member in MEMBERS], keepers=[MEMBERS[0].public_key, MEMBERS[1].public_key]
+)
+DIRECT = [name for name, method in METHODS.items() if not method.grouped]
+GROUPED = [name for name, method in METHODS.items() if method.grouped]
 SETTINGS = {
+    "secure": {"bits": 2},
+    "secure-dp": {"epsilon": 3, "rounds": 10, "clip": 1},
     "multilevel": {"bits": 3},
     "sqsgd": {"epsilon": 8, "clip": 1, "levels": 5, "coordinates": 16},
     "private": {"epsilon": 8, "clip": 1},
@@ -45,11 +59,13 @@ def rounds_and_updates(method):
 
     low_rank = normal(48, 2) @ normal(2, 64) + 0.02 * normal(48, 64) * np.exp(normal(64))
     odd = {"a": normal(7).astype(np.float16), "empty": normal(0), "scalar": normal().astype(np.float64)}
-    if method in ("plain", "ternary", "multilevel"):
+    if method in ("plain", "ternary", "multilevel", "secure"):
         odd["norm.running_var"] = normal(3)
     updates = [odd, {"sparse": normal(901) ** 9}, {"matrix": low_rank, "bias": normal(48)}]
     codec = codec_named(method, **SETTINGS.get(method, {}))
-    return [(hg.Round(codec, Layout.of(update), bytes(32)), update) for update in updates]
+    if method in GROUPED:
+        return [(hg.Round.open(codec, update, group=GROUP), update) for update in updates]
+    return [(hg.Round(codec, Layout.of(update), bytes(32), Run("fuzz")), update) for update in updates]
 
 
 def payloads(method):
@@ -108,12 +124,97 @@ def messages(method):
     return Target(edits, feed)
 
 
-def rounds():
+def summed(round_, update):
+    """A receiver that holds every member's message, and both keepers' answers."""
+    receiver = hg.Receiver(round_, KEY)
+    for member in MEMBERS:
+        sender = hg.Sender(round_.codec, KEY.public_key, identity=member, group=GROUP, state=hg.Memory())
+        receiver.add(sender.send(update, round_))
+    for keeper in MEMBERS[:2]:
+        receiver.unlock(hg.Keeper(keeper, GROUP, KEY.public_key, hg.Memory()).answer(receiver.request()))
+    return receiver
+
+
+def later_rounds(method):
+    return [(summed(*case).next_round(case[1]), case[1]) for case in rounds_and_updates(method)]
+
+
+def require_finite(arrays):
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise AssertionError("a result is not finite")
+
+
+def words(method):
+    """Any sum of words, as a hostile member or keeper could bring about. The first byte picks the round."""
+    cases = [round_ for round_, _ in rounds_and_updates(method) + later_rounds(method)]
+
     def feed(data):
+        round_ = cases[int.from_bytes(data[:1]) % len(cases)]
+        lanes = round_.scheme.lanes
+        packed = np.resize(np.frombuffer(data[1:] or b"\0", np.uint8), sum(lane.nbytes for lane in lanes))
+        sums = signed(unpack_words(packed.data, lanes), lanes)
+        with suppress(hg.MessageError):
+            total, weight = round_.scheme.decode(sums, 3)
+            require_finite([total, 1 / weight])
+        with suppress(hg.MessageError):
+            replace(round_, parameters=round_.scheme.next_parameters(sums, 3))
+
+    return Target([bytes([index, 0, 1, 0]) for index in range(len(cases))], feed)
+
+
+def parameters(method):
+    """Steps and bases, as a hostile receiver could choose them. The first byte picks the model."""
+    cases = later_rounds(method)
+
+    def feed(data):
+        round_, update = cases[int.from_bytes(data[:1]) % len(cases)]
+        try:
+            round_ = replace(round_, parameters=data[1:])
+        except ValueError:
+            return
+        with suppress(hg.UpdateError, hg.MessageError):
+            require_finite(summed(round_, update).mean().values())
+
+    return Target([bytes([index]) + round_.parameters for index, (round_, _) in enumerate(cases)], feed)
+
+
+def requests():
+    """Requests that the receiver has signed, so that the input gets through to the checks behind that."""
+    round_, update = rounds_and_updates("secure")[0]
+
+    def feed(data):
+        signature = KEY.signing.sign(data[:4] + hashlib.sha256(data).digest())
+        with suppress(hg.MessageError):
+            hg.Keeper(MEMBERS[0], GROUP, KEY.public_key, hg.Memory()).answer(data + signature)
+            if read_request(data + signature, None).bitmap not in (b"\3", b"\5", b"\6", b"\7"):
+                raise AssertionError("a keeper answered for less than a quorum")
+
+    return Target([summed(round_, update).request()[:-64]], feed)
+
+
+def groups():
+    def feed(data):
+        with suppress(hg.StateError):
+            group = hg.Group.from_bytes(data)
+            if group.quorum < 2 or hg.Group.from_bytes(bytes(group)) != group:
+                raise AssertionError("an unsafe group was read, or one that changes when it is saved")
+
+    return Target([bytes(GROUP)], feed)
+
+
+def rounds():
+    """The input is a round with no checksum. The header of one that starts with a brace is then deflated."""
+
+    def feed(data):
+        if data.startswith(b"{"):
+            data = join_parts([zlib.compress(data)], 4, b"HGR\2" + bytes(32))
         with suppress(hg.MessageError):
             hg.Round.from_bytes(data + hashlib.sha256(data).digest())
 
-    return Target([bytes(rounds_and_updates(method)[0][0])[:-ID_BYTES] for method in METHODS], feed)
+    written = [bytes(rounds_and_updates(method)[0][0])[:-ID_BYTES] for method in METHODS]
+    headers = [zlib.decompress(take_part(each[36:], 4)[0]) for each in written]
+    version_1 = b"HGR\1" + bytes(32) + json.dumps(json.loads(headers[0])["description"]).encode()
+    return Target([*written, *headers, version_1], feed)
 
 
 def downloads():
@@ -148,7 +249,7 @@ def ledgers():
             data = json.dumps(content | {"sha256": checksum}).encode()
         path.write_bytes(data)
         with suppress(hg.StateError):
-            if not 0 <= read_ledger_file(path)[0].spent(1e-6) < np.inf:
+            if not 0 <= read_ledger_file(path)[0].ledger.total(1e-6) < np.inf:
                 raise AssertionError("the ledger's total is not a number")
 
     return Target([(Path(folder.name) / "ledger.json").read_bytes()], feed)
@@ -164,8 +265,12 @@ def keys():
 
 
 TARGETS = {
-    **{f"payload-{method}": partial(payloads, method) for method in METHODS},
-    **{f"message-{method}": partial(messages, method) for method in METHODS},
+    **{f"payload-{method}": partial(payloads, method) for method in DIRECT},
+    **{f"message-{method}": partial(messages, method) for method in DIRECT},
+    **{f"payload-{method}": partial(words, method) for method in GROUPED},
+    **{f"parameters-{method}": partial(parameters, method) for method in GROUPED},
+    "request": requests,
+    "group": groups,
     "round": rounds,
     "download": downloads,
     "ledger": ledgers,

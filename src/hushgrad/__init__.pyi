@@ -4,6 +4,7 @@ from .codecs.local.private import Private as Private
 from .codecs.local.sqsgd import SqSGD as SqSGD
 from .codecs.multilevel import Multilevel as Multilevel
 from .codecs.plain import Plain as Plain
+from .codecs.secure.secure import Secure as Secure
 from .codecs.ternary import Ternary as Ternary
 from .errors import BudgetExceeded as BudgetExceeded
 from .errors import ChannelError as ChannelError

@@ -25,6 +25,7 @@ def answer(sender, update=UPDATE):
 
 
 def private_sender(key, epsilon=1, **options):
+    options.setdefault("state", hg.Memory())
     return hg.Sender(hg.Private(epsilon=epsilon, clip=1), to=key.public_key, **options)
 
 
@@ -84,7 +85,7 @@ def test_a_server_cannot_weaken_the_codec(key):
 @each(CODECS)
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_a_round_is_answered_once_and_resent_for_free(codec, key, on_disk, tmp_path):
-    options = {"budget": 99 if codec.name in PRIVATE else None, "state": tmp_path if on_disk else None}
+    options = {"budget": 99 if codec.name in PRIVATE else None, "state": tmp_path if on_disk else hg.Memory()}
     sender = hg.Sender(codec, to=key.public_key, **options)
     first, second = (hg.Round.open(codec, like=UPDATE) for _ in range(2))
     sender.send(UPDATE, first)
@@ -125,7 +126,7 @@ def test_a_damaged_missing_or_older_ledger_is_refused(key, tmp_path):
     older = path.read_bytes()
     answer(sender)
     good = path.read_bytes()
-    edited = json.dumps(json.loads(good) | {"reports": []}).encode()
+    edited = json.dumps(json.loads(good) | {"record": {}}).encode()
     for damaged in [b"", b"[]", b"7", edited, *(flipped(good, at) for at in range(len(good)))]:
         path.write_bytes(damaged)
         with pytest.raises(hg.StateError, match="damaged"):
@@ -141,18 +142,15 @@ def test_a_damaged_missing_or_older_ledger_is_refused(key, tmp_path):
     assert sender.spent == 2
 
 
-@pytest.mark.parametrize("fault", ["another model", "damaged"])
-def test_a_bad_residual_is_refused_until_it_is_dropped(key, tmp_path, fault):
+def test_a_damaged_residual_is_refused_until_it_is_dropped(key, tmp_path):
     sender = hg.Sender(hg.SqSGD(epsilon=1, clip=1), to=key.public_key, budget=9, state=tmp_path)
     answer(sender)
-    update = UPDATE.reshape(3, 100) if fault == "another model" else UPDATE
-    if fault == "damaged":
-        [path] = tmp_path.glob("residual-*")
-        path.write_bytes(flipped(path.read_bytes(), 5))
-    with pytest.raises(hg.StateError, match=fault):
-        answer(sender, update)
+    [path] = tmp_path.glob("residual-*")
+    path.write_bytes(flipped(path.read_bytes(), 5))
+    with pytest.raises(hg.StateError, match="damaged"):
+        answer(sender)
     sender.forget_residual()
-    answer(sender, update)
+    answer(sender)
     assert sender.spent == 2
 
 

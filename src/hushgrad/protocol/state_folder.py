@@ -23,12 +23,12 @@ LEDGER_FILE = "ledger.json"
 FORMAT_VERSION = 2
 MAX_LEDGER_BYTES = 1 << 26
 # The names of answered rounds move out of the ledger file in batches, which keeps that file small.
-_ARCHIVE, _BATCH_BYTES = "answered", 256 * NAME_BYTES
+ARCHIVE, _BATCH_BYTES = "answered", 256 * NAME_BYTES
 _PART = re.compile(r"(residual|message|answer|answered|round|words)-[0-9a-f]{64}")
 _UNFINISHED = re.compile(rf"\.({_PART.pattern}|{LEDGER_FILE})\.\w+\.partial")
 _NEVER_RESET = "restore it from a backup; it is never reset, as that would forget the privacy spent"
 _REMEDIES = {
-    _ARCHIVE: _NEVER_RESET,
+    ARCHIVE: _NEVER_RESET,
     "message": "it cannot be sent again",
     "answer": "restore it from a backup",
 }
@@ -65,7 +65,7 @@ class FolderStore:
 
     def load(self) -> Record:
         record, self._files = read_ledger_file(self._path)
-        if (name := self._files.get(_ARCHIVE, "")) != self._archive[0]:
+        if (name := self._files.get(ARCHIVE, "")) != self._archive[0]:
             self._archive = name, read_part(self._folder / name).tobytes() if name else b""
         ledger = replace(record.ledger, answered=self._archive[1] + record.ledger.answered)
         if len(ledger.answered) < self._answered_bytes:
@@ -85,7 +85,7 @@ class FolderStore:
         answered = record.ledger.answered
         archived = len(answered) - len(answered) % _BATCH_BYTES
         if archived != len(self._archive[1]):
-            parts = {**parts, _ARCHIVE: answered[:archived]}
+            parts = {**parts, ARCHIVE: answered[:archived]}
         files = {part: name for part, name in self._files.items() if part not in parts}
         files |= {part: self._write_part(part, data) for part, data in parts.items() if data is not None}
         recent = replace(record, ledger=replace(record.ledger, answered=answered[archived:]))

@@ -4,12 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from hushgrad.base.files import read_at_most
-from hushgrad.base.markers import DOWNLOAD, MESSAGE, ROUND
+from hushgrad.base.markers import ANSWER, DOWNLOAD, MESSAGE, REQUEST, ROUND
 from hushgrad.model.layout import Layout
 from hushgrad.model.tensor_files import read_tensors
+from hushgrad.privacy.ledger import NAME_BYTES
+from hushgrad.protocol.request import members_in, read_request
 from hushgrad.protocol.round import read_round
-from hushgrad.protocol.state import LEDGER_FILE, read_ledger_file
+from hushgrad.protocol.round_format import MAX_ROUND_BYTES
+from hushgrad.protocol.state_folder import ARCHIVE, LEDGER_FILE, read_ledger_file
 from hushgrad.transport.envelope import MAX_OVERHEAD, ROUND_TAG_BYTES, Envelope
+from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey
 
 
@@ -21,6 +25,12 @@ def describe(path: Path) -> dict[str, Any]:
         return _round(path)
     if MESSAGE.matches(start):
         return _message(Envelope.parse(start), path.stat().st_size)
+    if REQUEST.matches(start):
+        return _request(path)
+    if ANSWER.matches(start):
+        return _message(Envelope.parse(start, ANSWER), path.stat().st_size) | {"kind": ANSWER.noun}
+    if b'"hushgrad_group"' in start:
+        return {"kind": "group", **_group(Group.load(path))}
     if DOWNLOAD.matches(start):
         return {"kind": "download", "bytes": path.stat().st_size}
     if b"-----BEGIN PRIVATE" in start:
@@ -37,8 +47,27 @@ def _round(path: Path) -> dict[str, Any]:
         "round": round_.id[:ROUND_TAG_BYTES].hex(),
         "method": round_.codec.name,
         **round_.codec.settings,
+        "run": repr(round_.run.id),
+        "earlier_rounds": round_.number,
+        "model_digest": round_.model and round_.model.sha256,
+        **(_group(round_.group) if round_.group else {}),
         **_layout(round_.layout),
     }
+
+
+def _group(group: Group) -> dict[str, Any]:
+    def listed(keys: tuple[PublicKey, ...]) -> list[str]:
+        return [" ".join(dict.fromkeys([key.fingerprint, group.name(key)])) for key in keys]
+
+    parties = {"members": listed(group.members), "keepers": listed(group.keepers)}
+    return {"group_fingerprint": group.fingerprint, **parties, "quorum": group.quorum}
+
+
+def _request(path: Path) -> dict[str, Any]:
+    round_, bitmap = read_request(read_at_most(path, MAX_ROUND_BYTES), None)
+    group = round_.group
+    members = [group.name(key) for key in members_in(bitmap, group)] if group else []
+    return {"kind": REQUEST.noun, "round": round_.id[:ROUND_TAG_BYTES].hex(), "members": members}
 
 
 def _layout(layout: Layout) -> dict[str, Any]:
@@ -63,11 +92,20 @@ def _key(kind: str, key: PublicKey) -> dict[str, Any]:
 
 
 def _ledger(path: Path) -> dict[str, Any]:
-    ledger, files = read_ledger_file(path)
+    record, files = read_ledger_file(path)
+    ledger, archives = (
+        record.ledger,
+        [path.with_name(name) for part, name in files.items() if part == ARCHIVE],
+    )
     return {
         "kind": "sender state",
-        "rounds_answered": len(ledger.answered),
-        "private_reports": sum(ledger.reports.values()),
-        "epsilon_spent": ledger.spent(),
-        "has_residual": "residual" in files,
+        "rounds_answered": (len(ledger.answered) + sum(each.stat().st_size for each in archives))
+        // NAME_BYTES,
+        "private_reports": sum(count for _, count in ledger.reports),
+        "private_runs": len(ledger.reservations),
+        "updates_with_no_privacy": ledger.exposed,
+        # No epsilon holds once an update has left without one.
+        "epsilon_spent": None if ledger.exposed else ledger.total(),
+        "delta_spent": None if ledger.exposed else ledger.reserved_delta,
+        "has_residual": bool(record.residuals),
     }
