@@ -82,7 +82,7 @@ def test_tied_torch_weights_are_sent_once_and_come_back_as_torch():
 
 
 def test_private_codecs_and_bad_weights_are_refused():
-    with pytest.raises(ValueError, match="for uploads"):
+    with pytest.raises(ValueError, match="not for downloads"):
         hg.Broadcaster(hg.Private(epsilon=1, clip=1), gaussian(3))
     server = hg.Broadcaster(hg.Ternary(), gaussian(3))
     with pytest.raises(hg.UpdateError, match="NaN"):

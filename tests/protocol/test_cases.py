@@ -15,7 +15,6 @@ from hypothesis.extra.numpy import array_shapes
 import hushgrad as hg
 from hushgrad.model.layout import Layout
 from hushgrad.model.values import Values
-from hushgrad.protocol.state import MemoryStore
 from support.exchange import (
     CODECS,
     COMPRESSORS,
@@ -233,19 +232,14 @@ def test_all_zeros(codec, key):
 @each(CODECS)
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e300])
 def test_a_bad_value_is_refused_by_name_and_changes_no_state(codec, key, bad):
-    good, store = {"a": gaussian(600), "b": gaussian(9).astype(np.float64)}, MemoryStore()
+    good, store = {"a": gaussian(600), "b": gaussian(9).astype(np.float64)}, hg.Memory()
     budget = 100 if codec.name in PRIVATE else None
     sender = hg.Sender(codec, to=key.public_key, budget=budget, state=store)
     sender.send(good, hg.Round.open(codec, like=good))
-    ledger, residual, round_ = (
-        store.ledger.to_json(),
-        np.copy(store.residual),
-        hg.Round.open(codec, like=good),
-    )
+    before, round_ = store.export(), hg.Round.open(codec, like=good)
     with pytest.raises(hg.UpdateError, match="'b' holds"):
         sender.send(good | {"b": np.append(good["b"][:8], bad)}, round_)
-    assert store.ledger.to_json() == ledger
-    np.testing.assert_equal(np.copy(store.residual), residual)
+    np.testing.assert_equal(store.export(), before)
     hg.Receiver(round_, key).add(sender.send(good, round_))
 
 
@@ -296,7 +290,7 @@ def test_bad_privacy_settings_are_refused(codec, key, bad):
 
 @each(COMPRESSORS)
 def test_error_feedback_loses_nothing(codec, key):
-    store, sent, received = MemoryStore(), 0, 0
+    store, sent, received = hg.Memory(), 0, 0
     sender = hg.Sender(codec, to=key.public_key, state=store)
     for seed in range(5):
         update = gaussian(40, 50, seed=seed)
@@ -304,8 +298,9 @@ def test_error_feedback_loses_nothing(codec, key):
         receiver = hg.Receiver(round_, key)
         receiver.add(sender.send(update, round_))
         sent, received = sent + update, received + receiver.mean()
-    assert store.residual.any()
-    np.testing.assert_allclose(received.ravel() + store.residual, sent.ravel(), atol=1e-4)
+    [residual] = (part.view(np.float32) for name, part in store.export().items() if "residual" in name)
+    assert residual.any()
+    np.testing.assert_allclose(received.ravel() + residual, sent.ravel(), atol=1e-4)
 
 
 def test_models_past_the_limits_are_refused_at_once():

@@ -64,8 +64,8 @@ def test_a_malformed_round_is_refused(text):
 
 def test_a_later_format_version_is_named():
     data = bytes(hg.Round.open(hg.Plain(), like=np.ones(1)))
-    with pytest.raises(hg.MessageError, match="version 2"):
-        hg.Round.from_bytes(b"HGR\x02" + data[4:])
+    with pytest.raises(hg.MessageError, match="version 3"):
+        hg.Round.from_bytes(b"HGR\x03" + data[4:])
 
 
 @pytest.mark.parametrize("states_its_size", [True, False])

@@ -1,5 +1,6 @@
 """A round knows its run and its weights, and a residual belongs to one run, receiver and model."""
 
+import inspect
 import json
 import math
 import sys
@@ -131,8 +132,9 @@ def test_ctrl_c_at_any_call_leaves_the_update_to_arrive_once(key, codec):
         def trace(frame, event, _):
             nonlocal calls
             # Python looks for signals at calls and loops, never as it leaves a `with` block.
-            calls += event == "call"
-            if event == "call" and calls == stop:
+            counted = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
+            calls += counted
+            if counted and calls == stop:
                 raise KeyboardInterrupt
 
         previous = sys.gettrace()

@@ -2,7 +2,7 @@ import hushgrad as hg
 
 
 class Consortium:
-    """A receiver, members and keepers with states of their own. `keepers` counts outsiders, or is "members"."""
+    """A receiver, members and keepers. `keepers` counts outsiders, or is "members"."""
 
     def __init__(self, codec, members=3, keepers=0, quorum=None, folder=None, **options):
         self.codec, self.key = codec, hg.SecretKey.generate()

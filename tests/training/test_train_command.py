@@ -17,7 +17,7 @@ from support.training_runs import model, refusal, train, write_table
 
 def test_with_no_data_every_method_learns_the_digits():
     lines = train("--rounds", 40, "--model", "linear")
-    assert list(lines) == list(METHODS)
+    assert list(lines) == [name for name in METHODS if not METHODS[name].grouped]
     # Chance is 0.1. The noisiest, sqsgd, scores 0.93, deviation 0.01: a false alarm is far below 1e-6.
     assert all(line["accuracy"] > 0.7 and line["auc"] > 0.9 for line in lines.values())
     assert [line["epsilon"] for line in lines.values()] == [None, None, None, 16_000, 16_000]
@@ -190,7 +190,9 @@ def test_every_message_takes_the_chosen_mask(monkeypatch, mask):
     result = run("train", "--model", "linear", "--clients", 2, "--rounds", 2, "--mask", mask, "--json")
     lines = {line["method"]: line for line in map(json.loads, result.out.splitlines())}
     assert masks == {mask} and lines["multilevel"]["accuracy"] > 0.6
-    assert METHODS.keys() - lines.keys() == ({"plain"} if mask == "orthogonal" else set())
+    assert METHODS.keys() - lines.keys() - {"secure", "secure-dp"} == (
+        {"plain"} if mask == "orthogonal" else set()
+    )
     assert ("plain is left out" in result.err) == (mask == "orthogonal")
 
 

@@ -30,7 +30,7 @@ def test_no_client_is_scheduled_past_its_total(method, clients, per_row, rounds,
     settings = Settings(clients=who, rounds=rounds, cohort=cohort, epsilon=epsilon, delta=delta)
     schedule = schedule_for(method, settings, clients, size=1000)
     counts = rounds_by_client(schedule)
-    assert Ledger({schedule.epsilon: max(counts.values())}).spent(delta) <= epsilon * (1 + 1e-12)
+    assert Ledger(((schedule.epsilon, max(counts.values())),)).spent(delta) <= epsilon * (1 + 1e-12)
     assert schedule.budget == epsilon and schedule.updates == counts.total()
     assert rounds in (None, schedule.rounds)
     assert all(0 < len(schedule.cohort(index)) <= (cohort or clients) for index in range(schedule.rounds))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hushgrad.cli.options import Method
+from hushgrad.codecs.registry import METHODS
 from hushgrad.errors import DataError, HushgradError
 
 if TYPE_CHECKING:
@@ -36,7 +37,10 @@ def audit(
     from hushgrad.tools.audit import audit_epsilon
     from hushgrad.tools.inversion import save_picture, views
 
-    codecs, image = _codecs(method or list(Method), epsilon, bits), _image(data)
+    codecs, image = (
+        _codecs(method or [each for each in Method if not METHODS[each].grouped], epsilon, bits),
+        _image(data),
+    )
     seen = views(image, codecs)
     claims = [codec for codec in codecs if codec.private and codec.settings["epsilon"] == epsilon]
     bounds = {codec.name: audit_epsilon(codec, trials, confidence) for codec in claims}

@@ -51,7 +51,10 @@ def plan(
         raise ValueError("give either a model file (with any --frozen tensors) or --size")
     settings = settings_from(ScheduleSettings, arguments)
     run = Run(layout, clients, replace(settings, clients="per-row") if per_row else settings)
-    rows, sentences = {name: forecast(run, name) for name in METHODS}, list(map(in_options, advice(run)))
+    rows, sentences = (
+        {name: forecast(run, name) for name in METHODS if not METHODS[name].grouped},
+        list(map(in_options, advice(run))),
+    )
     if as_json:
         private = rows["private"]
         setup = {"size": layout.size, "clients": clients, "rounds": private.rounds, "cohort": private.cohort}

@@ -24,7 +24,7 @@ def train(app: App, model: ArrayRecord, round_bytes: bytes, node: NodeSettings) 
     sender = _sender(round_.codec, node)
     answered = sender.has_answered(round_)
     if not answered:
-        sender.check_budget()
+        sender.check_budget(round_)
     base = _sent_weights(model, round_.layout)
     if node.private:
         update, extras = _private_result(app, base, round_.layout)

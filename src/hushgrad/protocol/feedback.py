@@ -131,13 +131,14 @@ def _kind_and_model(round_: Round) -> str:
 
 
 def _follows_divergence(pending: Pending, norms: tuple[float, ...]) -> bool:
-    """Whether two updates in a row are dwarfed by an earlier one, and by what it left in the residual.
+    """Whether two updates in a row are dwarfed by an earlier one, whose remains still outweigh them.
 
     The server has moved on from that update, and sending its remains would swamp hundreds of rounds.
     """
     if not pending.update_norm or len(norms) < 3:
         return False
-    return _FALL * max(norms[-2:]) < min(max(norms), pending.norm)
+    recent = max(norms[-2:])
+    return max(norms) > _FALL * recent and pending.norm > 2 * recent
 
 
 def _keeping(record: Record, residuals: list[Residual]) -> tuple[Record, dict[str, Part | None]]:

@@ -69,6 +69,7 @@ class Settings(ScheduleSettings):
     def completed(self) -> Self:
         """With methods and a model chosen."""
         usual = [name for name in METHODS if self.demo or not METHODS[name].private]
+        usual = [name for name in usual if not METHODS[name].grouped]
         default = ["private"] if self._asks_privacy else [m for m in usual if m not in self.unmaskable]
         # One row, or a tight budget, carries too little signal for a hidden layer.
         model = self.model or ("linear" if self.per_row or self.epsilon is not None else "mlp")

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 
+import msgspec
 import numpy as np
 
-from hushgrad.privacy.ledger import Ledger
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
-from hushgrad.protocol.state import MemoryStore
+from hushgrad.protocol.state import Memory, Record
+from hushgrad.protocol.state_folder import record_of_version_1
 from hushgrad.training.method_setup import MethodSetup
 from hushgrad.training.settings import Settings
 from hushgrad.training.task import Weights
@@ -27,10 +28,8 @@ class Uplink:
     def __init__(self, setup: MethodSetup, settings: Settings) -> None:
         self._schedule, self._key = setup.schedule, SecretKey.generate()
         budget, delta = setup.schedule.budget, settings.delta if setup.codec.private else 0.0
-        self._sender = partial(
-            Sender, to=self._key.public_key, mask=settings.mask, budget=budget, delta=delta
-        )
-        self._stores: dict[int, MemoryStore] = {}
+        self._sender = partial(Sender, mask=settings.mask, budget=budget, delta=delta)
+        self._stores: dict[int, Memory] = {}
         # A client that has sent its last message shrinks to one line of text.
         self._closed_ledgers = bytearray()
 
@@ -51,29 +50,39 @@ class Uplink:
         return receiver.mean(), sent, most_spent
 
     def _send(self, client: int, update: Weights, round_: Round, returning: bool) -> tuple[bytes, float]:
-        store = self._stores.pop(client, None) or MemoryStore()
-        sender = self._sender(round_.codec, state=store)
+        store = self._stores.pop(client, None) or Memory()
+        sender = self._sender(round_.codec, self._key.public_key, state=store)
         message = sender.send(update, round_)
         if returning:
-            self._stores[client] = MemoryStore(store.ledger, store.residual)
+            self._stores[client] = store
         else:
-            self._closed_ledgers += _ledger_line(client, store.ledger)
+            self._closed_ledgers += _ledger_line(client, store)
         return message, sender.spent
 
     def state(self) -> Weights:
-        stores = self._stores.items()
-        open_ledgers = b"".join(_ledger_line(client, store.ledger) for client, store in stores)
-        return {
-            "open_ledgers": np.frombuffer(open_ledgers, np.uint8),
+        lines = b"".join(_ledger_line(client, store) for client, store in self._stores.items())
+        state = {
+            "key": np.frombuffer(self._key.raw, np.uint8),
+            "open_ledgers": np.frombuffer(lines, np.uint8),
             "closed_ledgers": np.frombuffer(bytes(self._closed_ledgers), np.uint8),
-            **{f"residual/{client}": s.residual for client, s in stores if s.residual is not None},
         }
+        for client, store in self._stores.items():
+            for residual in store.load().residuals:
+                state[f"residual/{client}"] = store.export()[f"residual {residual.owner}"].view(np.float32)
+        return state
 
     def restore(self, state: Weights) -> None:
+        self._key = SecretKey(state["key"].tobytes()) if "key" in state else self._key
         self._closed_ledgers = bytearray(state["closed_ledgers"].tobytes())
         for client, fields in map(json.loads, state["open_ledgers"].tobytes().splitlines()):
-            self._stores[client] = MemoryStore(Ledger.from_json(fields), state.get(f"residual/{client}"))
+            record = msgspec.convert(fields, Record) if "key" in state else record_of_version_1(fields)
+            parts = {
+                f"residual {each.owner}": state[f"residual/{client}"].view(np.uint8).copy()
+                for each in record.residuals
+            }
+            self._stores[client] = Memory()
+            self._stores[client].commit(record, parts)
 
 
-def _ledger_line(client: int, ledger: Ledger) -> bytes:
-    return json.dumps([client, ledger.to_json()]).encode() + b"\n"
+def _ledger_line(client: int, store: Memory) -> bytes:
+    return msgspec.json.encode([client, store.load()]) + b"\n"
