@@ -32,7 +32,7 @@ def to_bitmap(present: Sequence[bool]) -> bytes:
 def members_in(bitmap: Buffer, group: Group) -> list[PublicKey]:
     """The members that a bitmap names. A set has only one bitmap, so no other is accepted."""
     bits = np.unpackbits(np.frombuffer(bitmap, np.uint8), count=len(group.members), bitorder="little")
-    if to_bitmap(bits.tolist()) != bitmap:
+    if to_bitmap(bits.astype(bool).tolist()) != bitmap:
         raise MessageError("the list of members does not fit the group")
     return [member for member, bit in zip(group.members, bits, strict=True) if bit]
 

@@ -138,7 +138,7 @@ class Round:
         check_group(checked_codec(codec), group)
         if run is not None and (after is not None or not 0 < len(str(run)) <= 200):
             raise ValueError("`run` names a new run in 1 to 200 characters, and cannot go with `after`")
-        last = checked_round(after).succession() if after and not isinstance(after, Succession) else after
+        last = after if after is None or isinstance(after, Succession) else checked_round(after).succession()
         standalone = run is None and last is None
         last = last or Succession(os.urandom(16).hex() if run is None else str(run), 0)
         same_group = group is not None and last.group == group.fingerprint

@@ -87,7 +87,9 @@ class Sender:
                 "or hushgrad.Memory() for one that ends with the process"
             )
         self._store = open_store(state)
-        self._feedback = ErrorFeedback(self._store, self._sealer.route, self._member and self._member.index)
+        self._feedback = ErrorFeedback(
+            self._store, self._sealer.route, self._member.index if self._member else None
+        )
         self._interrupted: Round | None = None
 
     @property

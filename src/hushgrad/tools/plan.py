@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from hushgrad.base.checks import number_in
-from hushgrad.codecs.base import Codec, PrivateCodec
+from hushgrad.codecs.base import Codec, MessageCodec, PrivateCodec
 from hushgrad.model.layout import MAX_SENT_VALUES, Entry, Layout
 from hushgrad.privacy.composition import total_epsilon
 from hushgrad.protocol.round import Round
@@ -108,6 +108,7 @@ def _compression_noise(codec: Codec) -> float:
     """Measured on Gaussian values, since no real update exists yet."""
     sample = np.random.default_rng(0).standard_normal(_SAMPLE_VALUES, np.float32)
     round_ = Round.open(codec, like=sample)
+    assert isinstance(codec, MessageCodec)
     decoded = codec.decode(codec.encode(sample, round_), round_)
     return float(np.linalg.norm(decoded - sample) / np.linalg.norm(sample))
 

@@ -71,7 +71,7 @@ class Group:
             raise ValueError(
                 "a quorum under the number of members needs keepers, to remove the others' masks"
             )
-        self._quorum = int(quorum)
+        self._quorum: int = int(quorum)
 
     @property
     def members(self) -> tuple[PublicKey, ...]:
