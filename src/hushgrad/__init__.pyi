@@ -4,6 +4,7 @@ from .codecs.local.private import Private as Private
 from .codecs.local.sqsgd import SqSGD as SqSGD
 from .codecs.multilevel import Multilevel as Multilevel
 from .codecs.plain import Plain as Plain
+from .codecs.secure.dp import SecureDP as SecureDP
 from .codecs.secure.secure import Secure as Secure
 from .codecs.ternary import Ternary as Ternary
 from .errors import BudgetExceeded as BudgetExceeded
@@ -13,6 +14,8 @@ from .errors import HushgradError as HushgradError
 from .errors import MessageError as MessageError
 from .errors import StateError as StateError
 from .errors import UpdateError as UpdateError
+from .model.gradients import person_gradients as person_gradients
+from .model.people import PerPerson as PerPerson
 from .model.weights import add as add
 from .model.weights import subtract as subtract
 from .protocol.broadcast import Broadcaster as Broadcaster

@@ -1,6 +1,6 @@
 """Checks of numeric settings."""
 
-from numbers import Real
+from numbers import Integral, Real
 from typing import SupportsFloat, TypeGuard
 
 
@@ -9,6 +9,13 @@ def number_in(name: str, value: object, low: float, high: float) -> float:
     if not (_is_number(value) and low <= _comparable(value) <= high):
         raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
     return float(value)
+
+
+def whole_number_in(name: str, value: object, low: int, high: int) -> int:
+    """Return `value` as an int, or raise `ValueError` unless it is a whole number in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+    return int(value)
 
 
 def _is_number(value: object) -> TypeGuard[SupportsFloat]:

@@ -138,9 +138,14 @@ class PrivateCodec(MessageCodec):
         return self.expected_error(size) / size
 
     def check(self, layout: Layout) -> None:
-        if layout.exact:
-            raise ValueError(
-                f"{layout.exact[0].name!r} must travel exactly, as BatchNorm statistics do (noise can turn a "
-                f"variance negative), which the method {self.name} cannot allow; use GroupNorm or LayerNorm "
-                "for that layer, or declare its statistics frozen"
-            )
+        refuse_exact(layout, self.name)
+
+
+def refuse_exact(layout: Layout, method: str) -> None:
+    """Raise `ValueError` if the model has a tensor that a `method` which adds noise cannot send."""
+    if layout.exact:
+        raise ValueError(
+            f"{layout.exact[0].name!r} must travel exactly, as BatchNorm statistics do (noise can turn a "
+            f"variance negative), which the method {method} cannot allow; use GroupNorm or LayerNorm "
+            "for that layer, or declare its statistics frozen"
+        )

@@ -33,6 +33,7 @@ METHODS = {
     "ternary": Method("ternary:Ternary"),
     "multilevel": Method("multilevel:Multilevel"),
     "secure": Method("secure.secure:Secure", grouped=True),
+    "secure-dp": Method("secure.dp:SecureDP", private=True, grouped=True),
     "sqsgd": Method("local.sqsgd:SqSGD", private=True, least_useful_epsilon=100.0, sampled_values=256),
     "private": Method("local.private:Private", private=True, least_useful_epsilon=8.0),
 }

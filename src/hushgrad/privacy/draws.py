@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,3 +53,15 @@ class Coins:
         for index in (draws == self._limits).ravel().nonzero()[0]:
             heads.flat[index] = happens(*self._rests[index % self._limits.size].as_integer_ratio())
         return heads
+
+
+def poisson_sample(size: int, chance: float) -> NDArray[np.int64]:
+    """The indices below `size`, in order, each taken independently with probability exactly `chance`."""
+    if chance == 1 or not size:
+        return np.arange(size)
+    return np.flatnonzero(_coin(chance).toss(size))
+
+
+@lru_cache(maxsize=8)
+def _coin(chance: float) -> Coins:
+    return Coins([Fraction(chance)], [1])

@@ -1,0 +1,100 @@
+"""PyTorch layers that are known to treat each row apart, and the gradient of each person for them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hushgrad.model.arrays import to_numpy
+from hushgrad.model.people import Outer
+
+_ELEMENTWISE = {
+    *(nn.Identity, nn.Dropout, nn.Tanh, nn.Sigmoid, nn.ReLU, nn.LeakyReLU),
+    *(nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Softplus),
+}
+_POOLS = {nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
+
+
+def is_unaltered(layer: nn.Module) -> bool:
+    """Whether the layer runs its class's code alone."""
+    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
+    return not any(hooks) and "forward" not in vars(layer)
+
+
+def is_rowwise(layer: Any) -> bool:
+    """Whether a row's output is sure to depend on that row alone."""
+    kind = type(layer)
+    if not is_unaltered(layer):
+        return False
+    if kind is nn.Conv2d:
+        return layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    if kind is nn.Flatten:
+        return bool(layer.start_dim > 0)
+    if kind is nn.Unflatten:
+        return bool(layer.dim > 0)
+    return kind in _ELEMENTWISE or kind in _POOLS or kind in RULES
+
+
+def check_axes(layer: nn.Module, inputs: Tensor) -> None:
+    """Refuse an input that the layer would read as a single row, made of several people's."""
+    if inputs.ndim < {nn.Linear: 2, nn.Conv2d: 4}.get(type(layer), 0):
+        raise ValueError(f"{layer} is given rows of shape {tuple(inputs.shape[1:])}, which lack an axis")
+
+
+def is_factored(layer: nn.Module, inputs: Tensor, people: int) -> bool:
+    """Whether each person's gradient is one outer product, which need never be formed."""
+    return type(layer) is nn.Linear and inputs.shape[:-1] == (people,)
+
+
+def _linear(layer: nn.Linear, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
+    if is_factored(layer, inputs, people):
+        left = to_numpy(slopes)
+        return {"weight": Outer(left, to_numpy(inputs)), "bias": left}
+    inputs, slopes = (
+        inputs.reshape(people, -1, layer.in_features),
+        slopes.reshape(people, -1, layer.out_features),
+    )
+    return {"weight": slopes.mT @ inputs, "bias": slopes.sum(1)}
+
+
+def _convolution(layer: Any, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
+    (pad_down, pad_across), (rows, channels, height, width) = layer.padding, slopes.shape
+    padded = functional.pad(inputs, (pad_across, pad_across, pad_down, pad_down)).contiguous()
+    row, channel, down, across = padded.stride()
+    patches = padded.as_strided(
+        (rows, layer.in_channels, *layer.kernel_size, height, width),
+        (
+            *(row, channel),
+            *(down * layer.dilation[0], across * layer.dilation[1]),
+            *(down * layer.stride[0], across * layer.stride[1]),
+        ),
+    )
+    weight = slopes.reshape(rows, channels, -1) @ patches.reshape(rows, -1, height * width).mT
+    return {
+        "weight": _by_person(weight.reshape(rows, *layer.weight.shape), people),
+        "bias": _by_person(slopes.sum((2, 3)), people),
+    }
+
+
+def _group_norm(layer: nn.GroupNorm, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
+    parts = {
+        "weight": functional.group_norm(inputs, layer.num_groups, eps=layer.eps) * slopes,
+        "bias": slopes,
+    }
+    return {
+        name: _by_person(part.reshape(*part.shape[:2], -1).sum(2), people) for name, part in parts.items()
+    }
+
+
+def _by_person(rows: Tensor, people: int) -> Tensor:
+    return rows if len(rows) == people else torch.sum(rows.unflatten(0, (people, -1)), 1)
+
+
+# Each takes a layer, its input, the gradient at its output, and a number of people whose rows are adjacent.
+RULES: dict[type, Callable[[Any, Tensor, Tensor, int], dict[str, Any]]] = {
+    nn.Linear: _linear,
+    nn.Conv2d: _convolution,
+    nn.GroupNorm: _group_norm,
+}

@@ -1,0 +1,103 @@
+"""An update that keeps each person's contribution apart, so that the sender can clip it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from hushgrad.base.buffers import I64, Array
+from hushgrad.errors import UpdateError
+from hushgrad.model.arrays import dtype_name, is_array, to_numpy
+from hushgrad.model.layout import Entry, Layout, name_tensors
+
+
+class PerPerson:
+    """An update for `SecureDP`: one contribution for each person, which the sender clips and adds up.
+
+    A batch is shaped like the model with one more, leading, axis that has an entry for each person. A person
+    must appear once, and their entry must depend on no other person's data.
+
+    Args:
+        batches: The batches; or, with `draw`, the number of people.
+        draw: A function from an array of people's indices to their batches. `sampling` under 1 needs it,
+            since the sender draws the sample. The indices are secret: do not log or report them.
+
+    Raises:
+        TypeError: The arguments are of neither form.
+
+    Example:
+        >>> import numpy as np
+        >>> rows = np.ones((500, 3))
+        >>> everyone = PerPerson([{"sum": rows[:200]}, {"sum": rows[200:]}])
+        >>> sampled = PerPerson(len(rows), lambda drawn: [{"sum": rows[drawn]}])
+    """
+
+    def __init__(
+        self, batches: Iterable[Any] | int, draw: Callable[[I64], Iterable[Any]] | None = None
+    ) -> None:
+        counted = isinstance(batches, Integral) and int(batches) >= 0
+        if not (isinstance(batches, Iterable) if draw is None else counted and callable(draw)):
+            raise TypeError(
+                "PerPerson takes batches, or the number of people and a function from indices to batches"
+            )
+        self._source: Any = batches
+        self._draw = draw
+        self._used_up = False
+
+    @property
+    def people(self) -> int | None:
+        """The number of people to draw from, or None where only batches were given."""
+        return None if self._draw is None else int(self._source)
+
+    def batches(self, drawn: I64 | None) -> Iterable[Any]:
+        """The batches of the people `drawn`, which is None exactly when `people` is."""
+        if self._draw is not None and drawn is not None:
+            return _listed(self._draw(drawn)) if drawn.size else ()
+        if self._used_up:
+            raise UpdateError("an earlier send used up this PerPerson's iterator; make a new one")
+        self._used_up = isinstance(self._source, Iterator)
+        return _listed(self._source)
+
+
+def _listed(batches: Any) -> Any:
+    """An array or a mapping can only be a single batch."""
+    return [batches] if is_array(batches) or isinstance(batches, Mapping) else batches
+
+
+class Outer(NamedTuple):
+    """A batch's matrices in factors: person `i` has the outer product of `left[i]` and `right[i]`."""
+
+    left: Array
+    right: Array
+
+
+def match_batch(batch: Any, layout: Layout) -> tuple[int, list[Array | Outer]]:
+    """A batch's number of people, and its tensors in wire order, with one flat row for each person."""
+    _, tensors = name_tensors(batch)
+    if extra := sorted(tensors.keys() - layout.by_name.keys()):
+        raise UpdateError(f"a batch has a tensor {extra[0]!r} that the round's model lacks")
+    if layout.tied:
+        tensors = {layout.by_name[name].holder: tensor for name, tensor in tensors.items()}
+    parts = [_part(entry, tensors) for entry in layout.sent]
+    sizes = {len(factor) for part in parts for factor in (part if isinstance(part, Outer) else [part])}
+    if len(sizes) > 1:
+        raise UpdateError("the tensors of a batch differ in their first axis, which counts its people")
+    return sizes.pop(), parts
+
+
+def _part(entry: Entry, tensors: Mapping[str, Any]) -> Array | Outer:
+    if entry.name not in tensors:
+        raise UpdateError(
+            f"a batch lacks the tensor {entry.name!r}; if it is not trained, declare it `frozen`"
+        )
+    part = tensors[entry.name]
+    if isinstance(part, Outer):
+        shape = part.left.shape + part.right.shape[1:]
+    else:
+        dtype_name(entry.name, part)
+        shape = tuple(part.shape)
+    if not shape or shape[1:] != entry.shape:
+        raise UpdateError(
+            f"the tensor {entry.name!r} has shape {shape} in a batch, which should be an axis of people "
+            f"and then {entry.shape}"
+        )
+    return part if isinstance(part, Outer) else to_numpy(part).reshape(shape[0], entry.size)

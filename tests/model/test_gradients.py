@@ -1,0 +1,160 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+import hushgrad as hg
+from hushgrad.codecs.secure.clipped_sum import clipped_sum
+from hushgrad.model import backprop
+from hushgrad.model.layout import Layout
+
+
+class Centred(nn.Module):
+    """Mixes the rows of whatever batch it is given."""
+
+    def forward(self, rows):
+        return rows - 0.5 * rows.mean(0)
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.norm = nn.Linear(3, 3), nn.LayerNorm(3)
+
+    def forward(self, rows):
+        return rows + self.norm(self.inner(rows))
+
+
+def shared():
+    layer = nn.Linear(3, 3)
+    return nn.Sequential(layer, nn.Tanh(), layer)
+
+
+def hooked():
+    model = nn.Sequential(nn.Linear(5, 3), nn.Tanh())
+    model[1].register_forward_hook(lambda _, __, rows: rows + rows.sum(0))
+    return model
+
+
+def partly_frozen():
+    model = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4).eval(), nn.Linear(4, 3))
+    model[:2].requires_grad_(False)
+    model[2].bias.requires_grad_(False)
+    return model
+
+
+def convolutional():
+    return nn.Sequential(
+        nn.Sequential(nn.Conv2d(2, 4, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 2)), nn.Tanh()),
+        nn.GroupNorm(2, 4),
+        nn.MaxPool2d(2, 1),
+        nn.Conv2d(4, 2, 2, bias=False),
+        nn.Flatten(),
+        nn.Linear(28, 3),
+    )
+
+
+# Each model, the shape of a row, and the way that should serve it.
+MODELS = {
+    "linear": (lambda: nn.Linear(5, 3), (5,), "Layered"),
+    "in place": (lambda: nn.Sequential(nn.Linear(5, 4), nn.ReLU(True), nn.Linear(4, 3)), (5,), "Layered"),
+    "sequence": (lambda: nn.Sequential(nn.Linear(5, 2), nn.Flatten(), nn.Linear(8, 3)), (4, 5), "Layered"),
+    "convolutional": (convolutional, (2, 7, 7), "Layered"),
+    "mixing": (lambda: nn.Sequential(nn.Linear(5, 3), Centred()), (5,), "Layered"),
+    "hooked": (hooked, (5,), "Layered"),
+    "partly frozen": (partly_frozen, (5,), "Layered"),
+    "shared": (shared, (3,), "Mapped"),
+    "residual": (Residual, (3,), "Mapped"),
+}
+
+
+def trained(model):
+    return {name: weight for name, weight in sorted(model.named_parameters()) if weight.requires_grad}
+
+
+def summed(model, update, clip):
+    return clipped_sum(update, Layout.of(trained(model)), clip, 1.0)
+
+
+def one_by_one(model, inputs, targets, people, clip):
+    total = 0
+    for person in set(people):
+        rows = torch.tensor([owner == person for owner in people])
+        loss = cross_entropy(model(inputs[rows]), targets[rows])
+        flat = torch.cat([part.ravel() for part in torch.autograd.grad(loss, list(trained(model).values()))])
+        total += flat / max(flat.norm(), clip)
+    return total.numpy()
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("people", [None, list("abacbdaefgbhh")])
+@pytest.mark.parametrize("small_batches", [False, True])
+def test_the_sum_is_that_of_one_backward_pass_for_each_person(name, people, small_batches, monkeypatch):
+    torch.manual_seed(0)
+    build, shape, way = MODELS[name]
+    model, inputs, targets = build(), torch.randn(13, *shape), torch.randint(3, (13,))
+    if small_batches:
+        monkeypatch.setattr(backprop, "_GRADIENT_VALUES", 40)
+    update = hg.person_gradients(
+        model, cross_entropy, inputs, targets, people=people, batch_size=5 if small_batches else None
+    )
+    assert type(backprop.backprop_for(model, cross_entropy)).__name__ == way
+    with torch.no_grad():
+        found = summed(model, update, 1.2)
+    assert found.people == len(set(people or range(13)))
+    assert np.allclose(found.total, one_by_one(model, inputs, targets, people or range(13), 1.2), atol=2e-5)
+    assert all(weight.grad is None for weight in model.parameters())
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), 1e30])
+def test_one_wild_row_reaches_no_other_person(name, value):
+    torch.manual_seed(1)
+    build, shape, _ = MODELS[name]
+    model, inputs, targets = build(), torch.randn(30, *shape), torch.randint(3, (30,))
+    inputs[0] = value
+    totals = [
+        summed(model, hg.person_gradients(model, cross_entropy, inputs[first:], targets[first:]), 0.1).total
+        for first in (0, 1)
+    ]
+    assert np.linalg.norm(totals[0] - totals[1]) <= 1 + 1e-4
+
+
+def test_one_update_follows_the_weights_and_reads_only_the_drawn_rows():
+    model, seen = nn.Linear(1, 1, bias=False), []
+    model.register_forward_pre_hook(lambda *_: seen.append(1))
+    update = hg.person_gradients(model, nn.MSELoss(), np.arange(4.0)[:, None], np.zeros((4, 1)))
+    assert not seen
+    for weight in (1.0, 3.0):
+        model.load_state_dict({"weight": torch.tensor([[weight]])})
+        (batch,) = update.batches(np.array([1, 3]))
+        assert batch["weight"].ravel().tolist() == [2 * weight, 18 * weight]
+
+
+def test_batch_norm_is_refused_by_name_whenever_it_trains():
+    model = partly_frozen()
+    update = hg.person_gradients(model, cross_entropy, torch.ones(4, 5), torch.zeros(4).long())
+    model.train()
+    with pytest.raises(ValueError, match=r"'1' \(BatchNorm1d\) mixes people"):
+        summed(model, update, 1.0)
+    with pytest.raises(ValueError, match="mixes people"):
+        hg.person_gradients(model, cross_entropy, torch.ones(4, 5), torch.zeros(4).long())
+
+
+def test_slips_are_named():
+    model, rows = nn.Linear(4, 2), torch.ones(4, 4)
+    with pytest.raises(ValueError, match="`people` has 3 entries"):
+        hg.person_gradients(model, cross_entropy, rows, rows, people=[1, 2, 3])
+    with pytest.raises(ValueError, match="lack an axis"):
+        summed(model, hg.person_gradients(model, cross_entropy, rows[0], rows[0]), 1.0)
+    with pytest.raises(ValueError, match="no parameter"):
+        hg.person_gradients(model.requires_grad_(False), cross_entropy, rows, rows)
+
+
+def test_naming_the_function_does_not_load_pytorch():
+    code = "import sys, hushgrad as hg; hg.person_gradients, hg.SecureDP; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
