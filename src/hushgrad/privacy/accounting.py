@@ -37,8 +37,9 @@ def least_rung(epsilon: float, delta: float, rounds: int, sampling: float) -> in
 
 def _sampled_rung(epsilon: float, delta: float, rounds: int, sampling: float, unsampled: int) -> int:
     """A secant search on logarithms. It returns only `unsampled` or a rung that the accountant has passed."""
-    from hushgrad.privacy.sampled import sampled_epsilon  # its library takes a second to load
+    from hushgrad.privacy.sampled import SampledAccountant  # its library takes a second to load
 
+    accountant = SampledAccountant(epsilon, delta, rounds, sampling)
     # The central limit of many sampled rounds has mu = sampling * sqrt(rounds * (exp(1 / z^2) - 1)).
     guess = math.log1p((multiplier_at(unsampled) * sampling) ** -2) ** -0.5
     rung = round(_RUNGS_PER_DOUBLING * math.log2(guess))
@@ -46,7 +47,7 @@ def _sampled_rung(epsilon: float, delta: float, rounds: int, sampling: float, un
     slope, last = -1.5, None  # epsilon falls a little faster than 1 / z
     for _ in range(_MOST_TRIALS):
         rung = min(max(rung, failed + 1), passed - 1)
-        spent = sampled_epsilon(multiplier_at(rung), sampling, rounds, delta, near=epsilon) / epsilon
+        spent = accountant.share_spent(multiplier_at(rung))
         failed, passed = (failed, rung) if spent <= 1 else (rung, passed)
         if _CLOSE_ENOUGH <= spent <= 1 or passed - failed <= 1:
             break
