@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import polars as pl
 
@@ -11,6 +12,9 @@ SPREADSHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
 # These can be real categories or classes, but never numbers.
 MISSING_NUMBER_MARKS = ("none", "nil", "missing", "unknown", ".", "-", "--", "\u2013", "\u2014")
 
+# Every kind of space, and what else is invisible around a cell: NULs, byte-order marks, zero-width spaces.
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b"
+
 # An integer with thousands points, or a fraction with three decimals: the text cannot tell.
 THREE_DECIMALS = r"^([+-]?[1-9][0-9]{0,2}\.[0-9]{3})$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -18,11 +22,38 @@ DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)"
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ T,]+\d\d?:\d\d.*)?$"
 )
+# A laboratory writes <0.12 for a value that is too small to measure.
+LIMIT = "^([<>]=?|[\u2264\u2265]) ?"
+
+Cells = TypeVar("Cells", pl.Series, pl.Expr)
 
 
-def stripped(cells: pl.Series) -> pl.Series:
-    """Without the spaces, NULs, byte-order marks and zero-width spaces around them."""
-    return cells.str.strip_chars().str.strip_chars("\0\ufeff\u200b")
+def stripped(cells: Cells) -> Cells:
+    return cells.str.strip_chars(_PADDING)
+
+
+def any_filled(columns: Iterable[pl.Series], height: int) -> pl.Series:
+    """Whether each row holds anything."""
+    return any_true((c != "" if c.dtype == pl.String else c.is_not_null() for c in columns), height)
+
+
+def any_true(columns: Iterable[pl.Series], height: int) -> pl.Series:
+    """Each row's `any`. It stops at the first column that settles all rows, which is usually the first."""
+    found = pl.repeat(False, height, eager=True)
+    for column in columns:
+        found |= column
+        if found.all():
+            break
+    return found
+
+
+def per_distinct(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """`convert(cells)`, worked out once for each different cell."""
+    distinct = cells.unique()
+    converted = convert(distinct)
+    if converted.equals(distinct, check_dtypes=True):
+        return cells
+    return cells.replace_strict(distinct, converted, return_dtype=converted.dtype)
 
 
 def name_key(name: str) -> str:
@@ -67,6 +98,31 @@ def folded(values: pl.Series) -> pl.Series:
     return values.str.to_lowercase().str.replace(r"([^.])\.$", "${1}")
 
 
+def category_key(values: pl.Series) -> pl.Series:
+    """`folded`, and with one spelling for what programs export in several: `True`, `yes`, `01` and `1`."""
+    keys = folded(values).str.replace(r"^(-?)0*([0-9]+)$|^(-?)0*([0-9]+)[.,]0*$", "${1}${2}${3}${4}")
+    keys = keys.str.replace(r"^(-?[0-9]+)[.,]([0-9]*[1-9])0*$", "${1}.${2}")
+    return keys.replace({"true": "1", "yes": "1", "false": "0", "no": "0"})
+
+
+def uses_case(distinct: pl.Series) -> bool:
+    """Whether letter case carries meaning among these categories, and is no mere habit of typing.
+
+    It does in genotypes, where `Aa` stands beside `AA` or `aa`, and where `A` and `a` are all that there is.
+    """
+    distinct = distinct.filter(distinct != "")
+    twins = distinct.filter(folded(distinct).is_duplicated()).to_list()
+    if len(distinct) == len(twins) == 2 and len(twins[0]) == 1:
+        return True
+    return any(is_genotype(value) for value in twins)
+
+
+def is_genotype(value: str) -> bool:
+    """Whether `value` is pairs of one letter, as `AaBB` and `A/a` are, and some pair has both cases."""
+    pairs = re.fullmatch(r"(?i)(([a-z])[/|]?\2 ?)+", value)
+    return bool(pairs) and not re.fullmatch(r"(([a-zA-Z])[/|]?\2 ?)+", value)
+
+
 def looks_numeric(cells: pl.Series) -> pl.Series:
     with_point, with_comma = parse_numbers(cells)
     return with_point.is_not_null() | with_comma.is_not_null()
@@ -76,8 +132,8 @@ def parse_numbers(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Each cell as a number with a decimal point, and with a decimal comma; null where it is not one."""
     plain = cells.cast(pl.Float64, strict=False).fill_nan(None)
     if plain.null_count() == 0:
-        grouped = cells.str.contains(THREE_DECIMALS)
         pointed = cells.str.contains(".", literal=True)
+        grouped = cells.str.contains(THREE_DECIMALS) if pointed.any() else pointed
         return plain, plain.set(pointed & ~grouped, None).zip_with(~grouped, (plain * 1000).round())
     distinct = cells.unique()
     if 2 * len(distinct) < len(cells):
@@ -89,15 +145,16 @@ def parse_numbers(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 
 def _without_ornaments(cells: pl.Series) -> pl.Series:
-    """Drop currency and percent signs, and write the minus of `(12)` and `12-` in front."""
-    text = cells.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-")
+    """Drop currency, percent and limit signs, and write the minus of `(12)` and `12-` in front."""
+    text = cells.str.normalize("NFKC").str.replace(LIMIT, "").str.replace("[\u2212\u2013]", "-")
     text = text.str.replace(r" ?\p{Sc} ?| ?%$", "")
     return text.str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
 
 
 def _read(text: pl.Series, decimal: str, thousands: str) -> pl.Series:
     gap = f"[{thousands} '\u2019]"
-    integer = rf"[0-9]*|[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+"
-    valid = text.str.contains(rf"(?i)^[+-]?(({integer})([{decimal}][0-9]*)?(e[+-]?[0-9]+)?|inf(inity)?)$")
+    grouped, fraction = rf"[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+", f"([{decimal}][0-9]*)?"
+    number = f"{grouped}{fraction}|[0-9]*{fraction}(e[+-]?[0-9]+)?|inf(inity)?"
+    valid = text.str.contains(f"(?i)^[+-]?({number})$")
     digits = text.str.replace_all(gap, "").str.replace(",", ".", literal=True)
     return digits.cast(pl.Float64, strict=False).set(~valid, None)

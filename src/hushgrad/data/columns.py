@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import folded
+from hushgrad.data.cells import category_key, folded, per_distinct, uses_case
 
 # These bound the features of one column, and the size of one feature.
 MAX_CATEGORIES = 100
@@ -21,12 +21,18 @@ _HUGE = 1e150
 
 @dataclass(frozen=True)
 class NumberColumn:
-    """`(value - centre) / scale`, cut off at 5. With a `missing_share`, a second feature marks gaps."""
+    """`(value - centre) / scale`, cut off at 5. With a `missing_share`, a second feature marks gaps.
+
+    `unit` is what followed the numbers in training: "%", a word, "" for nothing, or None if not known.
+    With `text_is_missing`, a word among new rows' numbers is no error.
+    """
 
     name: str
     centre: float
     scale: float
     missing_share: float = 0.0
+    unit: str | None = None
+    text_is_missing: bool = False
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.centre) and 0 < self.scale < math.inf and 0 <= self.missing_share <= 1):
@@ -67,7 +73,9 @@ class CategoryColumn:
 
     @classmethod
     def fit(cls, name: str, values: pl.Series) -> "CategoryColumn":
-        counts = folded(values).rename("value").value_counts()
+        counts = values.rename("value").value_counts()
+        if not uses_case(counts["value"]):
+            counts = counts.with_columns(folded(counts["value"])).group_by("value").sum()
         common = counts.sort("count", "value", descending=[True, False]).head(MAX_CATEGORIES).sort("value")
         return cls(name, common["value"].to_list(), (common["count"] / len(values)).to_list())
 
@@ -75,18 +83,30 @@ class CategoryColumn:
     def width(self) -> int:
         return len(self.categories)
 
+    def indices(self, values: pl.Series) -> NDArray[np.int64]:
+        """Each value's feature, or `width` for a value that has none."""
+        return indices_in(values, self.categories, self.width)
+
     def write(self, values: pl.Series, out: NDArray[np.float32]) -> None:
         features = np.vstack([np.eye(self.width) - self.shares, np.zeros(self.width)]).astype(np.float32)
-        out[:] = features[indices_in(values, self.categories, self.width)]
+        out[:] = features[self.indices(values)]
 
 
 Column = NumberColumn | CategoryColumn
 
 
 def indices_in(values: pl.Series, known: Sequence[str], default: int) -> NDArray[np.int64]:
-    """Each value's index in `known`. Letter case counts only if it tells two known values apart."""
-    keys = pl.Series(known, dtype=pl.String)
-    if folded(keys).n_unique() == len(keys):
-        keys, values = folded(keys), folded(values)
-    indices = values.replace_strict(keys, range(len(keys)), default=default, return_dtype=pl.Int64)
-    return indices.to_numpy(writable=True)
+    """Each value's index in `known`. Letter case, `01` for `1` and so on count only where they must."""
+    listed = pl.Series(known, dtype=pl.String)
+
+    def find(distinct: pl.Series) -> pl.Series:
+        found = distinct.replace_strict(listed, range(len(listed)), default=None, return_dtype=pl.Int64)
+        for key in (folded, category_key):
+            (unambiguous,) = np.nonzero(key(listed).is_unique().to_numpy())
+            keys = key(listed).gather(unambiguous)
+            found = found.fill_null(
+                key(distinct).replace_strict(keys, unambiguous, default=None, return_dtype=pl.Int64)
+            )
+        return found.fill_null(default)
+
+    return per_distinct(values, find).to_numpy(writable=True)

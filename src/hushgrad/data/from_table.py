@@ -34,7 +34,7 @@ class _Uses:
 
 def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: bool) -> Dataset:
     schema = read_schema(roles.schema) if roles.schema else Schema([], [])
-    table = read_table(path, reading, [name for name in (roles.label, roles.site) if name])
+    table = read_table(path, reading, [name for name in (roles.label, roles.site) if name], private=private)
     uses = _resolve(table, roles)
     if not private:
         table = _labelled(table, uses.label)
@@ -49,7 +49,7 @@ def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: b
         reader, fitted_on = NumberReader(table, np.arange(len(table))), split.train
     fitter = Fitter(reader, fitted_on)
     columns = _declared(reader, uses, schema) if schema.columns else _inferred(fitter, uses)
-    recipe = _recipe(table, uses.label, classes, columns)
+    recipe = _recipe(reader, uses.label, classes, columns)
     site_names, sites = _sites(table, uses.site, split.order)
     features = recipe.table_features(reader, split.order)
     codes = indices_in(labels, classes, UNKNOWN)[split.order]
@@ -113,13 +113,30 @@ def _known_labels(table: Table, labels: pl.Series, classes: list[str]) -> NDArra
     return codes
 
 
-def _recipe(table: Table, label: str, classes: list[str], columns: list[Column | Dropped]) -> Recipe:
+def _recipe(reader: NumberReader, label: str, classes: list[str], columns: list[Column | Dropped]) -> Recipe:
+    table = reader.table
     used = tuple(column for column in columns if not isinstance(column, Dropped))
     if not used:
         reasons = " ".join(_describe(columns)) or table.describe_columns()
         raise DataError(f"{table.file} has no column to learn from. {reasons}")
     numbered = len(table.columns) if table.reading.no_header else None
-    return Recipe(classes=tuple(classes), label=label, columns=used, positions=numbered)
+    recipe = Recipe(classes=tuple(classes), label=label, columns=used, positions=numbered)
+    return _remembering(recipe, reader)
+
+
+def _remembering(recipe: Recipe, reader: NumberReader) -> Recipe:
+    """With how the table was read. New rows may show another decimal mark, unless the user overruled it."""
+    reading = reader.table.reading
+    shown = reader.marks_shown_in(
+        [column.name for column in recipe.columns if isinstance(column, NumberColumn)]
+    )
+    usual = reading.decimal or (min(shown) if len(shown) == 1 else None)
+    overruled = reading.decimal if shown - {reading.decimal} else None
+    # A mark that the user named holds for any new table, and one that was found only for a table like this.
+    separator = reading.separator if reading.decimal else reader.table.separator
+    return replace(
+        recipe, reading=replace(reading, decimal=overruled, separator=separator), usual_decimal=usual
+    )
 
 
 def _inferred(fitter: Fitter, uses: _Uses) -> list[Column | Dropped]:

@@ -7,32 +7,38 @@ from itertools import takewhile
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from hushgrad.data.cells import MISSING_NUMBER_MARKS, is_missing, looks_numeric, name_key
+from hushgrad.data.cells import MISSING_NUMBER_MARKS, any_true, is_missing, looks_numeric, name_key
 from hushgrad.data.grid import HEAD_ROWS, Grid
 from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
 
 # The most rows that are skipped as a title above a table, or as notes below it.
 _TITLE_ROWS = 30
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+# A cell that comes this often in its column is a value. Fewer times, and one row could deny a true header.
+_RECURRING = 3
+TOTAL = r"(?i)^((grand )?totals?|sum):?$"
 
 
-def find_header(file: str, grid: Grid, reading: Reading, wanted: Sequence[str]) -> int:
-    """The header's row in `grid`: the one asked for, the one that holds `wanted`, or the last above data."""
+def find_header(file: str, grid: Grid, reading: Reading, wanted: Sequence[str], private: bool) -> int:
+    """The header's row in `grid`: the one asked for, the one that holds `wanted`, or the last above data.
+
+    With `private`, a row of data is never taken for it, since the header is published.
+    """
     if reading.header_row is not None:
         (rows,) = np.nonzero(grid.lines == reading.header_row)
         if not len(rows):
             raise DataError(f"{file} has nothing on line {reading.header_row}, which `header_row` names")
         return int(rows[0])
-    head = [grid.row(index) for index in range(min(len(grid), HEAD_ROWS))]
+    head = grid.head()
     candidates = _well_filled(head)[:_TITLE_ROWS]
     keys = {name_key(name) for name in wanted}
-    matches = {row: _names_in(head, row, keys) for row in candidates}
-    if any(matches.values()):
-        return max(candidates, key=matches.__getitem__)
-    header = _last_row_of_names(head, candidates, reading)
+    if private:
+        header = _certain_header(grid, head, candidates, keys)
+    elif any((matches := {row: _names_in(head, row, keys) for row in candidates}).values()):
+        header = max(candidates, key=matches.__getitem__)
+    else:
+        header = _last_row_of_names(head, candidates, reading)
     if header is None:
         raise DataError(
             f"{file} seems to have no column names: line {grid.lines[candidates[0]]} looks like data. "
@@ -48,12 +54,12 @@ def first_data_row(grid: Grid) -> int:
     return next((row for row in rows if widest <= 2 or _filled(grid.row(row)) > 1), 0)
 
 
-def data_rows(grid: Grid, first: int, width: int) -> NDArray[np.int64]:
-    """The rows from `first` on, less the notes and totals that people put under a table."""
+def end_of_data(grid: Grid, first: int, width: int) -> int:
+    """The row after the last one of data: people put notes and totals under a table."""
     end = len(grid)
     while end > max(first + 1, len(grid) - _TITLE_ROWS) and _is_footer(grid, end - 1, first, width):
         end -= 1
-    return np.arange(first, end)
+    return end
 
 
 def _is_footer(grid: Grid, row: int, first: int, width: int) -> bool:
@@ -61,7 +67,24 @@ def _is_footer(grid: Grid, row: int, first: int, width: int) -> bool:
     if _filled(cells) == 1 and len(cells) < width:
         return not looks_numeric(pl.Series(cells)).any()
     column, text = next(((index, cell) for index, cell in enumerate(cells) if cell), (0, ""))
-    return bool(_TOTAL.fullmatch(text)) and text not in grid.column(column, np.arange(first, row))
+    return bool(re.match(TOTAL, text)) and text not in grid.cells.to_series(column)[first:row]
+
+
+def _certain_header(grid: Grid, head: list[list[str]], candidates: list[int], keys: set[str]) -> int | None:
+    """The first row that holds all of `keys`, or else the first below a one-cell title, if it is no data."""
+    named = [row for row in candidates if keys and keys <= set(map(name_key, head[row]))]
+    row = (named or candidates)[0]
+    names = head[row]
+    if not named and any(_filled(above) > 1 for above in head[:row]):
+        return None
+    # Where a user has named columns, the others may be called anything, such as 2024.
+    checked = [at for at, name in enumerate(names) if name and (not named or name_key(name) in keys)]
+    if not named and looks_numeric(pl.Series(names)).any():
+        return None
+    below = grid.cells[row + 1 :]
+    again = [(below.to_series(at) == names[at]) for at in range(len(names))]
+    not_a_copy = any_true((~same for same in again), len(below))
+    return None if any((again[at] & not_a_copy).sum() >= _RECURRING for at in checked) else row
 
 
 def _names_in(head: list[list[str]], row: int, keys: set[str]) -> int:

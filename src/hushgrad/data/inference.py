@@ -1,15 +1,15 @@
 """Decides which columns are numbers, which are categories and which are of no use, and fits them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import DATE, folded, quoted
+from hushgrad.data.cells import DATE, LIMIT, as_text, folded, quoted, uses_case
 from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
-from hushgrad.data.numbers import NumberReader
+from hushgrad.data.numbers import NumberReader, units_of
 from hushgrad.errors import DataError
 
 MAX_CLASSES = 1000
@@ -39,29 +39,63 @@ class Fitter:
     rows: NDArray[np.int64]
 
     def numbers(self, name: str) -> NumberColumn:
-        return NumberColumn.fit(name, self.reader.values(name)[self.rows])
+        """A column that the user calls numbers: a few words in it count as missing."""
+        column = replace(self._fit(name, self._unit(name)), text_is_missing=True)
+        text_rows = self.reader.text_rows(name, column.unit)
+        if len(text_rows) and np.isnan(self.reader.values(name, column.unit)[self.reader.evidence]).all():
+            cell = quoted([self.reader.table.columns[name][int(text_rows[0])]])
+            raise DataError(
+                f"`numbers` names column {name!r}, but it holds no number, only text such as {cell}"
+            )
+        return column
 
     def categories(self, name: str) -> CategoryColumn:
         return CategoryColumn.fit(name, self.reader.table.categories(name).gather(self.rows))
 
     def infer(self, name: str) -> Column | Dropped:
-        text_rows = self.reader.text_rows(name)
-        if len(text_rows) or _IDENTIFIER.search(name):
+        distinct = self.reader.table.columns[name].gather(self.reader.evidence).unique()
+        units = units_of(distinct)
+        words = units.filter(~units.is_in(["", "%"]))
+        # A few values such as "4 doors" or "<30" are better kept apart, as categories.
+        many = len(distinct) > _FEW // 2
+        unit = words[0] if words.n_unique() == 1 and len(words) > _FEW // 2 else None
+        text_rows = self.reader.text_rows(name, unit)
+        if (
+            len(text_rows)
+            or _IDENTIFIER.search(name)
+            or (not many and as_text(distinct).str.contains(LIMIT).any())
+        ):
             return self._categories_if_useful(name, text_rows)
-        values, seen = self.reader.values(name), self.reader.evidence
-        if np.isnan(values[seen]).all() or (values[seen] == values[seen[0]]).all():
+        seen = self.reader.evidence
+        values = self.reader.values(name, unit)[seen]
+        if np.isnan(values).all() or (values == values[0]).all():
             return self._categories_if_useful(name, text_rows)
-        if _counts_rows(values[seen], seen):
+        if not unit and _counts_rows(values, seen):
             return Dropped(name, "a row number")
-        return NumberColumn.fit(name, values[self.rows])
+        return self._fit(name, self._unit(name))
+
+    def _fit(self, name: str, unit: str | None) -> NumberColumn:
+        return replace(NumberColumn.fit(name, self.reader.values(name, unit)[self.rows]), unit=unit)
+
+    def _unit(self, name: str) -> str | None:
+        """The column's one unit. A bare number may stand beside `98 kg`, but beside `12%` it is unclear."""
+        units = self.reader.units(name)
+        named = [unit for unit in units if unit]
+        if len(named) > 1 or (named == ["%"] and "" in units):
+            listed = quoted(unit or "no unit" for unit in units)
+            raise DataError(
+                f"column {name!r} mixes numbers in different units ({listed}); write them all in one, "
+                "or pass `missing` for a cell that marks a missing value"
+            )
+        return max(units, default=None)
 
     def _categories_if_useful(self, name: str, text_rows: NDArray[np.int64]) -> Column | Dropped:
         seen = self.reader.table.categories(name).gather(self.reader.evidence)
-        present = seen.filter(seen != "")
-        distinct = present.unique()
-        if seen.n_unique() == 1:
-            return Dropped(name, "one value" if len(present) else "empty")
-        mostly_distinct = 2 * len(distinct) > len(present)
+        values = seen.unique()
+        distinct = values.filter(values != "")
+        if len(values) == 1:
+            return Dropped(name, "one value" if len(distinct) else "empty")
+        mostly_distinct = 2 * len(distinct) > (seen != "").sum()
         if _IDENTIFIER.search(name):
             repeats = len(distinct) <= MAX_CATEGORIES and not mostly_distinct
             return self.categories(name) if repeats else Dropped(name, "an identifier")
@@ -97,7 +131,7 @@ def find_classes(name: str, labels: pl.Series) -> tuple[list[str], list[str]]:
     """The classes in order, each in its commonest spelling, and the other spellings merged into them."""
     counts = labels.filter(labels != "").rename("value").value_counts()
     spellings = counts.sort("count", "value", descending=[True, False])["value"]
-    is_first = folded(spellings).is_first_distinct()
+    is_first = (spellings if uses_case(spellings) else folded(spellings)).is_first_distinct()
     classes = spellings.filter(is_first)
     numbers = classes.str.replace(",", ".").cast(pl.Float64, strict=False)
     fractions = numbers.null_count() == 0 and (numbers != numbers.round()).any()
@@ -109,4 +143,6 @@ def find_classes(name: str, labels: pl.Series) -> tuple[list[str], list[str]]:
             "or choose another `label`"
         )
     order = numbers if numbers.null_count() == 0 else folded(classes)
-    return classes.gather(order.arg_sort()).to_list(), spellings.filter(~is_first).to_list()
+    return pl.DataFrame({"order": order, "name": classes}).sort("order", "name")[
+        "name"
+    ].to_list(), spellings.filter(~is_first).to_list()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,18 @@ from numpy.typing import NDArray
 
 from hushgrad.data import idx
 from hushgrad.data.cells import quoted
-from hushgrad.data.columns import CategoryColumn, NumberColumn, indices_in
+from hushgrad.data.columns import Column, NumberColumn, indices_in
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading
 from hushgrad.data.recipe import Pixels, Recipe
 from hushgrad.data.table import Table, read_table, unnamed
 from hushgrad.errors import DataError
+
+_HOW_SAVED = ("encoding", "separator", "sheet", "header_row")
+# A column is taken to be coded in another way (M for male) when its share of unlisted categories is this
+# much above the share in training, over enough rows that it cannot be chance.
+_MAX_MORE_UNLISTED = 0.5
+_ENOUGH_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -34,23 +41,55 @@ def read_new_rows(path: Path, recipe: Recipe, reading: Reading, keep: Sequence[s
         if keep:
             raise ValueError("`keep` is for tables, and this model takes images")
         return _images(path, recipe.pixels)
-    if recipe.positions and reading.header_row is None:
-        reading = replace(reading, no_header=True)
     if reading.no_header and not recipe.positions:
         raise DataError("this model knows its columns by name, so the table needs a header")
+    table, kept = _read_like_training(path, recipe, reading, keep)
+    same_export = recipe.reading.separator in (None, table.separator)
+    reader = NumberReader(table, np.arange(len(table)), recipe.usual_decimal if same_export else None)
+    notes = [note for column in recipe.columns for note in _check(reader, column)]
+    label = table.named(recipe.label)
+    labels = table.categories(label) if label else None
+    if labels is not None and recipe.classes and (indices_in(labels, recipe.classes, -1) < 0).all():
+        notes += [f"No accuracy is given: {label!r} holds none of the classes {quoted(recipe.classes)}."]
+        labels = None
+    features = recipe.table_features(reader, reader.evidence)
+    return NewRows(features, table.lines, labels, kept, (*table.notes, *notes))
+
+
+def _read_like_training(
+    path: Path, recipe: Recipe, given: Reading, keep: Sequence[str]
+) -> tuple[Table, dict[str, pl.Series]]:
+    """What cells mean carries over from training. How the file was saved does only where it is needed."""
+    trained = recipe.reading
+    reading = replace(
+        given,
+        no_header=bool(recipe.positions) and given.header_row is None,
+        decimal=given.decimal or trained.decimal,
+        missing=(*given.missing, *trained.missing),
+    )
+    unset = [name for name in _HOW_SAVED if getattr(given, name) == getattr(Reading, name)]
+    carried = [name for name in unset if getattr(trained, name) != getattr(Reading, name)]
+    errors = []
+    for count in range(len(carried) + 1 if path.is_file() else 1):
+        for names in combinations(carried, count):
+            try:
+                settings = {name: getattr(trained, name) for name in names}
+                return _read(path, recipe, replace(reading, **settings), keep)
+            except DataError as error:
+                errors.append(error)
+    raise errors[0]
+
+
+def _read(
+    path: Path, recipe: Recipe, reading: Reading, keep: Sequence[str]
+) -> tuple[Table, dict[str, pl.Series]]:
     names = [column.name for column in recipe.columns]
     table = read_table(path, reading, () if recipe.positions else names)
     kept = {name: table.text(name) for name in (table.find(column, "keep") for column in keep)}
     if recipe.positions:
         table = _by_position(table, recipe.positions, recipe.label)
-    if absent := quoted(name for name in names if table.named(name) is None):
-        raise DataError(f"{table.file} lacks the model's columns {absent}. {table.describe_columns()}")
-    reader = NumberReader(table, np.arange(len(table)))
-    notes = [note for column in recipe.columns for note in _check(reader, column)]
-    label = table.named(recipe.label)
-    labels = table.categories(label) if label else None
-    features = recipe.table_features(reader, reader.evidence)
-    return NewRows(features, table.lines, labels, kept, (*table.notes, *notes))
+    table.require(names, "the model's")
+    return table, kept
 
 
 def _by_position(table: Table, count: int, label: str) -> Table:
@@ -66,17 +105,40 @@ def _by_position(table: Table, count: int, label: str) -> Table:
     return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
 
 
-def _check(reader: NumberReader, column: NumberColumn | CategoryColumn) -> list[str]:
-    """Refuse text where a number belongs, and say how many cells the model cannot use."""
+def _check(reader: NumberReader, column: Column) -> list[str]:
+    """Refuse a column that is written unlike the model's, and say how many cells the model cannot use."""
     name = reader.table.named(column.name) or column.name
     if isinstance(column, NumberColumn):
-        reader.refuse_text(name)
-        gaps = 0 if column.missing_share else np.isnan(reader.values(name)).sum()
-        return [f"Missing numbers in {name!r}, read as the average: {gaps:,}."] if gaps else []
+        return _check_numbers(reader, column, name)
     values = reader.table.categories(name)
-    new = values.filter(indices_in(values, column.categories, -1) < 0)
+    new = values.filter(column.indices(values) == column.width)
     count, examples = len(new), quoted(new.unique().sort(), 5)
+    present = int((values != "").sum())
+    unlisted = (new != "").sum() / max(present, 1)
+    if present >= _ENOUGH_ROWS and unlisted - (1 - sum(column.shares)) > _MAX_MORE_UNLISTED:
+        raise DataError(
+            f"{reader.table.file}: {unlisted:.0%} of column {name!r} are categories that the model does not "
+            f"know ({examples}). Write them as in training, or pass `missing` for each to do without them"
+        )
     return [f"New categories in {name!r}, read as the average: {count:,} ({examples})."] if count else []
+
+
+def _check_numbers(reader: NumberReader, column: NumberColumn, name: str) -> list[str]:
+    if not column.text_is_missing:
+        reader.refuse_text(name, column.unit)
+    fitting = {"%"} if column.unit == "%" else {"", column.unit}
+    if column.unit is not None and (others := set(reader.units(name)) - fitting):
+        found, trained = min(others) or "no unit", column.unit or "no unit"
+        raise DataError(
+            f"{reader.table.file}: column {name!r} has numbers with {found!r}, but the model was trained "
+            f"on numbers with {trained!r}; write them as in training"
+        )
+    gaps = np.isnan(reader.values(name, column.unit)).sum()
+    text_rows = reader.text_rows(name, column.unit)
+    if gaps == len(reader.table) and len(text_rows) >= _ENOUGH_ROWS:
+        raise DataError(reader.not_a_number(name, int(text_rows[0])))
+    noted = gaps and (len(text_rows) or not column.missing_share)
+    return [f"Missing numbers in {name!r}, read as the average: {gaps:,}."] if noted else []
 
 
 def _images(path: Path, pixels: Pixels) -> NewRows:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import GenericAlias
 from typing import Any, get_type_hints
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hushgrad.data.columns import CategoryColumn, Column, NumberColumn
 from hushgrad.data.numbers import NumberReader
+from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
 
 # As float32, 4 GB.
@@ -48,13 +49,18 @@ class Pixels:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """A table's `columns`, or `pixels`. `positions` is how many columns a table with no header had."""
+    """A table's `columns`, or `pixels`. `positions` is how many columns a table with no header had.
+
+    `reading` is how the training table was read, and `usual_decimal` the mark of its numbers.
+    """
 
     classes: tuple[str, ...]
     label: str = "label"
     columns: tuple[Column, ...] = ()
     positions: int | None = None
     pixels: Pixels | None = None
+    reading: Reading = field(default_factory=Reading)
+    usual_decimal: str | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -78,7 +84,7 @@ class Recipe:
             name = reader.table.named(column.name) or column.name
             out = features[:, start : start + column.width]
             if isinstance(column, NumberColumn):
-                column.write(reader.values(name)[rows], out)
+                column.write(reader.values(name, column.unit)[rows], out)
             else:
                 column.write(reader.table.categories(name).gather(rows), out)
             start += column.width
@@ -90,7 +96,7 @@ class Recipe:
         kinds = [CategoryColumn if "categories" in column else NumberColumn for column in saved["columns"]]
         types = get_type_hints(cls) | {"columns": GenericAlias(tuple, tuple(kinds))}
         try:
-            return cls(**{name: msgspec.convert(saved[name], kind) for name, kind in types.items()})
+            return cls(**{name: msgspec.convert(value, types[name]) for name, value in saved.items()})
         except msgspec.ValidationError as error:
             # Backticks would read as the names of settings.
             raise ValueError(str(error).replace("`", "'")) from error

@@ -3,22 +3,34 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import as_text, is_missing, name_key, normalized, quoted, stripped
-from hushgrad.data.grid import Grid, check_size, read_text, read_workbook
-from hushgrad.data.header import data_rows, find_header, first_data_row
+from hushgrad.data.cells import (
+    any_filled,
+    any_true,
+    as_text,
+    is_missing,
+    name_key,
+    normalized,
+    per_distinct,
+    quoted,
+    stripped,
+)
+from hushgrad.data.delimited import read_delimited
+from hushgrad.data.grid import Grid, check_size
+from hushgrad.data.header import end_of_data, find_header, first_data_row
 from hushgrad.data.options import Reading
+from hushgrad.data.workbook import read_workbook
 from hushgrad.errors import DataError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq", ".parq")
+_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tar.gz", ".tgz", ".bz2", ".xz", ".zst")
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,8 @@ class Table:
         return len(self.lines)
 
     def filter(self, kept: pl.Series) -> "Table":
+        if kept.all():
+            return self
         columns = {name: cells.filter(kept) for name, cells in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[kept.to_numpy()])
 
@@ -50,9 +64,13 @@ class Table:
 
     def categories(self, name: str) -> pl.Series:
         """A column's values in a uniform spelling, with every missing mark as the empty string."""
-        distinct = self.columns[name].unique()
-        uniform = normalized(as_text(distinct)).set(is_missing(as_text(distinct), self.reading.missing), "")
-        return self.columns[name].replace_strict(distinct, uniform, return_dtype=pl.String)
+        return per_distinct(self.columns[name], self._uniform)
+
+    def _uniform(self, cells: pl.Series) -> pl.Series:
+        text = as_text(cells)
+        uniform = normalized(text)
+        marks = self.reading.missing
+        return uniform.set(is_missing(text, marks) | is_missing(uniform, marks), "")
 
     def named(self, name: str) -> str | None:
         """The column of this name, whatever its letter case and spacing."""
@@ -75,6 +93,10 @@ class Table:
             return names[int(column) - 1]
         raise DataError(f"{self.file} has no column {column!r} for `{setting}`. {self.describe_columns()}")
 
+    def require(self, names: Sequence[str], whose: str) -> None:
+        if absent := quoted(name for name in names if self.named(name) is None):
+            raise DataError(f"{self.file} lacks {whose} columns {absent}. {self.describe_columns()}")
+
     def describe_columns(self) -> str:
         if len(self.columns) == 1 and self.separator:
             return f"It reads as one column, {quoted(self.columns)}; name its separator with `separator`"
@@ -87,70 +109,89 @@ def unnamed(index: int) -> str:
     return f"column {index + 1}"
 
 
-def read_table(path: Path, reading: Reading, wanted: Sequence[str] = ()) -> Table:
-    """Read a table. `wanted` holds names that its header should have, which help to find that row."""
+def read_table(path: Path, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False) -> Table:
+    """Read a table. `wanted` holds names that its header should have, which help to find that row.
+
+    With `private`, no row of data can become the header, add a column, or have another row skipped. A row
+    of totals then stays in the table.
+    """
     suffix = path.suffix.lower()
     wanted = [name for name in wanted if not name.isdecimal() and name_key(name) != "last"]
     if not path.is_file() and not path.is_fifo():
         raise DataError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    if path.name.lower().endswith(_ARCHIVES):
+        raise DataError(f"{path.name} is an archive; unpack it, and name the table inside")
     if suffix in _PARQUET:
         table = _read_parquet(path, reading)
     elif suffix in _WORKBOOKS:
-        table = _from_grid(path.name, read_workbook(path, reading.sheet, wanted), reading, wanted)
+        table = _from_grid(path, read_workbook(path, reading.sheet, wanted), None, reading, wanted, private)
     else:
-        table = _from_grid(path.name, read_text(path, reading), reading, wanted)
+        table = _from_grid(path, *read_delimited(path, reading), reading, wanted, private)
     if not len(table):
         raise DataError(f"{path.name} has column names but no rows")
     return table
 
 
-def _from_grid(file: str, grid: Grid, reading: Reading, wanted: Sequence[str]) -> Table:
+def _from_grid(
+    path: Path, grid: Grid, separator: str | None, reading: Reading, wanted: Sequence[str], private: bool
+) -> Table:
     if not len(grid):
-        raise DataError(f"{file} is empty")
-    top = first_data_row(grid) if reading.no_header else find_header(file, grid, reading, wanted)
-    first = grid.row(top)
+        raise DataError(f"{path.name} is empty")
+    top = (
+        first_data_row(grid) if reading.no_header else find_header(path.name, grid, reading, wanted, private)
+    )
+    first, start = grid.row(top), top if reading.no_header else top + 1
     width = max((index + 1 for index, cell in enumerate(first) if cell), default=1)
-    rows = data_rows(grid, top if reading.no_header else top + 1, width)
-    _check_widths(file, grid, rows, top, width)
+    end = len(grid) if private else end_of_data(grid, start, width)
+    body = _without_notes(grid[start:], width) if private else grid[start:end]
+    _check_widths(path, body, grid[top : top + 1], width, separator)
     header = [""] * len(first) if reading.no_header else first
-    cells = [grid.column(index, rows) for index in range(len(first))]
-    used = [index for index, column in enumerate(cells) if header[index] or (column != "").any()]
-    if reading.no_header:
-        used = list(range(max(used, default=0) + 1))
+    used = _used_columns(body, header, reading, private)
     names = _distinct_names([header[index] or unnamed(index) for index in used])
-    columns = {name: cells[index] for name, index in zip(names, used, strict=True)}
-    table = Table(file, columns, grid.lines[rows], reading, grid.separator, _skipped(grid, top, rows))
+    columns = {name: body.cells.to_series(index) for name, index in zip(names, used, strict=True)}
+    table = Table(path.name, columns, body.lines, reading, separator, _skipped(grid, top, end))
     return table if reading.no_header else _without_repeated_header(table, [header[index] for index in used])
 
 
-def _check_widths(file: str, grid: Grid, rows: NDArray[np.int64], top: int, width: int) -> None:
+def _without_notes(body: Grid, width: int) -> Grid:
+    """A note is a short row of one cell, wherever it stands."""
+    if (body.widths >= width).all():
+        return body
+    filled = body.cells.select(pl.sum_horizontal(pl.all() != "")).to_series().to_numpy()
+    return body.filter((body.widths >= width) | (filled > 1))
+
+
+def _used_columns(body: Grid, header: list[str], reading: Reading, private: bool) -> Sequence[int]:
+    """Separators at the ends of lines make columns with neither a name nor cells."""
+    used = [at for at, name in enumerate(header) if name or (body.cells.to_series(at) != "").any()]
+    if private:
+        return range(max((at + 1 for at, name in enumerate(header) if name), default=len(header)))
+    return range(max(used, default=0) + 1) if reading.no_header else used
+
+
+def _check_widths(path: Path, body: Grid, top: Grid, width: int, separator: str | None) -> None:
     """Refuse rows whose cells may have slid into other columns."""
-    widths, most = grid.widths[rows], int(grid.widths[top])
-    wrong = widths < width
-    (long,) = np.nonzero(widths > most)
-    if len(long):
-        filled = np.concatenate([[0], (grid.cells != "").to_numpy().cumsum()])
-        starts = grid.starts[rows[long]]
-        wrong[long] = filled[starts + widths[long]] > filled[starts + most]
+    most = int(top.widths[0])
+    wrong = (body.widths < width) | any_filled(body.cells.get_columns()[most:], len(body)).to_numpy()
     if wrong.any():
-        row = rows[wrong.argmax()]
+        row = wrong.argmax()
         raise DataError(
-            f"{file}, line {grid.lines[row]} has {grid.widths[row]} cells, but line {grid.lines[top]} has "
-            f"{most}. Quote any cell that holds {grid.separator!r}, or pass `separator` or `header_row`"
+            f"{path.name}, line {body.lines[row]} has {body.widths[row]} cells, but line {top.lines[0]} has "
+            f"{most}. Quote any cell that holds {separator!r}, or pass `separator` or `header_row`"
         )
 
 
-def _skipped(grid: Grid, top: int, rows: NDArray[np.int64]) -> tuple[str, ...]:
+def _skipped(grid: Grid, top: int, end: int) -> tuple[str, ...]:
     notes = [f"Skipped everything above line {grid.lines[top]} as a title."] if top else []
-    if len(rows) and rows[-1] + 1 < len(grid):
-        notes.append(f"Skipped everything below line {grid.lines[rows[-1]]} as totals or notes.")
+    if end < len(grid):
+        notes.append(f"Skipped everything below line {grid.lines[end - 1]} as totals or notes.")
     return tuple(notes)
 
 
 def _without_repeated_header(table: Table, header: list[str]) -> Table:
     """Files that were joined end to end carry a header each."""
-    differs = [cells != name for cells, name in zip(table.columns.values(), header, strict=True)]
-    return table.filter(reduce(or_, differs))
+    differs = (cells != name for cells, name in zip(table.columns.values(), header, strict=True))
+    return table.filter(any_true(differs, len(table)))
 
 
 def _repeat_name(name: str, count: int) -> str:
@@ -178,10 +219,9 @@ def _read_parquet(path: Path, reading: Reading) -> Table:
     left_out = sorted(set(frame.columns) - {column.name for column in flat})
     notes = (f"Dropped, as lists or bytes: {quoted(left_out)}.",) if left_out else ()
     columns = dict(zip(names, map(_numbers_or_text, flat), strict=True))
-    filled = (cells != "" if cells.dtype == pl.String else cells.is_not_null() for cells in columns.values())
     lines = np.arange(1, frame.height + 1)
     table = Table(path.name, columns, lines, replace(reading, no_header=False), notes=notes)
-    return table.filter(reduce(or_, filled, pl.repeat(False, frame.height, eager=True)))
+    return table.filter(any_filled(columns.values(), frame.height))
 
 
 def _numbers_or_text(column: pl.Series) -> pl.Series:
