@@ -1,4 +1,4 @@
-"""Time and memory to read a table, at one size and at ten times that size.
+"""Time and memory to read a table, beside a bare polars read, at one size and at ten times that size.
 
 python -m benchmarks.table_size TABLE --label COL
 """
@@ -12,20 +12,56 @@ from itertools import cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
 
+import polars as pl
+
 from hushgrad.data.dataset import load_dataset
-from hushgrad.data.options import Roles
+from hushgrad.data.options import Reading, Roles
+from hushgrad.data.table import read_table
 
 SIZES = (50_000, 500_000)
+REPEATS = 5
 
 
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
 
 
-def measure(path, label):
-    memory, start = peak_megabytes(), time.process_time()
-    load_dataset(path, Roles(label=label))
-    return time.process_time() - start, peak_megabytes() - memory
+def seconds(call):
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
+def bare_read(path, separator):
+    if path.suffix == ".parquet":
+        return pl.read_parquet(path)
+    return pl.read_csv(path, separator=separator)
+
+
+def measure(path, label, separator):
+    """The least CPU time of a bare read, of file to table and of file to features; then peak memory."""
+    calls = (
+        lambda: bare_read(path, separator),
+        lambda: read_table(path, Reading(), [label]),
+        lambda: load_dataset(path, Roles(label=label)),
+    )
+    memory = peak_megabytes()
+    calls[-1]()
+    memory = peak_megabytes() - memory
+    runs = [[seconds(call) for call in calls] for _ in range(REPEATS)]
+    return *map(min, zip(*runs, strict=True)), memory
+
+
+def write_files(source, size, separator, text, parquet):
+    header, *rows = source.read_bytes().splitlines()
+    with text.open("wb") as file:
+        file.writelines(line + b"\n" for line in (header, *islice(cycle(rows), size)))
+    bare_read(text, separator).write_parquet(parquet)
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def main():
@@ -33,19 +69,18 @@ def main():
     parser.add_argument("table", type=Path, help="a CSV file with one header line; its rows are repeated")
     parser.add_argument("--label", required=True)
     arguments = parser.parse_args()
-    header, *rows = arguments.table.read_bytes().splitlines()
-    costs = []
+    separator = read_table(arguments.table, Reading(), [arguments.label]).separator
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "table.csv"
+        paths = Path(folder) / "table.csv", Path(folder) / "table.parquet"
         for size in SIZES:
-            with path.open("wb") as file:
-                file.writelines(line + b"\n" for line in (header, *islice(cycle(rows), size)))
-            with ProcessPoolExecutor(1, get_context("spawn")) as fresh_process:
-                seconds, megabytes = fresh_process.submit(measure, path, arguments.label).result()
-            print(f"{size:>7,} rows: {seconds:.2f} s of CPU, {megabytes:.0f} MB of extra peak memory")
-            costs.append((seconds, megabytes))
-    seconds, megabytes = (large / small for small, large in zip(*costs, strict=True))
-    print(f"Ten times the rows: {seconds:.1f} times the time, {megabytes:.1f} times the memory")
+            in_fresh_process(write_files, arguments.table, size, separator, *paths)
+            for path in paths:
+                bare, table, features, memory = in_fresh_process(measure, path, arguments.label, separator)
+                print(
+                    f"{size:>7,} rows of {path.suffix:<8} polars {bare:.3f} s; "
+                    f"to a table {table:.3f} s ({table / bare:.1f}x); "
+                    f"to features {features:.2f} s ({features / bare:.1f}x), {memory:.0f} MB"
+                )
 
 
 if __name__ == "__main__":

@@ -112,6 +112,12 @@ def test_users_text_is_never_a_formula(tmp_path):
     assert {row["'=A1"] for row in answers} == {"'+cmd|x", "'-2+3", "a\r=1", "-3.5", "-"}
 
 
+@pytest.mark.parametrize("option", ["--label", "--site"])
+def test_two_columns_for_one_role_are_refused(option, table):
+    result = run("train", table, option, "job", option, "y")
+    assert (result.code, result.err) == (1, f"error: {option} takes one column, not 'job' and 'y'\n")
+
+
 def test_images_are_predicted_from_a_folder_or_a_file(tmp_path):
     write_images(tmp_path, "train", 60)
     write_images(tmp_path, "t10k", 7, seed=1)
@@ -167,7 +173,7 @@ def test_a_version_1_file_keeps_its_meaning(tmp_path):
     [
         (None, "not a model saved by"),
         ({"hushgrad": "{"}, "damaged"),
-        ({"hushgrad": json.dumps(VERSION_1 | {"version": 2})}, "newer hushgrad"),
+        ({"hushgrad": json.dumps(VERSION_1 | {"version": 3})}, "newer hushgrad"),
         ({"hushgrad": json.dumps(VERSION_1 | {"recipe": {}})}, "damaged"),
         ({"hushgrad": json.dumps(VERSION_1).replace("10.0", "0.0")}, "damaged"),
     ],

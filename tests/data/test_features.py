@@ -140,3 +140,45 @@ def test_too_many_features_are_refused(with_extra, monkeypatch):
     monkeypatch.setattr(recipe, "MAX_FEATURE_VALUES", 500)
     with pytest.raises(DataError, match="limit of 500"):
         with_extra(range(200))
+
+
+@pytest.mark.parametrize(
+    ("write", "roles"),
+    [
+        (lambda x: "<0.12" if x == 0.12 else "> 20" if x == 20 else x, {}),
+        ("{} kg".format, {}),
+        (lambda x: f"{x}mmol/L" if x > 15 else x, {}),
+        (lambda x: f"{x} KG" if x == 20 else x, {"numbers": ("extra",)}),
+    ],
+)
+def test_limits_and_units_read_as_numbers(write, roles, with_extra):
+    values = np.random.default_rng(0).normal(8, 8, 200).round(2).clip(0.12, 20).tolist()
+    assert_same_rows(with_extra(map(write, values), **roles), with_extra(values))
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [(["98 kg", "216 lb"], "different units"), (["12%", "30"], "different units"), (["a", "b"], "no number")],
+)
+def test_numbers_that_cannot_be_read_in_one_way_are_refused(values, message, with_extra):
+    with pytest.raises(DataError, match=f"'extra'.*{message}"):
+        with_extra(values * 100, numbers=("extra",))
+
+
+@pytest.mark.parametrize(
+    ("values", "count"),
+    [
+        (["AA", "Aa", "aa", "aa"], 3),
+        (["A/A", "A/a", "a/a", "B/b"], 4),
+        (["A", "a"], 2),
+        (["NO", "No", "no", "yes"], 2),
+        (["II", "ii", "I", "i"], 2),
+        (["<30", "30", ">30", ">60"], 4),
+    ],
+)
+def test_categories_stay_apart_where_case_or_a_sign_has_a_meaning(values, count, with_extra):
+    column = values * (200 // len(values))
+    dataset = with_extra(column)
+    assert dataset.recipe.columns[0].width == count
+    assert len(np.unique(dataset.train.features[:, :count], axis=0)) == count
+    assert len(with_extra(column, label="extra").classes) == count

@@ -6,6 +6,8 @@ import numpy as np
 
 from hushgrad.data.dataset import load_dataset
 from hushgrad.data.options import Reading, Roles
+from hushgrad.data.ranges import first_stage
+from hushgrad.data.recipe import Recipe
 
 HEADER = ["id", "age", "job", "balance", "y"]
 
@@ -40,3 +42,11 @@ def assert_same_rows(got, expected):
     for part, other in ((got.train, expected.train), (got.test, expected.test)):
         np.testing.assert_allclose(part.features, other.features, atol=1e-6)
         np.testing.assert_array_equal(part.labels, other.labels)
+
+
+def exact_recipe(description, rows):
+    """The recipe that the stages give from sums with no noise."""
+    stage = first_stage(description)
+    while not isinstance(stage, Recipe):
+        stage = stage.next(stage.total(rows), 0)
+    return stage

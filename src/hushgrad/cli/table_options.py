@@ -20,9 +20,9 @@ def _file(name: str, text: str, metavar: str | None = None) -> Any:
 
 
 Label = Annotated[
-    str | None, _column("--label", "The column to predict: a name, a number from 1, or 'last'.")
+    list[str] | None, _column("--label", "The column to predict: a name, a number from 1, or 'last'.")
 ]
-Site = Annotated[str | None, _column("--site", "Make one client of each value in this column.")]
+Site = Annotated[list[str] | None, _column("--site", "Make one client of each value in this column.")]
 Drop = Annotated[list[str] | None, _column("--drop", "Leave this column out. May be repeated.")]
 Category = Annotated[
     list[str] | None, _column("--category", "Use this column as categories. May be repeated.")
@@ -31,6 +31,13 @@ Number = Annotated[list[str] | None, _column("--number", "Use this column as num
 Schema = Annotated[
     Path | None, _column("--schema", "A TOML file that declares classes, ranges and categories.", "FILE")
 ]
+
+
+def only(setting: str, columns: list[str] | None) -> str | None:
+    """The one column of an option. Were the last of two to win, the first would silently become a feature."""
+    if columns and len(set(columns)) > 1:
+        raise ValueError(f"`{setting}` takes one column, not {' and '.join(map(repr, columns))}")
+    return columns[0] if columns else None
 
 
 def _reading(

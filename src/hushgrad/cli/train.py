@@ -79,7 +79,8 @@ def train(
     from hushgrad.training.settings import Settings
     from hushgrad.transport.masks import checked_mask
 
-    arguments |= {"methods": list(map(str, method or ())), "clients": _clients(clients, site)}
+    arguments |= {"label": table.only("label", label), "site": table.only("site", site)}
+    arguments |= {"methods": list(map(str, method or ())), "clients": _clients(clients, arguments["site"])}
     arguments |= {"mask": checked_mask("keystream" if mask is None else mask), "demo": data is None}
     settings = settings_from(Settings, arguments).completed()
     from hushgrad.data.dataset import load_dataset

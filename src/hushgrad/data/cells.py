@@ -50,6 +50,8 @@ def any_true(columns: Iterable[pl.Series], height: int) -> pl.Series:
 def per_distinct(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`convert(cells)`, worked out once for each different cell."""
     distinct = cells.unique()
+    if len(distinct) == len(cells):
+        return convert(cells)
     converted = convert(distinct)
     if converted.equals(distinct, check_dtypes=True):
         return cells

@@ -1,5 +1,6 @@
 """How one column becomes features: centred, of about unit size, and bounded."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from hushgrad.data.cells import category_key, folded, per_distinct, uses_case
 # These bound the features of one column, and the size of one feature.
 MAX_CATEGORIES = 100
 MAX_DEVIATIONS = 5.0
+# Among 40 hashed categories, about one pair shares a bucket.
+BUCKETS = 1024
 # Statistics ignore the outer 1% on each side, so that a typing error cannot flatten a column.
 _TAIL = 0.01
 # Below this, a sum of squares cannot overflow a float64.
@@ -37,6 +40,11 @@ class NumberColumn:
     def __post_init__(self) -> None:
         if not (math.isfinite(self.centre) and 0 < self.scale < math.inf and 0 <= self.missing_share <= 1):
             raise ValueError(f"column {self.name!r} needs a finite centre and a spread above 0")
+
+    @classmethod
+    def spanning(cls, name: str, low: float, high: float) -> "NumberColumn":
+        """With the mean and deviation of values spread evenly over a range."""
+        return cls(name, (low + high) / 2, (high - low) / math.sqrt(12))
 
     @classmethod
     def fit(cls, name: str, values: NDArray[np.float64]) -> "NumberColumn":
@@ -88,11 +96,56 @@ class CategoryColumn:
         return indices_in(values, self.categories, self.width)
 
     def write(self, values: pl.Series, out: NDArray[np.float32]) -> None:
-        features = np.vstack([np.eye(self.width) - self.shares, np.zeros(self.width)]).astype(np.float32)
-        out[:] = features[self.indices(values)]
+        _write_centred(self.indices(values), self.shares, out)
 
 
-Column = NumberColumn | CategoryColumn
+@dataclass(frozen=True)
+class HashedColumn:
+    """Like a `CategoryColumn`, but it knows its categories only by their `buckets_of`, and holds no text."""
+
+    name: str
+    buckets: Sequence[int]
+    shares: Sequence[float]
+    cased: bool = False
+
+    def __post_init__(self) -> None:
+        if not len(self.shares) == len(self.buckets) == len(set(self.buckets) & set(range(BUCKETS))):
+            raise ValueError(
+                f"column {self.name!r} needs distinct buckets below {BUCKETS}, each with a share"
+            )
+
+    @property
+    def width(self) -> int:
+        return len(self.buckets)
+
+    def indices(self, values: pl.Series) -> NDArray[np.int64]:
+        """Each value's feature, or `width` for a value that has none."""
+        features = np.full(BUCKETS, self.width)
+        features[list(self.buckets)] = np.arange(self.width)
+        return features[buckets_of(values, self.cased)]
+
+    def write(self, values: pl.Series, out: NDArray[np.float32]) -> None:
+        _write_centred(self.indices(values), self.shares, out)
+
+
+Column = NumberColumn | CategoryColumn | HashedColumn
+
+
+def _write_centred(indices: NDArray[np.int64], shares: Sequence[float], out: NDArray[np.float32]) -> None:
+    features = np.vstack([np.eye(len(shares)) - shares, np.zeros(len(shares))]).astype(np.float32)
+    out[:] = features.take(indices, axis=0)
+
+
+def buckets_of(values: pl.Series, cased: bool) -> NDArray[np.int64]:
+    """The first two bytes of the SHA-256 of each category's key, big-endian, modulo `BUCKETS`."""
+
+    def hashed(distinct: pl.Series) -> pl.Series:
+        digests = (
+            hashlib.sha256(key.encode()).digest() for key in (distinct if cased else category_key(distinct))
+        )
+        return pl.Series([int.from_bytes(digest[:2], "big") % BUCKETS for digest in digests], dtype=pl.Int64)
+
+    return per_distinct(values, hashed).to_numpy()
 
 
 def indices_in(values: pl.Series, known: Sequence[str], default: int) -> NDArray[np.int64]:

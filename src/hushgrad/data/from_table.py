@@ -14,6 +14,7 @@ from hushgrad.data.inference import Dropped, Fitter, find_classes
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.recipe import Recipe
+from hushgrad.data.roles import resolve_roles
 from hushgrad.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
 from hushgrad.data.schema import Schema, read_schema
 from hushgrad.data.split import Split, at_random, by_class, with_public_slice
@@ -60,20 +61,7 @@ def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: b
 
 
 def _resolve(table: Table, roles: Roles) -> _Uses:
-    if roles.label is None:
-        raise DataError(f"say which column to predict with `label`. {table.describe_columns()}")
-    asked = {
-        "label": [roles.label],
-        "site": [roles.site] if roles.site else [],
-        "drop": roles.drop,
-        "categories": roles.categories,
-        "numbers": roles.numbers,
-    }
-    role_of: dict[str, str] = {}
-    for role, columns in asked.items():
-        for name in (table.find(column, role) for column in columns):
-            if role_of.setdefault(name, role) != role:
-                raise ValueError(f"column {name!r} is given to both `{role_of[name]}` and `{role}`")
+    role_of, _ = resolve_roles(table, roles)
     by_role = {role: name for name, role in role_of.items()}
     return _Uses(by_role["label"], by_role.get("site"), role_of)
 

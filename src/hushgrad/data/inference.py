@@ -14,12 +14,12 @@ from hushgrad.errors import DataError
 
 MAX_CLASSES = 1000
 # Up to this many different values are a plausible list of categories, however few the rows.
-_FEW = 20
+FEW = 20
 # Words in a column of numbers are stray when they fill less than this share of it.
 _STRAY_SHARE = 0.05
 # Row numbers span at most this many times their count, as when a fifth of the rows were deleted.
 _ROW_NUMBER_SPAN = 1.25
-_IDENTIFIER = re.compile(
+IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
     r"|^(index|row ?(number)?|unnamed: 0|__index_level_0__)$)|[a-z]I[dD]$"
 )
@@ -57,12 +57,12 @@ class Fitter:
         units = units_of(distinct)
         words = units.filter(~units.is_in(["", "%"]))
         # A few values such as "4 doors" or "<30" are better kept apart, as categories.
-        many = len(distinct) > _FEW // 2
-        unit = words[0] if words.n_unique() == 1 and len(words) > _FEW // 2 else None
+        many = len(distinct) > FEW // 2
+        unit = words[0] if words.n_unique() == 1 and len(words) > FEW // 2 else None
         text_rows = self.reader.text_rows(name, unit)
         if (
             len(text_rows)
-            or _IDENTIFIER.search(name)
+            or IDENTIFIER.search(name)
             or (not many and as_text(distinct).str.contains(LIMIT).any())
         ):
             return self._categories_if_useful(name, text_rows)
@@ -96,14 +96,14 @@ class Fitter:
         if len(values) == 1:
             return Dropped(name, "one value" if len(distinct) else "empty")
         mostly_distinct = 2 * len(distinct) > (seen != "").sum()
-        if _IDENTIFIER.search(name):
+        if IDENTIFIER.search(name):
             repeats = len(distinct) <= MAX_CATEGORIES and not mostly_distinct
             return self.categories(name) if repeats else Dropped(name, "an identifier")
         if 2 * distinct.str.contains(DATE).sum() > len(distinct):
             return Dropped(name, "dates")
         if len(text_rows):
             self._refuse_stray_text(name, text_rows, len(distinct))
-        if mostly_distinct and len(distinct) > _FEW:
+        if mostly_distinct and len(distinct) > FEW:
             return Dropped(name, "free text or an identifier")
         return self.categories(name)
 
@@ -112,7 +112,7 @@ class Fitter:
         words = self.reader.table.columns[name].gather(text_rows).n_unique()
         numbers = distinct - words
         rare = len(text_rows) < _STRAY_SHARE * len(self.reader.evidence)
-        if numbers > words and (rare or (numbers > _FEW // 2 and words <= _FEW)):
+        if numbers > words and (rare or (numbers > FEW // 2 and words <= FEW)):
             raise DataError(
                 f"{self.reader.not_a_number(name, int(text_rows[0]))}; or pass `numbers`, `categories` or "
                 f"`drop` {name!r}; or `header_row=N` if that row holds the column names"
@@ -121,7 +121,7 @@ class Fitter:
 
 def _counts_rows(values: NDArray[np.float64], rows: NDArray[np.int64]) -> bool:
     """Whether `values` go up in step with their rows, or are different integers with few gaps."""
-    if len(values) <= _FEW or not np.isfinite(values).all() or (values % 1).any():
+    if len(values) <= FEW or not np.isfinite(values).all() or (values % 1).any():
         return False
     dense = np.ptp(values) < _ROW_NUMBER_SPAN * len(values) and len(np.unique(values)) == len(values)
     return bool(dense or np.ptp(values - rows) == 0)
@@ -136,13 +136,18 @@ def find_classes(name: str, labels: pl.Series) -> tuple[list[str], list[str]]:
     numbers = classes.str.replace(",", ".").cast(pl.Float64, strict=False)
     fractions = numbers.null_count() == 0 and (numbers != numbers.round()).any()
     scattered = fractions or 2 * len(classes) > counts["count"].sum()
-    if len(classes) > MAX_CLASSES or (len(classes) > _FEW and scattered):
+    if len(classes) > MAX_CLASSES or (len(classes) > FEW and scattered):
         raise DataError(
             f"the label {name!r} has {len(classes):,} different values, such as {quoted(classes.head(3))}. "
             f"hushgrad trains classifiers, of up to {MAX_CLASSES:,} classes: group the values, "
             "or choose another `label`"
         )
+    return in_class_order(classes), spellings.filter(~is_first).to_list()
+
+
+def in_class_order(classes: pl.Series) -> list[str]:
+    """By value if all are numbers, and otherwise by the alphabet."""
+    classes = classes.sort()
+    numbers = classes.str.replace(",", ".").cast(pl.Float64, strict=False)
     order = numbers if numbers.null_count() == 0 else folded(classes)
-    return pl.DataFrame({"order": order, "name": classes}).sort("order", "name")[
-        "name"
-    ].to_list(), spellings.filter(~is_first).to_list()
+    return classes.gather(np.argsort(order.to_numpy(), kind="stable")).to_list()

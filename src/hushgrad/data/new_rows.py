@@ -15,7 +15,7 @@ from hushgrad.data.columns import Column, NumberColumn, indices_in
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading
 from hushgrad.data.recipe import Pixels, Recipe
-from hushgrad.data.table import Table, read_table, unnamed
+from hushgrad.data.table import Table, read_table
 from hushgrad.errors import DataError
 
 _HOW_SAVED = ("encoding", "separator", "sheet", "header_row")
@@ -49,7 +49,11 @@ def read_new_rows(path: Path, recipe: Recipe, reading: Reading, keep: Sequence[s
     notes = [note for column in recipe.columns for note in _check(reader, column)]
     label = table.named(recipe.label)
     labels = table.categories(label) if label else None
-    if labels is not None and recipe.classes and (indices_in(labels, recipe.classes, -1) < 0).all():
+    if (
+        labels is not None
+        and not (recipe.number or recipe.time)
+        and (indices_in(labels, recipe.classes, -1) < 0).all()
+    ):
         notes += [f"No accuracy is given: {label!r} holds none of the classes {quoted(recipe.classes)}."]
         labels = None
     features = recipe.table_features(reader, reader.evidence)
@@ -87,22 +91,9 @@ def _read(
     table = read_table(path, reading, () if recipe.positions else names)
     kept = {name: table.text(name) for name in (table.find(column, "keep") for column in keep)}
     if recipe.positions:
-        table = _by_position(table, recipe.positions, recipe.label)
+        table = table.numbered(recipe.positions, optional=recipe.label)
     table.require(names, "the model's")
     return table, kept
-
-
-def _by_position(table: Table, count: int, label: str) -> Table:
-    """Name the columns as they were in training, when the label may have been taken out."""
-    names = [unnamed(index) for index in range(count)]
-    if len(table.columns) == count - 1:
-        names = [name for name in names if name != label]
-    if len(table.columns) != len(names):
-        raise DataError(
-            f"{table.file} has {len(table.columns)} columns, but the model was trained on a table with "
-            f"no header, and needs its {count} columns, or {count - 1} without the label"
-        )
-    return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
 
 
 def _check(reader: NumberReader, column: Column) -> list[str]:
@@ -114,7 +105,7 @@ def _check(reader: NumberReader, column: Column) -> list[str]:
     new = values.filter(column.indices(values) == column.width)
     count, examples = len(new), quoted(new.unique().sort(), 5)
     present = int((values != "").sum())
-    unlisted = (new != "").sum() / max(present, 1)
+    unlisted = int((new != "").sum()) / max(present, 1)
     if present >= _ENOUGH_ROWS and unlisted - (1 - sum(column.shares)) > _MAX_MORE_UNLISTED:
         raise DataError(
             f"{reader.table.file}: {unlisted:.0%} of column {name!r} are categories that the model does not "

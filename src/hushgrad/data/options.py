@@ -31,10 +31,17 @@ class Reading:
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
-    """What a table's columns are for. A column is given by its name, its number (from 1) or `last`."""
+    """What a table's columns are for. A column is given by its name, its number (from 1) or `last`.
+
+    `person` tells whose row it is, and `rows_are_people` states that no one has two. With `event`, the label
+    is a time, and that column says whether it ended in the event.
+    """
 
     label: str | None = None
     site: str | None = None
+    person: str | None = None
+    rows_are_people: bool = False
+    event: str | None = None
     drop: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()

@@ -1,8 +1,8 @@
 """Everything needed to turn new rows into a model's input. It is saved with the model."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from types import GenericAlias
 from typing import Any, get_type_hints
 
@@ -10,13 +10,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.data.columns import CategoryColumn, Column, NumberColumn
+from hushgrad.data.columns import CategoryColumn, Column, HashedColumn, NumberColumn
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading
+from hushgrad.data.targets import NumberTarget, TimeTarget
 from hushgrad.errors import DataError
 
 # As float32, 4 GB.
 MAX_FEATURE_VALUES = 2**30
+# Time is cut into intervals up to this many deviations above its mean, which covers 95% of most cohorts.
+_HORIZON_DEVIATIONS = 2.0
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,16 @@ class Pixels:
 class Recipe:
     """A table's `columns`, or `pixels`. `positions` is how many columns a table with no header had.
 
+    The label holds `classes`, unless it is a `number` or a `time`. For a time, the classes are the values of
+    the event's column: censored, then the event. `class_shares` may be empty.
+
     `reading` is how the training table was read, and `usual_decimal` the mark of its numbers.
     """
 
     classes: tuple[str, ...]
+    class_shares: tuple[float, ...] = ()
+    number: NumberTarget | None = None
+    time: TimeTarget | None = None
     label: str = "label"
     columns: tuple[Column, ...] = ()
     positions: int | None = None
@@ -71,32 +80,54 @@ class Recipe:
     def width(self) -> int:
         return math.prod(self.shape)
 
-    def table_features(self, reader: NumberReader, rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Features for `rows`, in that order, of a table that has every column of the recipe."""
-        if len(rows) * self.width > MAX_FEATURE_VALUES:
+    @property
+    def outputs(self) -> int:
+        """How many numbers a model puts out: one for each class or interval of time, or just one."""
+        return len(self.time.ends) if self.time else 1 if self.number else len(self.classes)
+
+    def with_target(self, label: NumberColumn, event: str | None) -> "Recipe":
+        """For a label of numbers with this centre and scale. With an `event` column, they are times."""
+        if event is None:
+            return replace(self, number=NumberTarget(label.centre, label.scale))
+        horizon = max(label.centre, 0) + _HORIZON_DEVIATIONS * label.scale
+        return replace(self, time=TimeTarget.up_to(event, horizon))
+
+    def features(self, count: int, columns: Iterable[Any]) -> NDArray[np.float32]:
+        """Features for `count` rows, from the numbers or categories of each of the recipe's columns."""
+        if count * self.width > MAX_FEATURE_VALUES:
             raise DataError(
-                f"{len(rows):,} rows of {self.width:,} features pass the limit of {MAX_FEATURE_VALUES:,} "
+                f"{count:,} rows of {self.width:,} features pass the limit of {MAX_FEATURE_VALUES:,} "
                 "values; use fewer rows, or `drop` columns with many categories"
             )
-        features = np.empty((len(rows), self.width), np.float32)
+        features = np.empty((count, self.width), np.float32)
         start = 0
-        for column in self.columns:
-            name = reader.table.named(column.name) or column.name
-            out = features[:, start : start + column.width]
-            if isinstance(column, NumberColumn):
-                column.write(reader.values(name, column.unit)[rows], out)
-            else:
-                column.write(reader.table.categories(name).gather(rows), out)
+        for column, values in zip(self.columns, columns, strict=True):
+            column.write(values, features[:, start : start + column.width])
             start += column.width
         return features
+
+    def table_features(self, reader: NumberReader, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Features for `rows`, in that order, of a table that has every column of the recipe."""
+
+        def values(column: Column) -> Any:
+            name = reader.table.named(column.name) or column.name
+            if isinstance(column, NumberColumn):
+                return reader.values(name, column.unit)[rows]
+            return reader.table.categories(name).gather(rows)
+
+        return self.features(len(rows), map(values, self.columns))
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Recipe":
         """The inverse of `asdict`. Anything malformed raises ValueError, TypeError or KeyError."""
-        kinds = [CategoryColumn if "categories" in column else NumberColumn for column in saved["columns"]]
+        kinds = [_kind(column) for column in saved["columns"]]
         types = get_type_hints(cls) | {"columns": GenericAlias(tuple, tuple(kinds))}
         try:
             return cls(**{name: msgspec.convert(value, types[name]) for name, value in saved.items()})
         except msgspec.ValidationError as error:
             # Backticks would read as the names of settings.
             raise ValueError(str(error).replace("`", "'")) from error
+
+
+def _kind(saved: dict[str, object]) -> type[Column]:
+    return CategoryColumn if "categories" in saved else HashedColumn if "buckets" in saved else NumberColumn

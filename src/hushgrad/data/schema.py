@@ -1,8 +1,7 @@
 """Reads a declared schema, so that nothing about the columns has to be learned from rows."""
 
-import math
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
@@ -15,10 +14,11 @@ from hushgrad.errors import DataError
 
 @dataclass(frozen=True)
 class Schema:
-    """With no `columns`, only the classes are declared."""
+    """With no `columns`, only the classes are declared. `ranges` holds the columns given as one."""
 
     classes: list[str]
     columns: list[Column]
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 def read_schema(path: Path) -> Schema:
@@ -41,14 +41,16 @@ def _schema(document: dict[str, object]) -> Schema:
     classes = _values("'classes'", document.get("classes"), MAX_CLASSES)
     if "" in classes:
         raise ValueError("a class needs a name")
-    return Schema(classes, columns)
+    ranges = {
+        name: (float(ends[0]), float(ends[1])) for name, ends in numbers.items() if isinstance(ends, list)
+    }
+    return Schema(classes, columns, ranges)
 
 
 def _number(name: str, declared: object) -> NumberColumn:
     match declared:
         case [int() | float() as low, int() | float() as high] if low < high:
-            # The deviation of values spread evenly over the range.
-            return NumberColumn(name, (low + high) / 2, (high - low) / math.sqrt(12))
+            return NumberColumn.spanning(name, low, high)
         case {"mean": int() | float() as mean, "deviation": int() | float() as deviation}:
             return NumberColumn(name, float(mean), float(deviation))
     raise ValueError(f"column {name!r} needs [low, high] with low < high, or {{ mean = M, deviation = D }}")

@@ -56,6 +56,20 @@ class Table:
         columns = {name: cells.filter(kept) for name, cells in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[kept.to_numpy()])
 
+    def numbered(self, count: int, optional: str | None = None) -> "Table":
+        """With the names of a table of `count` columns and no header, less `optional` if one is missing."""
+        names = [unnamed(index) for index in range(count)]
+        if len(self.columns) == count - 1:
+            names = [name for name in names if name != optional]
+        cells = list(self.columns.values())
+        # Separators at the ends of lines make further columns with nothing in them.
+        if len(cells) < len(names) or any_filled(cells[count:], len(self)).any():
+            raise DataError(
+                f"{self.file} has {len(cells)} columns, but stands for a table with no header, and needs "
+                f"its {count} columns" + (f", or {count - 1} without the label" if optional else "")
+            )
+        return replace(self, columns=dict(zip(names, cells, strict=False)))
+
     def locate(self, row: int) -> str:
         return f"{self.file}, {'line' if self.separator else 'row'} {self.lines[row]}"
 

@@ -15,7 +15,7 @@ from hushgrad.errors import DataError
 from hushgrad.model.values import named_arrays
 from hushgrad.training.models import BUILT_IN, build_model
 
-VERSION = 1
+VERSION = 2
 # safetensors writes several keys in any order; with one, the same model is always the same bytes.
 _KEY = "hushgrad"
 
@@ -72,7 +72,7 @@ def load_model(path: Path) -> SavedModel:
                 raise DataError(f"{path} holds tensors, but not a model saved by 'hushgrad train' with `out`")
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         about = json.loads(metadata[_KEY])
-        if about["version"] != VERSION:
+        if about["version"] not in (1, VERSION):
             raise DataError(f"{path} has format version {about['version']!r}; it needs a newer hushgrad")
         recipe = Recipe.from_dict(about["recipe"])
         return SavedModel(weights, str(about["model"]), recipe, str(about["method"]), about["epsilon"])

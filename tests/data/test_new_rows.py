@@ -1,0 +1,104 @@
+"""New rows get the features that they had in training, or a refusal that names the column."""
+
+import json
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+from hushgrad.data.columns import indices_in
+from hushgrad.data.new_rows import read_new_rows
+from hushgrad.data.options import Reading
+from hushgrad.data.recipe import Recipe
+from hushgrad.errors import DataError
+from support.tables import load, save
+
+AMOUNTS = [1000 + 37 * index for index in range(60)]
+
+
+def table(values, labels=("no", "yes")):
+    return [["row", "x", "y"], *([f"r{at:02}", value, labels[at % 2]] for at, value in enumerate(values))]
+
+
+def train(path, **settings):
+    """The recipe as a model file gives it back, and each row's features in the order of the file."""
+    dataset = load(path, site="row", **settings)
+    features = np.concatenate([dataset.train.features, dataset.test.features])
+    order = np.concatenate([dataset.train.sites, dataset.test.sites]).argsort()
+    return Recipe.from_dict(json.loads(json.dumps(asdict(dataset.recipe)))), features[order]
+
+
+def features_of(path, recipe):
+    return read_new_rows(path, recipe, Reading()).features
+
+
+@pytest.mark.parametrize(
+    ("values", "dialect", "settings"),
+    [
+        ([7, *(f"{x / 1000:.3f}" for x in AMOUNTS)], {}, {"reading": {"decimal": ","}}),
+        (["0.5", *(f"{x / 1000:.3f}" for x in AMOUNTS)], {}, {"reading": {"decimal": ","}}),
+        ([999, "999.0", *range(0, 90, 3)], {}, {"reading": {"missing": ("999",)}}),
+        (["old", *AMOUNTS], {}, {"numbers": ("x",)}),
+        (["café", "tea"] * 9, {"encoding": "cp1252"}, {"reading": {"encoding": "cp1252"}}),
+        (AMOUNTS, {"delimiter": ":"}, {"reading": {"separator": ":"}}),
+    ],
+)
+def test_the_model_remembers_how_its_table_was_read(values, dialect, settings, tmp_path):
+    path = save(tmp_path / "t.csv", table(values), **dialect)
+    recipe, expected = train(path, **settings)
+    np.testing.assert_array_equal(features_of(path, recipe), expected)
+
+
+def test_a_new_file_may_be_saved_in_another_way(tmp_path):
+    values = [f"{x / 1000:.3f}" for x in [500, *AMOUNTS]]
+    path = save(tmp_path / "t.csv", table(x.replace(".", ",") for x in values), "utf-16", delimiter=":")
+    recipe, expected = train(path, reading={"decimal": ",", "encoding": "utf-16", "separator": ":"})
+    np.testing.assert_array_equal(features_of(save(path, table(values)), recipe), expected)
+
+
+def test_one_ambiguous_row_is_read_with_the_mark_of_training(tmp_path):
+    values = ["0,5", *(f"{x:,}" for x in AMOUNTS)]
+    recipe, expected = train(save(tmp_path / "t.csv", table(values), delimiter=";"))
+    new = save(tmp_path / "new.csv", table(values[2:3]), delimiter=";")
+    np.testing.assert_array_equal(features_of(new, recipe), expected[2:3])
+
+
+@pytest.mark.parametrize(
+    ("trained", "new", "roles"),
+    [
+        (["True", "False"], [1, 0], {}),
+        ([1, 0], ["TRUE", "false"], {"categories": ("x",)}),
+        (["01", "02", "A"], [1, "2.0", "a"], {}),
+        ([1, 2, "A"], ["01", "002", "A"], {}),
+        (["98 kg", "70kg"], [98, 70], {"numbers": ("x",)}),
+    ],
+)
+def test_another_spelling_gives_the_same_features(trained, new, roles, tmp_path):
+    recipe, expected = train(save(tmp_path / "t.csv", table(trained * 10)), **roles)
+    np.testing.assert_array_equal(features_of(save(tmp_path / "t.csv", table(new * 10)), recipe), expected)
+
+
+@pytest.mark.parametrize(
+    ("trained", "new", "roles"),
+    [
+        (["12%", "30%"], [12, 30], {}),
+        ([12, 30], ["12%", "30%"], {}),
+        (["98 kg", "70 kg"], ["216 lb", 70], {"numbers": ("x",)}),
+        ([1, 0], ["True", "False"], {}),
+        ([1, 0], ["True", "False"], {"numbers": ("x",)}),
+        (["male", "female"], ["M", "F"], {}),
+    ],
+)
+def test_a_column_in_other_units_or_codes_is_refused(trained, new, roles, tmp_path):
+    recipe, _ = train(save(tmp_path / "t.csv", table(trained * 10)), **roles)
+    with pytest.raises(DataError, match="column 'x'"):
+        features_of(save(tmp_path / "t.csv", table(new * 10)), recipe)
+
+
+def test_labels_match_in_another_spelling_or_are_not_scored(tmp_path):
+    recipe, _ = train(save(tmp_path / "t.csv", table(AMOUNTS, ("False", "True"))))
+    rows = read_new_rows(save(tmp_path / "t.csv", table([5, 6], (0, 1))), recipe, Reading())
+    assert indices_in(rows.labels, recipe.classes, -1).tolist() == [0, 1]
+    rows = read_new_rows(save(tmp_path / "t.csv", table([5, 6], "ab")), recipe, Reading())
+    assert rows.labels is None
+    assert "none of the classes" in rows.notes[-1]
