@@ -2,7 +2,7 @@ import io
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 
-from hushgrad.cli import main
+from hushgrad.cli import COMPILING, main
 
 
 @dataclass
@@ -20,4 +20,5 @@ def run(*arguments):
             main([str(argument) for argument in arguments])
         except SystemExit as stop:
             code = stop.code or 0
-    return Result(code, out.getvalue(), err.getvalue())
+    # Whether a command compiles depends on what ran before it.
+    return Result(code, out.getvalue(), err.getvalue().replace(f"{COMPILING}\n", ""))

@@ -5,8 +5,39 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast, overload
 
 import numba
+from numba.core import caching, event
+
+from hushgrad.base.compiling import announce_compile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _ForgivingCache(caching.FunctionCache):  # type: ignore[misc]
+    """numba's cache on disk, except that a damaged or unwritable file only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # A damaged pickle can raise anything.
+            # A damaged index would also stop the new kernel from being saved.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
+
+
+class _CompileListener(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: Any) -> None:
+        announce_compile()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileListener())
 
 
 @overload
@@ -19,8 +50,8 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     def compiled(plain: Function) -> Function:
         dispatcher = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(plain)
         # With no writable folder numba raises, and the kernel is compiled anew in each process.
-        with suppress(RuntimeError):
-            dispatcher.enable_caching()
+        with suppress(RuntimeError, OSError):
+            dispatcher._cache = _ForgivingCache(plain)
         return cast(Function, dispatcher)
 
     return compiled if function is None else compiled(function)

@@ -7,10 +7,12 @@ from typing import Any, NoReturn
 
 import typer
 
+from hushgrad.base.compiling import on_first_compile
 from hushgrad.cli.wording import in_options
 from hushgrad.errors import HushgradError
 
 COMMANDS = ["train", "predict", "plan", "audit", "keygen", "round", "pack", "merge", "inspect"]
+COMPILING = "Compiling kernels for this machine. Later runs reuse them."
 _TRAIN_EXTRA = {"jinja2", "matplotlib", "polars", "python_calamine", "sklearn", "torch"}
 # Typer exports only this subclass of the error for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__
@@ -28,7 +30,8 @@ def build_app() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        sys.exit(build_app()(words, prog_name="hushgrad", standalone_mode=False))
+        with on_first_compile(lambda: print(COMPILING, file=sys.stderr, flush=True)):
+            sys.exit(build_app()(words, prog_name="hushgrad", standalone_mode=False))
     except _UsageError as error:
         _fail(error.format_message(), error.exit_code)
     except typer.Abort:
