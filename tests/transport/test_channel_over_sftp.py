@@ -36,6 +36,7 @@ def test_a_rule_travels_and_is_removed_once_used(server, key, sealed, mask):
     message = sender.send(UPDATE, round_)
     [rule] = rules(server)
     assert rule.read_bytes() not in message
+    assert sealed or rule.parent.stat().st_mode & 0o077 == 0
 
     receiver = hg.Receiver(round_, key if sealed else None, server.url)
     receiver.add(message)
