@@ -15,8 +15,10 @@ from .errors import MessageError as MessageError
 from .errors import StateError as StateError
 from .errors import UpdateError as UpdateError
 from .model.gradients import person_gradients as person_gradients
+from .model.modules import statistics as statistics
 from .model.people import PerPerson as PerPerson
 from .model.weights import add as add
+from .model.weights import copy_weights as copy_weights
 from .model.weights import subtract as subtract
 from .protocol.broadcast import Broadcaster as Broadcaster
 from .protocol.broadcast import Replica as Replica

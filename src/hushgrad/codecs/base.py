@@ -11,7 +11,7 @@ from hushgrad.codecs.pending import Pending, accumulate
 from hushgrad.codecs.registry import METHODS
 from hushgrad.errors import MessageError
 from hushgrad.model.layout import Layout
-from hushgrad.model.values import MAX_MAGNITUDE, Values, restore
+from hushgrad.model.values import MAX_MAGNITUDE, Values, check_constants, restore
 from hushgrad.privacy.ledger import Charge
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import LENGTH_BYTES, Payload
@@ -69,7 +69,9 @@ class Codec(ABC):
 
     def read(self, update: Any, layout: Layout) -> Any:
         """Match an update to the model, or raise `UpdateError`."""
-        return Values.of(update, layout)
+        values = Values.of(update, layout)
+        check_constants(update, layout)
+        return values
 
     def take_in(self, values: Values, residual: F32, weight: float, out: F32) -> Pending:
         """For a codec with a residual: write to `out` what is waiting to be sent. `residual` is only read."""
@@ -82,6 +84,10 @@ class Codec(ABC):
     def noise_variance(self, size: int) -> float:
         """What one message's privacy noise adds to each of the `size` values of the sum."""
         return 0.0
+
+    def guard(self, layout: Layout) -> Layout:
+        """The layout to use. A compressor leaves fragile tensors alone, which a private method cannot."""
+        return layout.guarded() if self.residual_kind and not self.private else layout
 
     def check(self, layout: Layout) -> None:  # noqa: B027
         """Raise `ValueError` if this codec cannot serve the model."""

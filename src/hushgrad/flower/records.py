@@ -8,7 +8,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from hushgrad.base import buffers
 from hushgrad.errors import MessageError
 from hushgrad.model import arrays
-from hushgrad.model.layout import name_tensors
+from hushgrad.model.trees import name_tensors
 
 Weights: TypeAlias = dict[str, buffers.Array]
 

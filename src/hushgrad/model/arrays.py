@@ -1,9 +1,9 @@
-"""One array at a time: dtypes, and moving between NumPy and PyTorch."""
+"""One array at a time: dtypes, and moving between NumPy and the frameworks."""
 
 import sys
 from collections.abc import Hashable
 from functools import cache
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,22 +17,38 @@ FLOATS = {
     "float32": (2 - 2.0**-23) * 2.0**127,
     "float64": sys.float_info.max,
 }
-DTYPES = {*FLOATS, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"}
+INTEGERS = {"bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"}
+# NumPy has these only through ml_dtypes, and PyTorch hands them over only as integers of the same size.
+ML_DTYPES = {
+    "bfloat16": "int16",
+    **{f"float8_{kind}": "int8" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
+}
+# All that can be held as an array. Beyond floats and integers, only a frozen tensor may have them.
+DTYPES = {*FLOATS, *INTEGERS, *ML_DTYPES, "complex64", "complex128"}
+# In place of a dtype, for a frozen entry that is no such array.
+OPAQUE = "opaque"
+
+
+class Foreign(NamedTuple):
+    """Where an array lives that follows the array API standard, as JAX's do."""
+
+    namespace: Any
+    device: Any
 
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        # This import takes longer than all the others together, so only bfloat16 models pay for it.
+    if name in ML_DTYPES:
+        # This import takes longer than all the others together, so only models that need it pay for it.
         import ml_dtypes
 
-        return cast(np.dtype[Any], np.dtype(ml_dtypes.bfloat16))
+        return cast(np.dtype[Any], np.dtype(getattr(ml_dtypes, name)))
     return np.dtype(name)
 
 
 @cache
 def name_of(dtype: Any) -> str:
-    """The name of a NumPy or PyTorch dtype."""
+    """The name of any framework's dtype."""
     return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 
 
@@ -43,28 +59,45 @@ def is_torch(tensor: object) -> bool:
 
 
 def is_array(tensor: object) -> bool:
-    return isinstance(tensor, np.ndarray | np.generic) or is_torch(tensor)
+    return hasattr(tensor, "__array__") and hasattr(tensor, "dtype") and not isinstance(tensor, type)
 
 
-def dtype_name(name: str, tensor: Any) -> str:
-    """The dtype of the entry called `name`, refusing what is no array or has a dtype not supported."""
-    if not is_array(tensor):
-        raise UpdateError(f"{name!r} is a {type(tensor).__name__}, not a NumPy array or a PyTorch tensor")
-    found = name_of(tensor.dtype)
-    if found not in DTYPES:
-        raise UpdateError(f"{name!r} has dtype {found}; supported are {', '.join(FLOATS)}, integers and bool")
-    return found
+def dtype_of(tensor: Any) -> str:
+    """One of `DTYPES`, or else `OPAQUE`."""
+    return name if is_array(tensor) and (name := name_of(tensor.dtype)) in DTYPES else OPAQUE
+
+
+def unsupported(name: str, tensor: Any) -> UpdateError:
+    """The refusal of an entry that would have to travel, and cannot."""
+    if is_array(tensor):
+        fault = f"has dtype {name_of(tensor.dtype)}, not one of {', '.join(FLOATS)}"
+    else:
+        fault = f"is a {type(tensor).__name__}, not an array"
+    return UpdateError(f"{name!r} {fault}; if it does not change, list it in `frozen`")
+
+
+def is_meta(tensor: Any) -> bool:
+    """Whether this is a PyTorch tensor that has a shape but no values."""
+    return is_torch(tensor) and tensor.is_meta
+
+
+def is_sparse(tensor: Any) -> bool:
+    return is_torch(tensor) and tensor.layout is not sys.modules["torch"].strided
 
 
 def device_of(tensor: Any) -> Any:
-    """The PyTorch device, or None for NumPy."""
-    return tensor.device if is_torch(tensor) else None
+    """What `from_numpy` needs to make an array of the same kind. None stands for NumPy."""
+    if is_torch(tensor):
+        return tensor.device
+    if isinstance(tensor, np.ndarray | np.generic) or not hasattr(tensor, "__array_namespace__"):
+        return None
+    return Foreign(tensor.__array_namespace__(), getattr(tensor, "device", None))
 
 
 def memory_key(tensor: Any) -> Hashable:
-    """Equal for two entries only when they are the same values in the same memory."""
+    """Equal for two entries only when they are the same values in the same memory, which can be written."""
     if is_torch(tensor):
-        address = 0 if tensor.is_sparse else tensor.data_ptr()
+        address = 0 if is_sparse(tensor) else tensor.data_ptr()
         place = (tensor.device, address, tensor.stride()) if address else None
     elif isinstance(tensor, np.ndarray) and tensor.size:
         place = (None, tensor.ctypes.data, tensor.strides)
@@ -73,25 +106,48 @@ def memory_key(tensor: Any) -> Hashable:
     return (place, tuple(tensor.shape), tensor.dtype) if place else object()
 
 
+def same_memory(first: Any, second: Any) -> bool:
+    """Whether two arrays are views of the same values, also where only one of them is PyTorch's."""
+    if is_torch(first) != is_torch(second):
+        first, second = (_host_view(tensor) for tensor in (first, second))
+    return first is second or memory_key(first) == memory_key(second)
+
+
+def _host_view(tensor: Any) -> Any:
+    return to_numpy(tensor) if is_torch(tensor) and tensor.is_cpu and not is_sparse(tensor) else tensor
+
+
 def to_numpy(tensor: Any) -> Array:
     """A NumPy view of `tensor`, or a copy where it lives on another device."""
-    if isinstance(tensor, np.ndarray | np.generic):
-        return np.asarray(tensor, None if tensor.dtype.isnative else tensor.dtype.newbyteorder())
-    torch = sys.modules["torch"]
-    if tensor.is_sparse:
+    if not is_torch(tensor):
+        array = np.asarray(tensor)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+    if is_sparse(tensor):
         tensor = tensor.to_dense()
-    if tensor.dtype is torch.bfloat16:
-        return np.asarray(tensor.detach().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16")))
+    if (dtype := name_of(tensor.dtype)) in ML_DTYPES:
+        integers = tensor.detach().view(getattr(sys.modules["torch"], ML_DTYPES[dtype]))
+        return np.asarray(integers.numpy(force=True).view(numpy_dtype(dtype)))
     return np.asarray(tensor.numpy(force=True))
+
+
+def readable(name: str, tensor: Any) -> Array:
+    """`to_numpy`, refusing by name an entry that has no values to read."""
+    if dtype_of(tensor) == OPAQUE:
+        raise unsupported(name, tensor)
+    if is_meta(tensor):
+        raise UpdateError(f"the tensor {name!r} is on the meta device, so it has no values")
+    return to_numpy(tensor)
 
 
 def from_numpy(array: Array, device: Any) -> Any:
     """The inverse of `to_numpy`, for the device that `device_of` gave."""
     if device is None:
         return array
+    if isinstance(device, Foreign):
+        return device.namespace.asarray(array, device=device.device)
     torch = sys.modules["torch"]
-    if name_of(array.dtype) == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+    if (dtype := name_of(array.dtype)) in ML_DTYPES:
+        return torch.from_numpy(array.view(ML_DTYPES[dtype])).view(getattr(torch, dtype)).to(device)
     return torch.from_numpy(array).to(device)
 
 

@@ -3,39 +3,86 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
 from hushgrad.base.buffers import I64
-from hushgrad.errors import UpdateError
-from hushgrad.model.arrays import DTYPES, FLOATS, device_of, dtype_name, is_array, memory_key, numpy_dtype
+from hushgrad.model.arrays import (
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    OPAQUE,
+    device_of,
+    dtype_of,
+    numpy_dtype,
+    unsupported,
+)
+from hushgrad.model.roles import Names as Names
+from hushgrad.model.roles import Roles
+from hushgrad.model.trees import Container, Tree, contain, flatten
 
-Container: TypeAlias = Literal["array", "list", "mapping"]
 Role: TypeAlias = Literal["coded", "exact", "frozen", "tied", "integer"]
-Names: TypeAlias = Iterable[str | int]
 
 MAX_ENTRIES = 100_000
 MAX_SENT_VALUES = 2**31 - 2
 MAX_VALUES = 2**37
 MAX_DIMENSIONS = 32
 _STORED_INTEGER_ROLE = "whole"  # the format's word for an entry of integers or booleans
-_STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance")
+_STORED_CONSTANT_ROLE = "constant"
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One tensor. `source` names the entry that a tied one repeats."""
+    """One tensor. `source` names the entry that a tied one repeats.
+
+    A `constant` is a frozen entry that nobody declared so: a module's buffer that is no statistic.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     role: Role = "coded"
     source: str | None = None
+    constant: bool = False
+
+    @classmethod
+    def of(cls, name: str, tensor: Any, roles: Roles) -> Self:
+        dtype = dtype_of(tensor)
+        shape = () if dtype == OPAQUE else tuple(map(int, tensor.shape))
+        if dtype in INTEGERS:
+            return cls(name, shape, dtype, "integer")
+        if name in roles.frozen:
+            return cls(name, shape, dtype, "frozen", constant=name in roles.constants)
+        if dtype not in FLOATS:
+            raise unsupported(name, tensor)
+        if name in roles.sources:
+            return cls(name, shape, dtype, "tied", roles.sources[name])
+        return cls(name, shape, dtype, "exact" if name in roles.exact else "coded")
+
+    @classmethod
+    def from_row(cls, row: Any) -> Self:
+        role: Any
+        name, shape, dtype, role, source = row
+        constant = role == _STORED_CONSTANT_ROLE
+        if constant or role == _STORED_INTEGER_ROLE:
+            role = "frozen" if constant else "integer"
+        return cls(name, tuple(shape), dtype, role, source, constant)
+
+    @property
+    def row(self) -> list[Any]:
+        """The entry as a round stores it."""
+        role = _STORED_INTEGER_ROLE if self.role == "integer" else self.role
+        return [
+            self.name,
+            self.shape,
+            self.dtype,
+            _STORED_CONSTANT_ROLE if self.constant else role,
+            self.source,
+        ]
 
     @cached_property
     def size(self) -> int:
@@ -48,48 +95,53 @@ class Entry:
 
     @property
     def nbytes(self) -> int:
-        return self.size * numpy_dtype(self.dtype).itemsize
+        return 0 if self.dtype == OPAQUE else self.size * numpy_dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A model's entries in its own order. `devices` says, locally, which of them are PyTorch tensors."""
+    """A model's entries in its own order, and the `tree` of its containers unless that is a flat one.
+
+    The rest is known only where the model itself was seen: the `devices` that its arrays live on, its
+    `opaque` entries, which entries are `statistics`, and which are `fragile` (see `guarded`).
+    """
 
     container: Container
     entries: tuple[Entry, ...]
     devices: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    tree: Tree | None = field(default=None, repr=False)
+    opaque: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    statistics: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    fragile: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
     @classmethod
     def of(
         cls, like: Any, frozen: Names = (), exact: Names = (), tied: Mapping[str, str] | None = None
     ) -> Self:
         """Describe `like`. `frozen` and `exact` hold names or shell patterns; `tied` maps copy to source."""
-        container, tensors = name_tensors(like)
-        entries = {name: _entry(name, tensor) for name, tensor in tensors.items()}
-        sources = _tie_sources(tensors, entries, tied or {})
-        frozen_names = {sources.get(name, name) for name in _matching("frozen", frozen, entries)}
-        exact_names = {sources.get(name, name) for name in _matching("exact", exact, entries)}
-        exact_names |= _statistics(container, list(entries.values()))
-        for name, entry in entries.items():
-            if entry.role == "integer":
-                continue
-            if sources.get(name, name) in frozen_names:
-                entries[name] = replace(entry, role="frozen")
-            elif name in sources:
-                entries[name] = replace(entry, role="tied", source=sources[name])
-            elif name in exact_names:
-                entries[name] = replace(entry, role="exact")
-        devices = {name: device_of(tensor) for name, tensor in tensors.items()}
-        return cls(container, tuple(entries.values()), devices).checked()
+        container, tensors, tree = flatten(like)
+        roles = Roles.of(like, tensors, frozen, exact, tied or {})
+        entries = tuple(Entry.of(name, tensor, roles) for name, tensor in tensors.items())
+        devices = {e.name: device_of(tensors[e.name]) for e in entries if e.dtype != OPAQUE}
+        opaque = {name: tensor for name, tensor in tensors.items() if name not in devices}
+        return cls(container, entries, devices, tree, opaque, roles.statistics, roles.fragile).checked()
+
+    def guarded(self) -> Self:
+        """This layout for a lossy codec: tensors whose errors could spoil a statistic travel exactly."""
+        guard = self.fragile & {entry.name for entry in self.coded}
+        if not guard:
+            return self
+        entries = (replace(entry, role="exact") if entry.name in guard else entry for entry in self.entries)
+        return replace(self, entries=tuple(entries))
 
     @classmethod
     def from_json(cls, fields: Any) -> Self:
         """The inverse of `json`. Anything malformed raises ValueError, TypeError or KeyError."""
-        entries = tuple(
-            Entry(name, tuple(shape), dtype, "integer" if role == _STORED_INTEGER_ROLE else role, source)
-            for name, shape, dtype, role, source in fields["entries"]
-        )
-        layout = cls(fields["container"], entries)
+        entries = tuple(map(Entry.from_row, fields["entries"]))
+        tree = Tree.from_json(fields["tree"]) if "tree" in fields else None
+        layout = cls(fields["container"], entries, tree=tree)
+        if tree and list(tree.names()) != [entry.name for entry in entries]:
+            raise ValueError("the layout's tree does not hold its entries")
         if layout.container not in get_args(Container) or len(layout.by_name) != len(entries):
             raise ValueError("the layout has an unknown container or a repeated name")
         if layout.container == "array" and len(entries) != 1:
@@ -106,9 +158,10 @@ class Layout:
             and len(entry.shape) <= MAX_DIMENSIONS
             and all(type(length) is int and length >= 0 for length in entry.shape)
             and math.prod(max(length, 1) for length in entry.shape) <= MAX_VALUES
-            and entry.dtype in DTYPES
+            and (entry.dtype in DTYPES or entry.dtype == OPAQUE)
             and entry.role in get_args(Role)
-            and (entry.role == "integer") == (entry.dtype not in FLOATS)
+            and (entry.role == "integer") == (entry.dtype in INTEGERS)
+            and (entry.dtype in FLOATS or entry.role in ("integer", "frozen"))
             and (
                 entry.source is None
                 if entry.role != "tied"
@@ -127,14 +180,13 @@ class Layout:
                 f"the model passes the limit of {MAX_SENT_VALUES:,} values sent or {MAX_VALUES:,} in all"
             )
         if not self.size:
-            raise ValueError("the model has no floating-point values to send")
+            raise ValueError("the model has no floating-point values to send, or all of them are frozen")
         return self
 
     @cached_property
     def json(self) -> str:
-        stored = {"integer": _STORED_INTEGER_ROLE}
-        rows = [[e.name, e.shape, e.dtype, stored.get(e.role, e.role), e.source] for e in self.entries]
-        return json.dumps({"container": self.container, "entries": rows}, separators=(",", ":"))
+        fields = {"container": self.container, "entries": [entry.row for entry in self.entries]}
+        return json.dumps(fields | ({"tree": self.tree.json} if self.tree else {}), separators=(",", ":"))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -170,8 +222,12 @@ class Layout:
 
     @cached_property
     def stored(self) -> tuple[Entry, ...]:
-        """The entries that hold the model's values: all but the tied copies."""
-        return tuple(entry for entry in self.entries if entry.role != "tied")
+        """The entries that hold the model's values: all arrays but the tied copies."""
+        return tuple(entry for entry in self.entries if entry.role != "tied" and entry.dtype != OPAQUE)
+
+    @cached_property
+    def integers(self) -> tuple[Entry, ...]:
+        return self.with_role("integer")
 
     @cached_property
     def bounds(self) -> I64:
@@ -201,72 +257,4 @@ class Layout:
 
     def contain(self, tensors: Mapping[str, Any]) -> Any:
         """Put one tensor per entry into the model's own kind of container."""
-        return contain(self.container, {entry.name: tensors[entry.name] for entry in self.entries})
-
-
-def name_tensors(update: Any) -> tuple[Container, Mapping[str, Any]]:
-    """Give each tensor of an array, a list or a mapping its name. A list's names are its indices."""
-    if is_array(update):
-        return "array", {"0": update}
-    if isinstance(update, list | tuple):
-        return "list", {str(index): tensor for index, tensor in enumerate(update)}
-    if isinstance(update, Mapping) and all(isinstance(name, str) for name in update):
-        return "mapping", update
-    raise UpdateError(
-        "expected an array, a list of arrays or a mapping of text names to arrays "
-        f"(such as a state dict), not this {type(update).__name__}"
-    )
-
-
-def contain(container: Container, tensors: dict[str, Any]) -> Any:
-    """The inverse of `name_tensors`."""
-    if container == "mapping":
-        return tensors
-    listed = list(tensors.values())
-    return listed if container == "list" else listed[0]
-
-
-def _entry(name: str, tensor: Any) -> Entry:
-    dtype = dtype_name(name, tensor)
-    return Entry(name, tuple(tensor.shape), dtype, "coded" if dtype in FLOATS else "integer")
-
-
-def _matching(option: str, patterns: Names, entries: Mapping[str, Entry]) -> set[str]:
-    names: set[str] = set()
-    for pattern in map(str, [patterns] if isinstance(patterns, str) else patterns):
-        found = [pattern] if pattern in entries else [name for name in entries if fnmatchcase(name, pattern)]
-        if not found:
-            raise ValueError(f"{option} names {pattern!r}, which matches no tensor of the model")
-        names.update(found)
-    return names
-
-
-def _tie_sources(
-    tensors: Mapping[str, Any], entries: Mapping[str, Entry], declared: Mapping[str, str]
-) -> dict[str, str]:
-    """Map each tied copy to the first name, in sorted order, of the tensors that it is tied to."""
-    holders: dict[Any, set[str]] = {}
-    groups = {name: holders.setdefault(memory_key(tensor), set()) for name, tensor in tensors.items()}
-    for name, group in groups.items():
-        group.add(name)
-    for copy, source in declared.items():
-        pair = [entries.get(copy), entries.get(source)]
-        if None in pair or len({(entry.shape, entry.dtype) for entry in pair if entry}) != 1:
-            raise ValueError(f"tied tensors {copy!r} and {source!r} must exist, with one shape and dtype")
-        merged = groups[copy] | groups[source]
-        groups.update(dict.fromkeys(merged, merged))
-    return {name: min(group) for name, group in groups.items() if name != min(group)}
-
-
-def _statistics(container: Container, entries: list[Entry]) -> set[str]:
-    """BatchNorm's running statistics: a lossy codec could turn a variance negative."""
-    if container == "mapping":
-        return {entry.name for entry in entries if entry.name.removesuffix(":0").endswith(_STATISTICS)}
-    # A list has lost its names, but PyTorch's order remains: mean, variance, batch counter.
-    return {
-        entry.name
-        for mean, variance, counter in zip(entries, entries[1:], entries[2:], strict=False)
-        if (counter.shape, counter.dtype, len(mean.shape)) == ((), "int64", 1)
-        and mean.shape == variance.shape
-        for entry in (mean, variance)
-    }
+        return contain(self.container, {entry.name: tensors[entry.name] for entry in self.entries}, self.tree)

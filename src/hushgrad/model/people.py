@@ -1,13 +1,15 @@
 """An update that keeps each person's contribution apart, so that the sender can clip it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 from hushgrad.base.buffers import I64, Array
 from hushgrad.errors import UpdateError
-from hushgrad.model.arrays import dtype_name, is_array, to_numpy
-from hushgrad.model.layout import Entry, Layout, name_tensors
+from hushgrad.model.arrays import is_array, readable
+from hushgrad.model.layout import Entry, Layout
+from hushgrad.model.trees import name_tensors
 
 
 class PerPerson:
@@ -63,11 +65,15 @@ def _listed(batches: Any) -> Any:
     return [batches] if is_array(batches) or isinstance(batches, Mapping) else batches
 
 
-class Outer(NamedTuple):
+@dataclass(frozen=True)
+class Outer:
     """A batch's matrices in factors: person `i` has the outer product of `left[i]` and `right[i]`."""
 
     left: Array
     right: Array
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.left, self.right))
 
 
 def match_batch(batch: Any, layout: Layout) -> tuple[int, list[Array | Outer]]:
@@ -93,11 +99,11 @@ def _part(entry: Entry, tensors: Mapping[str, Any]) -> Array | Outer:
     if isinstance(part, Outer):
         shape = part.left.shape + part.right.shape[1:]
     else:
-        dtype_name(entry.name, part)
+        part = readable(entry.name, part)
         shape = tuple(part.shape)
     if not shape or shape[1:] != entry.shape:
         raise UpdateError(
             f"the tensor {entry.name!r} has shape {shape} in a batch, which should be an axis of people "
             f"and then {entry.shape}"
         )
-    return part if isinstance(part, Outer) else to_numpy(part).reshape(shape[0], entry.size)
+    return part if isinstance(part, Outer) else part.reshape(shape[0], entry.size)

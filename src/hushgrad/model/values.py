@@ -10,8 +10,20 @@ from hushgrad.base.buffers import F32, F64, Array
 from hushgrad.base.dense import within
 from hushgrad.base.threads import run_all, spans
 from hushgrad.errors import UpdateError
-from hushgrad.model.arrays import FLOATS, dtype_name, from_numpy, memory_key, narrowed, numpy_dtype, to_numpy
-from hushgrad.model.layout import Entry, Layout, name_tensors
+from hushgrad.model.arrays import (
+    FLOATS,
+    INTEGERS,
+    dtype_of,
+    from_numpy,
+    memory_key,
+    narrowed,
+    numpy_dtype,
+    readable,
+    unsupported,
+)
+from hushgrad.model.layout import Entry, Layout
+from hushgrad.model.trees import is_module, name_tensors, prefix_fault
+from hushgrad.model.unsent import check_integer, is_zero, placeholder
 
 MAX_MAGNITUDE = 1e36
 # Other dtypes become float32 a piece at a time, which stays in cache and needs no copy of the model.
@@ -31,8 +43,9 @@ class Values:
         """Match `update` to `layout` by name. Entries that do not travel may be left out."""
         _, tensors = name_tensors(update)
         if not tensors.keys() <= layout.by_name.keys():
-            extra = next(name for name in tensors if name not in layout.by_name)
-            raise UpdateError(f"the update has a tensor {extra!r} that the round's model lacks")
+            _refuse_extra(tensors, layout)
+        for entry in layout.integers:
+            check_integer(entry.name, entry.dtype, tensors.get(entry.name))
         if layout.tied:
             tensors = _untied(tensors, layout)
         return cls(layout, [_array(entry, tensors) for entry in layout.sent])
@@ -60,6 +73,24 @@ class Values:
                 finite = np.isfinite(self.arrays[index]).all()
                 fault = f"a value beyond {MAX_MAGNITUDE:g}" if finite else "NaN or infinity"
                 raise UpdateError(f"the tensor {self.layout.sent[index].name!r} holds {fault}")
+
+
+def check_constants(update: Any, layout: Layout) -> None:
+    """Refuse an update that moves a buffer which the round took for a constant: the change would be lost."""
+    constants = [entry.name for entry in layout.entries if entry.constant]
+    tensors = name_tensors(update)[1] if constants and not is_module(update) else {}
+    for name in constants:
+        if name in tensors and not is_zero(tensors[name]):
+            raise UpdateError(
+                f"training changed the buffer {name!r}, which the round takes for a constant; "
+                "open the round with it in `exact` to send it, or in `frozen` to leave it out"
+            )
+
+
+def _refuse_extra(tensors: Mapping[str, Any], layout: Layout) -> None:
+    extra = next(name for name in tensors if name not in layout.by_name)
+    fault = prefix_fault({"the update": tensors, "the round's model": layout.by_name})
+    raise UpdateError(fault or f"the update has a tensor {extra!r} that the round's model lacks")
 
 
 def _pieces(array: Array, offset: int, start: int, stop: int) -> Iterator[tuple[int, F32]]:
@@ -90,9 +121,11 @@ def _array(entry: Entry, tensors: Mapping[str, Any]) -> Array:
         raise UpdateError(f"the update lacks the tensor {entry.name!r}")
     array: Array = tensors[entry.name]
     if type(array) is not np.ndarray or array.dtype is not _FLOAT32:
-        if (dtype := dtype_name(entry.name, array)) not in FLOATS:
+        if (dtype := dtype_of(array)) in INTEGERS:
             raise UpdateError(f"the tensor {entry.name!r} is {dtype}, but {entry.dtype} in the round's model")
-        array = to_numpy(array)
+        if dtype not in FLOATS:
+            raise unsupported(entry.name, array)
+        array = readable(entry.name, array)
     if array.shape != entry.shape:
         raise UpdateError(
             f"the tensor {entry.name!r} has shape {array.shape}, but {entry.shape} in the round's model"
@@ -124,9 +157,7 @@ def _equal(first: Array, second: Array) -> bool:
 def named_arrays(update: Any) -> dict[str, Array]:
     """Every entry of an update as a NumPy array, by name."""
     _, tensors = name_tensors(update)
-    for name, tensor in tensors.items():
-        dtype_name(name, tensor)
-    return {name: to_numpy(tensor) for name, tensor in tensors.items()}
+    return {name: readable(name, tensor) for name, tensor in tensors.items()}
 
 
 def restore(flat: F64, layout: Layout, factor: float = 1.0) -> Any:
@@ -134,12 +165,13 @@ def restore(flat: F64, layout: Layout, factor: float = 1.0) -> Any:
     places = {entry.name: start for entry, start in zip(layout.sent, layout.bounds.tolist(), strict=False)}
 
     def tensor(entry: Entry) -> Any:
+        if entry.name in layout.opaque:
+            return layout.opaque[entry.name]
         # A tied copy gets memory of its own, which safetensors requires.
-        start = places.get(entry.holder)
+        start, device = places.get(entry.holder), layout.devices.get(entry.name)
         if start is None:
-            array = np.zeros(entry.shape, numpy_dtype(entry.dtype))
-        else:
-            array = narrowed(flat[start : start + entry.size], entry.dtype, factor).reshape(entry.shape)
-        return from_numpy(array, layout.devices.get(entry.name))
+            return placeholder(entry.shape, entry.dtype, device)
+        array = narrowed(flat[start : start + entry.size], entry.dtype, factor)
+        return from_numpy(array.reshape(entry.shape), device)
 
     return layout.contain({entry.name: tensor(entry) for entry in layout.entries})

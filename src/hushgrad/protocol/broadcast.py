@@ -12,10 +12,8 @@ from hushgrad.base.markers import DOWNLOAD, MARKER_BYTES
 from hushgrad.codecs.base import Codec, Frame, MessageCodec
 from hushgrad.codecs.plain import split_arrays
 from hushgrad.errors import MessageError, StateError
-from hushgrad.model.arrays import from_numpy
+from hushgrad.model import held
 from hushgrad.model.layout import Layout, Names
-from hushgrad.model.values import Values, named_arrays
-from hushgrad.model.weights import add, subtract
 from hushgrad.protocol.round import MAX_PAYLOAD_BYTES
 from hushgrad.protocol.round_format import SEED_BYTES, describe, read_description, refusing_malformed
 
@@ -63,9 +61,7 @@ class _Model:
         return cls(coding, arrays, digest.digest()[:VERSION_BYTES])
 
     def weights(self) -> Any:
-        layout = self.coding.layout
-        copies = {entry.name: self.arrays[entry.holder].copy() for entry in layout.entries}
-        return layout.contain({name: from_numpy(a, layout.devices.get(name)) for name, a in copies.items()})
+        return held.release(self.arrays, self.coding.layout)
 
     def snapshot(self) -> bytes:
         values = b"".join(raw_bytes(self.arrays[entry.name]) for entry in self.coding.layout.stored)
@@ -73,12 +69,7 @@ class _Model:
 
 
 def _changed(coding: _Coding, arrays: dict[str, Array], payload: Buffer) -> dict[str, Array]:
-    change = named_arrays(coding.codec.decode(payload, coding))
-    names = [entry.name for entry in coding.layout.sent]
-    moved: dict[str, Array] = add(
-        {name: arrays[name] for name in names}, {name: change[name] for name in names}
-    )
-    return arrays | moved
+    return held.changed(arrays, coding.codec.decode(payload, coding), coding.layout)
 
 
 def _download(base: bytes, version: bytes, parts: list[bytes]) -> bytes:
@@ -92,7 +83,7 @@ class Broadcaster:
 
     Args:
         codec: How changes are compressed: `Plain`, `Ternary` or `Multilevel`.
-        weights: The starting model, which is copied.
+        weights: The starting model, which is copied: a PyTorch module, or its weights.
         frozen: Names or shell patterns of tensors that never change.
         exact: Names or shell patterns of tensors whose changes go uncompressed.
         tied: Maps the name of each tied copy to its source's.
@@ -122,10 +113,9 @@ class Broadcaster:
         exact: Names = (),
         tied: Mapping[str, str] | None = None,
     ) -> None:
-        layout, arrays = Layout.of(weights, frozen, exact, tied), named_arrays(weights)
-        Values.of(weights, layout).check()
-        held = {entry.name: arrays[entry.name].copy() for entry in layout.stored}
-        self._model = _Model.of(_Coding.of(codec, layout), held)
+        layout = codec.guard(Layout.of(weights, frozen, exact, tied))
+        layout, arrays = held.hold(weights, layout)
+        self._model = _Model.of(_Coding.of(codec, layout), arrays)
         self._model_bytes = sum(entry.nbytes for entry in layout.stored)
         self._changes: deque[tuple[bytes, bytes]] = deque()
         self._change_bytes = 0
@@ -158,11 +148,7 @@ class Broadcaster:
             array([1., 1.])
         """
         old = self._model
-        layout = old.coding.layout
-        target = Values.of(weights, layout)
-        target.check()
-        wanted = {entry.name: array for entry, array in zip(layout.sent, target.arrays, strict=True)}
-        change = subtract(wanted, {name: old.arrays[name] for name in wanted})
+        change = held.change_towards(weights, old.arrays, old.coding.layout)
         payload = old.coding.codec.encode(change, old.coding)
         self._model = _Model.of(old.coding, _changed(old.coding, old.arrays, payload))
         self._changes.append((old.version, payload))
@@ -221,7 +207,10 @@ class Replica:
 
     @property
     def weights(self) -> Any:
-        """A copy of the weights, as NumPy arrays. Before the first download this raises `StateError`."""
+        """A copy of the weights, as NumPy arrays. Before the first download this raises `StateError`.
+
+        A frozen entry that is no dense array does not travel, and is None here.
+        """
         return self._held().weights()
 
     def snapshot(self) -> bytes:

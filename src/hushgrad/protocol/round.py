@@ -136,6 +136,7 @@ class Round:
         elif frozen or exact or tied:
             raise ValueError("a layout already says which tensors are frozen, exact and tied")
         check_group(checked_codec(codec), group)
+        like = codec.guard(like)
         if run is not None and (after is not None or not 0 < len(str(run)) <= 200):
             raise ValueError("`run` names a new run in 1 to 200 characters, and cannot go with `after`")
         last = after if after is None or isinstance(after, Succession) else checked_round(after).succession()
