@@ -92,7 +92,7 @@ def one_group(*_):
 
 REMOVALS = {
     "The low-rank part": (low_rank, "most_rank", lambda block: 0),
-    "Row and column classes": (planes.classes, "choose_groups", one_group),
+    "Row and column classes": (planes, "choose_groups", one_group),
     "Thresholds set by rate": (planes.groups, "plan_rounding", fixed_thresholds),
 }
 

@@ -18,7 +18,7 @@ def read_back(reader, lengths):
 
 
 def assert_round_trip(dense):
-    stream, _ = write_vectors(to_sparse(dense))
+    stream = write_vectors(to_sparse(dense))
     reader = Reader(stream + b"next")
     for vector, read in zip(dense, read_back(reader, [vector.size for vector in dense]), strict=True):
         np.testing.assert_array_equal(read, vector)

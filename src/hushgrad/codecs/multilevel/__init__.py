@@ -14,7 +14,8 @@ The sender works in this order. The receiver undoes steps 6 to 3; docs/format-mu
 6. `vectors`, `ans`: the vectors' zero runs and magnitudes are entropy coded.
 
 `encoder` runs these steps, and `budget` adjusts the step until the bytes fit. Steps are searched on a
-logarithmic scale, the *resolution*: `step = 2 ** (-resolution / 4)`.
+logarithmic scale, the *resolution*: `step = 2 ** (-resolution / 4)`. `safeguard` checks the result, and has
+`bisection` find the step by trial where the forecasts were wrong.
 """
 
 from dataclasses import dataclass
@@ -22,13 +23,10 @@ from dataclasses import dataclass
 from hushgrad.base.buffers import F32, F64
 from hushgrad.base.checks import number_in
 from hushgrad.base.framing import join_parts, split_parts
-from hushgrad.base.threads import run_all
 from hushgrad.codecs.compressor import Compressor
-from hushgrad.codecs.multilevel import low_rank
+from hushgrad.codecs.multilevel import safeguard
 from hushgrad.codecs.multilevel.blocks import cut_into_blocks
-from hushgrad.codecs.multilevel.encoder import Encoder
-from hushgrad.codecs.multilevel.planes import GroupMask, read_plane
-from hushgrad.codecs.multilevel.vectors import Reader
+from hushgrad.codecs.multilevel.decoder import add_blocks
 from hushgrad.errors import MessageError
 from hushgrad.model.layout import Layout
 from hushgrad.transport.orthogonal import OrthogonalMask
@@ -79,8 +77,8 @@ class Multilevel(Compressor):
     def compress(self, values: F32, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
         budget = self.max_compressed(layout)
         blocks, width = cut_into_blocks(layout, budget), _length_bytes(budget)
-        encoder = Encoder(values, blocks, budget - 2 * width * len(blocks), orthogonal)
-        hidden, integers = zip(*encoder.encode(), strict=True)
+        coded = safeguard.encode(values, blocks, budget, 2 * width * len(blocks), orthogonal)
+        hidden, integers = zip(*coded, strict=True)
         return Payload(join_parts(hidden, width), join_parts(integers, width))
 
     def expand(
@@ -91,16 +89,7 @@ class Multilevel(Compressor):
         hidden, integers = (split_parts(part, _length_bytes(budget), len(blocks)) for part in payload)
         if not len(hidden) == len(integers) == len(blocks):
             raise MessageError("the payload is cut short")
-
-        # Any bytes in a block decode to finite values, so nothing is refused once adding has begun.
-        def add(index: int) -> None:
-            block, reader = blocks[index], Reader(hidden[index])
-            low_rank.add_back(total, block, reader, weight)
-            if integers[index]:
-                mask = GroupMask(orthogonal, index) if orthogonal else None
-                read_plane(reader, Reader(integers[index]), block, mask).add_to(total, weight)
-
-        run_all(add, range(len(blocks)), total.size)
+        add_blocks(total, blocks, list(zip(hidden, integers, strict=True)), orthogonal, weight)
 
 
 def _length_bytes(budget: int) -> int:

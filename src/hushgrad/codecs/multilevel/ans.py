@@ -200,15 +200,15 @@ def _write_tokens(
 
 
 @kernel
-def write_vectors(vectors: Sparse, costs: F32, tables: I32, out: Bytes) -> tuple[int, I64]:
-    """Write the stream backwards into `out`. Returns its length, and how many bits each vector took."""
+def write_vectors(vectors: Sparse, costs: F32, tables: I32, out: Bytes) -> int:
+    """Write the stream backwards into `out`. Returns its length."""
     begins, counts, positions, integers = vectors
-    spent, tokens = np.empty(counts.size, np.int64), np.empty(_CHUNK, np.int64)
+    tokens = np.empty(_CHUNK, np.int64)
     runs, sizes = np.empty(tables.shape[1], np.int32), np.empty(tables.shape[1], np.int32)
     at = held = fill = i64(0)
     run_state = size_state = i64(STATES)
     for vector in range(counts.size - 1, -1, -1):
-        count, start, header, width = counts[vector], 8 * at + fill, 0, 1
+        count, header, width = counts[vector], 0, 1
         if count:
             indices, signed = positions[begins[vector] :][:count], integers[begins[vector] :][:count]
             run_model, size_model = _choose_models(indices, signed, costs)
@@ -225,11 +225,10 @@ def write_vectors(vectors: Sparse, costs: F32, tables: I32, out: Bytes) -> tuple
             header = (1 << _WIDTH_BITS | octave) << octave | count - (1 << octave)
             header, width = header << 16 | run_model << 8 | size_model, 1 + _WIDTH_BITS + octave + 16
         at, held, fill = _put(out, at, held, fill, header, width)
-        spent[vector] = 8 * at + fill - start
     # Zeros and a one fill the first byte, and the states follow.
     states = (STATES | run_state - STATES) << STATE_BITS | size_state - STATES
     at, _, fill = _put(out, at, held, fill, states, i64(2 * STATE_BITS + 1))
-    return at + (fill > 0), spent
+    return at + (fill > 0)
 
 
 @kernel

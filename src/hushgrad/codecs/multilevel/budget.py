@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from hushgrad.base.threads import run_all
+from hushgrad.codecs.multilevel.blends import blend
 from hushgrad.codecs.multilevel.planes import COARSEST, Draft, Plane
 
 _WAVES, _WAVE_SHARE = 3, 0.8
@@ -28,9 +29,14 @@ class Allowance(NamedTuple):
     most: float
 
 
-def resolution_for(size_at: Callable[[float], float], budget: float, finest: int) -> float:
+def span_of(*finest: int) -> range:
+    """The resolutions to search, for planes that can be coded this finely."""
+    return range(max(min(finest) - _RANGE, COARSEST), max(finest) + 1)
+
+
+def resolution_for(size_at: Callable[[float], float], budget: float, span: range) -> float:
     """The resolution at which `size_at` reaches the budget, or the nearest that there is."""
-    size_at, first = cache(size_at), max(finest - _RANGE, COARSEST)
+    size_at, first, finest = cache(size_at), span[0], span[-1]
     ticks = range((finest - first) * _TICKS + 1)
     tick = bisect_left(ticks, budget, key=lambda tick: size_at(first + tick / _TICKS))
     if not 0 < tick < len(ticks):
@@ -61,35 +67,35 @@ def unused_of(budget: int) -> float:
 
 def fitted(plane: Plane, resolution: float, allowance: Allowance) -> Draft:
     """A draft within its allowance. The one at `resolution` is redone only if it misses."""
-    fitting: Draft | None = None
-    too_large: Draft | None = None
-    low, high = -math.inf, math.inf
+    fitting, low, high = None, -math.inf, math.inf
     for attempt in range(_ATTEMPTS):
         draft = plane.draft(resolution)
         if draft.size > allowance.most:
-            too_large, high = draft, resolution
+            high = resolution
         elif draft.size >= allowance.least or resolution >= plane.finest:
             return draft
         else:
             fitting, low = draft, resolution
         miss = (max(allowance.least, 0) + allowance.most) / 2 - draft.size
-        resolution = resolution_for(plane.expected_size, plane.expected_size(resolution) + miss, plane.finest)
-        if fitting and too_large:
+        wanted = plane.expected_size(resolution) + miss
+        resolution = resolution_for(plane.expected_size, wanted, span_of(plane.finest))
+        if fitting and high < math.inf:
             resolution = resolution if attempt < 3 and low < resolution < high else (low + high) / 2
         elif attempt:
             stride = 3.0 ** (attempt - 3)  # triples until the allowance is bracketed
             resolution = max(resolution, low + stride) if fitting else min(resolution, high - stride)
     # No step fits well when many magnitudes are equal, or the budget is a few bytes.
-    drafts = [fitting, too_large and plane.shortened(too_large, allowance.most)]
-    return max(filter(None, drafts), key=lambda draft: draft.rounded.energy)
+    if fitting and high < math.inf:
+        return max(fitting, blend(plane, low, high, allowance.most), key=lambda draft: draft.gain)
+    return fitting or plane.empty()
 
 
-def spend(planes: list[Plane], budget: int, unused: float, finest: int) -> list[tuple[bytes, bytes]]:
+def spend(planes: list[Plane], budget: int, unused: float, span: range) -> list[tuple[bytes, bytes]]:
     """Code the planes in at most `budget` bytes, leaving in their values what was not sent."""
     coded: dict[Plane, tuple[bytes, bytes]] = {}
     for waves_left in reversed(range(_WAVES)):
         if waiting := [plane for plane in planes if plane not in coded]:
-            resolution = resolution_for(partial(size_of_all, waiting), budget - unused / 2, finest)
+            resolution = resolution_for(partial(size_of_all, waiting), budget - unused / 2, span)
             sizes = {plane: plane.expected_size(resolution) for plane in waiting}
             wave = _next_wave(sizes) if waves_left else waiting
             later = sum(sizes.values()) - sum(sizes[plane] for plane in wave)
@@ -106,9 +112,7 @@ def size_of_all(planes: list[Plane], resolution: float) -> float:
 
 
 def _send(resolution: float, job: tuple[Plane, Allowance]) -> tuple[bytes, bytes]:
-    draft = fitted(job[0], resolution, job[1])
-    draft.rounded.add_to(job[0].values, -1.0)
-    return draft.hidden, draft.integers
+    return fitted(job[0], resolution, job[1]).take_from(job[0].values)
 
 
 def _next_wave(sizes: dict[Plane, float]) -> list[Plane]:

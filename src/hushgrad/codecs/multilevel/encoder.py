@@ -10,21 +10,24 @@ import numpy as np
 from hushgrad.base.buffers import F32, F64
 from hushgrad.base.threads import run_all
 from hushgrad.codecs.multilevel import forecast, low_rank
+from hushgrad.codecs.multilevel.bisection import spend_by_trial
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.budget import (
     Allowance,
     resolution_for,
     share_out,
     size_of_all,
+    span_of,
     spend,
     unused_of,
 )
 from hushgrad.codecs.multilevel.groups import BIT_PRICE
 from hushgrad.codecs.multilevel.low_rank import Components, Factors
-from hushgrad.codecs.multilevel.planes import GroupMask, Plane, finest_resolution, step_of
+from hushgrad.codecs.multilevel.planes import FINEST, GroupMask, Plane, finest_resolution, step_of
 from hushgrad.transport.orthogonal import OrthogonalMask
 
 Result = TypeVar("Result")
+Coded = list[tuple[bytes, bytes]]
 
 _RANKS = np.array([0, 1, 2, 3, 4, 6, 8, 11, 14, 18, 24, 32, 40, 50, 64, 90, 128])
 """The ranks that are weighed against each other, about a third apart."""
@@ -40,7 +43,7 @@ _MOST_MISS = 2
 
 
 class Encoder:
-    """Codes one update in at most `budget` bytes."""
+    """Codes one update in at most `budget` bytes. Afterwards `step` is the step that it planned for."""
 
     def __init__(
         self, values: F32, blocks: list[Block], budget: int, orthogonal: OrthogonalMask | None
@@ -51,23 +54,27 @@ class Encoder:
         self._ranks[:, 0] = 0
         self._histograms = np.zeros((*self._ranks.shape, 2, forecast.BINS, 2))
         self._energies = self._each(self._measure)
-        self._finest = finest_resolution(max(energy.max() for energy in self._energies) ** 0.5)
+        # Each block has its own limit, so that spare bytes reach a tiny tensor beside a large one.
+        self._finest = [finest_resolution(energy.max() ** 0.5) for energy in self._energies]
+        self._span = span_of(*[each for each in self._finest if each < FINEST] or [FINEST])
+        self.step = math.inf
 
-    def encode(self) -> list[tuple[bytes, bytes]]:
+    def encode(self, by_trial: bool = False, factored: bool = True, classed: bool = True) -> Coded:
         """Each block's hidden and integer bytes. The values keep what was not sent."""
-        resolution, factors, remainders = self._choose_factors()
+        resolution, factors, remainders = self._choose_factors(factored)
         shift, allowances = self._fit_factors(factors, remainders, resolution) if factors else (0, {})
+        self.step = step_of(resolution + shift)
 
         def split(index: int) -> tuple[bytes, Plane]:
             head = low_rank.NO_FACTORS
             if index in factors:
                 head = factors.pop(index).take_out(self._values, shift, allowances[index])
-            return head, self._plane(index, resolution + shift)
+            return head, self._plane(index, resolution + shift, classed)
 
         heads, planes = zip(*self._each(split), strict=True)
         budget = self._budget - sum(map(len, heads))
-        surveyed = self._resurveyed(list(planes), resolution + shift, budget)
-        tails = spend(surveyed, budget, unused_of(self._budget), self._finest)
+        surveyed = self._resurveyed(list(planes), resolution + shift, budget) if classed else list(planes)
+        tails = (spend_by_trial if by_trial else spend)(surveyed, budget, unused_of(self._budget), self._span)
         return [(head + hidden, integers) for head, (hidden, integers) in zip(heads, tails, strict=True)]
 
     def _each(self, function: Callable[[int], Result]) -> list[Result]:
@@ -89,12 +96,12 @@ class Encoder:
         def size_at(resolution: float) -> float:
             return forecast.best_ranks(self._histograms, self._ranks, step_of(resolution))[2] / 8
 
-        return resolution_for(size_at, self._budget, self._finest)
+        return resolution_for(size_at, self._budget, self._span)
 
-    def _choose_factors(self) -> tuple[float, dict[int, Factors], F64]:
+    def _choose_factors(self, factored: bool) -> tuple[float, dict[int, Factors], F64]:
         """The resolution forecast, the factors of the blocks where they pay, and histograms of the rest."""
         resolution = self._forecast_resolution()
-        components = self._each(partial(self._factorise, step_of(resolution)))
+        components = self._each(partial(self._factorise, step_of(resolution) if factored else math.inf))
         resolution = self._forecast_resolution() if any(components) else resolution
         choices, steps, _ = forecast.best_ranks(self._histograms, self._ranks, step_of(resolution))
 
@@ -103,7 +110,7 @@ class Encoder:
             return Factors(self._blocks[index], found, rank, steps[index]) if found and rank else None
 
         factors = {index: made for index, made in enumerate(self._each(factors_of)) if made}
-        return resolution, factors, self._histograms[np.arange(choices.size), choices, 0].reshape(-1, 2)
+        return resolution, factors, self._histograms[np.arange(choices.size), choices, 0]
 
     def _factorise(self, step: float, index: int) -> Components | None:
         """Find the block's strongest components, and list its candidate ranks."""
@@ -136,20 +143,20 @@ class Encoder:
         budget = self._budget - len(self._blocks) - sum(len(each.header) for each in factors.values())
 
         def later(shift: float) -> float:
-            return forecast.bits_and_error(remainders, step_of(resolution + shift))[0] / 8
+            return forecast.plane_bits(remainders, step_of(resolution + shift)) / 8
 
         shift = resolution_for(
-            lambda by: size_of_all(planes, by) + later(by), budget - unused / 2, _MOST_SHIFT
+            lambda by: size_of_all(planes, by) + later(by), budget - unused / 2, span_of(_MOST_SHIFT)
         )
         return shift, dict(zip(factors, share_out(planes, shift, budget, later(shift), unused), strict=True))
 
     def _plane(self, index: int, resolution: float, classed: bool = True) -> Plane:
         mask = GroupMask(self._orthogonal, index) if self._orthogonal else None
-        return Plane(self._values, self._blocks[index], round(resolution), mask, classed)
+        return Plane(self._values, self._blocks[index], round(resolution), mask, classed, self._finest[index])
 
     def _resurveyed(self, planes: list[Plane], surveyed: float, budget: int) -> list[Plane]:
         """Classes suit the resolution that they were drawn for. A plane with few bytes can afford none."""
-        resolution = resolution_for(partial(size_of_all, planes), budget, self._finest)
+        resolution = resolution_for(partial(size_of_all, planes), budget, self._span)
         missed = abs(resolution - surveyed) > _MOST_MISS
 
         def anew(index: int) -> Plane:

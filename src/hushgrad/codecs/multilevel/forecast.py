@@ -8,6 +8,7 @@ import numpy as np
 from hushgrad.base.buffers import F32, F64, I64
 from hushgrad.base.casts import u64
 from hushgrad.base.jit import kernel
+from hushgrad.codecs.multilevel.ans import LIMIT
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.groups import BIT_PRICE
 
@@ -16,6 +17,10 @@ _OCTAVES = 24
 BINS = 2 * _OCTAVES
 _COMPONENT_BITS, _FACTOR_HEADER_BITS = 16, 160
 """About what a component's weight and class take, and the headers of a plane of factors."""
+_PLANE_HEADER_BITS = 96
+"""The least that a plane takes beside its integers, if it has any."""
+_FINEST_RATIO = 12.0 * LIMIT**2
+"""A variance over the rounding noise of the finest step that a plane can have."""
 
 
 @kernel(fastmath=True)
@@ -94,13 +99,28 @@ def bits_and_error(histogram: F64, step: float) -> tuple[float, float, float]:
     for octave in range(len(histogram)):
         count, total = histogram[octave, 0], histogram[octave, 1]
         if total > 0:
-            ratio = total / (count * floor)
+            ratio = min(total / (count * floor), _FINEST_RATIO)
             cube = ratio**3
             rate = np.log2(1 + 1.4 * ratio * cube / (cube + 1.5 * ratio**2 + 24)) / 2
             bits += count * rate
             error += count * floor * min((ratio + cube / 5) / (1 + cube / 5), ratio - 12 * BIT_PRICE * rate)
             energy += total
     return bits, error, max(error / energy, 1e-12) if energy else 1.0
+
+
+@kernel
+def _with_header(bits: float) -> float:
+    """An integer takes about 8 bits, so a plane with fewer may well be empty."""
+    return bits + _PLANE_HEADER_BITS * min(bits / 8, 1.0)
+
+
+@kernel
+def plane_bits(histograms: F64, step: float) -> float:
+    """The bits of all these planes."""
+    total = 0.0
+    for histogram in histograms:
+        total += _with_header(bits_and_error(histogram, step)[0])
+    return total
 
 
 @kernel
@@ -119,7 +139,8 @@ def best_ranks(histograms: F64, ranks: I64, step: float) -> tuple[I64, F64, floa
             # Where the rest is coded finely it mends the factors' errors, so those can be coarser.
             factor_step = step / np.sqrt(noise_share)
             factor_bits, factor_error, _ = bits_and_error(histograms[block, choice, 1], factor_step)
-            bits += factor_bits + _FACTOR_HEADER_BITS * (choice > 0) + _COMPONENT_BITS * ranks[block, choice]
+            bits = _with_header(bits) + factor_bits
+            bits += _FACTOR_HEADER_BITS * (choice > 0) + _COMPONENT_BITS * ranks[block, choice]
             error += noise_share * factor_error
             cost = error + BIT_PRICE * step * step * bits
             if cost < least:

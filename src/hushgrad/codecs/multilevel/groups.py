@@ -37,7 +37,7 @@ def _depth(peak: float, magnitude: float) -> int:
 
 
 @kernel
-def sample_tails(values: F32, grouping: Grouping, peak: float) -> F32:
+def sample_tails(values: F32, grouping: Grouping, peaks: F32, peak: float) -> F32:
     """For each group, about how many magnitudes lie within each depth below `peak`."""
     starts, lengths, row_classes, order, edges, sizes = grouping
     tails = np.zeros((sizes.size, _BINS + 1), np.float32)
@@ -59,6 +59,17 @@ def sample_tails(values: F32, grouping: Grouping, peak: float) -> F32:
         weight = sizes[group] / max(tails[group, _BINS], 1)
         for depth in range(_BINS + 1):
             tails[group, depth] *= weight
+    # A sample can miss every spike, but each row's peak is known. Those that it lacks count in group 0.
+    known = np.zeros(_BINS + 1, np.float32)
+    for row_peak in peaks:
+        known[u64(min(1 + (_depth(peak, row_peak) >> _BIN_SHIFT), _BINS))] += 1
+    for depth in range(1, _BINS):
+        known[depth] += known[depth - 1]
+        sampled = f32(0)
+        for group in range(sizes.size):
+            sampled += tails[group, depth]
+        raised = min(tails[0, depth] + max(known[depth] - sampled, 0), sizes[0])
+        tails[0, depth] = max(raised, tails[0, depth - 1])
     return tails
 
 
@@ -140,23 +151,31 @@ def select(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> Spar
 
 
 @kernel(fastmath=True)
-def round_chosen(vectors: Sparse, step: float) -> Bytes:
-    """Round bit patterns to integers, in place. A group's projected scale is `(64 + code) / 128` steps."""
+def round_chosen(vectors: Sparse, step: float, leading: I64, other_step: float) -> tuple[Bytes, float]:
+    """Round bit patterns in place: each group's `leading` ones with `step`, and the rest with `other_step`.
+
+    Returns:
+        A code for each group's projected scale, which is `(64 + code) / 128` steps, and the gain: by how much
+        the integers lower the squared error.
+    """
     begins, counts, _, chosen = vectors
     codes = np.zeros(counts.size, np.uint8)
-    inverse = 1 / step
+    inverse, ratio, gain = 1 / step, step / other_step, 0.0
     for group in range(counts.size):
         part = chosen[begins[group] :][: counts[group]]
-        dot = norm = 0.0
+        dot, norm, first_other = 0.0, 0.0, leading[group]
         for index in range(part.size):
             magnitude = abs(i32(part[index]).view(np.float32)) * inverse
-            level = i32(min(max(magnitude + (1 - _ROUND_UP_AT), 1.0), LIMIT))
+            steps = magnitude if index < first_other else magnitude * ratio
+            level = i32(min(max(steps + (1 - _ROUND_UP_AT), 1.0), LIMIT))
             dot += magnitude * level
             norm += np.float64(level) * level
             part[index] = -level if part[index] < 0 else level
         if norm:
             codes[group] = min(max(int(128 * dot / norm - 63.5), 0), 255)
-    return codes
+            scale = (64 + codes[group]) / 128
+            gain += scale * (2 * dot - scale * norm)
+    return codes, gain * step * step
 
 
 @kernel

@@ -79,7 +79,7 @@ class Factors:
         return self.header + draft.hidden + draft.integers
 
 
-def add_back(total: F64, block: Block, reader: Reader, weight: float) -> None:
+def add_back(total: F32 | F64, block: Block, reader: Reader, weight: float) -> None:
     if rank := min(reader.take(1)[0], most_rank(block)):
         gain = coded_step(*_GAIN.unpack(reader.take(_GAIN.size)))
         codes = np.frombuffer(reader.take(rank), np.uint8)

@@ -7,21 +7,30 @@ import math
 import struct
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I64, Bytes
-from hushgrad.codecs.multilevel import classes, groups
-from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
+from hushgrad.codecs.multilevel import groups
+from hushgrad.codecs.multilevel.ans import I32, LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.classes import Grouping
+from hushgrad.codecs.multilevel.classes import (
+    CLASSES,
+    Grouping,
+    changes,
+    choose_classes,
+    choose_groups,
+    survey,
+    undo_changes,
+)
 from hushgrad.codecs.multilevel.vectors import Reader, to_dense, to_sparse, write_vectors
 from hushgrad.transport.orthogonal import OrthogonalMask, padded
 
 COARSEST, FINEST = -4 * 125, 4 * 125
 """Between these resolutions, steps and their inverses are normal float32 numbers."""
 _HEADER = struct.Struct("<HBB")
-_MOST_GROUPS = 2 * classes.CLASSES
+_MOST_GROUPS = 2 * CLASSES
 _LEAST_IN_A_GROUP = 24.0
 """A group with fewer integers would not repay its scale and header (fitted)."""
 _STREAM_BYTES, _GROUPS_BYTES = 4, 16
@@ -88,53 +97,79 @@ class Rounded:
     def add_to(self, target: F32 | F64, weight: float) -> None:
         groups.scatter(target, self.grouping, self.vectors, self.scales * weight)
 
-    @property
-    def energy(self) -> float:
-        begins, counts, _, integers = self.vectors
-        parts = (integers[begin:][:count] for begin, count in zip(begins, counts, strict=True))
-        return float(
-            sum(np.square(part * scale).sum() for part, scale in zip(parts, self.scales, strict=True))
-        )
-
 
 @dataclass(frozen=True)
 class Draft:
-    """A coded plane. `spent` holds the bits of each group's integers."""
+    """A coded plane. `gain` is by how much it lowers the squared error."""
 
     hidden: bytes
     integers: bytes
     rounded: Rounded
-    spent: I64
+    gain: float
 
     @cached_property
     def size(self) -> int:
         return len(self.hidden) + len(self.integers)
 
+    def take_from(self, values: F32) -> tuple[bytes, bytes]:
+        """Subtract what the draft stands for, and give its hidden and integer bytes."""
+        self.rounded.add_to(values, -1.0)
+        return self.hidden, self.integers
 
-def _grouped(block: Block, by_row: F32, by_column: F32) -> tuple[int, Grouping, bytes]:
-    """The first class sum, the grouping and the coded classes, for lines with these sums of integers."""
-    rows, columns = classes.choose_classes(by_row, block.lengths), np.zeros(block.width, np.int32)
-    if block.is_matrix:
-        columns = classes.choose_classes(by_column, np.full(block.width, block.rows))
-    first, last = classes.choose_groups(rows, by_row, block.lengths, columns, by_column, _LEAST_IN_A_GROUP)
-    if first == last:
-        return 0, Grouping.of(block, 0 * rows, 0 * columns, 0, 1), b""
-    coded, _ = write_vectors(classes.changes(rows, columns))
-    return first, Grouping.of(block, rows, columns, first, last - first + 1), coded
+
+class Classes(NamedTuple):
+    """A plane's groups, with the first class sum and the coded classes that tell the receiver of them."""
+
+    grouping: Grouping
+    first: int
+    coded: bytes
+
+    @classmethod
+    def of(cls, block: Block, rows: I32, columns: I32, first: int, count: int) -> Self:
+        if count == 1:
+            return cls(Grouping.of(block, 0 * rows, 0 * columns, 0, 1), 0, b"")
+        return cls(
+            Grouping.of(block, rows, columns, first, count), first, write_vectors(changes(rows, columns))
+        )
+
+    @classmethod
+    def chosen(cls, block: Block, by_row: F32, by_column: F32) -> Self:
+        """The classes that suit lines with these sums of levels."""
+        rows, columns = choose_classes(by_row, block.lengths), np.zeros(block.width, np.int32)
+        if block.is_matrix:
+            columns = choose_classes(by_column, np.full(block.width, block.rows))
+        first, last = choose_groups(rows, by_row, block.lengths, columns, by_column, _LEAST_IN_A_GROUP)
+        return cls.of(block, rows, columns, first, last - first + 1)
+
+
+class Selection(NamedTuple):
+    """The values to send, as bit patterns. Each group's `leading` ones get `step`, the rest `other_step`."""
+
+    vectors: Sparse
+    step: float
+    leading: I64
+    other_step: float
 
 
 class Plane:
     """Values to be coded at about `resolution`, with histograms that tell what any resolution would cost."""
 
     def __init__(
-        self, values: F32, block: Block, resolution: int, mask: GroupMask | None = None, classed: bool = True
+        self,
+        values: F32,
+        block: Block,
+        resolution: int,
+        mask: GroupMask | None = None,
+        classed: bool = True,
+        finest: int = FINEST,
     ) -> None:
         self.values, self.block, self._mask = values, block, mask
-        by_row, by_column, self._peaks = classes.survey(values, block, step_of(resolution))
+        by_row, by_column, self._peaks = survey(values, block, step_of(resolution))
         self._peak = float(self._peaks.max())
-        self.finest = finest_resolution(self._peak)
-        self._first, self._grouping, self._classes = _grouped(block, by_row * classed, by_column * classed)
-        self._tails = groups.sample_tails(values, self._grouping, self._peak)
+        self.finest = min(finest_resolution(self._peak), finest)
+        self.classes = Classes.chosen(block, by_row * classed, by_column * classed)
+        self._grouping, self._class_bytes = self.classes.grouping, len(self.classes.coded)
+        self._tails = groups.sample_tails(values, self._grouping, self._peaks, self._peak)
         self._sizes: dict[float, float] = {}
 
     def _plan(self, step: float) -> tuple[F32, float]:
@@ -145,40 +180,37 @@ class Plane:
         resolution = min(resolution, self.finest)
         if resolution not in self._sizes:
             _, bits = self._plan(step_of(resolution))
-            fixed = _HEADER.size + len(self._classes) + self._grouping.sizes.size + _STREAM_BYTES
+            fixed = _HEADER.size + self._class_bytes + self._grouping.sizes.size + _STREAM_BYTES
             self._sizes[resolution] = bits / 8 + fixed if bits else 0.0
         return self._sizes[resolution]
 
     def classes_pay(self, resolution: float) -> bool:
         """False where the classes would take half of the plane's bytes."""
-        return not self._classes or 2 * (len(self._classes) + _GROUPS_BYTES) < self.expected_size(resolution)
+        return not self._class_bytes or 2 * (self._class_bytes + _GROUPS_BYTES) < self.expected_size(
+            resolution
+        )
 
     def draft(self, resolution: float) -> Draft:
-        grouping, step = self._grouping, coded_step(step_code(step_of(min(resolution, self.finest))))
-        vectors = groups.select(self.values, grouping, self._peaks, self._plan(step)[0])
-        codes = groups.round_chosen(vectors, step)
-        return self._write(Rounded(grouping, vectors, step, codes))
+        return self.write(self.select(resolution), self.classes)
 
-    def _write(self, rounded: Rounded) -> Draft:
-        vectors, sizes = rounded.vectors, self._grouping.sizes
+    def empty(self) -> Draft:
+        nothing = to_sparse([np.zeros(0, np.int32)] * self._grouping.sizes.size)
+        return self.write(Selection(nothing, 1.0, nothing.counts, 1.0), self.classes)
+
+    def select(self, resolution: float) -> Selection:
+        step = coded_step(step_code(step_of(min(resolution, self.finest))))
+        vectors = groups.select(self.values, self._grouping, self._peaks, self._plan(step)[0])
+        return Selection(vectors, step, vectors.counts, step)
+
+    def write(self, selection: Selection, classes: Classes) -> Draft:
+        """Round the selected values, in place, and code them."""
+        (codes, gain), (vectors, step, *_) = groups.round_chosen(*selection), selection
+        rounded, sizes = Rounded(classes.grouping, vectors, step, codes), classes.grouping.sizes
         if not any(vectors.counts.tolist()):
-            return Draft(b"", b"", rounded, vectors.counts)
-        integers, spent = write_vectors(self._mask.apply(vectors, sizes) if self._mask else vectors)
-        header = _HEADER.pack(step_code(rounded.step), self._first, sizes.size)
-        return Draft(header + self._classes + rounded.scale_codes.tobytes(), integers, rounded, spent)
-
-    def shortened(self, draft: Draft, most: float) -> Draft:
-        """`draft` with its last integers dropped, until it takes at most `most` bytes."""
-        while draft.size > max(most, 0):
-            rounded, excess = draft.rounded, 8 * (draft.size - most)
-            before = draft.spent[::-1].cumsum()[::-1] - draft.spent
-            dropped = np.clip((excess - before) / np.maximum(draft.spent, 1), 0, 1)
-            counts = rounded.vectors.counts
-            dropped[np.flatnonzero(counts)[-1]] += 1e-6
-            counts = np.maximum(counts - np.ceil(dropped * counts).astype(np.int64), 0)
-            vectors = rounded.vectors._replace(counts=counts)
-            draft = self._write(Rounded(rounded.grouping, vectors, rounded.step, rounded.scale_codes))
-        return draft
+            return Draft(b"", b"", rounded, 0.0)
+        integers = write_vectors(self._mask.apply(vectors, sizes) if self._mask else vectors)
+        header = _HEADER.pack(step_code(step), classes.first, sizes.size)
+        return Draft(header + classes.coded + codes.tobytes(), integers, rounded, gain)
 
 
 def read_plane(hidden: Reader, integers: Reader, block: Block, mask: GroupMask | None = None) -> Rounded:
@@ -186,8 +218,8 @@ def read_plane(hidden: Reader, integers: Reader, block: Block, mask: GroupMask |
     count = max(count % _MOST_GROUPS, 1)
     rows, columns = np.zeros(block.rows, np.int32), np.zeros(block.width, np.int32)
     if count > 1:
-        changes = hidden.vectors(np.array([block.rows, block.width * block.is_matrix]))
-        classes.undo_changes(changes, rows, columns)
+        jumps = hidden.vectors(np.array([block.rows, block.width * block.is_matrix]))
+        undo_changes(jumps, rows, columns)
     grouping = Grouping.of(block, rows, columns, first, count)
     scale_codes = np.frombuffer(hidden.take(grouping.sizes.size), np.uint8)
     vectors = mask.read(integers, grouping.sizes) if mask else integers.vectors(grouping.sizes)

@@ -1,5 +1,6 @@
 """Sparse integer vectors as bytes, under a fixed family of models, so that no table is sent."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -45,31 +46,44 @@ def _tables() -> tuple[F32, I32, I32]:
     return costs, *ans.build_tables(frequencies())
 
 
-def write_vectors(vectors: Sparse) -> tuple[bytes, I64]:
-    """The stream, and how many of its bits each vector took."""
+def write_vectors(vectors: Sparse) -> bytes:
     room = _MOST_BYTES_AN_INTEGER * sum(vectors.counts.tolist()) + _MOST_BYTES_A_VECTOR * vectors.counts.size
     out = np.empty(room + ans.PADDING, np.uint8)
-    length, spent = ans.write_vectors(vectors, *_tables()[:2], out)
-    return out[:length][::-1].tobytes(), spent
+    length = ans.write_vectors(vectors, *_tables()[:2], out)
+    return out[:length][::-1].tobytes()
 
 
 def to_sparse(dense: list[Array]) -> Sparse:
     positions = [np.flatnonzero(vector != 0) for vector in dense]
-    counts = np.array([part.size for part in positions], np.int64)
-    integers = [vector[part] for vector, part in zip(dense, positions, strict=True)]
-    return Sparse(
-        counts.cumsum() - counts,
-        counts,
-        np.concatenate(positions, dtype=np.int32),
-        np.concatenate(integers, dtype=np.int32),
-    )
+    return _joined(positions, [vector[part] for vector, part in zip(dense, positions, strict=True)])
 
 
 def to_dense(vectors: Sparse, index: int, length: int) -> I32:
-    stored = slice(vectors.begins[index], vectors.begins[index] + vectors.counts[index])
-    dense = np.zeros(length, np.int32)
-    dense[vectors.positions[stored]] = vectors.integers[stored]
+    (positions, integers), dense = _entries(vectors, index), np.zeros(length, np.int32)
+    dense[positions] = integers
     return dense
+
+
+def spliced(head: Sparse, tail: Sparse, cuts: I64) -> tuple[Sparse, I64]:
+    """Each vector as in `head` before its cut and as in `tail` from there, and the counts from `head`."""
+    parts, leading = [], []
+    for index, cut in enumerate(cuts.astype(np.int32)):
+        first, second = _entries(head, index), _entries(tail, index)
+        end, begin = first[0].searchsorted(cut), second[0].searchsorted(cut)
+        parts.append([np.concatenate([a[:end], b[begin:]]) for a, b in zip(first, second, strict=True)])
+        leading.append(end)
+    return _joined(*zip(*parts, strict=True)), np.array(leading, np.int64)
+
+
+def _entries(vectors: Sparse, index: int) -> tuple[I32, I32]:
+    stored = slice(vectors.begins[index], vectors.begins[index] + vectors.counts[index])
+    return vectors.positions[stored], vectors.integers[stored]
+
+
+def _joined(positions: Sequence[Array], integers: Sequence[Array]) -> Sparse:
+    counts = np.array([part.size for part in positions], np.int64)
+    entries = (np.concatenate(parts, dtype=np.int32) for parts in (positions, integers))
+    return Sparse(counts.cumsum() - counts, counts, *entries)
 
 
 class Reader:
