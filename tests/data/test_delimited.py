@@ -15,7 +15,24 @@ from hushgrad.data.options import Reading
 from hushgrad.data.table import read_table
 from hushgrad.errors import DataError
 
-CELLS = ["", "a", " 1 ", '"b,c"', '""', '"d""e"', "5'2\"", ' "f,g"', '"h\ni"', "é", ".", "x^", "#", '"j']
+CELLS = [
+    "",
+    "a",
+    " 1 ",
+    '"b,c"',
+    '""',
+    '"d""e"',
+    "5'2\"",
+    ' "f,g"',
+    '"h\ni"',
+    "é",
+    ".",
+    "x^",
+    "#",
+    '"j',
+    '" k"',
+    "\t",
+]
 ROWS = st.lists(st.sampled_from(CELLS), min_size=2, max_size=3).map(",".join) | st.just("")
 
 

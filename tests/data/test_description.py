@@ -179,3 +179,13 @@ def test_a_schema_and_a_public_table_declare_values(tmp_path):
 def test_a_bad_description_is_refused_with_the_cause(change, message):
     with pytest.raises(DataError, match=message):
         Description.from_toml(DESCRIPTION.to_toml().replace(*change))
+
+
+def test_without_privacy_every_row_has_a_say_and_a_repeating_identifier_is_the_person(tmp_path):
+    rows = [[row[0] // 3, row[0] % 4, *row[1:]] for row in [*ROWS, [61, 30, "café", 1.5, "rare"]]]
+    path = save(tmp_path / "t.csv", [["Patient", "shop_id", *HEADER[1:]], *rows])
+    description, _ = draft(path, Roles(label="y"), private=False)
+    assert (description.person, description.classes) == ("Patient", ("no", "rare", "yes"))
+    assert description.columns == {"shop_id": Feature("category"), **DESCRIPTION.columns}
+    assert np.diff(read_site(path, description).bounds).tolist() == [2, *[3] * 19, 2]
+    assert draft(path, Roles(label="age"), private=False)[0].task == "number"

@@ -13,7 +13,7 @@ SPREADSHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
 MISSING_NUMBER_MARKS = ("none", "nil", "missing", "unknown", ".", "-", "--", "\u2013", "\u2014")
 
 # Every kind of space, and what else is invisible around a cell: NULs, byte-order marks, zero-width spaces.
-_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b"
+PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b"
 
 # An integer with thousands points, or a fraction with three decimals: the text cannot tell.
 THREE_DECIMALS = r"^([+-]?[1-9][0-9]{0,2}\.[0-9]{3})$"
@@ -29,7 +29,7 @@ Cells = TypeVar("Cells", pl.Series, pl.Expr)
 
 
 def stripped(cells: Cells) -> Cells:
-    return cells.str.strip_chars(_PADDING)
+    return cells.str.strip_chars(PADDING)
 
 
 def any_filled(columns: Iterable[pl.Series], height: int) -> pl.Series:

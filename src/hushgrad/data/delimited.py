@@ -16,7 +16,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from hushgrad.data.cells import looks_numeric, stripped
+from hushgrad.data.cells import PADDING, looks_numeric, stripped
 from hushgrad.data.grid import HEAD_ROWS, Grid, Line, check_size, open_data
 from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
@@ -71,11 +71,11 @@ def _parse_regular(path: Path, text: str, separator: str) -> pl.DataFrame | None
     """The cells, if every line is one row, all are equally wide, and quotes stand only around cells."""
     text = text.replace("\r\n", "\n") if "\r" in text else text
     text = text if text.endswith("\n") else text + "\n"
-    escaped = rf"\x{{{ord(separator):x}}}"
-    cell = rf'("([^"\n]|"")*"|[^"\n{escaped}]*)'
     if separator not in _SEPARATORS or "\r" in text:
         return None
-    if '"' in text and not pl.Series([text]).str.contains(rf"\A({cell}[\n{escaped}])*\z").item():
+    # Searching the text once for padding is faster than stripping each cell.
+    unpadded = _is_cells(text, separator, f"[^{PADDING}]")
+    if not unpadded and '"' in text and not _is_cells(text, separator, r"[^\n]"):
         return None
     outside_quotes = text[: text.index("\n")].split('"')[::2]
     width = 1 + sum(part.count(separator) for part in outside_quotes)
@@ -87,7 +87,22 @@ def _parse_regular(path: Path, text: str, separator: str) -> pl.DataFrame | None
         cells = pl.read_csv(marked, separator=separator, infer_schema=False, empty_string_is_null=False)
     except pl.exceptions.PolarsError:
         return None
-    return cells.drop("end").select(stripped(pl.all())) if (cells["end"] == ".").all() else None
+    if not (cells["end"] == ".").all():
+        return None
+    return cells.drop("end") if unpadded else cells.drop("end").select(stripped(pl.all()))
+
+
+def _is_cells(text: str, separator: str, edge: str) -> bool:
+    """Whether `text` is cells with no line break or stray quote, each starting and ending with an `edge`."""
+    mark = rf"\x{ord(separator):02x}"
+
+    def content(inner: str, barred: str) -> str:
+        end = rf'[[^"\n{barred}]&&{edge}]'
+        return f"({end}({inner}*{end})?)?"
+
+    bare = content(rf'[^"\n{mark}]', mark)
+    quoted = content(r'[^"\n]', "")
+    return bool(pl.Series([text]).str.contains(rf'\A((("{quoted}")+|{bare})[\n{mark}])*\z').item())
 
 
 def _parse_any(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hushgrad.data.cells import folded, normalized, quoted
 from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn, indices_in
-from hushgrad.data.inference import Dropped, Fitter, find_classes
+from hushgrad.data.inference import Dropped, Fitter, find_classes, unwanted
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.recipe import Recipe
@@ -49,7 +49,7 @@ def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: b
         split = by_class(_known_labels(table, labels, classes), seed)
         reader, fitted_on = NumberReader(table, np.arange(len(table))), split.train
     fitter = Fitter(reader, fitted_on)
-    columns = _declared(reader, uses, schema) if schema.columns else _inferred(fitter, uses)
+    columns = _declared(reader, uses, schema) if schema.columns else fitter.columns(uses.role_of)
     recipe = _recipe(reader, uses.label, classes, columns)
     site_names, sites = _sites(table, uses.site, split.order)
     features = recipe.table_features(reader, split.order)
@@ -127,16 +127,6 @@ def _remembering(recipe: Recipe, reader: NumberReader) -> Recipe:
     )
 
 
-def _inferred(fitter: Fitter, uses: _Uses) -> list[Column | Dropped]:
-    ways = {None: fitter.infer, "numbers": fitter.numbers, "categories": fitter.categories, "drop": _unwanted}
-    roles = {name: uses.role_of.get(name) for name in fitter.reader.table.columns}
-    return [ways[role](name) for name, role in roles.items() if role in ways]
-
-
-def _unwanted(name: str) -> Dropped:
-    return Dropped(name, "`drop`")
-
-
 def _declared(reader: NumberReader, uses: _Uses, schema: Schema) -> list[Column | Dropped]:
     table = reader.table
     columns: dict[str, Column | Dropped] = {}
@@ -145,7 +135,7 @@ def _declared(reader: NumberReader, uses: _Uses, schema: Schema) -> list[Column 
         role = "schema" if name in columns else uses.role_of.get(name)
         if role not in (None, "drop"):
             raise ValueError(f"column {name!r} is given to both `{role}` and `schema`")
-        columns[name] = _unwanted(name) if role else replace(column, name=name)
+        columns[name] = unwanted(name) if role else replace(column, name=name)
         if isinstance(columns[name], NumberColumn):
             reader.refuse_text(name)
     others = [name for name in table.columns if name not in (*columns, uses.label, uses.site)]

@@ -1,6 +1,7 @@
 """Decides which columns are numbers, which are categories and which are of no use, and fits them."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,12 +32,22 @@ class Dropped:
     reason: str
 
 
+def unwanted(name: str) -> Dropped:
+    return Dropped(name, "`drop`")
+
+
 @dataclass(frozen=True)
 class Fitter:
     """Types come from the reader's evidence rows, statistics from `rows`. No other row has any effect."""
 
     reader: NumberReader
     rows: NDArray[np.int64]
+
+    def columns(self, role_of: Mapping[str, str]) -> list[Column | Dropped]:
+        """Every column that is not the label, the site or the like."""
+        ways = {None: self.infer, "numbers": self.numbers, "categories": self.categories, "drop": unwanted}
+        roles = {name: role_of.get(name) for name in self.reader.table.columns}
+        return [ways[role](name) for name, role in roles.items() if role in ways]
 
     def numbers(self, name: str) -> NumberColumn:
         """A column that the user calls numbers: a few words in it count as missing."""

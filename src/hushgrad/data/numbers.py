@@ -8,7 +8,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import MISSING_NUMBER_MARKS, is_missing, parse_numbers, per_distinct, quoted
+from hushgrad.data.cells import (
+    MISSING_NUMBER_MARKS,
+    as_text,
+    is_missing,
+    looks_numeric,
+    normalized,
+    parse_numbers,
+    per_distinct,
+    quoted,
+)
 from hushgrad.data.table import Table
 from hushgrad.errors import DataError
 
@@ -26,6 +35,12 @@ def units_of(cells: pl.Series) -> pl.Series:
     word = cells.str.extract(_WITH_UNIT, 2).str.to_lowercase()
     sign = cells.str.extract("(%)$").fill_null("")
     return word.zip_with(number.is_null(), sign.set((number == 0).fill_null(False) & (sign == ""), None))
+
+
+def _all_plain_numbers(cells: pl.Series) -> bool:
+    """The first cell settles a column of words without a pass over all of it."""
+    parts = (cells.head(1), cells)
+    return cells.dtype.is_numeric() or not any(p.cast(pl.Float64, strict=False).has_nulls() for p in parts)
 
 
 def _without_unit(cells: pl.Series, unit: str) -> pl.Series:
@@ -54,26 +69,22 @@ class NumberReader:
     def text_rows(self, name: str, unit: str | None = None) -> NDArray[np.int64]:
         """The evidence rows that hold neither a number nor a mark for a missing one."""
         cells = self._evidence_in(self._cells(name, unit))
-        if cells.dtype.is_numeric() or cells.cast(pl.Float64, strict=False).null_count() == 0:
+        if _all_plain_numbers(cells):
             return self.evidence[:0]
-        with_point, with_comma = parse_numbers(cells)
-        (others,) = np.nonzero((with_point.is_null() & with_comma.is_null()).to_numpy())
-        marks = (*self.table.reading.missing, *MISSING_NUMBER_MARKS)
-        return self.evidence[others].compress(~is_missing(cells.gather(others), marks).to_numpy())
+        distinct, marks = cells.unique(), (*self.table.reading.missing, *MISSING_NUMBER_MARKS)
+        words = distinct.filter(~looks_numeric(distinct) & ~is_missing(distinct, marks))
+        if len(words) in (0, len(distinct)):
+            return self.evidence[: len(cells) if len(words) else 0]
+        return self.evidence.compress(cells.is_in(words.implode()).to_numpy())
 
     def units(self, name: str) -> list[str]:
         """The different `units_of` the evidence rows."""
         cells = self._evidence_in(self.table.columns[name])
-        if cells.dtype.is_numeric() or (plain := cells.cast(pl.Float64, strict=False)).null_count() == 0:
-            return [""] if ((cells if cells.dtype.is_numeric() else plain) != 0).any() else []
+        if _all_plain_numbers(cells) and not self.table.reading.missing:
+            return [""] if (cells.cast(pl.Float64).fill_nan(0) != 0).any() else []
         cells = cells.unique()
-        return (
-            units_of(cells.filter(~is_missing(cells, self.table.reading.missing)))
-            .drop_nulls()
-            .unique()
-            .sort()
-            .to_list()
-        )
+        present = cells.filter(~is_missing(normalized(as_text(cells)), self.table.reading.missing))
+        return sorted(set(units_of(present).drop_nulls().unique()))
 
     def refuse_text(self, name: str, unit: str | None = None) -> None:
         if len(rows := self.text_rows(name, unit)):

@@ -14,23 +14,28 @@ from hushgrad.data.split import TEST_SHARE
 from hushgrad.data.table import Table
 
 _PERSON = re.compile(
-    r"(?i)^((patient|person|subject|participant|customer|client|user|member|account)"
-    r"[\W_]?(id|no|nr|nbr|num|number|key|code)?|mrn|ssn|pid|uid|u?subjid|e-?mail)$"
+    r"(?i)^((patient|person|subject|participant|customer|client|user)"
+    r"([\W_]?(id|no|nr|nbr|num|number|key|code))?"
+    r"|(member|account)[\W_]?(id|no|nr|num|number)|id|mrn|ssn|pid|uid|u?subjid|e-?mail)$"
 )
-# Yes and no, or 0 and 1, in a column called "member" say something of a person, and do not name one.
+# Yes and no in a column called "patient" say something of a person, and do not name one.
 _FLAG_VALUES = 2
+
+
+def names_people(name: str) -> bool:
+    return bool(_PERSON.match(name))
 
 
 def is_identifier(name: str) -> bool:
     """Whether a column's name says that it identifies a row, or something that rows belong to."""
-    return bool(IDENTIFIER.search(name))
+    return bool(IDENTIFIER.search(name)) or names_people(name)
 
 
 def repeating_identifiers(table: Table, other_uses: Collection[str] = ()) -> list[str]:
     """The columns, apart from `other_uses`, that are named like an identifier and hold some value twice."""
     found = []
     for name in table.columns:
-        if name not in other_uses and (is_identifier(name) or _PERSON.match(name)):
+        if name not in other_uses and is_identifier(name):
             keys = _canonical(table.columns[name])
             present = keys.filter(keys != "")
             if _FLAG_VALUES < present.n_unique() < len(present):

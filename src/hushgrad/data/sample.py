@@ -1,0 +1,140 @@
+"""Tells from a sample what kind each column is, and which classes the label has."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hushgrad.data.cells import DATE, category_key, folded, is_genotype, uses_case
+from hushgrad.data.columns import Column, NumberColumn
+from hushgrad.data.description import Feature, Task
+from hushgrad.data.inference import FEW, MAX_CLASSES, Dropped, Fitter, find_classes, in_class_order
+from hushgrad.data.numbers import NumberReader, units_of
+from hushgrad.data.persons import is_identifier
+from hushgrad.data.rows import check_classes
+from hushgrad.data.table import Table, unnamed
+from hushgrad.data.votes import NO_SAY, carried
+from hushgrad.errors import DataError
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Private rows. `table` holds one row of each person, so that every count is a count of people."""
+
+    table: Table
+
+    def kinds(self, role_of: dict[str, str]) -> dict[str, Feature | str]:
+        """Each column as a feature, or the reason for leaving it out."""
+        kinds: dict[str, Feature | str] = {}
+        for index, name in enumerate(self.table.columns):
+            match role_of.get(name):
+                case "numbers":
+                    kinds[name] = Feature("number", unit=self._unit(name))
+                case "categories":
+                    kinds[name] = self._category(name)
+                case None if is_identifier(name):
+                    kinds[name] = "an identifier"
+                case None if name == unnamed(index) and not self.table.reading.no_header:
+                    kinds[name] = "no name"
+                case None:
+                    kinds[name] = self._kind(name)
+        return kinds
+
+    def task(self, label: str, kind: str | None) -> Task:
+        if kind:
+            return "number" if kind == "numbers" else "classes"
+        distinct = category_key(self._present(label)).n_unique()
+        support = min(distinct - FEW + NO_SAY, -self._words_over_numbers(label, ""))
+        advice = f"say whether the label {label!r} is a number or classes, with `numbers` or `categories`"
+        return "number" if carried(support, advice) else "classes"
+
+    def classes(self, name: str) -> list[str]:
+        """The classes that several people have, each as most of them spell it."""
+        advice = (
+            f"too few people have one of the classes of {name!r} to publish it; declare them with `schema`"
+        )
+        spelled = self._present(name).rename("value").value_counts(sort=True)
+        keys = spelled["value"] if self._category(name).cased else folded(spelled["value"])
+        groups = spelled.group_by(keys.alias("key")).agg("value", "count").select("value", "count")
+        classes = []
+        for spellings, counts in groups.filter(pl.col("count").list.sum() > NO_SAY).iter_rows():
+            # A lead of two is one that a single person cannot turn into a lead for another spelling.
+            if carried(sum(counts), advice) and counts[0] - max(counts[1:], default=0) < 2:
+                raise DataError(f"{name!r} spells one class in two ways; declare the classes with `schema`")
+            classes.append(spellings[0])
+        if not 2 <= len(classes) <= MAX_CLASSES:
+            raise DataError(
+                f"{name!r} needs 2 to {MAX_CLASSES:,} classes that several people have, and has "
+                f"{len(classes):,}; check `label`, or declare the classes with `schema`"
+            )
+        return in_class_order(pl.Series(classes))
+
+    def _kind(self, name: str) -> Feature | str:
+        unit, advice = self._unit(name), _say_kind(name)
+        if not carried(self._words_over_numbers(name, unit), advice):
+            return Feature("number", unit=unit)
+        present = self._present(name)
+        if carried(2 * int(present.str.contains(DATE).sum()) - len(present), advice):
+            return "dates"
+        distinct = folded(present).n_unique()
+        if carried(min(distinct - len(present) / 2, distinct - FEW), advice):
+            return "free text or an identifier"
+        return self._category(name)
+
+    def _category(self, name: str) -> Feature:
+        counts = self._present(name).rename("value").value_counts()
+        # One spelling such as Aa is not enough: it could be the numeral Ii, capitalised like a name.
+        mixed = [(value.lower(), count) for value, count in counts.iter_rows() if is_genotype(value)]
+        twins = counts.filter(folded(counts["value"]).is_in([value for value, _ in mixed]))
+        people = sum(count for _, count in mixed)
+        support = min(people, int(twins["count"].sum()) - people)
+        advice = f"too few people show whether letter case matters in {name!r}; list its values with `schema`"
+        return Feature("category", cased=carried(support, advice))
+
+    def _unit(self, name: str) -> str:
+        """What follows most of the column's numbers."""
+        cells = self.table.columns[name]
+        units = units_of(cells.filter(self.table.categories(name) != "")).drop_nulls()
+        commonest: str = units.mode().sort()[0] if len(units) else ""
+        others = int((units != commonest).sum())
+        lead = int((units == commonest).sum()) - others
+        return commonest if commonest and carried(lead, f"write all of column {name!r} in one unit") else ""
+
+    def _words_over_numbers(self, name: str, unit: str) -> int:
+        reader = NumberReader(self.table, np.arange(len(self.table)))
+        numbers = ~np.isnan(reader.readings(name, unit)).all(axis=0)
+        return len(reader.text_rows(name, unit)) - int(numbers.sum())
+
+    def _present(self, name: str) -> pl.Series:
+        values = self.table.categories(name)
+        return values.filter(values != "")
+
+
+class OpenSample(Sample):
+    """A sample that is not private."""
+
+    def kinds(self, role_of: dict[str, str]) -> dict[str, Feature | str]:
+        rows = np.arange(len(self.table))
+        columns = Fitter(NumberReader(self.table, rows), rows).columns(role_of)
+        return {column.name: self._undeclared(column) for column in columns}
+
+    def task(self, label: str, kind: str | None) -> Task:
+        if kind is None and self._present(label).n_unique() > FEW and self._words_over_numbers(label, "") < 0:
+            return "number"
+        return super().task(label, kind or "categories")
+
+    def classes(self, name: str) -> list[str]:
+        classes, _ = find_classes(name, self.table.categories(name))
+        check_classes(classes, f"column {name!r}", private=False)
+        return classes
+
+    def _undeclared(self, column: Column | Dropped) -> Feature | str:
+        if isinstance(column, Dropped):
+            return column.reason
+        if isinstance(column, NumberColumn):
+            return Feature("number", unit=column.unit or "")
+        return Feature("category", cased=uses_case(self._present(column.name).unique()))
+
+
+def _say_kind(name: str) -> str:
+    return f"a few people would decide the kind of column {name!r}; pass `numbers`, `categories` or `drop`"
