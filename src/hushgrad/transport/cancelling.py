@@ -1,14 +1,19 @@
 """Masks that cancel in a sum. docs/format-groups.md has the construction and its proof."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import TypeAlias
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.ciphers.modes import CTR
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from hushgrad.base.buffers import Array
-from hushgrad.base.threads import run_all
+from hushgrad.base.threads import run_all, thread_count
 from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey
 from hushgrad.transport.masks import TAG_BYTES
@@ -17,6 +22,8 @@ _PAIR, _KEEPER = b"hushgrad pair mask 1", b"hushgrad keeper mask 1"
 # Each piece of this size has a nonce of its own. It stays in cache while every stream is added to it.
 PIECE_BYTES = 1 << 17
 _ZEROS = memoryview(bytes(PIECE_BYTES))
+# Takes a nonce, as many zeros as the stream is to be long, and room for the stream and a tag.
+StreamWriter: TypeAlias = Callable[[bytes, memoryview, memoryview], object]
 
 
 class CancellingMasks:
@@ -57,19 +64,51 @@ class CancellingMasks:
 
 
 def _add_streams(words: Sequence[Array], added: list[bytes], subtracted: list[bytes]) -> None:
-    ciphers = [(AESGCM(key), np.add) for key in added] + [(AESGCM(key), np.subtract) for key in subtracted]
-
-    def mask_piece(place: tuple[int, int]) -> None:
-        lane, number = place
-        length = PIECE_BYTES // words[lane].itemsize
-        piece = words[lane][number * length :][:length]
-        # GCM of zeros is AES in counter mode, and OpenSSL runs it at twice the speed of the bare mode.
-        encrypted = np.empty(piece.nbytes + TAG_BYTES, np.uint8)
-        stream, zeros = encrypted[: piece.nbytes].view(piece.dtype), _ZEROS[: piece.nbytes]
-        nonce = lane.to_bytes(4, "little") + number.to_bytes(8, "little")
-        for cipher, combine in ciphers:
-            cipher.encrypt_into(nonce, zeros, None, encrypted.data)
-            combine(piece, stream, out=piece)
-
     pieces = [(lane, n) for lane, array in enumerate(words) for n in range(-(-array.nbytes // PIECE_BYTES))]
-    run_all(mask_piece, pieces, sum(array.size for array in words) * len(ciphers))
+    values = sum(array.size for array in words) * (len(added) + len(subtracted))
+    threads, writer = thread_count(values), gcm_writer if _has_wide_gcm() else counter_writer
+
+    def mask_pieces(first: int) -> None:
+        streams = [(writer(key), np.add) for key in added] + [
+            (writer(key), np.subtract) for key in subtracted
+        ]
+        room = np.empty(PIECE_BYTES + TAG_BYTES, np.uint8)
+        for lane, number in pieces[first::threads]:
+            length = PIECE_BYTES // words[lane].itemsize
+            piece = words[lane][number * length :][:length]
+            stream, out = room[: piece.nbytes].view(piece.dtype), room[: piece.nbytes + TAG_BYTES].data
+            nonce, zeros = lane.to_bytes(4, "little") + number.to_bytes(8, "little"), _ZEROS[: piece.nbytes]
+            for write, combine in streams:
+                write(nonce, zeros, out)
+                combine(piece, stream, out=piece)
+
+    run_all(mask_pieces, range(threads), values)
+
+
+def gcm_writer(key: bytes) -> StreamWriter:
+    """GCM of zeros is AES in counter mode, counting from 2, and then a tag."""
+    cipher = AESGCM(key)
+    return lambda nonce, zeros, out: cipher.encrypt_into(nonce, zeros, None, out)
+
+
+def counter_writer(key: bytes) -> StreamWriter:
+    """The same stream as `gcm_writer`'s, with no tag."""
+    cipher = Cipher(AES(key), CTR(bytes(16))).encryptor()
+
+    def write(nonce: bytes, zeros: memoryview, out: memoryview) -> None:
+        cipher.reset_nonce(nonce + (2).to_bytes(4, "big"))
+        cipher.update_into(zeros, out)
+
+    return write
+
+
+@cache
+def _has_wide_gcm() -> bool:
+    """With these instructions OpenSSL runs GCM at twice the speed of counter mode, and without at half."""
+    from llvmlite.binding import get_host_cpu_features
+
+    try:
+        features = get_host_cpu_features()
+    except RuntimeError:  # a processor that LLVM cannot question
+        return False
+    return bool(features.get("avx512f") and features.get("vaes"))
