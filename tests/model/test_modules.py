@@ -69,6 +69,13 @@ def test_a_buffer_that_training_moves_is_not_dropped_silently(key):
     assert mean_of(hg.Ternary(), key, [update], like=model, frozen=["eps"])["eps"] == 0
 
 
+def test_a_parameter_that_is_frozen_after_training_keeps_its_change():
+    model = nn.Linear(3, 1)
+    base = hg.copy_weights(model)
+    model.bias.data += 1
+    assert hg.subtract(model.requires_grad_(False), base)["bias"].item() == pytest.approx(1)
+
+
 def test_two_views_of_one_model_are_refused():
     model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))
     arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}

@@ -82,6 +82,8 @@ def test_a_step_too_long_stops_a_variance_at_zero(case):
 def test_a_layer_norm_is_not_taken_for_statistics(kinds, trained):
     weights = model(kinds, trained=trained)
     assert not hg.Round.open(hg.Private(epsilon=1, clip=1), like=weights).layout.exact
+    compressed = hg.Round.open(hg.Ternary(), like=weights)
+    assert not hg.Round.open(hg.Private(epsilon=1, clip=1), like=compressed.layout).layout.exact
     np.testing.assert_equal(hg.add(weights, [-2 * array for array in weights]), [-array for array in weights])
 
 

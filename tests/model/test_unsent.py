@@ -16,7 +16,9 @@ FROZEN = {
     "float8": lambda: torch.ones(4).to(torch.float8_e4m3fn),
     "numpy float8": lambda: np.ones(4, ml_dtypes.float8_e5m2),
     "complex": lambda: torch.ones(4, dtype=torch.complex64),
-    "sparse": lambda: torch.eye(300).to_sparse(),
+    "sparse": lambda: torch.sparse_coo_tensor([[0], [1]], [2.0], (10**6, 10**6), check_invariants=True),
+    "sparse integers": lambda: torch.eye(3, dtype=torch.int64).to_sparse(),
+    "meta integers": lambda: torch.empty(3, dtype=torch.int8, device="meta"),
     "meta": lambda: torch.empty(300, 300, device="meta"),
     "dense": lambda: gaussian(300, 300),
     "text": lambda: "a note",
@@ -32,6 +34,8 @@ def test_anything_frozen_passes_untouched(make, key):
     new = hg.add(base, mean_of(hg.Plain(), key, [hg.subtract(trained, base)], like=base, frozen=["still"]))
     assert new["still"] is base["still"]
     np.testing.assert_allclose(new["w"], trained["w"], atol=1e-6)
+    public = hg.Round.from_bytes(bytes(hg.Round.open(hg.Plain(), like=base, frozen=["still"])))
+    assert hg.add(base, hg.Plain().decode(hg.Plain().encode(base, public), public))["still"] is base["still"]
 
     server, replica = hg.Broadcaster(hg.Plain(), base, frozen=["still"]), hg.Replica()
     server.publish(trained)
@@ -57,6 +61,13 @@ def test_the_zeros_of_a_frozen_tensor_are_ordinary_ones(key):
     assert not safetensors.torch.load(safetensors.torch.save(mean))["base"].any()
     mean["base"] += 2
     assert hg.add(like, mean)["base"].eq(3).all()
+
+
+def test_a_frozen_tensor_larger_than_memory_still_gives_a_mean(key):
+    like = {"w": gaussian(5), "base": np.broadcast_to(np.float32(1), (2**18, 2**18))}
+    mean = mean_of(hg.Plain(), key, [like], frozen=["base"])
+    assert (mean["base"].shape, mean["base"][7, 7]) == (like["base"].shape, 0)
+    assert hg.add(like, mean)["base"] is like["base"]
 
 
 MEMORY = """

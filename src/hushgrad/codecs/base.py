@@ -87,7 +87,7 @@ class Codec(ABC):
 
     def guard(self, layout: Layout) -> Layout:
         """The layout to use. A compressor leaves fragile tensors alone, which a private method cannot."""
-        return layout.guarded() if self.residual_kind and not self.private else layout
+        return layout.guarded(self.residual_kind is not None and not self.private)
 
     def check(self, layout: Layout) -> None:  # noqa: B027
         """Raise `ValueError` if this codec cannot serve the model."""

@@ -8,22 +8,22 @@ import numpy as np
 
 from hushgrad.base.buffers import Array
 from hushgrad.errors import UpdateError
-from hushgrad.model.arrays import OPAQUE, from_numpy, is_meta, is_sparse, readable
-from hushgrad.model.layout import Layout
+from hushgrad.model.arrays import OPAQUE, from_numpy, is_meta, readable
+from hushgrad.model.layout import Entry, Layout
 from hushgrad.model.trees import name_tensors
 from hushgrad.model.values import Values
 from hushgrad.model.weights import difference, moved
 
 
 def hold(weights: Any, layout: Layout) -> tuple[Layout, dict[str, Array]]:
-    """A layout in which frozen tensors that are not dense are opaque, and a copy of all the others."""
+    """A layout in which frozen tensors without values are opaque too, and a copy of all the others."""
     _, tensors = name_tensors(weights)
     apart = {
         entry.name: tensor
         for entry, tensor in zip(layout.entries, tensors.values(), strict=True)
-        if entry.role == "frozen" and (entry.dtype == OPAQUE or is_meta(tensor) or is_sparse(tensor))
+        if entry.dtype == OPAQUE or (entry.role in ("frozen", "integer") and is_meta(tensor))
     }
-    entries = (replace(e, shape=(), dtype=OPAQUE) if e.name in apart else e for e in layout.entries)
+    entries = (Entry(e.name, (), OPAQUE, "frozen") if e.name in apart else e for e in layout.entries)
     layout = replace(layout, entries=tuple(entries), opaque=apart)
     arrays = {entry.name: readable(entry.name, tensors[entry.name]).copy() for entry in layout.stored}
     for entry in layout.sent:

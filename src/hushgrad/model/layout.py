@@ -18,6 +18,7 @@ from hushgrad.model.arrays import (
     OPAQUE,
     device_of,
     dtype_of,
+    is_sparse,
     numpy_dtype,
     unsupported,
 )
@@ -52,6 +53,8 @@ class Entry:
     @classmethod
     def of(cls, name: str, tensor: Any, roles: Roles) -> Self:
         dtype = dtype_of(tensor)
+        if is_sparse(tensor) and (name in roles.frozen or dtype in INTEGERS):
+            return cls(name, (), OPAQUE, "frozen", constant=name in roles.constants)
         shape = () if dtype == OPAQUE else tuple(map(int, tensor.shape))
         if dtype in INTEGERS:
             return cls(name, shape, dtype, "integer")
@@ -126,13 +129,16 @@ class Layout:
         opaque = {name: tensor for name, tensor in tensors.items() if name not in devices}
         return cls(container, entries, devices, tree, opaque, roles.statistics, roles.fragile).checked()
 
-    def guarded(self) -> Self:
-        """This layout for a lossy codec: tensors whose errors could spoil a statistic travel exactly."""
-        guard = self.fragile & {entry.name for entry in self.coded}
-        if not guard:
+    def guarded(self, guard: bool = True) -> Self:
+        """This layout with its `fragile` tensors exact, since errors could spoil a statistic; or coded."""
+        was: Role = "coded" if guard else "exact"
+        now: Role = "exact" if guard else "coded"
+        names = self.fragile and self.fragile & {entry.name for entry in self.with_role(was)}
+        if not names:
             return self
-        entries = (replace(entry, role="exact") if entry.name in guard else entry for entry in self.entries)
-        return replace(self, entries=tuple(entries))
+        return replace(
+            self, entries=tuple(replace(e, role=now) if e.name in names else e for e in self.entries)
+        )
 
     @classmethod
     def from_json(cls, fields: Any) -> Self:

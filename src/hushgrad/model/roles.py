@@ -48,7 +48,8 @@ class Roles:
             still |= constants | parts.fixed
         still |= {name for name, entry in tensors.items() if _is_empty(entry)}
         statistics = with_copies(statistics) - still
-        return cls(still, constants, lossless | statistics, statistics, moments.fragile, sources)
+        lossless |= statistics
+        return cls(still, constants, lossless, statistics, moments.fragile - lossless, sources)
 
 
 def _is_empty(entry: Any) -> bool:

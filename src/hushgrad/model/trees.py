@@ -79,9 +79,11 @@ def flatten(model: Any) -> tuple[Container, Mapping[str, Any], Tree | None]:
 
 
 def name_tensors(model: Any) -> tuple[Container, Mapping[str, Any]]:
-    """`flatten`, for a caller that builds no container. It runs for every message, so it has a short cut."""
-    if type(model) is dict and all(type(name) is str and is_array(t) for name, t in model.items()):
+    """`flatten`, for a caller that builds no container. It runs for every message, so it has short cuts."""
+    if isinstance(model, dict) and all(type(name) is str and is_array(t) for name, t in model.items()):
         return "mapping", model
+    if isinstance(model, list) and all(map(is_array, model)):
+        return "list", {str(index): tensor for index, tensor in enumerate(model)}
     return flatten(model)[:2]
 
 

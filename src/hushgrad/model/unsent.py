@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import sys
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,6 +13,7 @@ from hushgrad.model.arrays import (
     FLOATS,
     OPAQUE,
     Foreign,
+    device_of,
     dtype_of,
     from_numpy,
     is_meta,
@@ -23,6 +25,8 @@ from hushgrad.model.arrays import (
 
 # Below this size, a mapping of its own costs more than the bytes that it saves.
 _MAPPED_FROM = 1 << 16
+# The system may refuse to promise more at once. Beyond it, zeros are a read-only view of one zero.
+_MAPPED_TO = 1 << 32
 _placeholders: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
@@ -34,13 +38,23 @@ def placeholder(shape: tuple[int, ...], dtype: str, device: Any) -> Any:
     device = None if isinstance(device, Foreign) else device
     if size < _MAPPED_FROM:
         zeros = from_numpy(np.zeros(shape, kind), device)
-    elif device is None or device.type == "cpu":
+    elif size <= _MAPPED_TO and (device is None or device.type == "cpu"):
         # The system lends such pages only on a write. `np.zeros` may clear memory that the process holds.
         zeros = from_numpy(np.ndarray(shape, kind, mmap.mmap(-1, size, access=mmap.ACCESS_COPY)), device)
     else:
-        zeros = from_numpy(np.zeros((), kind), device).expand(shape)
+        zero = from_numpy(np.zeros((), kind), device)
+        zeros = np.broadcast_to(zero, shape) if device is None else zero.expand(shape)
     _placeholders[id(zeros)] = zeros
     return zeros
+
+
+def unchanged(entry: Any) -> Any:
+    """What stands in an update for an entry of the weights that did not change."""
+    if is_sparse(entry):
+        return sys.modules["torch"].zeros_like(entry)
+    if (dtype := dtype_of(entry)) == OPAQUE:
+        return entry
+    return placeholder(tuple(entry.shape), dtype, device_of(entry))
 
 
 def is_placeholder(tensor: Any) -> bool:
@@ -52,7 +66,10 @@ def is_zero(tensor: Any) -> bool:
     """Whether an entry of an update holds no change. One without values holds none."""
     if dtype_of(tensor) == OPAQUE or is_meta(tensor):
         return True
-    if is_torch(tensor) and not is_sparse(tensor) and tensor.numel() and not any(tensor.stride()):
+    if is_sparse(tensor):
+        tensor = tensor.to_sparse().coalesce().values()
+    strides = tensor.stride() if is_torch(tensor) else getattr(tensor, "strides", ())
+    if strides and not any(strides) and 0 not in tensor.shape:
         tensor = tensor[(0,) * tensor.ndim]
     array = to_numpy(tensor)
     # Counting bytes is quick for every dtype, but takes -0.0 for a change.

@@ -23,7 +23,7 @@ from hushgrad.model.arrays import (
 )
 from hushgrad.model.layout import Entry, Layout
 from hushgrad.model.trees import is_module, name_tensors, prefix_fault
-from hushgrad.model.unsent import check_integer, is_zero, placeholder
+from hushgrad.model.unsent import check_integer, is_zero, placeholder, unchanged
 
 MAX_MAGNITUDE = 1e36
 # Other dtypes become float32 a piece at a time, which stays in cache and needs no copy of the model.
@@ -166,7 +166,7 @@ def restore(flat: F64, layout: Layout, factor: float = 1.0) -> Any:
 
     def tensor(entry: Entry) -> Any:
         if entry.name in layout.opaque:
-            return layout.opaque[entry.name]
+            return unchanged(layout.opaque[entry.name])
         # A tied copy gets memory of its own, which safetensors requires.
         start, device = places.get(entry.holder), layout.devices.get(entry.name)
         if start is None:

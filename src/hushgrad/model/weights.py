@@ -26,7 +26,7 @@ from hushgrad.model.arrays import (
 from hushgrad.model.modules import Parts
 from hushgrad.model.moments import Moments
 from hushgrad.model.trees import contain, flatten, is_module, name_tensors, prefix_fault
-from hushgrad.model.unsent import check_integer, is_placeholder, is_zero, placeholder
+from hushgrad.model.unsent import check_integer, is_placeholder, is_zero, unchanged
 
 _NARROW = ("float16", "bfloat16")
 
@@ -72,7 +72,7 @@ def copy_weights(model: Any) -> Any:
 def subtract(trained: Any, base: Any) -> Any:
     """The update `trained - base`, in at least float32.
 
-    Integers, a module's frozen parameters and whatever did not change, such as a mask of -inf, give zeros.
+    Integers, and whatever did not change, such as a mask of -inf, give zeros.
 
     Args:
         trained: The weights after training: a PyTorch module, an array, or lists, tuples and mappings of
@@ -97,9 +97,16 @@ def subtract(trained: Any, base: Any) -> Any:
     floats = [name for name in olds if dtype_of(olds[name]) in FLOATS and dtype_of(news[name]) in FLOATS]
     shared = {name for name in floats if same_memory(news[name], olds[name])}
     _refuse_views([name for name in floats if _has_values(olds[name])], shared, news, olds)
-    still = shared | _fixed(trained)
-    changes = {name: _change(name, news[name], old, name in still) for name, old in olds.items()}
-    return contain(container, changes, tree)
+    fixed = _fixed(trained)
+
+    def change(name: str, old: Any) -> Any:
+        if name in shared:
+            return unchanged(old)
+        # A parameter may have been frozen only after it was trained.
+        found = _change(name, news[name], old)
+        return unchanged(old) if name in fixed and is_zero(found) else found
+
+    return contain(container, {name: change(name, old) for name, old in olds.items()}, tree)
 
 
 def add(base: Any, update: Any) -> Any:
@@ -155,18 +162,16 @@ def moved(old: Array, change: Array) -> Array:
     return new
 
 
-def _change(name: str, new: Any, old: Any, still: bool) -> Any:
+def _change(name: str, new: Any, old: Any) -> Any:
     dtype = dtype_of(old)
-    if dtype == OPAQUE:
-        return old
     if dtype in INTEGERS and dtype_of(new) in FLOATS:
         check_integer(name, dtype, difference(readable(name, new), readable(name, old)))
-    if still or dtype not in FLOATS or (is_meta(new) and is_meta(old)):
-        return placeholder(tuple(old.shape), dtype, device_of(old))
+    if dtype not in FLOATS or (is_meta(new) and is_meta(old)):
+        return unchanged(old)
     if dtype_of(new) not in FLOATS and dtype_of(new) not in INTEGERS:
         raise unsupported(name, new)
     if is_sparse(new) and is_sparse(old):
-        return (new - old).detach()
+        return (new.to_sparse() - old.to_sparse()).detach()
     return from_numpy(difference(readable(name, new), readable(name, old)), device_of(old))
 
 
@@ -223,7 +228,8 @@ def _matched(other: Any, base: Mapping[str, Any], label: str) -> Mapping[str, An
         fault = prefix_fault({label: others, "the base": base})
         raise UpdateError(fault or f"the tensor {unmatched[0]!r} is only in {holder}")
     for name, old in base.items():
-        if dtype_of(old) == OPAQUE:
+        # A round that was read from bytes does not know a frozen sparse tensor's shape.
+        if dtype_of(old) == OPAQUE or (is_sparse(old) and is_placeholder(others[name])):
             continue
         if dtype_of(others[name]) == OPAQUE:
             raise unsupported(name, others[name])
