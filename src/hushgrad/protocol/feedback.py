@@ -16,6 +16,7 @@ from hushgrad.base.dense import sum_of_squares
 from hushgrad.codecs.pending import Pending
 from hushgrad.errors import StateError
 from hushgrad.model.values import Values
+from hushgrad.model.version_1 import layout_in_version_1, still_coded
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.state import Part, Parts, Record, Residual, Store
 
@@ -65,7 +66,7 @@ class ErrorFeedback:
     def keep(self, record: Record, round_: Round, draft: Draft) -> tuple[Record, Parts]:
         """What to commit so that the draft becomes the residual."""
         owner = draft.facts.owner
-        others = [each for each in record.residuals if each.owner not in (owner, _kind_and_model(round_))]
+        others = [e for e in record.residuals if e.owner != owner and not _fits_from_version_1(e, round_)]
         record, parts = _keeping(record, [*others, draft.facts][-MAX_RESIDUALS:])
         parts[f"residual {owner}"] = draft.pending.view(np.uint8)
         if draft.words is not None:
@@ -89,12 +90,14 @@ class ErrorFeedback:
         return min(left / latest.pending_norm**2, 1.0) if latest.pending_norm else 0.0
 
     def _owner(self, round_: Round) -> str:
-        return f"{_kind_and_model(round_)} {self._route}"
+        return f"{round_.codec.residual_kind} {round_.layout.fingerprint} {self._route}"
 
     def _carried(self, record: Record, round_: Round) -> Residual | None:
-        by_owner = {each.owner: each for each in record.residuals}
+        owner = self._owner(round_)
         # Version 1 recorded neither route nor run, so the first send of the same model takes it over.
-        found = by_owner.get(self._owner(round_)) or by_owner.get(_kind_and_model(round_))
+        found = next(
+            (e for e in record.residuals if e.owner == owner or _fits_from_version_1(e, round_)), None
+        )
         return found if found and (found.run is None or round_.run.continues(found.run)) else None
 
     def _values(self, facts: Residual) -> F32:
@@ -105,6 +108,8 @@ class ErrorFeedback:
 
     def _read(self, facts: Residual, round_: Round) -> F32:
         residual = self._values(facts)
+        if facts.run is None and round_.layout.fingerprint not in facts.owner:
+            residual = still_coded(residual, round_.layout)
         if residual.size != round_.layout.coded_size:
             raise StateError("the stored residual does not fit its model; drop it with `forget_residual`")
         if self._member is None or facts.run is None or facts.run.id != round_.run.id:
@@ -126,8 +131,11 @@ class ErrorFeedback:
         return spare if spare.size == size else np.empty(size, np.float32)
 
 
-def _kind_and_model(round_: Round) -> str:
-    return f"{round_.codec.residual_kind} {round_.layout.fingerprint}"
+def _fits_from_version_1(facts: Residual, round_: Round) -> bool:
+    return facts.run is None and any(
+        facts.owner == f"{round_.codec.residual_kind} {layout.fingerprint}"
+        for layout in (round_.layout, layout_in_version_1(round_.layout))
+    )
 
 
 def _follows_divergence(pending: Pending, norms: tuple[float, ...]) -> bool:
