@@ -2,6 +2,8 @@
 
 import copy
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,6 +124,18 @@ def test_small_steps_on_narrow_weights_add_up(dtype, key):
     assert narrow["weight"].equal(wide["weight"].to(dtype))
 
 
+def test_the_manuals_recipe_runs(key):
+    model, rows = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)), torch.randn(20, 3) + 5
+    bias, codec = model[0].bias.detach().clone(), hg.Plain()
+    names = {"hg": hg, "model": model, "codec": codec, "key": key, "batches": [rows]}
+    names |= {"sender": hg.Sender(codec, key.public_key), "train": lambda model: model[0].bias.data.add_(1)}
+    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block, names)
+    torch.testing.assert_close(names["weights"]["0.bias"], bias + 1)
+    torch.testing.assert_close(model[1].running_mean, model[0](rows).mean(0))
+
+
 def test_statistics_are_those_of_all_rows_and_leave_the_model_alone():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(3, 4), nn.Dropout(), nn.BatchNorm1d(4))
@@ -129,7 +143,8 @@ def test_statistics_are_those_of_all_rows_and_leave_the_model_alone():
     rows, before = torch.randn(90, 3) + 5, copy.deepcopy(model.state_dict())
     measured = hg.statistics(model, [(batch, None) for batch in rows.split(80)])
     torch.testing.assert_close(measured["2.running_mean"], model[0](rows).mean(0))
-    torch.testing.assert_close(hg.statistics(model, [rows])["2.running_var"], model[0](rows).var(0))
+    torch.testing.assert_close(hg.statistics(model, rows)["2.running_var"], model[0](rows).var(0))
+    torch.testing.assert_close(hg.statistics(model, [rows, rows[:1]]), hg.statistics(model, rows))
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert ([layer.training for layer in model], model[2].momentum) == ([False, True, True], 0.1)
     with pytest.raises(hg.UpdateError, match="empty"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from hushgrad.errors import UpdateError
-from hushgrad.model.arrays import FLOATS, dtype_of
+from hushgrad.model.arrays import FLOATS, dtype_of, is_array
 from hushgrad.model.moments import Moments
 from hushgrad.model.trees import flatten, is_module
 
@@ -49,13 +49,14 @@ def statistics(model: Any, batches: Iterable[Any] | None = None) -> dict[str, An
 
     Args:
         model: The module. It is left as it was.
-        batches: Inputs to the model. Of a list or tuple, as a `DataLoader` gives, the first item is used.
+        batches: Input tensors, or a single one. Of a list or tuple, as a `DataLoader` gives, the first item
+            is used.
 
     Returns:
         Copies of the statistics, under their names in the state dict. Empty for a model that has none.
 
     Raises:
-        UpdateError: `model` is not a PyTorch module, or `batches` is empty.
+        UpdateError: `model` is not a PyTorch module, or `batches` holds no rows or no tensors.
 
     Example:
         >>> import torch
@@ -95,12 +96,17 @@ def _measuring(model: Any) -> Iterator[list[Any]]:
 
 def _measure(model: Any, layers: list[Any], batches: Iterable[Any]) -> None:
     rows = 0
-    for batch in batches:
+    for batch in [batches] if is_array(batches) else batches:
         inputs = batch[0] if isinstance(batch, list | tuple) else batch
+        if not is_array(inputs):
+            raise UpdateError(f"a batch must be a tensor or start with one, not a {type(inputs).__name__}")
+        # One row of a table has no variance.
+        if inputs.ndim == 2 and len(inputs) == 1:
+            continue
         rows += len(inputs)
         # With this momentum, a running statistic is the mean over all rows so far.
         for layer in layers:
             layer.momentum = len(inputs) / rows
         model(inputs)
     if not rows:
-        raise UpdateError("`batches` is empty, so no statistics can be measured")
+        raise UpdateError("`batches` is empty or holds single rows, so no statistics can be measured")

@@ -14,7 +14,7 @@ from hushgrad.codecs.plain import split_arrays
 from hushgrad.errors import MessageError, StateError
 from hushgrad.model import held
 from hushgrad.model.layout import Layout, Names
-from hushgrad.protocol.round import MAX_PAYLOAD_BYTES
+from hushgrad.protocol.round import MAX_PAYLOAD_BYTES, checked_codec
 from hushgrad.protocol.round_format import SEED_BYTES, describe, read_description, refusing_malformed
 
 VERSION_BYTES = 16
@@ -113,7 +113,7 @@ class Broadcaster:
         exact: Names = (),
         tied: Mapping[str, str] | None = None,
     ) -> None:
-        layout = codec.guard(Layout.of(weights, frozen, exact, tied))
+        layout = checked_codec(codec).guard(Layout.of(weights, frozen, exact, tied))
         layout, arrays = held.hold(weights, layout)
         self._model = _Model.of(_Coding.of(codec, layout), arrays)
         self._model_bytes = sum(entry.nbytes for entry in layout.stored)
