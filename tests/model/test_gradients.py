@@ -20,6 +20,11 @@ class Centred(nn.Module):
         return rows - 0.5 * rows.mean(0)
 
 
+class Viewed(nn.Module):
+    def forward(self, rows):
+        return rows.view(len(rows), -1)
+
+
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()
@@ -53,7 +58,7 @@ def convolutional():
         nn.GroupNorm(2, 4),
         nn.MaxPool2d(2, 1),
         nn.Conv2d(4, 2, 2, bias=False),
-        nn.Flatten(),
+        Viewed(),
         nn.Linear(28, 3),
     )
 
@@ -80,12 +85,12 @@ def summed(model, update, clip):
     return clipped_sum(update, Layout.of(trained(model)), clip, 1.0)
 
 
-def one_by_one(model, inputs, targets, people, clip):
+def one_by_one(model, inputs, targets, people, clip, loss=cross_entropy):
     total = 0
     for person in set(people):
         rows = torch.tensor([owner == person for owner in people])
-        loss = cross_entropy(model(inputs[rows]), targets[rows])
-        flat = torch.cat([part.ravel() for part in torch.autograd.grad(loss, list(trained(model).values()))])
+        own = loss(model(inputs[rows]), targets[rows]).sum()
+        flat = torch.cat([part.ravel() for part in torch.autograd.grad(own, list(trained(model).values()))])
         total += flat / max(flat.norm(), clip)
     return total.numpy()
 
@@ -108,6 +113,29 @@ def test_the_sum_is_that_of_one_backward_pass_for_each_person(name, people, smal
     assert found.people == len(set(people or range(13)))
     assert np.allclose(found.total, one_by_one(model, inputs, targets, people or range(13), 1.2), atol=2e-5)
     assert all(weight.grad is None for weight in model.parameters())
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size")
+@pytest.mark.parametrize("people", [range(6), "abacbd"])
+@pytest.mark.parametrize(
+    ("loss", "target_shape"),
+    [
+        (nn.CrossEntropyLoss(), (3,)),
+        (nn.CrossEntropyLoss(label_smoothing=0.3), (3,)),
+        (nn.CrossEntropyLoss(torch.tensor([1.0, 2.0, 5.0])), (3,)),
+        (nn.BCEWithLogitsLoss(), (3,)),
+        (nn.BCEWithLogitsLoss(pos_weight=torch.tensor([1.0, 2.0, 5.0])), (3,)),
+        (nn.functional.mse_loss, (3,)),
+        (nn.functional.mse_loss, (1,)),
+        (nn.MSELoss(reduction="none"), (3,)),
+        (lambda outputs, targets: (outputs - targets.mean(0)).abs(), (3,)),
+    ],
+)
+def test_a_loss_sees_one_persons_rows_and_keeps_its_settings(loss, target_shape, people):
+    torch.manual_seed(2)
+    model, inputs, targets = nn.Linear(5, 3), torch.randn(6, 5), torch.rand(6, *target_shape)
+    found = summed(model, hg.person_gradients(model, loss, inputs, targets, people=list(people)), 2.0)
+    assert np.allclose(found.total, one_by_one(model, inputs, targets, people, 2.0, loss), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", MODELS)

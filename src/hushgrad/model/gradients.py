@@ -34,7 +34,7 @@ def person_gradients(
         people: An identifier for each row. Rows that share one make a single contribution. By default each
             row is a person.
         batch_size: The most rows to hold at once, though a person's rows stay together. By default it follows
-            from the sizes of the model and of a row.
+            from the size of a row.
 
     Returns:
         A `PerPerson`, for any `sampling`.
@@ -52,7 +52,7 @@ def person_gradients(
     """
     import torch
 
-    from hushgrad.model.backprop import backprop_for
+    from hushgrad.model.backprop import backprop_for, most_rows
 
     inputs, targets = torch.as_tensor(inputs).detach(), torch.as_tensor(targets).detach()
     for name, column in (("targets", targets), ("people", people)):
@@ -65,7 +65,7 @@ def person_gradients(
 
     def draw(drawn: I64) -> Iterator[dict[str, Any]]:
         backprop = backprop_for(model, loss)
-        for table in rows.tables(drawn, batch_size or backprop.most_rows(inputs)):
+        for table in rows.tables(drawn, batch_size or most_rows(inputs)):
             yield from backprop.batches(inputs, targets, torch.from_numpy(table))
 
     return PerPerson(rows.people, draw)

@@ -37,10 +37,15 @@ def is_rowwise(layer: Any) -> bool:
     return kind in _ELEMENTWISE or kind in _POOLS or kind in RULES
 
 
-def check_axes(layer: nn.Module, inputs: Tensor) -> None:
-    """Refuse an input that the layer would read as a single row, made of several people's."""
+def prepared(layer: nn.Module, inputs: Tensor) -> Tensor:
+    """The input for a rowwise layer. One that it would read as a single row of several people is refused."""
     if inputs.ndim < {nn.Linear: 2, nn.Conv2d: 4}.get(type(layer), 0):
         raise ValueError(f"{layer} is given rows of shape {tuple(inputs.shape[1:])}, which lack an axis")
+    if type(layer) is nn.Conv2d:
+        # Pooling is several times faster with the channels last, and later layers keep that order.
+        return inputs.to(memory_format=torch.channels_last)
+    # A layer that works in place would overwrite the output of the trained layer before it.
+    return inputs.clone() if getattr(layer, "inplace", False) else inputs
 
 
 def is_factored(layer: nn.Module, inputs: Tensor, people: int) -> bool:
@@ -61,35 +66,29 @@ def _linear(layer: nn.Linear, inputs: Tensor, slopes: Tensor, people: int) -> di
 
 def _convolution(layer: Any, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
     (pad_down, pad_across), (rows, channels, height, width) = layer.padding, slopes.shape
-    padded = functional.pad(inputs, (pad_across, pad_across, pad_down, pad_down)).contiguous()
+    padded = functional.pad(inputs, (pad_across, pad_across, pad_down, pad_down))
     row, channel, down, across = padded.stride()
     patches = padded.as_strided(
-        (rows, layer.in_channels, *layer.kernel_size, height, width),
+        (rows, height, width, *layer.kernel_size, layer.in_channels),
         (
-            *(row, channel),
-            *(down * layer.dilation[0], across * layer.dilation[1]),
+            row,
             *(down * layer.stride[0], across * layer.stride[1]),
+            *(down * layer.dilation[0], across * layer.dilation[1]),
+            channel,
         ),
     )
-    weight = slopes.reshape(rows, channels, -1) @ patches.reshape(rows, -1, height * width).mT
-    return {
-        "weight": _by_person(weight.reshape(rows, *layer.weight.shape), people),
-        "bias": _by_person(slopes.sum((2, 3)), people),
-    }
+    # One product for each person covers all the positions of all their rows.
+    slopes = slopes.permute(0, 2, 3, 1).reshape(people, -1, channels)
+    weight = slopes.mT @ patches.reshape(people, slopes.shape[1], -1)
+    return {"weight": weight.view(people, channels, *patches.shape[3:]).movedim(4, 2), "bias": slopes.sum(1)}
 
 
 def _group_norm(layer: nn.GroupNorm, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
-    parts = {
-        "weight": functional.group_norm(inputs, layer.num_groups, eps=layer.eps) * slopes,
-        "bias": slopes,
-    }
-    return {
-        name: _by_person(part.reshape(*part.shape[:2], -1).sum(2), people) for name, part in parts.items()
-    }
+    def by_person(terms: Tensor) -> Tensor:
+        return terms.reshape(people, len(terms) // people, layer.num_channels, -1).sum((1, 3))
 
-
-def _by_person(rows: Tensor, people: int) -> Tensor:
-    return rows if len(rows) == people else torch.sum(rows.unflatten(0, (people, -1)), 1)
+    normalised = functional.group_norm(inputs, layer.num_groups, eps=layer.eps)
+    return {"weight": by_person(normalised * slopes), "bias": by_person(slopes)}
 
 
 # Each takes a layer, its input, the gradient at its output, and a number of people whose rows are adjacent.

@@ -60,7 +60,7 @@ class PerPerson:
         return _listed(self._source)
 
 
-def _listed(batches: Any) -> Any:
+def _listed(batches: Iterable[Any]) -> Iterable[Any]:
     """An array or a mapping can only be a single batch."""
     return [batches] if is_array(batches) or isinstance(batches, Mapping) else batches
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant
@@ -24,7 +24,7 @@ class _PresentLoss(PoissonSubsampledGaussianMechanism):  # type: ignore[misc]
 
     def __init__(self, sampling: float, multiplier: float) -> None:
         super().__init__(sampling, multiplier)
-        self._whole_order = lru_cache(super().rdp)
+        self._whole_order = cache(super().rdp)
 
     def rdp(self, alpha: float) -> float:
         # The divergence grows with its order, and a fractional order is a series that can run for minutes.
