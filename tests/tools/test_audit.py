@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
+from hushgrad.codecs.secure import clipped_sum, noisy_words
 from hushgrad.privacy import sampler
-from hushgrad.tools.audit import audit_epsilon, lower_bound
+from hushgrad.tools.audit import audit_epsilon, lower_bound, planted_scores
 from hushgrad.tools.inversion import drawn_digit, views
+from hushgrad.transport.cancelling import CancellingMasks
 from support.cli import run
-from support.statistics import FALSE_ALARM
+from support.statistics import FALSE_ALARM, assert_mean
 
 CONFIDENCE = 1 - FALSE_ALARM
 CODECS = pytest.mark.parametrize("codec", [hg.Private(2, 5), hg.SqSGD(2, 5)], ids=lambda codec: codec.name)
@@ -53,6 +55,49 @@ def test_the_audit_catches_a_sampler_whose_low_set_is_five_times_too_rare(monkey
     assert audit_epsilon(hg.Private(1, 1), 2400, CONFIDENCE) > 1
 
 
+def no_clip(monkeypatch):
+    monkeypatch.setattr(clipped_sum, "_squares", lambda rows: np.zeros(len(rows)))
+
+
+def halved_noise(monkeypatch):
+    sound = noisy_words.rounded_gaussian
+    monkeypatch.setattr(noisy_words, "rounded_gaussian", lambda centres, steps: sound(centres, steps / 2))
+
+
+def skipped_sampling(monkeypatch):
+    monkeypatch.setattr(clipped_sum, "poisson_sample", lambda size, _: np.arange(size))
+
+
+@pytest.mark.parametrize(("sampling", "least"), [(1, 1), (0.01, 0)])
+def test_planted_people_show_less_than_the_claim(sampling, least):
+    codec = hg.SecureDP(epsilon=4, rounds=1, clip=5, sampling=sampling)
+    assert least <= audit_epsilon(codec, 300, CONFIDENCE) <= 4
+
+
+@pytest.mark.parametrize(
+    ("fault", "sampling", "trials"),
+    [(no_clip, 1, 20), (halved_noise, 1, 1500), (skipped_sampling, 0.01, 100)],
+)
+def test_planted_people_expose_a_faulty_sender(fault, sampling, trials, monkeypatch):
+    """A wide delta leaves the claim little slack, so that few trials are needed."""
+    fault(monkeypatch)
+    codec = hg.SecureDP(epsilon=2, delta=1e-3, rounds=1, clip=5, sampling=sampling)
+    assert audit_epsilon(codec, trials, CONFIDENCE) > 2
+
+
+def test_a_planted_persons_score_adds_up_a_whole_run_of_rotated_rounds():
+    codec = hg.SecureDP(epsilon=4, rounds=3, clip=1)
+    present, absent = planted_scores(codec, 20, planted=300)
+    assert_mean(np.column_stack([present, absent]), [3, 0])
+
+
+def test_only_the_mask_hides_one_members_image(monkeypatch):
+    secure, private = views(drawn_digit(), [hg.Secure(bits=8), hg.SecureDP(epsilon=4, rounds=2, clip=1)])
+    assert max(abs(secure.receiver_likeness), abs(private.receiver_likeness)) < 0.3
+    monkeypatch.setattr(CancellingMasks, "mask", lambda *_: None)
+    assert views(drawn_digit(), [hg.Secure(bits=8)])[0].receiver_likeness > 0.9
+
+
 def test_compression_alone_gives_the_image_away():
     plain, ternary, multilevel, loose, private = seen = views(
         drawn_digit(),
@@ -67,7 +112,7 @@ def test_compression_alone_gives_the_image_away():
 def test_the_command_prints_bounds_and_saves_the_picture(tmp_path):
     result = run("audit", "--trials", 60, "--out", tmp_path / "audit.png")
     assert result.code == 0 and (tmp_path / "audit.png").read_bytes().startswith(b"\x89PNG")
-    assert result.out.count("within the claim") == 2 and "Compression alone is not privacy" in result.out
+    assert result.out.count("within the claim") == 4 and "Compression alone is not privacy" in result.out
 
 
 def test_the_command_reads_an_idx_folder_and_prints_json(tmp_path):
@@ -91,6 +136,14 @@ def test_the_command_fails_when_the_claim_is_broken(monkeypatch):
     assert result.code == 1 and "ABOVE THE CLAIM" in result.out and "more than epsilon 1" in result.err
 
 
+def test_the_command_tests_sampling_too(monkeypatch):
+    skipped_sampling(monkeypatch)
+    result = run("audit", "--method", "secure-dp", "--epsilon", 1, "--trials", 100, "--json")
+    found = [(row["sampling"], row["lower_bound"] > 1) for row in json.loads(result.out)["bounds"]]
+    assert found == [(1, False), (0.01, True)]
+    assert result.code == 1 and "secure-dp spent more than epsilon 1" in result.err
+
+
 @pytest.mark.parametrize(("option", "value"), [("trials", 0), ("confidence", 1), ("epsilon", "nan")])
 def test_bad_options_are_named(option, value, tmp_path):
     result = run("audit", "--method", "private", f"--{option}", value, "--out", tmp_path / "audit.png")
@@ -100,10 +153,11 @@ def test_bad_options_are_named(option, value, tmp_path):
 def test_audit_and_plan_need_no_training_libraries():
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "sklearn", "matplotlib", "pandas", "polars"]))
 from hushgrad.cli import build_app
 for command in (["audit", "--trials", "10"], ["plan", "--size", "100"]):
     build_app()(command, standalone_mode=False)
+assert not sys.modules.keys() & {"torch", "sklearn", "matplotlib", "pandas", "polars"}
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "lower bound" in done.stdout and "no privacy" in done.stdout, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "lower bound" in done.stdout and "no privacy" in done.stdout

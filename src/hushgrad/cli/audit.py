@@ -1,6 +1,8 @@
 """`hushgrad audit`"""
 
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +19,10 @@ if TYPE_CHECKING:
 
 # The picture also shows the private methods at an epsilon that people use with few clients.
 _LARGE_EPSILON = 400.0
+# With this many bits `secure` sends every value, so that only the mask hides the image.
+_WHOLE_BITS = 8
+# So rare a sample earns so much less noise that a sender which skipped it would stand out.
+_SAMPLING = 0.01
 
 
 def audit(
@@ -24,8 +30,8 @@ def audit(
         Path | None, typer.Argument(help="An IDX folder for the image.", show_default="a drawn digit")
     ] = None,
     method: Annotated[list[Method] | None, typer.Option(help="Repeatable.", show_default="all")] = None,
-    epsilon: Annotated[float, typer.Option(help="The claim to test, for one report.")] = 4.0,
-    trials: Annotated[int, typer.Option(help="Messages of each update. Large claims need more.")] = 5000,
+    epsilon: Annotated[float, typer.Option(help="The claim to test, for one report or one run.")] = 4.0,
+    trials: Annotated[int, typer.Option(help="Messages of each input. Large claims need more.")] = 5000,
     confidence: Annotated[float, typer.Option(help="Of the lower bound.")] = 0.999,
     bits: Annotated[float, typer.Option(help="Bits a value for multilevel.")] = 0.1,
     out: Annotated[
@@ -37,23 +43,19 @@ def audit(
     from hushgrad.tools.audit import audit_epsilon
     from hushgrad.tools.inversion import save_picture, views
 
-    codecs, image = (
-        _codecs(method or [each for each in Method if not METHODS[each].grouped], epsilon, bits),
-        _image(data),
-    )
+    codecs, image = _codecs(method or list(Method), epsilon, bits), _image(data)
     seen = views(image, codecs)
-    claims = [codec for codec in codecs if codec.private and codec.settings["epsilon"] == epsilon]
-    bounds = {codec.name: audit_epsilon(codec, trials, confidence) for codec in claims}
+    bounds = {codec: audit_epsilon(codec, trials, confidence) for codec in _claims(codecs, epsilon)}
     if out:
         save_picture(out, image, seen)
     if as_json:
         shared = {"epsilon": epsilon, "confidence": confidence, "trials": trials}
-        rows = [{"method": name, "lower_bound": bound} | shared for name, bound in bounds.items()]
+        rows = [_claim(codec) | {"lower_bound": bound} | shared for codec, bound in bounds.items()]
         print(json.dumps({"bounds": rows, "recovery": [_recovery(view) for view in seen]}))
     else:
         _show_recovery(image, seen)
         _show_bounds(bounds, epsilon, trials, confidence)
-    if broken := [name for name, bound in bounds.items() if bound > epsilon]:
+    if broken := dict.fromkeys(codec.name for codec, bound in bounds.items() if bound > epsilon):
         raise HushgradError(
             f"the audit shows that {' and '.join(broken)} spent more than epsilon {epsilon:g}"
         )
@@ -62,9 +64,33 @@ def audit(
 def _codecs(methods: list[Method], epsilon: float, bits: float) -> "list[Codec]":
     from hushgrad.codecs.registry import codec_from
 
-    epsilons = sorted({epsilon, _LARGE_EPSILON}, reverse=True)
-    codecs = (codec_from(name, bits=bits, epsilon=each, clip=1.0) for name in methods for each in epsilons)
-    return list(dict.fromkeys(codecs))
+    def variants(name: str) -> "list[Codec]":
+        if METHODS[name].grouped:
+            return [codec_from(name, bits=_WHOLE_BITS, epsilon=epsilon, clip=1.0, rounds=2)]
+        epsilons = sorted({epsilon, _LARGE_EPSILON}, reverse=True)
+        return [codec_from(name, bits=bits, epsilon=each, clip=1.0) for each in epsilons]
+
+    return list(dict.fromkeys(codec for name in methods for codec in variants(name)))
+
+
+def _claims(codecs: "list[Codec]", epsilon: float) -> "Iterator[Codec]":
+    """The codecs that claim this epsilon. A run's is spent in one round, with and without sampling."""
+    from hushgrad.codecs.secure.dp import MAX_SAMPLED_EPSILON, SecureDP
+
+    for codec in codecs:
+        if isinstance(codec, SecureDP):
+            yield replace(codec, rounds=1)
+            if epsilon <= MAX_SAMPLED_EPSILON:
+                yield replace(codec, rounds=1, sampling=_SAMPLING)
+        elif codec.settings.get("epsilon") == epsilon:
+            yield codec
+
+
+def _claim(codec: "Codec") -> dict[str, Any]:
+    settings = codec.settings
+    return {"method": codec.name} | {
+        name: settings[name] for name in ("delta", "sampling") if name in settings
+    }
 
 
 def _image(data: Path | None) -> "Array":
@@ -104,16 +130,19 @@ def _show_recovery(image: "Array", seen: "list[View]") -> None:
     console.print(Columns(panels))
     console.print(
         "Compression alone is not privacy. Sealing stops an eavesdropper under every method, "
-        "but only a small epsilon stops the receiver."
+        "but only a group's masks or a small epsilon stop the receiver."
     )
 
 
-def _show_bounds(bounds: dict[str, float], epsilon: float, trials: int, confidence: float) -> None:
+def _show_bounds(bounds: "dict[Codec, float]", epsilon: float, trials: int, confidence: float) -> None:
     if bounds:
-        print(f"\nTelling two opposite updates apart, from {trials:,} messages of each:")
-    for name, bound in bounds.items():
+        print(
+            f"\nTelling two updates apart, or a planted person from nobody, in {trials:,} messages of each:"
+        )
+    for codec, bound in bounds.items():
+        name = codec.name + (", sampled" if codec.settings.get("sampling", 1) < 1 else "")
         verdict = "within the claim" if bound <= epsilon else "ABOVE THE CLAIM"
         print(
-            f"  {name:8} claims epsilon {epsilon:g}; lower bound {bound:.2f} "
+            f"  {name:18} claims epsilon {epsilon:g}; lower bound {bound:.2f} "
             f"at {100 * confidence:.12g}% confidence: {verdict}"
         )

@@ -5,6 +5,7 @@ For one example that gradient is `errors x image`, an outer product, so every ro
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ import numpy as np
 from hushgrad.base.buffers import F64, Array
 from hushgrad.base.files import atomic_file
 from hushgrad.codecs.base import Codec
+from hushgrad.codecs.secure.base import GroupCodec
 from hushgrad.errors import DataError
 from hushgrad.protocol.round import Round
 from hushgrad.tools.audit import exchange
+from hushgrad.tools.pair import Pair
 from hushgrad.transport.keys import SecretKey
 
 MAX_PIXELS = 1 << 18
@@ -39,7 +42,9 @@ class View:
 
     @property
     def title(self) -> str:
-        return self.codec.name + ("" if self.epsilon is None else f", epsilon {self.epsilon:g}")
+        if self.epsilon is not None:
+            return f"{self.codec.name}, epsilon {self.epsilon:g}"
+        return self.codec.name + (", one member" if isinstance(self.codec, GroupCodec) else "")
 
 
 def drawn_digit() -> F64:
@@ -59,11 +64,9 @@ def views(image: Array, codecs: Sequence[Codec]) -> list[View]:
     errors = _layer_errors(pixels.ravel())
     gradient = np.outer(errors, pixels).astype(np.float32)
     gradient /= np.linalg.norm(gradient)
-    key = SecretKey.generate()
 
     def view(codec: Codec) -> View:
-        scale = codec.settings.get("clip", 1.0)
-        message, decoded = exchange(scale * gradient, Round.open(codec, like=gradient), key)
+        message, decoded = _received(codec, codec.settings.get("clip", 1.0) * gradient)
         # The attacker is given the layer's errors, which makes least squares the best linear attack.
         recovered = (errors @ decoded).reshape(image.shape)
         painted = np.resize(np.frombuffer(message, np.uint8), image.shape).astype(np.float64)
@@ -72,6 +75,18 @@ def views(image: Array, codecs: Sequence[Codec]) -> list[View]:
         )
 
     return [view(codec) for codec in codecs]
+
+
+def _received(codec: Codec, update: Array) -> tuple[bytes, Array]:
+    """One sender's message, and the update as the receiver reads it from that message alone."""
+    if not isinstance(codec, GroupCodec):
+        return exchange(update, Round.open(codec, like=update), SecretKey.generate())
+    # A run's second round is the first with words of the usual width.
+    round_, message, masked, unmasked = next(islice(Pair(codec).run(update, like=update), 1, None))
+    # A private codec must hold even when the other member helps to remove the mask. Under `Secure` the
+    # attacker is given only the first lane, with the weight and the scales that decoding needs.
+    words = unmasked if codec.private else [unmasked[0], *masked[1:]]
+    return message, round_.scheme.decode(words, 1).total.reshape(update.shape)
 
 
 def _layer_errors(pixels: F64) -> F64:

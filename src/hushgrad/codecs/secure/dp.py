@@ -14,13 +14,13 @@ from hushgrad.model.layout import Layout
 from hushgrad.model.values import MAX_MAGNITUDE
 from hushgrad.privacy.accounting import least_rung, multiplier_at
 
-MAX_ROUNDS = 10**6
+MAX_ROUNDS, MAX_SAMPLED_EPSILON = 10**6, 100
 # In clips, the most that one person moves a member's values and count together.
 SENSITIVITY = math.hypot(1, COUNT_SHARE) + ROUNDING_MARGIN
 # This share of delta pays for adding rounded shares, where the accountant assumes one Gaussian.
 _ROUNDING_DELTA = 1e-3
 # The most epsilon and the least delta. Past the second pair, rounding would mislead the numerical accountant.
-_LIMITS, _SAMPLED_LIMITS = (MAX_EPSILON, 1e-15), (100, 1e-10)
+_LIMITS, _SAMPLED_LIMITS = (MAX_EPSILON, 1e-15), (MAX_SAMPLED_EPSILON, 1e-10)
 
 
 @dataclass(frozen=True, kw_only=True)
