@@ -32,7 +32,7 @@ def test_the_python_of_the_first_release_runs_unchanged(page):
     assert names["receiver"].count == 1
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/groups.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/groups.md", "docs/person-privacy.md"])
 def test_the_python_examples_run(page):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
@@ -46,8 +46,9 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_claims_table_names_real_code_and_tests():
-    references = re.findall(r"`([\w/]+\.py)::(\w+)`", (ROOT / "docs" / "patents.md").read_text())
+@pytest.mark.parametrize("page", ["patents.md", "person-privacy.md"])
+def test_claims_and_proofs_name_real_code_and_tests(page):
+    references = re.findall(r"`([\w/]+\.py)::(\w+)`", (ROOT / "docs" / page).read_text())
     assert references
     for file, name in references:
         folder = ROOT / ("tests" if name.startswith("test_") else "src/hushgrad")

@@ -1,5 +1,6 @@
 import math
 import struct
+import zlib
 from dataclasses import replace
 
 import mpmath
@@ -9,6 +10,7 @@ import torch
 from scipy import stats
 
 import hushgrad as hg
+from hushgrad.base.streams import public_bytes
 from hushgrad.codecs.secure import dp
 from hushgrad.codecs.secure.base import GroupFrame
 from hushgrad.model.layout import Layout
@@ -147,6 +149,20 @@ def test_a_range_that_makes_no_sense_is_refused(parameters):
     round_ = Consortium(hg.SecureDP(epsilon=1, rounds=5, clip=1)).open(np.zeros(3))
     with pytest.raises(ValueError, match="no valid range"):
         replace(round_, parameters=parameters)
+
+
+def test_the_words_mean_what_the_page_says():
+    codec, seed = hg.SecureDP(epsilon=1, rounds=100, clip=2), bytes(range(32))
+    scheme = codec.scheme(GroupFrame(Layout.of(np.zeros(7)), seed, struct.pack("<d", 1000), 4, 3))
+    step = 2 ** (2766 / 512) * (math.hypot(1, 0.2) + 1e-4) / (3 * math.sqrt(2))
+    assert 2**8 <= 4 * (1000 / step + 0.5) + 7 * 3 * 2 < 2**9 and scheme.lanes == ((8, 10), (3, 64))
+    words = np.array([5, -3, 0, 9, 1, -7, 2, 4], np.int16)
+    total, count = scheme.decode([words, np.array([50, 0, 3 * zlib.crc32(b"2766 3")])], 3)
+    cosines = np.cos(np.outer(np.arange(8), np.arange(8) + 0.5) * np.pi / 8) / 2
+    cosines[0] /= math.sqrt(2)
+    signs = np.where(public_bytes(seed, b"secure-dp rotation", 8) >= 128, -1, 1)
+    assert np.allclose(total, (2 * step * signs * (words @ cosines))[:7], rtol=1e-12)
+    assert count == pytest.approx(50 * step / 0.2)
 
 
 def test_members_whose_accountants_differ_give_an_error(monkeypatch):
