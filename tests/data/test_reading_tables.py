@@ -209,11 +209,15 @@ def test_broken_files_are_refused_with_the_cause(name, content, message, tmp_pat
         load(tmp_path / name)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_CELLS", 100), ("MAX_COLUMNS", 4)])
+@pytest.mark.parametrize(
+    ("limit", "value"), [("MAX_CELLS", 100), ("MAX_COLUMNS", 4), ("MAX_TEXT_LENGTH", 999)]
+)
 def test_a_table_past_a_limit_is_refused(limit, value, tmp_path, monkeypatch):
     monkeypatch.setattr(grid, limit, value)
-    with pytest.raises(DataError, match="limit"):
-        load(save(tmp_path / "t.csv", TABLE))
+    pl.DataFrame(ROWS, schema=HEADER, orient="row").write_parquet(tmp_path / "t.parquet")
+    for path in (save(tmp_path / "t.csv", TABLE), tmp_path / "t.parquet"):
+        with pytest.raises(DataError, match="limit"):
+            load(path)
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,11 @@ import numpy as np
 import polars as pl
 
 from hushgrad.data.cells import PADDING, looks_numeric, stripped
-from hushgrad.data.grid import HEAD_ROWS, Grid, Line, check_size, open_data
+from hushgrad.data.grid import HEAD_ROWS, Grid, Line, check_size, check_text_length, open_data
 from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
 
 MAX_LINE_LENGTH = 4_000_000
-MAX_TEXT_LENGTH = 2**32
 _SEPARATORS = "\t;|,"
 # Characters in a block: enough that polars' fixed cost for a call, and for each column, is small.
 _BLOCK = 2**20
@@ -53,8 +52,7 @@ def _blocks(path: Path, file: IO[str], text: str, separator: str) -> Iterator[Gr
     line, length = 1, 0
     while text:
         length += len(text)
-        if length > MAX_TEXT_LENGTH:
-            raise DataError(f"{path.name} has more than {MAX_TEXT_LENGTH:,} characters, the limit")
+        check_text_length(path, length)
         if (cells := _parse_regular(path, text, separator)) is not None:
             count = len(cells)
             grid = Grid(cells, np.full(count, cells.width), np.arange(line, line + count))

@@ -17,6 +17,7 @@ from hushgrad.errors import DataError
 
 MAX_CELLS = 200_000_000
 MAX_COLUMNS = 10_000
+MAX_TEXT_LENGTH = 2**32
 # A real table takes far more than a byte for 100 cells, however it is packed. A file that takes less is
 # refused before it is unpacked, unless its cells are few enough to be harmless.
 _MAX_CELLS_PER_BYTE = 100
@@ -83,6 +84,11 @@ def open_data(path: Path, mode: str, **settings: Any) -> Iterator[IO[Any]]:
             yield file
     except (gzip.BadGzipFile, EOFError, ZlibError) as error:
         raise DataError(f"{path.name} is not a complete gzip file: {error}") from error
+
+
+def check_text_length(path: Path, length: int) -> None:
+    if length > MAX_TEXT_LENGTH:
+        raise DataError(f"{path.name} has more than {MAX_TEXT_LENGTH:,} characters, which is the limit")
 
 
 def check_size(path: Path, columns: int, cells: int) -> None:

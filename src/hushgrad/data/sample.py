@@ -83,11 +83,11 @@ class Sample:
 
     def _category(self, name: str) -> Feature:
         counts = self._present(name).rename("value").value_counts()
-        # One spelling such as Aa is not enough: it could be the numeral Ii, capitalised like a name.
-        mixed = [(value.lower(), count) for value, count in counts.iter_rows() if is_genotype(value)]
-        twins = counts.filter(folded(counts["value"]).is_in([value for value, _ in mixed]))
-        people = sum(count for _, count in mixed)
-        support = min(people, int(twins["count"].sum()) - people)
+        # Aa alone is not enough, since it could be a numeral capitalised like a name: Ii.
+        mixed = pl.Series([is_genotype(value) for value in counts["value"]], dtype=pl.Boolean)
+        counts = counts.with_columns(folded(counts["value"]), mixed=counts["count"] * mixed)
+        totals = counts.group_by("value").sum().select("count", "mixed").iter_rows()
+        support = max((min(some, everyone - some) for everyone, some in totals), default=0)
         advice = f"too few people show whether letter case matters in {name!r}; list its values with `schema`"
         return Feature("category", cased=carried(support, advice))
 

@@ -19,12 +19,12 @@ from hushgrad.data.cells import (
     normalized,
     per_distinct,
     quoted,
-    stripped,
 )
 from hushgrad.data.delimited import read_delimited
-from hushgrad.data.grid import Grid, check_size
+from hushgrad.data.grid import Grid
 from hushgrad.data.header import end_of_data, find_header, first_data_row
 from hushgrad.data.options import Reading
+from hushgrad.data.parquet import read_parquet
 from hushgrad.data.workbook import read_workbook
 from hushgrad.errors import DataError
 
@@ -136,7 +136,7 @@ def read_table(path: Path, reading: Reading, wanted: Sequence[str] = (), *, priv
     if path.name.lower().endswith(_ARCHIVES):
         raise DataError(f"{path.name} is an archive; unpack it, and name the table inside")
     if suffix in _PARQUET:
-        table = _read_parquet(path, reading)
+        table = _from_parquet(path, reading)
     elif suffix in _WORKBOOKS:
         table = _from_grid(path, read_workbook(path, reading.sheet, wanted), None, reading, wanted, private)
     else:
@@ -219,26 +219,10 @@ def _distinct_names(names: Sequence[str]) -> Iterator[str]:
         yield name if seen[name] == 1 else _repeat_name(name, seen[name])
 
 
-def _read_parquet(path: Path, reading: Reading) -> Table:
-    try:
-        scan = pl.scan_parquet(path, glob=False)
-        width = len(scan.collect_schema())
-        check_size(path, width, width * scan.select(pl.len()).collect().item())
-        frame = scan.collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        reason = str(error).partition("\n")[0]
-        raise DataError(f"{path.name} is not a Parquet file that can be read: {reason}") from error
-    flat = [column for column in frame if not (column.dtype.is_nested() or column.dtype == pl.Binary)]
-    names = _distinct_names([column.name.strip() for column in flat])
-    left_out = sorted(set(frame.columns) - {column.name for column in flat})
+def _from_parquet(path: Path, reading: Reading) -> Table:
+    flat, left_out = read_parquet(path)
     notes = (f"Dropped, as lists or bytes: {quoted(left_out)}.",) if left_out else ()
-    columns = dict(zip(names, map(_numbers_or_text, flat), strict=True))
-    lines = np.arange(1, frame.height + 1)
+    columns = dict(zip(_distinct_names([name.strip() for name in flat.columns]), flat, strict=True))
+    lines = np.arange(1, len(flat) + 1)
     table = Table(path.name, columns, lines, replace(reading, no_header=False), notes=notes)
-    return table.filter(any_filled(columns.values(), frame.height))
-
-
-def _numbers_or_text(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.Duration:
-        return column.dt.total_microseconds() / 1e6
-    return column if column.dtype.is_numeric() else stripped(column.cast(pl.String).fill_null(""))
+    return table.filter(any_filled(flat, len(flat)))
