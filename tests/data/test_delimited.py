@@ -7,7 +7,7 @@ import io
 import polars as pl
 import pytest
 import xlsxwriter
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hushgrad.data import delimited
@@ -37,6 +37,9 @@ ROWS = st.lists(st.sampled_from(CELLS), min_size=2, max_size=3).map(",".join) | 
 
 
 @given(st.lists(ROWS, max_size=8), st.sampled_from(["\n", "\r\n", "\r"]), st.sampled_from([1, 12, 1000]))
+@example(["a,b,c", "d,e", "", "f,g,h"], "\n", 1000)
+@example(["a,b", "c,d,.", "e,f"], "\r\n", 1000)
+@example(["a,b", '" c", d'], "\n", 1000)
 def test_cells_and_lines_are_those_of_the_csv_module(tmp_path_factory, rows, end, block):
     text, path = end.join(rows), tmp_path_factory.getbasetemp() / "blocks.csv"
     path.write_bytes(text.encode())
