@@ -13,6 +13,8 @@ _HEAD = struct.Struct("<Id")
 _CODES_PER_OCTAVE = 16
 # Between these, steps and the sums of products of factors stay within float32.
 LEAST_SCALE, MOST_SCALE = 2.0**-100, 2.0**90
+# More than any sum of a weight's limbs.
+_MOST_WEIGHT = 2.0**70
 
 
 class Parameters(NamedTuple):
@@ -38,7 +40,7 @@ class Parameters(NamedTuple):
         turn, usual_weight = _HEAD.unpack_from(data)
         octaves = np.frombuffer(data, "<i2", parts, _HEAD.size) / _CODES_PER_OCTAVE
         in_range = (math.log2(LEAST_SCALE) <= octaves) & (octaves <= math.log2(MOST_SCALE))
-        if not (0 < usual_weight < math.inf and in_range.all()):
+        if not (0 < usual_weight <= _MOST_WEIGHT and in_range.all()):
             raise ValueError("the round's parameters hold a weight or a scale that is out of range")
         bases = []
         for shape in shapes:

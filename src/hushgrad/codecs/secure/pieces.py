@@ -9,6 +9,9 @@ from scipy.linalg.blas import get_blas_funcs
 from hushgrad.base.buffers import F32, Array
 from hushgrad.codecs.secure.digits import Digits
 
+# Half of the golden ratio's 0.618, which stays out of step with any short period.
+_SLIPS_PER_THOUSAND = 309
+
 
 class Part(NamedTuple):
     """A view of a lane, and what its words mean."""
@@ -48,7 +51,10 @@ class Comb(NamedTuple):
         return []
 
     def _teeth(self, flat: Array, turn: int) -> Array:
-        return flat[self.start + turn % self.period : self.start + self.size : self.period]
+        # Some cycles start one place later. Otherwise a member that answers every other round could be asked
+        # for the same values each time.
+        place = turn + turn // self.period * _SLIPS_PER_THOUSAND // 1000
+        return flat[self.start + place % self.period : self.start + self.size : self.period]
 
 
 class Factors(NamedTuple):

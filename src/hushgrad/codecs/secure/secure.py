@@ -20,15 +20,15 @@ from hushgrad.errors import MessageError, UpdateError
 from hushgrad.model.values import Values
 
 MIN_BITS, MAX_BITS = 0.01, 32
-# A weight keeps float32's precision if it is at least this many of its finest steps.
-_LEAST_WEIGHT_STEPS = 2**24
 # Of the bits that a word has beyond the fewest, this share is room for a scale that rises. The rest refine
 # the step. At 32 bits that keeps a squared error of 1e-8 over about as large a fall as a rise.
 _HEADROOM_SHARE = 0.35
 # The limit of the narrowest words, in magnitudes. A Gaussian's magnitude is 1.7 deviations.
-_LEAST_LIMIT = 1.3
+_LEAST_LIMIT = 1.6
 # How much of the usual total weight is still expected after a round that lacked it.
 _WEIGHT_MEMORY = 0.7
+# A sum with less of the usual weight than this is mostly rounding, and says nothing of the next bases.
+_TELLING_WEIGHT = 0.05
 # In a first round a square has no scale to go by, and twice the range of a value.
 _FIRST_SQUARE_LIMBS = 4
 
@@ -106,7 +106,7 @@ class _Scheme:
         assert pending is not None
         words = [np.zeros(lane.length, lane.dtype) for lane in self.lanes]
         (total, norm, squares, exact), parts = self._split(words)
-        total.words[:] = total.digits.written([_checked_weight(weight, total.digits)])
+        total.words[:] = total.digits.written([weight])
         exact.words[:] = exact.digits.written(_weighted_exact(update, weight, exact.digits))
         if norm.words.size:
             norm.words[:] = norm.digits.written([weight * _coded_norm(update)])
@@ -141,19 +141,26 @@ class _Scheme:
             return b""
         (weights, _, squares, _), parts = self._split(sums)
         given, weight = self._given, _total_weight(weights)
-        scales = given.scales * np.sqrt(np.maximum(squares.read(), 0) / count)
-        # A fall that missing weight explains is not followed: a heavy member would be cut off on its return.
-        scales = np.maximum(scales, np.minimum(given.scales, scales * min(given.usual_weight / weight, 1e30)))
-        # A part of zeros keeps its scale. In a first round it has none, and borrows the others'.
-        known = scales > 0
-        scales = np.where(
-            known, scales, np.median(scales[known]) if self._first and known.any() else given.scales
-        )
-        sketches = [sketch for piece, _, own in self._pieces(parts) for sketch in piece.sketches(own)]
-        entries = [bases.spanning(sketch, self._frame.seed, index) for index, sketch in enumerate(sketches)]
+        scales = self._next_scales(squares.read() / count, weight)
+        entries = given.bases if weight < _TELLING_WEIGHT * given.usual_weight else self._next_bases(parts)
         return bytes(
             Parameters(given.turn + 1, max(weight, _WEIGHT_MEMORY * given.usual_weight), scales, entries)
         )
+
+    def _next_scales(self, mean_squares: F64, weight: float) -> F64:
+        given = self._given
+        scales = given.scales * np.sqrt(np.maximum(mean_squares, 0))
+        # A fall that missing weight explains is not followed: a heavy member would be cut off on its return.
+        scales = np.maximum(scales, np.minimum(given.scales, scales * (given.usual_weight / weight)))
+        # A part of zeros keeps its scale. In a first round it has none, and borrows the others'.
+        known = scales > 0
+        return np.where(
+            known, scales, np.median(scales[known]) if self._first and known.any() else given.scales
+        )
+
+    def _next_bases(self, parts: list[Part]) -> list[Array]:
+        sketches = [sketch for piece, _, own in self._pieces(parts) for sketch in piece.sketches(own)]
+        return [bases.spanning(sketch, self._frame.seed, index) for index, sketch in enumerate(sketches)]
 
     def _split(self, words: list[Array]) -> tuple[list[Part], list[Part]]:
         """The totals and the parts, as views of the lanes."""
@@ -196,15 +203,6 @@ def _digits_for(scale: float, bits: int, members: int) -> Digits:
     return Digits.stepped(
         scale * _LEAST_LIMIT * (share / LEAST_SHARE) ** _HEADROOM_SHARE / share, bits, members
     )
-
-
-def _checked_weight(weight: float, digits: Digits) -> float:
-    least = digits.steps[-1] * _LEAST_WEIGHT_STEPS
-    if not least <= weight <= digits.limit:
-        raise UpdateError(
-            f"this group can sum a `weight` from {least:.1e} to {digits.limit:.1e}, not {weight:g}"
-        )
-    return weight
 
 
 def _weighted_exact(update: Values, weight: float, digits: Digits) -> F64:

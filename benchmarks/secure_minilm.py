@@ -1,0 +1,99 @@
+"""Fine-tunes MiniLM with AdamW in a group of four, under `Plain` and under `Secure`.
+
+    python -m benchmarks.secure_minilm full|lora BITS...
+
+The task is to tell which installed package a docstring's first line is from. 0 bits stands for `Plain`.
+Needs `transformers` and `peft`, and downloads the model from Hugging Face.
+"""
+
+import argparse
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from benchmarks.secure_runs import federate
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+PACKAGES = ("matplotlib", "sklearn", "flwr", "polars")
+MEMBERS, ROUNDS, STEPS, BATCH, TOKENS = 4, 20, 2, 12, 14
+TRAINING_LINES, TEST_LINES = 400, 300  # of each package
+RATES = {"full": 1e-4, "lora": 2e-3}
+FIRST_LINE = re.compile(r':\n\s+r?"""\s*([A-Z][\w ,\'-]{25,}\.)')
+
+
+def lines_of(package, random):
+    files = sorted(Path(find_spec(package).origin).parent.rglob("*.py"))
+    lines = sorted({line for file in files for line in FIRST_LINE.findall(file.read_text("utf-8"))})
+    return random.choice(lines, TRAINING_LINES + TEST_LINES, replace=False).tolist()
+
+
+def new_model(kind):
+    torch.manual_seed(0)
+    model = AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=len(PACKAGES))
+    adapters = LoraConfig(task_type="SEQ_CLS", r=8, lora_alpha=16, target_modules=["query", "value"])
+    return get_peft_model(model, adapters) if kind == "lora" else model
+
+
+def compare(kind, all_bits):
+    random = np.random.default_rng(0)
+    lines = [line for package in PACKAGES for line in lines_of(package, random)]
+    encode = AutoTokenizer.from_pretrained(MODEL)
+    tokens = encode(lines, padding=True, truncation=True, max_length=TOKENS, return_tensors="pt")
+    labels, places = np.divmod(np.arange(len(lines)), TRAINING_LINES + TEST_LINES)
+    training, test = np.flatnonzero(places < TRAINING_LINES), np.flatnonzero(places >= TRAINING_LINES)
+    # Each member has a package of which it holds more than the others do.
+    owners = np.where(
+        random.random(training.size) < 0.3, labels[training], random.integers(MEMBERS, size=training.size)
+    )
+    rows = [training[owners == member] for member in range(MEMBERS)]
+    model = new_model(kind)
+    trained = {name: value for name, value in model.named_parameters() if value.requires_grad}
+    start = {name: value.detach().clone() for name, value in trained.items()}
+
+    def output(chosen):
+        return model(
+            **{name: ids[chosen] for name, ids in tokens.items()}, labels=torch.tensor(labels[chosen])
+        )
+
+    def train(weights, member, number):
+        model.train().load_state_dict(weights, strict=False)
+        torch.manual_seed(number * MEMBERS + member)
+        optimiser = torch.optim.AdamW(trained.values(), RATES[kind] * (1 - number / ROUNDS), fused=True)
+        for batch in np.random.default_rng([number, member]).choice(
+            rows[member], (STEPS, BATCH), replace=False
+        ):
+            output(batch).loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        return {name: value.detach() - weights[name] for name, value in trained.items()}
+
+    print(f"{kind}: {sum(value.numel() for value in start.values()):,} values")
+    print("| Bits | Accuracy, % | Loss | Bytes a message | Bytes a round |\n|---|---|---|---|---|")
+    for bits in all_bits:
+        weights, up, down = federate(bits, start, list(map(len, rows)), ROUNDS, train)
+        model.eval().load_state_dict(weights, strict=False)
+        with torch.no_grad():
+            results = [output(batch) for batch in test.reshape(-1, 100)]
+        right = torch.cat([result.logits.argmax(1) for result in results]).numpy() == labels[test]
+        loss = np.mean([result.loss for result in results])
+        print(
+            f"| {bits or 'plain'} | {100 * right.mean():.1f} | {loss:.3f} | {up:,.0f} | {down:,.0f} |",
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("kind", choices=RATES)
+    parser.add_argument("bits", type=float, nargs="+")
+    arguments = parser.parse_args()
+    compare(arguments.kind, arguments.bits)
+
+
+if __name__ == "__main__":
+    main()
