@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from torch.nn.functional import cross_entropy
+from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.secure_runs import federate
 
@@ -22,7 +23,7 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 PACKAGES = ("matplotlib", "sklearn", "flwr", "polars")
 MEMBERS, ROUNDS, STEPS, BATCH, TOKENS = 4, 20, 2, 12, 14
 TRAINING_LINES, TEST_LINES = 400, 300  # of each package
-RATES = {"full": 1e-4, "lora": 2e-3}
+RATES = {"full": 3e-4, "lora": 5e-3}
 FIRST_LINE = re.compile(r':\n\s+r?"""\s*([A-Z][\w ,\'-]{25,}\.)')
 
 
@@ -32,11 +33,20 @@ def lines_of(package, random):
     return random.choice(lines, TRAINING_LINES + TEST_LINES, replace=False).tolist()
 
 
-def new_model(kind):
-    torch.manual_seed(0)
-    model = AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=len(PACKAGES))
-    adapters = LoraConfig(task_type="SEQ_CLS", r=8, lora_alpha=16, target_modules=["query", "value"])
-    return get_peft_model(model, adapters) if kind == "lora" else model
+class Classifier(torch.nn.Module):
+    """A linear layer on the mean of the tokens' states, which is how MiniLM embeds a sentence."""
+
+    def __init__(self, kind):
+        super().__init__()
+        torch.manual_seed(0)
+        encoder = AutoModel.from_pretrained(MODEL, add_pooling_layer=False)
+        adapters = LoraConfig(r=8, lora_alpha=16, target_modules=["query", "value"])
+        self.encoder = get_peft_model(encoder, adapters) if kind == "lora" else encoder
+        self.head = torch.nn.Linear(encoder.config.hidden_size, len(PACKAGES))
+
+    def forward(self, ids, mask):
+        states = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
+        return self.head((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
 
 
 def compare(kind, all_bits):
@@ -51,14 +61,12 @@ def compare(kind, all_bits):
         random.random(training.size) < 0.3, labels[training], random.integers(MEMBERS, size=training.size)
     )
     rows = [training[owners == member] for member in range(MEMBERS)]
-    model = new_model(kind)
+    model = Classifier(kind)
     trained = {name: value for name, value in model.named_parameters() if value.requires_grad}
     start = {name: value.detach().clone() for name, value in trained.items()}
 
-    def output(chosen):
-        return model(
-            **{name: ids[chosen] for name, ids in tokens.items()}, labels=torch.tensor(labels[chosen])
-        )
+    def scores(chosen):
+        return model(tokens["input_ids"][chosen], tokens["attention_mask"][chosen])
 
     def train(weights, member, number):
         model.train().load_state_dict(weights, strict=False)
@@ -67,7 +75,7 @@ def compare(kind, all_bits):
         for batch in np.random.default_rng([number, member]).choice(
             rows[member], (STEPS, BATCH), replace=False
         ):
-            output(batch).loss.backward()
+            cross_entropy(scores(batch), torch.tensor(labels[batch])).backward()
             optimiser.step()
             optimiser.zero_grad()
         return {name: value.detach() - weights[name] for name, value in trained.items()}
@@ -78,9 +86,11 @@ def compare(kind, all_bits):
         weights, up, down = federate(bits, start, list(map(len, rows)), ROUNDS, train)
         model.eval().load_state_dict(weights, strict=False)
         with torch.no_grad():
-            results = [output(batch) for batch in test.reshape(-1, 100)]
-        right = torch.cat([result.logits.argmax(1) for result in results]).numpy() == labels[test]
-        loss = np.mean([result.loss for result in results])
+            found = torch.cat([scores(batch) for batch in test.reshape(-1, 100)])
+        right, loss = (
+            found.argmax(1).numpy() == labels[test],
+            cross_entropy(found, torch.tensor(labels[test])),
+        )
         print(
             f"| {bits or 'plain'} | {100 * right.mean():.1f} | {loss:.3f} | {up:,.0f} | {down:,.0f} |",
             flush=True,

@@ -19,11 +19,13 @@ LEAST_LIMBS, MOST_LIMBS = 2, 6
 _RESERVED_BYTES = 12 + 2 * LEAST_LIMBS * LIMB_BYTES + 2
 # A member needs about seven levels: with fewer, rounding loses more than the extra words bring.
 LEAST_SHARE = 3
+# Where some values wait, rounding any finer than this changes nothing.
+_USEFUL_EXTRA_BITS = 8
 _MOST_COMB_WORDS = 1 << 16
 # A comb this dense keeps no value waiting long, and needs neither bases nor products.
 _DENSE_PERIOD = 3
 # The products cost 8 operations a value for each unit of rank, so the rank is tied to the bits.
-_RANK_PER_BIT, _RANK_ANYWAY = 40, 12
+_RANK_PER_BIT, _RANK_ANYWAY = 56, 16
 _LEVELS_PER_RANK = 1 << 10
 
 
@@ -49,7 +51,7 @@ class Allocation(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return all(isinstance(piece, Comb) and piece.period == 1 for piece in self.pieces)
+        return _is_whole(self.pieces)
 
 
 @lru_cache(maxsize=8)
@@ -59,14 +61,15 @@ def allocate(shapes: tuple[Shape, ...], exact_size: int, bits: float, members: i
     budget = max(int(bits * (size + exact_size) / 8), LEAST_PAYLOAD) - _RESERVED_BYTES
     if (limbs := min(budget // (LIMB_BYTES * (size + exact_size)), MOST_LIMBS)) >= LEAST_LIMBS:
         return Allocation((Comb(0, size, 1),), 64, 0, limbs, limbs)
-    exact_limbs = min(max(budget // 16 // (LIMB_BYTES * max(exact_size, 1)), LEAST_LIMBS), MOST_LIMBS)
+    exact_limbs = min(max(budget // 8 // (LIMB_BYTES * max(exact_size, 1)), LEAST_LIMBS), MOST_LIMBS)
     budget -= min(exact_size * exact_limbs * LIMB_BYTES, budget // 2)
     tensors = [shape for shape in shapes if math.prod(shape)]
     if LIMB_BYTES * len(tensors) > budget // 4:
         tensors = [(size,)]
     least_bits = (LEAST_SHARE * members).bit_length() + 1
     pieces = _densest(tensors, budget, least_bits, max(int(_RANK_PER_BIT * bits), _RANK_ANYWAY))
-    return Allocation(pieces, *_widths(_part_lengths(pieces), budget), exact_limbs)
+    most_bits = 64 if _is_whole(pieces) else least_bits + _USEFUL_EXTRA_BITS
+    return Allocation(pieces, *_widths(_part_lengths(pieces), budget, most_bits), exact_limbs)
 
 
 def _densest(tensors: Sequence[Shape], budget: int, bits: int, most_rank: int) -> tuple[Piece, ...]:
@@ -97,11 +100,15 @@ def _pieces(start: int, shape: Shape, level: int, most_rank: int) -> list[Piece]
     return [Comb(start + at, min(stretch, size - at), period) for at in range(0, size, stretch)]
 
 
-def _widths(lengths: Sequence[int], budget: int) -> tuple[int, int]:
+def _widths(lengths: Sequence[int], budget: int, most_bits: int) -> tuple[int, int]:
     """The widest words that fit, and how many parts can have one bit more."""
     bits, spare = divmod(8 * (budget - LIMB_BYTES * len(lengths)), max(sum(lengths), 1))
-    return (64, 0) if bits >= 64 else (bits, bisect_right(list(accumulate(lengths)), spare))
+    return (most_bits, 0) if bits >= most_bits else (bits, bisect_right(list(accumulate(lengths)), spare))
 
 
 def _part_lengths(pieces: Sequence[Piece]) -> list[int]:
     return [length for piece in pieces for length in piece.part_lengths]
+
+
+def _is_whole(pieces: Sequence[Piece]) -> bool:
+    return all(isinstance(piece, Comb) and piece.period == 1 for piece in pieces)

@@ -11,7 +11,7 @@ _LEAST_EIGENVALUE = 0.25
 _FILLING = 1e-7
 
 
-def seeded(seed: bytes, index: int, shape: tuple[int, int]) -> Array:
+def seeded(seed: bytes, index: int, shape: tuple[int, ...]) -> Array:
     """A round's random basis number `index`. Odd entries are symmetric about zero, and never zero."""
     return (public_bytes(seed, b"secure basis %d" % index, shape[0] * shape[1]).view(np.int8) | 1).reshape(
         shape
@@ -36,7 +36,7 @@ def orthonormal(entries: Array, *, checked: bool) -> F32:
 
 def spanning(sketch: F64, seed: bytes, index: int) -> Array:
     """The entries of a basis for the rows of `sketch`, which members will accept."""
-    rank, noise = len(sketch), seeded(seed, index, (len(sketch), sketch.shape[1]))
+    rank, noise = len(sketch), seeded(seed, index, sketch.shape)
     strongest = np.abs(sketch).max() or 1.0
     rows = np.linalg.qr((sketch / strongest + _FILLING * noise).T)[0].T
     # A random turn evens out the rows' strengths, so that one step suits them all.

@@ -69,6 +69,10 @@ class Factors(NamedTuple):
     rank: int
 
     @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    @property
     def part_lengths(self) -> tuple[int, ...]:
         return self.rank * self.rows, self.rank * self.columns
 
@@ -92,7 +96,7 @@ class Factors(NamedTuple):
         return [part.read().reshape(self.rank, -1) for part in parts]
 
     def _matrix(self, flat: Array) -> Array:
-        return flat[self.start : self.start + self.rows * self.columns].reshape(self.rows, self.columns)
+        return flat[self.start : self.start + self.size].reshape(self.rows, self.columns)
 
 
 Piece: TypeAlias = Comb | Factors
