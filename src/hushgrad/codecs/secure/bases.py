@@ -41,7 +41,7 @@ def spanning(sketch: F64, seed: bytes, index: int) -> Array:
     rows = np.linalg.qr((sketch / strongest + _FILLING * noise).T)[0].T
     # A random turn evens out the rows' strengths, so that one step suits them all.
     rows = np.linalg.qr(noise[:, :rank].astype(np.float64))[0] @ rows
-    entries = np.rint(rows * (127 / np.abs(rows).max(axis=1, keepdims=True))).astype(np.int8)
+    entries: Array = np.rint(rows * (127 / np.abs(rows).max(axis=1, keepdims=True))).astype(np.int8)
     try:
         orthonormal(entries, checked=True)
     except ValueError:
