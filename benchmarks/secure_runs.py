@@ -10,7 +10,7 @@ import hushgrad as hg
 class Outcome(NamedTuple):
     """The final weights, and the mean size of a message and of a round, the first round included."""
 
-    weights: dict
+    weights: dict | list
     upload_bytes: float
     download_bytes: float
 

@@ -14,8 +14,10 @@ class Run:
         self.residuals = np.zeros((members, self.layout.coded_size), np.float32)
         self.parameters, self.payload_bytes, self._rng = b"", [], np.random.default_rng(seed)
 
-    def scheme(self):
-        frame = GroupFrame(self.layout, self._rng.bytes(32), self.parameters, self.members, self.quorum)
+    def scheme(self, seed=None):
+        frame = GroupFrame(
+            self.layout, seed or self._rng.bytes(32), self.parameters, self.members, self.quorum
+        )
         return self.codec.scheme(frame)
 
     def flat(self, update):

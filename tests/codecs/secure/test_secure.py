@@ -43,6 +43,12 @@ def test_at_32_bits_the_mean_is_plains_from_the_first_round(members, scale):
             assert error_of(run, [drawn(rng, scale=scale) for _ in weights], weights) < 1e-8
 
 
+def test_many_exact_values_leave_the_others_precise():
+    shapes = {"weight": (16, 13), "running_mean": 16, "running_var": 16}
+    run = Run(hg.Secure(32), drawn(np.random.default_rng(0), shapes), 10)
+    assert max(errors_over(run, [1, 1, 1], shapes)) < 1e-8
+
+
 def test_a_thousand_members_are_summed_closely():
     assert max(errors_over(Run(hg.Secure(32), {"a": np.ones(500)}, 1000), [1, 1], {"a": 500})) < 1e-8
 

@@ -1,4 +1,4 @@
-"""How a payload's bytes are shared out. Every party works this out alike, in whole numbers."""
+"""How a payload's bytes are shared out. Every party works this out alike."""
 
 import math
 from bisect import bisect_right
@@ -17,7 +17,7 @@ LIMB_BYTES = 8
 LEAST_LIMBS, MOST_LIMBS = 2, 6
 # The protocol's 12, the weight, the update's norm, and the rest of the last byte in two lanes.
 _RESERVED_BYTES = 12 + 2 * LEAST_LIMBS * LIMB_BYTES + 2
-# A member needs about seven levels: with fewer, rounding loses more than the extra words bring.
+# A member gets seven levels or more. With fewer, rounding loses about as much as the extra words bring.
 LEAST_SHARE = 3
 # Where some values wait, rounding any finer than this changes nothing.
 _USEFUL_EXTRA_BITS = 8
@@ -61,13 +61,20 @@ def allocate(shapes: tuple[Shape, ...], exact_size: int, bits: float, members: i
     budget = max(int(bits * (size + exact_size) / 8), LEAST_PAYLOAD) - _RESERVED_BYTES
     if (limbs := min(budget // (LIMB_BYTES * (size + exact_size)), MOST_LIMBS)) >= LEAST_LIMBS:
         return Allocation((Comb(0, size, 1),), 64, 0, limbs, limbs)
+    # Exact values get more limbs while they take under an eighth of the budget.
     exact_limbs = min(max(budget // 8 // (LIMB_BYTES * max(exact_size, 1)), LEAST_LIMBS), MOST_LIMBS)
-    budget -= min(exact_size * exact_limbs * LIMB_BYTES, budget // 2)
+    # Taking at most 4 bits a value leaves a budget of 32 precise enough to match the plain mean.
+    budget -= min(exact_size * exact_limbs * LIMB_BYTES, budget // 2, (size + exact_size) // 2)
     tensors = [shape for shape in shapes if math.prod(shape)]
-    if LIMB_BYTES * len(tensors) > budget // 4:
+    if LIMB_BYTES * len(tensors) > budget // 4:  # too many for each to report a square of its own
         tensors = [(size,)]
     least_bits = (LEAST_SHARE * members).bit_length() + 1
-    pieces = _densest(tensors, budget, least_bits, max(int(_RANK_PER_BIT * bits), _RANK_ANYWAY))
+    most_rank = max(int(_RANK_PER_BIT * bits), _RANK_ANYWAY)
+    pieces = _densest(tensors, budget, least_bits, most_rank)
+    # Low ranks are far apart. Where one leaves much of the budget over, three levels may reach the next.
+    has_factors = any(isinstance(piece, Factors) for piece in pieces)
+    if has_factors and _widths(_part_lengths(pieces), budget, 64)[0] > least_bits + 1:
+        pieces = _densest(tensors, budget, least_bits - 1, most_rank)
     most_bits = 64 if _is_whole(pieces) else least_bits + _USEFUL_EXTRA_BITS
     return Allocation(pieces, *_widths(_part_lengths(pieces), budget, most_bits), exact_limbs)
 

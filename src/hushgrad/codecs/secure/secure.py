@@ -39,7 +39,7 @@ class Secure(GroupCodec):
     Args:
         bits: The most that a payload spends per value, from 0.01 to 32. A run's first round, and a payload
             under 1 kB, may take more. Exact tensors, such as BatchNorm statistics, come out of the budget
-            until they take half of it, and beyond that they are extra.
+            until they take half of it or 4 bits a value, and beyond that they are extra.
 
     Raises:
         ValueError: If `bits` is out of range.
