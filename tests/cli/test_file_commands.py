@@ -11,8 +11,10 @@ import pytest
 
 import hushgrad as hg
 from hushgrad.model.tensor_files import read_tensors, write_tensors
-from support.cli import run
 from support.exchange import flipped, gaussian, mean_of
+from support.file_rounds import facts, fails, model, succeeds
+
+pytestmark = pytest.mark.usefixtures("office")
 
 METHODS = {
     "plain": "",
@@ -26,35 +28,12 @@ ADDRESS = "--round r --to server.pub"
 PACK = f"pack a.safetensors {ADDRESS}"
 
 
-def model(seed):
-    return {"w": gaussian(20, 30, seed=seed), "b": gaussian(5, seed=seed), "steps": np.array(seed)}
-
-
-def succeeds(command):
-    result = run(*command.split())
-    assert result.code == 0, result.err
-    return result
-
-
-def fails(command, cause):
-    result = run(*command.split())
-    assert result.code != 0
-    assert cause in result.err.splitlines()[-1]
-    assert all(line.startswith("refused") for line in result.err.splitlines()[:-1])
-
-
 def open_round(method, options=None, like="base.safetensors"):
     succeeds(f"round {like} --method {method} {METHODS[method] if options is None else options} -o r")
 
 
-@pytest.fixture(autouse=True)
-def office(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for variable in ("HOME", "XDG_CONFIG_HOME"):
-        monkeypatch.setenv(variable, str(tmp_path / "home"))
-    succeeds("keygen -o server")
-    for seed, name in enumerate(["base", "a", "b"]):
-        write_tensors(f"{name}.safetensors", model(seed))
+def terms(method):
+    return "--epsilon 8" if "epsilon" in METHODS[method] else ""
 
 
 @pytest.mark.parametrize("suffix", ["safetensors", "NPZ"])
@@ -81,7 +60,7 @@ def test_an_awkward_model_keeps_its_shapes_and_dtypes(method):
     }
     write_tensors("a.safetensors", tensors)
     open_round(method, f"{METHODS[method]} --frozen base.* --tied copy=half", like="a.safetensors")
-    succeeds(f"{PACK} -o m")
+    succeeds(f"{PACK} {terms(method)} --is-update -o m")
     succeeds("merge r m --key server.key -o mean.safetensors")
     mean = read_tensors("mean.safetensors")
     assert {n: (a.shape, a.dtype) for n, a in mean.items()} == {
@@ -99,7 +78,7 @@ def test_batch_norm_is_exact_or_refused_by_name(method):
         fails(f"round a.safetensors --method {method} {METHODS[method]} -o r", "norm.running_var")
         return
     open_round(method, like="a.safetensors")
-    succeeds(f"{PACK} -o m")
+    succeeds(f"{PACK} --is-update -o m")
     succeeds("merge r m --key server.key -o mean.npz")
     np.testing.assert_array_equal(np.load("mean.npz")["norm.running_var"], gaussian(9))
 
@@ -107,33 +86,33 @@ def test_batch_norm_is_exact_or_refused_by_name(method):
 @EACH_METHOD
 def test_a_bad_update_or_output_is_named_and_costs_nothing(method):
     open_round(method)
-    fails(f"{PACK} -o missing/m", "missing/m")
+    fails(f"{PACK} {terms(method)} -o missing/m", "missing/m")
     for tensors, cause in [
         (model(1) | {"b": np.full(5, np.nan)}, "'b' holds NaN"),
         (model(1) | {"b": gaussian(6)}, "'b' has shape"),
         ({"b": gaussian(5)}, "'w'"),
     ]:
         write_tensors("a.safetensors", tensors)
-        fails(f"{PACK} -o m", cause)
+        fails(f"{PACK} {terms(method)} -o m", cause)
     assert not list(Path().glob("m")) + list(Path().glob(".*.partial"))
-    succeeds("pack b.safetensors --round r --to server.pub -o m")
+    succeeds(f"pack b.safetensors {ADDRESS} {terms(method)} -o m")
 
 
 @EACH_METHOD
 def test_merge_names_each_refused_message_and_goes_on(method):
     succeeds("keygen -o other")
     open_round(method)
-    succeeds(f"{PACK} --state 1 -o stale")
+    succeeds(f"{PACK} {terms(method)} --state 1 -o stale")
     open_round(method)
-    succeeds(f"{PACK} --state 2 -o good")
-    succeeds("pack a.safetensors --round r --to other.pub --state 3 -o misaddressed")
+    succeeds(f"{PACK} {terms(method)} --state 2 -o good")
+    succeeds(f"pack a.safetensors {terms(method)} --round r --to other.pub --state 3 -o misaddressed")
     Path("altered").write_bytes(flipped(Path("good").read_bytes(), -1))
     Path("cut").write_bytes(Path("good").read_bytes()[:-1])
     shutil.copy("good", "repeat")
     with Path("huge").open("wb") as file:
         file.write(Path("good").read_bytes())
         file.truncate(1 << 33)
-    refused = ["repeat", "stale", "misaddressed", "altered", "cut", "huge", "absent"]
+    refused = ["repeat", "stale", "misaddressed", "altered", "cut", "huge"]
     result = succeeds(f"merge r good {' '.join(refused)} --key server.key -o mean.npz")
     assert [line.split(":")[0] for line in result.err.splitlines()] == [f"refused {name}" for name in refused]
     succeeds("merge r good --key server.key -o alone.npz")
@@ -153,28 +132,33 @@ def test_the_residual_is_kept_by_default():
         means.append(read_tensors("mean.npz")["w"])
     update = model(1)["w"]
     np.testing.assert_array_equal(means[1], mean_of(hg.Ternary(), key, [update - means[0] + update]))
-    write_tensors("a.safetensors", {"other": gaussian(3)})
-    open_round("ternary", like="a.safetensors")
-    fails(f"{PACK} -o m", "another model")
+    open_round("ternary")
     succeeds(f"{PACK} --forget-residual -o m")
+    succeeds("merge r m --key server.key -o mean.npz")
+    np.testing.assert_array_equal(read_tensors("mean.npz")["w"], means[0])
+    write_tensors("other.npz", {"other": np.zeros(3)})
+    write_tensors("a.safetensors", {"other": gaussian(3)})
+    open_round("ternary", like="other.npz")
+    succeeds(f"{PACK} -o m")
 
 
 def test_the_ledger_is_kept_by_default_in_any_directory(monkeypatch):
     open_round("private")
-    succeeds(f"{PACK} -o m")
-    fails(f"{PACK} -o again", "--resend")
-    succeeds(f"{PACK} --resend -o again")
+    succeeds(f"{PACK} --epsilon 8 -o m")
+    fails(f"{PACK} --epsilon 8 -o again", "--resend")
+    succeeds(f"{PACK} --epsilon 8 --resend -o again")
     assert Path("again").read_bytes() == Path("m").read_bytes()
     open_round("private")
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
-    elsewhere = "pack ../a.safetensors --round ../r --to ../server.pub -o m"
+    elsewhere = "pack ../a.safetensors --round ../r --to ../server.pub --epsilon 8 -o m"
     fails(elsewhere, "past the budget")
     assert "spent so far: 16" in succeeds(f"{elsewhere} --budget 16").out
 
 
 def test_the_senders_own_terms_decide():
     open_round("private")
+    fails(f"{PACK} -o m", "set its --epsilon or --budget")
     fails(f"{PACK} --epsilon 4 -o m", "more than --epsilon 4")
     fails(f"{PACK} --epsilon nan --budget 99 -o m", "--epsilon must be")
     fails(f"{PACK} --budget 7 -o m", "past the budget")
@@ -183,7 +167,16 @@ def test_the_senders_own_terms_decide():
     open_round("ternary")
     fails(f"{PACK} --epsilon 8 -o m", "no privacy")
     fails(f"{PACK} -o m", "has sent private reports")
-    succeeds(f"{PACK} --method ternary -o m")
+    assert "epsilon" not in succeeds(f"{PACK} --method ternary -o m").out
+    open_round("private")
+    assert "no epsilon holds" in succeeds(f"{PACK} --budget 16 -o m").out
+    assert facts("home/hushgrad/sender")["epsilon_spent"] is None
+
+
+def test_with_a_delta_the_budget_is_named_as_the_guarantee():
+    open_round("private")
+    said = succeeds(f"{PACK} --epsilon 8 --budget 20 --delta 1e-5 -o m").out
+    assert "the guarantee is the budget, epsilon 20 with delta 1e-05" in said
 
 
 def test_rules_stay_on_the_channel_until_the_mean_is_written():
@@ -218,7 +211,7 @@ def test_mistakes_get_one_line():
         ("round base.safetensors --method zip -o r", "'zip' is not one of"),
         ("round base.safetensors -o r", "--method"),
         ("round absent.npz --method plain -o r", "absent.npz"),
-        ("round pickled.pt --method plain -o r", "cannot be read as safetensors"),
+        ("round pickled.pt --method plain -o r", "a pickle is never opened"),
         ("round objects.npz --method plain -o r", "cannot be read as an npz"),
         ("round empty.npz --method plain -o r", "cannot be read as an npz"),
         ("pack a.safetensors --round server.pub --to server.pub -o m", "not a hushgrad round"),
@@ -231,7 +224,7 @@ def test_mistakes_get_one_line():
 
 def test_inspect_describes_each_kind_of_file():
     open_round("private")
-    succeeds(f"{PACK} --state state -o m")
+    succeeds(f"{PACK} --epsilon 8 --state state -o m")
     names = ["r", "m", "server.key", "server.pub", "state", "a.safetensors"]
     round_, message, secret, public, state, tensors = (
         json.loads(succeeds(f"inspect {name} --json").out) for name in names

@@ -307,10 +307,10 @@ def test_models_past_the_limits_are_refused_at_once():
     def model(values):
         return np.broadcast_to(np.float32(0), (values,))
 
-    with pytest.raises(ValueError, match="2 GiB"):
-        hg.Round.open(hg.Plain(), like=model(600_000_000))
     with pytest.raises(ValueError, match="limit"):
-        hg.Round.open(hg.Ternary(), like=model(2**31))
+        hg.Round.open(hg.Private(epsilon=1, clip=1), like=model(2**31))
+    with pytest.raises(ValueError, match="limit"):
+        hg.Round.open(hg.Ternary(), like=model(2**37 + 1))
     with pytest.raises(ValueError, match="no floating-point"):
         hg.Round.open(hg.Ternary(), like={"steps": np.arange(3)})
 

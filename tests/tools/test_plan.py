@@ -86,9 +86,9 @@ def test_a_model_file_counts_only_what_travels(tmp_path):
     assert (found["size"], found["private"]["message_bytes"]) == (40, 185)
 
 
-def test_a_model_too_large_for_plain_still_gets_a_forecast():
+def test_a_model_too_large_for_one_message_still_gets_a_forecast():
     found = plan("--size", 2_000_000_000)
-    assert "2 GiB" in found["plain"]["refusal"] and found["private"]["message_bytes"] == 185
+    assert found["plain"]["message_bytes"] > 8e9 and found["private"]["message_bytes"] == 185
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ class Format:
 
 ROUND = Format("round", b"HGR\x02")
 MESSAGE = Format("message", b"HGM\x01")
+BUNDLE = Format("message in pieces", b"HGP\x01")
 REQUEST = Format("request to keepers", b"HGQ\x01")
 ANSWER = Format("keeper's answer", b"HGA\x01")
 DOWNLOAD = Format("download", b"HGD\x01")

@@ -11,7 +11,19 @@ from hushgrad.base.compiling import on_first_compile
 from hushgrad.cli.wording import in_options
 from hushgrad.errors import HushgradError
 
-COMMANDS = ["train", "predict", "plan", "audit", "keygen", "round", "pack", "merge", "inspect"]
+COMMANDS = [
+    "train",
+    "predict",
+    "plan",
+    "audit",
+    "keygen",
+    "group",
+    "round",
+    "pack",
+    "merge",
+    "answer",
+    "inspect",
+]
 COMPILING = "Compiling kernels for this machine. Later runs reuse them."
 _TRAIN_EXTRA = {"jinja2", "matplotlib", "polars", "python_calamine", "sklearn", "torch"}
 # Typer exports only this subclass of the error for a wrong command line.
@@ -38,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail("interrupted", _INTERRUPTED)
     except (HushgradError, ValueError, OSError) as error:
         _fail(str(error))
+    except MemoryError as error:
+        _fail(f"there is not enough memory: {error}" if str(error) else "there is not enough memory")
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _TRAIN_EXTRA:
             raise

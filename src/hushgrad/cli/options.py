@@ -14,6 +14,22 @@ else:
     Method = StrEnum("Method", list(METHODS))
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.", show_default=False)]
+State = Annotated[
+    Path | None, typer.Option(help="The folder for this party's ledger and residual. Default: per user.")
+]
+IsUpdate = Annotated[
+    bool, typer.Option("--is-update", help="It is a change, though it looks like the model.")
+]
 Channel = Annotated[
     str | None, typer.Option("--rule-channel", help="A folder or fsspec URL that carries the rules.")
 ]
+
+
+def state_folder(state: Path | None) -> Path:
+    # One folder per user, wherever the command runs: a change of directory must not start a new ledger.
+    return state or Path(typer.get_app_dir("hushgrad")) / "sender"
+
+
+def method_name(method: Method, private: bool) -> str:
+    """With an epsilon, a secure sum is the private one."""
+    return "secure-dp" if method.value == "secure" and private else method.value

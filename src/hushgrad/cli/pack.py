@@ -1,12 +1,18 @@
 """`hushgrad pack`"""
 
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushgrad.cli.options import Channel, Method, Output
+from hushgrad.cli.bars import progress_bars
+from hushgrad.cli.options import Channel, IsUpdate, Method, Output, State, method_name, state_folder
 from hushgrad.cli.outputs import check_output
+
+if TYPE_CHECKING:
+    from hushgrad.protocol.sender import Sender
+    from hushgrad.protocol.terms import Terms
 
 
 def pack(
@@ -15,66 +21,89 @@ def pack(
     output: Output,
     to: Annotated[Path | None, typer.Option(help="The receiver's public key, NAME.pub.")] = None,
     base: Annotated[Path | None, typer.Option(help="The weights that training started from.")] = None,
-    state: Annotated[
-        Path | None, typer.Option(help="The folder for this sender's ledger and residual. Default: per user.")
-    ] = None,
+    is_update: IsUpdate = False,
+    per_person: Annotated[
+        bool, typer.Option("--per-person", help="Each tensor has a leading axis of people.")
+    ] = False,
+    state: State = None,
     method: Annotated[Method | None, typer.Option(help="Refuse a round of any other method.")] = None,
     epsilon: Annotated[float | None, typer.Option(help="Refuse a round that is less private.")] = None,
     budget: Annotated[
-        float | None, typer.Option(help="The total epsilon over all rounds. Default: one report's.")
+        float | None, typer.Option(help="The total epsilon over all rounds. Default: --epsilon.")
     ] = None,
-    delta: Annotated[float, typer.Option(help="Above 0, more reports fit the budget.")] = 0.0,
+    delta: Annotated[float, typer.Option(help="The total delta that goes with the budget.")] = 0.0,
+    group: Annotated[Path | None, typer.Option(help="Send only into this group's secure sum.")] = None,
+    identity: Annotated[Path | None, typer.Option(help="Sign with this secret key, NAME.key.")] = None,
+    weight: Annotated[float, typer.Option(help="In a group: your weight, such as your rows.")] = 1.0,
     mask: Annotated[str, typer.Option(help="keystream or orthogonal.")] = "keystream",
     rule_channel: Channel = None,
-    identity: Annotated[Path | None, typer.Option(help="Sign with this secret key, NAME.key.")] = None,
     resend: Annotated[bool, typer.Option("--resend", help="Write the round's message again, free.")] = False,
     forget_residual: Annotated[
-        bool, typer.Option("--forget-residual", help="Drop another model's residual. The ledger stays.")
+        bool, typer.Option("--forget-residual", help="Drop what earlier rounds left unsent.")
     ] = False,
 ) -> None:
     """Encode, mask and seal an update."""
-    import hushgrad as hg
-    from hushgrad.base.files import atomic_file
-    from hushgrad.model.tensor_files import read_tensors
     from hushgrad.protocol.round import read_round
     from hushgrad.protocol.terms import Terms
+    from hushgrad.tools.exchange.packing import UpdateFile, pack_file
     from hushgrad.transport.masks import checked_mask
 
-    check_output(output, [update, round_file, to, base, identity])
+    check_output(output, [update, round_file, to, base, identity, group])
     round_ = read_round(round_file)
-    # One folder per user, wherever the command runs: a change of directory must not start a new ledger.
-    folder = state or Path(typer.get_app_dir("hushgrad")) / "sender"
-    sender = Terms(
-        state=folder,
+    terms = Terms(
+        state=state_folder(state),
         to=to,
         identity=identity,
         rule_channel=rule_channel,
         mask=checked_mask(mask),
-        method=method,
+        group=group,
+        method=method and method_name(method, private=epsilon is not None or budget is not None),
         epsilon=epsilon,
         budget=budget,
         delta=delta,
-    ).sender_for(round_.codec)
+    )
+    sender = terms.sender_for(round_.codec)
+    if weight != 1 and not round_.group:
+        raise ValueError("--weight is for a group's members; here the coordinator gives merge its --weights")
     if sender.spent and not round_.codec.private and method is None:
         raise ValueError(
-            f"the sender in {folder} has sent private reports, and this round gives no privacy; "
+            f"the sender in {terms.state} has sent private reports, and this round gives no privacy; "
             f"to answer it all the same, pass --method {round_.codec.name}"
         )
     if not resend and sender.has_answered(round_):
         raise ValueError(
-            f"the sender in {folder} has answered this round; --resend writes that message again, "
+            f"the sender in {terms.state} has answered this round; --resend writes that message again, "
             "and another sender needs its own --state"
         )
-    # Opening the output first means that a bad path costs no budget.
-    with atomic_file(output) as file:
-        if resend:
-            message = sender.resend(round_)
-        else:
-            tensors = read_tensors(update)
-            tensors = hg.subtract(tensors, read_tensors(base)) if base else tensors
-            if forget_residual:
-                sender.forget_residual()
-            message = sender.send(tensors, round_)
-        file.write(message)
-    privacy = f"epsilon spent so far: {sender.spent:g}" if sender.spent else "not private from the receiver"
-    print(f"Wrote {output}: {len(message):,} bytes, {round_.codec}; {privacy}; state in {folder}")
+    file = UpdateFile(path=update, base=base, per_person=per_person, is_update=is_update)
+    with progress_bars() as progress:
+        size = pack_file(
+            file,
+            round_,
+            sender,
+            output,
+            progress,
+            weight=weight,
+            resend=resend,
+            forget_residual=forget_residual,
+        )
+    unsent = "" if (share := sender.unsent) is None else f"; {share:.0%} is still unsent"
+    sent = f"{size:,} bytes, {round_.codec}{unsent}"
+    print(f"Wrote {output}: {sent}; {_privacy(sender, terms)}; state in {terms.state}")
+
+
+def _privacy(sender: "Sender", terms: "Terms") -> str:
+    if not sender.codec.private:
+        return (
+            "the receiver sees only the group's sum, with no epsilon"
+            if terms.group
+            else "not private from the receiver"
+        )
+    if math.isinf(spent := sender.spent):
+        return "no epsilon holds, since this sender has also sent updates with no privacy"
+    if not sender.delta:
+        return f"epsilon spent so far: {spent:g}"
+    return (
+        f"the guarantee is the budget, epsilon {terms.budget or terms.epsilon:g} with delta {sender.delta:g} "
+        f"(spent so far: {spent:g})"
+    )

@@ -29,7 +29,7 @@ from hushgrad.model.trees import Container, Tree, contain, flatten
 Role: TypeAlias = Literal["coded", "exact", "frozen", "tied", "integer"]
 
 MAX_ENTRIES = 100_000
-MAX_SENT_VALUES = 2**31 - 2
+MAX_SENT_VALUES = 2**31 - 2  # in one payload
 MAX_VALUES = 2**37
 MAX_DIMENSIONS = 32
 _STORED_INTEGER_ROLE = "whole"  # the format's word for an entry of integers or booleans
@@ -181,10 +181,8 @@ class Layout:
         """Refuse a model that is empty or past the limits."""
         if len(self.entries) > MAX_ENTRIES:
             raise ValueError(f"the model has {len(self.entries):,} tensors; the limit is {MAX_ENTRIES:,}")
-        if self.size > MAX_SENT_VALUES or sum(entry.size for entry in self.entries) > MAX_VALUES:
-            raise ValueError(
-                f"the model passes the limit of {MAX_SENT_VALUES:,} values sent or {MAX_VALUES:,} in all"
-            )
+        if sum(entry.size for entry in self.entries) > MAX_VALUES:
+            raise ValueError(f"the model passes the limit of {MAX_VALUES:,} values")
         if not self.size:
             raise ValueError("the model has no floating-point values to send, or all of them are frozen")
         return self

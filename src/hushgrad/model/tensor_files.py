@@ -17,7 +17,7 @@ from hushgrad.errors import DataError
 from hushgrad.model.arrays import ML_DTYPES, name_of, numpy_dtype
 
 # safetensors' names for the dtypes that it cannot give to NumPy.
-_FLOAT8 = {
+FLOAT8 = {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2": "float8_e5m2",
@@ -78,15 +78,15 @@ def _read_safetensors(path: PathLike) -> dict[str, Array]:
         dtypes = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
         if "BF16" in dtypes.values():
             numpy_dtype("bfloat16")  # safetensors asks NumPy for it by name, which works once it is loaded
-        float8 = _read_float8(path) if _FLOAT8.keys() & dtypes.values() else {}
+        float8 = _read_float8(path) if FLOAT8.keys() & dtypes.values() else {}
         return {name: float8[name] if name in float8 else file.get_tensor(name) for name in dtypes}
 
 
 def _read_float8(path: PathLike) -> dict[str, Array]:
     return {
-        name: np.frombuffer(tensor["data"], numpy_dtype(_FLOAT8[tensor["dtype"]])).reshape(tensor["shape"])
+        name: np.frombuffer(tensor["data"], numpy_dtype(FLOAT8[tensor["dtype"]])).reshape(tensor["shape"])
         for name, tensor in safetensors.deserialize(Path(path).read_bytes())  # type: ignore[no-untyped-call]
-        if tensor["dtype"] in _FLOAT8
+        if tensor["dtype"] in FLOAT8
     }
 
 

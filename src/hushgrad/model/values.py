@@ -99,12 +99,12 @@ def _pieces(array: Array, offset: int, start: int, stop: int) -> Iterator[tuple[
         return
     for first in range(start, stop, _CONVERTED_VALUES):
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            piece = _flat_slice(array, first, min(first + _CONVERTED_VALUES, stop))
+            piece = flat_slice(array, first, min(first + _CONVERTED_VALUES, stop))
             converted = np.ascontiguousarray(piece, np.float32)
         yield offset + first, converted
 
 
-def _flat_slice(array: Array, start: int, stop: int) -> Array:
+def flat_slice(array: Array, start: int, stop: int) -> Array:
     """`array.ravel()[start:stop]`, copying only the rows that it touches."""
     if array.flags.c_contiguous or array.ndim == 1:
         return array.reshape(-1)[start:stop]
@@ -112,7 +112,7 @@ def _flat_slice(array: Array, start: int, stop: int) -> Array:
     first, last = start // width, (stop - 1) // width
     start, stop = start - first * width, stop - first * width
     if first == last:
-        return _flat_slice(array[first], start, stop)
+        return flat_slice(array[first], start, stop)
     return array[first : last + 1].reshape(-1)[start:stop]
 
 

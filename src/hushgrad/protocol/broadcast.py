@@ -13,7 +13,7 @@ from hushgrad.codecs.base import Codec, Frame, MessageCodec
 from hushgrad.codecs.plain import split_arrays
 from hushgrad.errors import MessageError, StateError
 from hushgrad.model import held
-from hushgrad.model.layout import Layout, Names
+from hushgrad.model.layout import MAX_SENT_VALUES, Layout, Names
 from hushgrad.protocol.round import MAX_PAYLOAD_BYTES, checked_codec
 from hushgrad.protocol.round_format import SEED_BYTES, describe, read_description, refusing_malformed
 
@@ -37,8 +37,8 @@ class _Coding:
     def of(cls, codec: Codec, layout: Layout, description: bytes | None = None) -> Self:
         if not isinstance(codec, MessageCodec) or codec.private:
             raise ValueError(f"{codec!r} is not for downloads; use plain, ternary or multilevel")
-        if codec.max_payload(layout) > MAX_PAYLOAD_BYTES:
-            raise ValueError(f"under the method {codec.name} a change could pass the limit of 2 GiB")
+        if layout.size > MAX_SENT_VALUES or codec.max_payload(layout) > MAX_PAYLOAD_BYTES:
+            raise ValueError(f"under the method {codec.name} a change could pass 2 GiB or 2^31 values")
         return cls(codec, layout, description or describe(codec, layout))
 
     def frame_for(self, codec: Codec) -> Frame:

@@ -5,20 +5,23 @@ nothing changes until the send is committed.
 """
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 from msgspec.structs import replace
 
-from hushgrad.base.buffers import F32, Buffer
+from hushgrad.base.buffers import F32, Buffer, Bytes
 from hushgrad.base.dense import sum_of_squares
+from hushgrad.codecs.base import Codec
 from hushgrad.codecs.pending import Pending
 from hushgrad.errors import StateError
 from hushgrad.model.values import Values
 from hushgrad.model.version_1 import layout_in_version_1, still_coded
 from hushgrad.protocol.round import Round
-from hushgrad.protocol.state import Part, Parts, Record, Residual, Store
+from hushgrad.protocol.state import Parts, Record, Residual, Staged, Store, piece_of
 
 # A state keeps the residuals of this many receivers and models, and drops the one unused for longest.
 MAX_RESIDUALS = 4
@@ -27,6 +30,11 @@ MAX_RESIDUALS = 4
 _FALL, _NORMS_KEPT = 100, 8
 # A group's member also keeps its latest round and words, in case no sum held them.
 _PARTS = ("residual", "round", "words")
+_MISFIT = "the stored residual does not fit its model; drop it with `forget_residual`"
+
+# What a sender knows of the weights that a round records. They may be any arrays of the right shapes; or a
+# model, though perhaps the same one in every round; or the very base that the update is a change from.
+Known: TypeAlias = Literal["shapes", "model", "base"]
 
 # Fresh memory costs more in page faults than the pass that fills it, so the residual that a send replaces
 # becomes the next send's copy. All senders share one spare, which is freed with the last of them.
@@ -50,28 +58,40 @@ class ErrorFeedback:
         self._store, self._route, self._member = store, route, member
         self._spare = _spares.setdefault("shared", deque(maxlen=1))
 
-    def take_in(self, record: Record, round_: Round, values: Values, weight: float) -> Draft:
+    def take_in(self, record: Record, round_: Round, values: Values, weight: float, known: Known) -> Draft:
         """Add an update to the residual that this round carries on."""
-        carried = self._carried(record, round_)
-        size, codec = round_.layout.coded_size, round_.codec
-        residual = np.zeros(size, np.float32) if carried is None else self._read(carried, round_)
-        pending = codec.take_in(values, residual, weight, self._room(size))
-        norms = (*(carried.update_norms if carried else ()), *filter(None, [pending.update_norm]))
-        if _follows_divergence(pending, norms):
-            pending = codec.take_in(values, np.zeros(size, np.float32), weight, pending.values)
-            norms = norms[-2:]
-        facts = Residual(self._owner(round_), round_.run, round_.number, pending.norm, norms[-_NORMS_KEPT:])
+        carried, size = self.carried(record, round_, known), round_.layout.coded_size
+        stretches = list(self.read(carried, round_)) if carried else [np.zeros(size, np.float32)]
+        residual = stretches[0] if len(stretches) == 1 else np.concatenate(stretches)
+        norms = carried.update_norms if carried else ()
+        pending, norms = add_update(round_.codec, values, weight, residual, norms, self._room(size))
+        facts = replace(self.next_facts(carried, round_), pending_norm=pending.norm, update_norms=norms)
         return Draft(pending.values, facts, residual)
+
+    def next_facts(self, carried: Residual | None, round_: Round) -> Residual:
+        """The facts about this round's residual, before any norm is known."""
+        model = round_.model.sha256 if round_.model else None
+        first = carried.models[0] if carried and carried.round_number == round_.number else None
+        return Residual(self._owner(round_), round_.run, round_.number, models=(first or model, model))
 
     def keep(self, record: Record, round_: Round, draft: Draft) -> tuple[Record, Parts]:
         """What to commit so that the draft becomes the residual."""
+        record, parts = self.replacing(record, round_, draft.facts)
         owner = draft.facts.owner
+        return record, parts | {
+            f"residual {owner}": draft.pending.view(np.uint8),
+            f"words {owner}": draft.words,
+        }
+
+    def replacing(
+        self, record: Record, round_: Round, facts: Residual
+    ) -> tuple[Record, dict[str, Staged | None]]:
+        """What to commit, beside the values and the words, so that `facts` describe the residual."""
+        owner = facts.owner
         others = [e for e in record.residuals if e.owner != owner and not _fits_from_version_1(e, round_)]
-        record, parts = _keeping(record, [*others, draft.facts][-MAX_RESIDUALS:])
-        parts[f"residual {owner}"] = draft.pending.view(np.uint8)
-        if draft.words is not None:
-            parts |= {f"round {owner}": bytes(round_), f"words {owner}": draft.words}
-        return record, parts
+        record, parts = _keeping(record, [*others, facts][-MAX_RESIDUALS:])
+        sent_in = None if self._member is None else bytes(round_)
+        return record, parts | {f"residual {owner}": None, f"words {owner}": None, f"round {owner}": sent_in}
 
     def recycle(self, draft: Draft) -> None:
         """Call this once the draft is committed."""
@@ -86,42 +106,58 @@ class ErrorFeedback:
         latest = next((each for each in reversed(record.residuals) if each.owner.endswith(self._route)), None)
         if latest is None:
             return None
-        left = sum_of_squares(self._values(latest))
+        if latest.pieces:
+            left = sum(each.norm**2 for each in latest.pieces)
+        else:
+            left = sum_of_squares(self._part("residual", latest).view(np.float32))
         return min(left / latest.pending_norm**2, 1.0) if latest.pending_norm else 0.0
 
     def _owner(self, round_: Round) -> str:
         return f"{round_.codec.residual_kind} {round_.layout.fingerprint} {self._route}"
 
-    def _carried(self, record: Record, round_: Round) -> Residual | None:
+    def carried(self, record: Record, round_: Round, known: Known) -> Residual | None:
+        """The residual that this round carries on."""
         owner = self._owner(round_)
         # Version 1 recorded neither route nor run, so the first send of the same model takes it over.
         found = next(
             (e for e in record.residuals if e.owner == owner or _fits_from_version_1(e, round_)), None
         )
-        return found if found and (found.run is None or round_.run.continues(found.run)) else None
+        if found is None or found.run is None:
+            return found
+        return found if round_.run.continues(found.run) and not _starts_over(round_, found, known) else None
 
-    def _values(self, facts: Residual) -> F32:
-        data = self._store.read(f"residual {facts.owner}")
-        if data is None:
-            raise StateError("the stored residual is missing; drop it with `forget_residual`")
-        return data.view(np.float32)
+    def read(self, facts: Residual, round_: Round) -> Iterator[F32]:
+        """The residual in the stretches that it is kept in, with what no sum held taken back."""
+        if facts.pieces and sum(each.size for each in facts.pieces) != round_.layout.coded_size:
+            raise StateError(_MISFIT)
+        sent_in = self._sent_in_vain(facts, round_)
+        for index in range(len(facts.pieces)) or [None]:
+            residual = self._part("residual", facts, index).view(np.float32)
+            if facts.run is None and round_.layout.fingerprint not in facts.owner:
+                residual = still_coded(residual, round_.layout)
+            if residual.size != (round_.layout.coded_size if index is None else facts.pieces[index].size):
+                raise StateError(_MISFIT)
+            if sent_in:
+                residual = residual.copy()
+                own = sent_in if index is None else sent_in.piece(index)
+                own.take_back(self._part("words", facts, index).data, residual)
+            yield residual
 
-    def _read(self, facts: Residual, round_: Round) -> F32:
-        residual = self._values(facts)
-        if facts.run is None and round_.layout.fingerprint not in facts.owner:
-            residual = still_coded(residual, round_.layout)
-        if residual.size != round_.layout.coded_size:
-            raise StateError("the stored residual does not fit its model; drop it with `forget_residual`")
+    def _sent_in_vain(self, facts: Residual, round_: Round) -> Round | None:
+        """The round that this member last answered, if no sum held its message."""
         if self._member is None or facts.run is None or facts.run.id != round_.run.id:
-            return residual
+            return None
         if not round_.last_summed[self._member] < facts.round_number < round_.number:
-            return residual
-        sent_in, words = (self._store.read(f"{part} {facts.owner}") for part in ("round", "words"))
-        if sent_in is None or words is None:
-            raise StateError("the record of what was last sent is missing; drop it with `forget_residual`")
-        residual = residual.copy()
-        Round.from_bytes(sent_in.data).take_back(words.data, residual)
-        return residual
+            return None
+        return Round.from_bytes(self._part("round", facts).data)
+
+    def _part(self, kind: str, facts: Residual, piece: int | None = None) -> Bytes:
+        name = f"{kind} {facts.owner}"
+        data = self._store.read(name if piece is None else piece_of(name, piece))
+        if data is None:
+            what = "the stored residual" if kind == "residual" else "the record of what was last sent"
+            raise StateError(f"{what} is missing; drop it with `forget_residual`")
+        return data
 
     def _room(self, size: int) -> F32:
         try:
@@ -138,6 +174,29 @@ def _fits_from_version_1(facts: Residual, round_: Round) -> bool:
     )
 
 
+def _starts_over(round_: Round, facts: Residual, known: Known) -> bool:
+    """Whether the run has gone back to an earlier model, which owes nothing to later updates.
+
+    Standalone rounds all have the number 0, so only their weights can show it.
+    """
+    if round_.number != facts.round_number:
+        return round_.number < facts.round_number
+    first, last = facts.models
+    back_at_first = round_.model is not None and round_.model.sha256 == first
+    return back_at_first and (known == "base" or (known == "model" and last != first))
+
+
+def add_update(
+    codec: Codec, values: Values, weight: float, residual: F32, norms: tuple[float, ...], out: F32
+) -> tuple[Pending, tuple[float, ...]]:
+    """What is waiting to be sent, in `out`, and the latest updates' norms with this one's."""
+    pending = codec.take_in(values, residual, weight, out)
+    norms = (*norms, *filter(None, [pending.update_norm]))
+    if _follows_divergence(pending, norms):
+        return codec.take_in(values, np.zeros(out.size, np.float32), weight, pending.values), norms[-2:]
+    return pending, norms[-_NORMS_KEPT:]
+
+
 def _follows_divergence(pending: Pending, norms: tuple[float, ...]) -> bool:
     """Whether two updates in a row are dwarfed by an earlier one, whose remains still outweigh them.
 
@@ -149,7 +208,7 @@ def _follows_divergence(pending: Pending, norms: tuple[float, ...]) -> bool:
     return max(norms) > _FALL * recent and pending.norm > 2 * recent
 
 
-def _keeping(record: Record, residuals: list[Residual]) -> tuple[Record, dict[str, Part | None]]:
+def _keeping(record: Record, residuals: list[Residual]) -> tuple[Record, dict[str, Staged | None]]:
     dropped = {each.owner for each in record.residuals} - {each.owner for each in residuals}
-    removed: dict[str, Part | None] = {f"{part} {owner}": None for owner in dropped for part in _PARTS}
+    removed: dict[str, Staged | None] = {f"{part} {owner}": None for owner in dropped for part in _PARTS}
     return replace(record, residuals=tuple(residuals)), removed

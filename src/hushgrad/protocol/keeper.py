@@ -1,6 +1,7 @@
 """A keeper: it unlocks the sum of one set of members in each round, and never a second."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +12,9 @@ from hushgrad.base.markers import ANSWER
 from hushgrad.codecs.secure.words import pack_words
 from hushgrad.errors import MessageError, StateError
 from hushgrad.privacy.ledger import NAME_BYTES
-from hushgrad.protocol.request import Request, members_in, read_request
+from hushgrad.protocol.bundle import framed, fresh_head
+from hushgrad.protocol.request import members_in, read_request
+from hushgrad.protocol.round import Round
 from hushgrad.protocol.sealing import Sealer
 from hushgrad.protocol.state import Memory
 from hushgrad.protocol.state_folder import open_store
@@ -76,7 +79,11 @@ class Keeper:
                 than the quorum.
             StateError: This keeper has answered the round for another set of members.
         """
-        round_, bitmap = asked = read_request(request, self._to)
+        return b"".join(self.answer_in_parts(request))
+
+    def answer_in_parts(self, request: Buffer) -> Iterable[Buffer]:
+        """@private The bytes of `answer`. In a round in pieces, each is made only when it is asked for."""
+        round_, bitmap = read_request(request, self._to)
         round_.require_group(self._group)
         if (count := len(members_in(bitmap, self._group))) < self._group.quorum:
             raise MessageError(f"the request names {count} members, under the quorum of {self._group.quorum}")
@@ -86,23 +93,27 @@ class Keeper:
             if record.ledger.has_answered(set_name):
                 latest = self._store.read("answer")
                 if latest is not None and self._sealer.sealed(latest.tobytes(), round_.id):
-                    return latest.tobytes()
-                return self._write_answer(asked)
+                    return [latest.data]
+                return self._pieces(round_, bitmap) if round_.pieces else [self._sealed(round_, bitmap)]
             if record.ledger.has_answered(round_name):
                 raise StateError(
                     "this keeper has answered the round for another set of members; a second answer would "
                     "show the difference between the two sums"
                 )
-            answer = self._write_answer(asked)
+            answer = None if round_.pieces else self._sealed(round_, bitmap)
             ledger = record.ledger.answering(round_name, set_name)
             self._store.commit(replace(record, ledger=ledger), {"answer": answer})
-        return answer
+        return self._pieces(round_, bitmap) if answer is None else [answer]
 
     def _name(self, kind: bytes, subject: bytes) -> bytes:
         return hashlib.sha256(b"keeper " + kind + self._signer + subject).digest()[:NAME_BYTES]
 
-    def _write_answer(self, request: Request) -> bytes:
-        round_, bitmap = request
+    def _pieces(self, round_: Round, bitmap: bytes) -> Iterator[Buffer]:
+        yield (head := fresh_head())
+        for index in range(len(round_.pieces)):
+            yield from framed(self._sealed(round_.piece(index), bitmap, head))
+
+    def _sealed(self, round_: Round, bitmap: bytes, head: bytes = b"") -> bytes:
         words = [np.zeros(lane.length, lane.dtype) for lane in round_.lanes]
         self._masks.add_masks_of(members_in(bitmap, self._group), words, round_.id)
-        return self._sealer.seal(round_.id, lambda _: Payload(pack_words(words, round_.lanes), bitmap))
+        return self._sealer.seal(round_.id + head, lambda _: Payload(pack_words(words, round_.lanes), bitmap))

@@ -1,12 +1,12 @@
 """From a message back to its payload: admit it, find its rule, and remove the mask."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from hushgrad.base.buffers import Buffer
 from hushgrad.base.files import PathLike
-from hushgrad.base.markers import ANSWER, Format
+from hushgrad.base.markers import ANSWER, BUNDLE, Format
 from hushgrad.errors import ChannelError, MessageError
 from hushgrad.protocol.round import Round
 from hushgrad.transport.channel import RuleChannel
@@ -29,6 +29,11 @@ class Opened(NamedTuple):
     payload: Payload
 
 
+def longest(round_: Round, kind: Format) -> int:
+    """The most bytes that a message of this kind can take in a round that is not in pieces."""
+    return round_.max_payload + MAX_OVERHEAD + (_BITMAP_BYTES if kind is ANSWER else 0)
+
+
 class Opener:
     """The inverse of `Sealer`, for one round. It remembers what was used, and refuses it a second time."""
 
@@ -42,33 +47,48 @@ class Opener:
         self._rules_to_remove: list[bytes] = []
 
     def open(
-        self, message: Buffer, kind: Format, signers: Collection[bytes] | None, listed_as: str
+        self,
+        message: Buffer,
+        kind: Format,
+        signers: Collection[bytes] | None,
+        listed_as: str,
+        piece: Round | None = None,
+        head: bytes = b"",
     ) -> Opened:
-        """Open a message of this kind. With `signers`, it must be signed by one of them."""
-        envelope, round_ = Envelope.parse(message, kind), self._round
+        """Open a message of this kind. With `signers`, it must be signed by one of them.
+
+        A message from a bundle is for one `piece` of the round, and is bound to the bundle's `head`.
+        """
+        if BUNDLE.matches(message if isinstance(message, Buffer) else b""):
+            raise MessageError(f"the {kind.noun} is for another round, which was in pieces")
+        envelope, round_ = Envelope.parse(message, kind), piece or self._round
         if not round_.id.startswith(envelope.round_tag):
             raise MessageError(f"the {kind.noun} is for another round")
-        if len(message) > round_.max_payload + MAX_OVERHEAD + (_BITMAP_BYTES if kind is ANSWER else 0):
+        if len(message) > longest(round_, kind):
             raise MessageError(f"the {kind.noun} is larger than any that this round can have")
         if envelope.mask == "orthogonal" and not round_.codec.integer_valued:
             raise MessageError("the message has the orthogonal mask, which this round's method cannot take")
         if signers is not None and envelope.signer not in signers:
             fault = "its sender is not listed" if envelope.signer else "it is not signed"
             raise MessageError(f"only {listed_as} may send, and {fault}")
+        context = round_.id + head
         if envelope.signer:
-            envelope.verify_signature(round_.id)
-        rule = self._rule(envelope)
-        payload = rule.reveal(envelope.body, round_.id + envelope.header + envelope.carried)
-        return Opened(envelope, rule, rule.name, payload)
+            envelope.verify_signature(context)
+        return _revealed(envelope, self._rule(envelope, context), context)
+
+    @staticmethod
+    def reopen(message: Buffer, kind: Format, rule: Rule, context: bytes) -> Opened:
+        """Open a message again. Its rule authenticates it."""
+        return _revealed(Envelope.parse(message, kind), rule, context)
 
     def refuse_repeat(self, rule_name: bytes) -> None:
         if rule_name in self._rules_used:
             raise MessageError("the message is a repeat: it has already been added")
 
-    def mark_used(self, opened: Opened) -> None:
+    def mark_used(self, opened: Opened, later_pieces: Sequence[Rule] = ()) -> None:
         self._rules_used.add(opened.rule_name)
         if opened.envelope.by_channel:
-            self._rules_to_remove.append(opened.rule_name)
+            self._rules_to_remove += [opened.rule_name, *(rule.name for rule in later_pieces)]
 
     def remove_used_rules(self) -> None:
         try:
@@ -83,7 +103,7 @@ class Opener:
         if self._channel:
             self._channel.remove_round(self._round.id)
 
-    def _rule(self, envelope: Envelope) -> Rule:
+    def _rule(self, envelope: Envelope, context: bytes) -> Rule:
         if envelope.sealed and self._key is None:
             raise MessageError("the message's rule is sealed, and this receiver has no key")
         secret = envelope.carried
@@ -95,8 +115,13 @@ class Opener:
         if len(secret) != (SEALED_RULE_BYTES if envelope.sealed else RULE_BYTES):
             raise MessageError(CANNOT_OPEN)
         if envelope.sealed and self._key:
-            secret = unseal(secret, self._key, self._round.id + envelope.header)
+            secret = unseal(secret, self._key, context + envelope.header)
         rule = Rule(envelope.mask, secret)
         if envelope.by_channel and rule.name != envelope.carried:
             raise MessageError(CANNOT_OPEN)
         return rule
+
+
+def _revealed(envelope: Envelope, rule: Rule, context: bytes) -> Opened:
+    payload = rule.reveal(envelope.body, context + envelope.header + envelope.carried)
+    return Opened(envelope, rule, rule.name, payload)

@@ -1,24 +1,32 @@
 """The server's side: verify, open, and add to a running sum."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hushgrad.base.buffers import Buffer
-from hushgrad.base.files import PathLike
-from hushgrad.base.markers import ANSWER, MESSAGE
-from hushgrad.codecs.base import Codec, MessageCodec
-from hushgrad.errors import StateError
+from hushgrad.base.files import PathLike, read_at_most
+from hushgrad.base.markers import ANSWER, MESSAGE, Format
+from hushgrad.codecs.base import Codec
+from hushgrad.codecs.secure.base import Decoded
+from hushgrad.errors import MessageError, StateError
 from hushgrad.model.values import restore
-from hushgrad.protocol.opening import Opener
+from hushgrad.protocol.opening import Opened, Opener, longest
+from hushgrad.protocol.piece_sums import Checked, PieceSums
 from hushgrad.protocol.request import Request, write_request
 from hushgrad.protocol.round import Round, Succession, checked_round
-from hushgrad.protocol.sums import GroupSum, MessageSum
+from hushgrad.protocol.sums import GroupSum, new_sum
 from hushgrad.transport.keys import PublicKey, SecretKey
 
 
 class Receiver:
     """Averages one round's messages. Its memory does not grow with them, apart from a record of each.
+
+    In a round in pieces it holds on to the messages instead, and adds them up when the mean is asked for.
+    Give it paths, and they stay on disk.
 
     Args:
         round_: The round that the messages answer.
@@ -55,13 +63,12 @@ class Receiver:
         self._opener = Opener(round_, key, rule_channel)
         self._signers, self._listed_as = None if senders is None else _signers(senders), "listed senders"
         self._lock = threading.Lock()
-        self._sum: GroupSum | MessageSum
-        if isinstance(round_.codec, MessageCodec):
-            self._sum = MessageSum(round_.codec, round_)
-        elif key is None or round_.group is None:
+        if round_.group and key is None:
             raise ValueError("a group's receiver needs its secret key")
-        else:
-            self._sum = GroupSum(round_.group, round_)
+        self._pieces = PieceSums(round_, self._opener) if round_.pieces else None
+        # In pieces, the first one's sum keeps track of who has answered.
+        self._sum = new_sum(round_.piece(0) if self._pieces else round_)
+        if isinstance(self._sum, GroupSum):
             self._signers = self._sum.members.keys() & (self._signers or self._sum.members)
             self._listed_as = "the group's members"
 
@@ -76,11 +83,11 @@ class Receiver:
         with self._lock:
             return self._sum.missing if isinstance(self._sum, GroupSum) else []
 
-    def add(self, message: Buffer, weight: float = 1.0) -> None:
+    def add(self, message: Buffer | Path, weight: float = 1.0) -> None:
         """Add a message to the sum. A refusal changes nothing.
 
         Args:
-            message: What `Sender.send` returned.
+            message: What `Sender.send` returned, or the `Path` of a file that holds it.
             weight: Its weight in the mean, such as the sender's number of rows. A group's members give
                 theirs to `Sender.send` instead.
 
@@ -89,11 +96,13 @@ class Receiver:
             ChannelError: The second channel cannot be reached. The call can be repeated.
             ValueError: The weight is not a number from 1e-100 to 1e100.
         """
-        opened = self._opener.open(message, MESSAGE, self._signers, self._listed_as)
+        opened, bundle = self._open(message, MESSAGE, weight, self._signers, self._listed_as)
         with self._lock:
             self._opener.refuse_repeat(opened.rule_name)
             self._sum.add(opened, weight)
-            self._opener.mark_used(opened)
+            self._opener.mark_used(opened, bundle.rules[1:] if bundle else ())
+            if self._pieces and bundle:
+                self._pieces.keep(bundle)
             if not self._keep_rules:
                 self._opener.remove_used_rules()
 
@@ -110,16 +119,18 @@ class Receiver:
         assert self._key is not None  # a group's receiver has one
         return write_request(Request(self._round, bitmap), self._key)
 
-    def unlock(self, answer: Buffer) -> None:
+    def unlock(self, answer: Buffer | Path) -> None:
         """Take in what `Keeper.answer` returned. A refusal changes nothing.
 
         Raises:
             MessageError: It is damaged, repeated, not a keeper's, or for another round or set of members.
         """
         total = self._group_sum()
-        opened = self._opener.open(answer, ANSWER, total.keepers, "the group's keepers")
+        opened, bundle = self._open(answer, ANSWER, 1.0, total.keepers, "the group's keepers")
         with self._lock:
             total.unlock(opened)
+            if self._pieces and bundle:
+                self._pieces.keep(bundle)
 
     def mean(self) -> Any:
         """The weighted mean so far, with the names, shapes, dtypes and array type of the round's model.
@@ -131,13 +142,17 @@ class Receiver:
             MessageError: A group's masks did not cancel.
         """
         with self._lock:
-            total, weight = self._sum.read()
+            total, weight = self._read()
             return restore(total, self._round.layout, 1 / weight)
 
     def total(self) -> Any:
         """The weighted sum: the mean before it is divided. It raises as `mean` does."""
         with self._lock:
-            return restore(self._sum.read().total, self._round.layout)
+            return restore(self._read().total, self._round.layout)
+
+    def sums(self) -> Iterator[Decoded]:
+        """@private Each piece's flat sum in turn, or the whole model's. Add nothing meanwhile."""
+        return (total.read() for total in (self._pieces.sums() if self._pieces else [self._sum]))
 
     @property
     def weight(self) -> float:
@@ -160,13 +175,24 @@ class Receiver:
         """
         last = self._round
         return Round.open(
-            codec or last.codec, last.layout, group=last.group, after=self.succession(), weights=weights
+            codec or last.codec,
+            last.layout,
+            group=last.group,
+            after=self.succession(),
+            weights=weights,
+            piece_values=last.piece_values,
         )
 
     def succession(self) -> Succession:
         """What `Round.open(after=)` needs to continue the run, in another process or with another model."""
         with self._lock:
-            return self._sum.succession()
+            if not (self._pieces and isinstance(self._sum, GroupSum)):
+                return self._sum.succession()
+            try:
+                self._sum.read()
+                return self._round.succession(self._sum.presence(), self._pieces.parameters())
+            except (StateError, MessageError):
+                return self._round.succession([False] * len(self._sum.members))
 
     def remove_rules(self) -> None:
         """Take the rules of the added messages off the second channel."""
@@ -177,6 +203,28 @@ class Receiver:
         """Take all of the round's rules off the second channel, also those of late and refused messages."""
         with self._lock:
             self._opener.remove_all_rules()
+
+    def _open(
+        self,
+        message: Buffer | Path,
+        kind: Format,
+        weight: float,
+        signers: Collection[bytes] | None,
+        listed_as: str,
+    ) -> tuple[Opened, Checked | None]:
+        if self._pieces:
+            return self._pieces.check(message, kind, weight, signers, listed_as)
+        if isinstance(message, Path):
+            message = read_at_most(message, longest(self._round, kind) + 1)
+        return self._opener.open(message, kind, signers, listed_as), None
+
+    def _read(self) -> Decoded:
+        if not self._pieces:
+            return self._sum.read()
+        total, end = np.empty(self._round.layout.size), 0
+        for piece in self.sums():
+            total[end : (end := end + piece.total.size)] = piece.total
+        return Decoded(total, piece.weight)
 
     def _group_sum(self) -> GroupSum:
         if not isinstance(self._sum, GroupSum):

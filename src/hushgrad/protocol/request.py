@@ -9,10 +9,12 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from hushgrad.base.buffers import Buffer
+from hushgrad.base.files import PathLike, read_at_most
 from hushgrad.base.framing import join_parts, take_part
 from hushgrad.base.markers import MARKER_BYTES, REQUEST
 from hushgrad.errors import MessageError
 from hushgrad.protocol.round import Round
+from hushgrad.protocol.round_format import MAX_ROUND_BYTES
 from hushgrad.transport.envelope import SIGNATURE_BYTES
 from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey
@@ -23,6 +25,10 @@ _LENGTH_BYTES = 4
 class Request(NamedTuple):
     round_: Round
     bitmap: bytes
+
+    @property
+    def members(self) -> list[PublicKey]:
+        return members_in(self.bitmap, self.round_.group) if self.round_.group else []
 
 
 def to_bitmap(present: Sequence[bool]) -> bytes:
@@ -53,6 +59,11 @@ def read_request(data: Buffer, receiver: PublicKey | None) -> Request:
         raise MessageError("the request is not signed by this keeper's receiver, or was altered") from None
     bitmap, round_bytes = take_part(content[MARKER_BYTES:], _LENGTH_BYTES)
     return Request(Round.from_bytes(round_bytes), bytes(bitmap))
+
+
+def read_request_file(path: PathLike) -> bytes:
+    REQUEST.check(read_at_most(path, MARKER_BYTES))  # before a large file of another kind is read
+    return read_at_most(path, MAX_ROUND_BYTES)
 
 
 def _signed_text(content: Buffer) -> bytes:

@@ -4,21 +4,24 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import msgspec
 
 from hushgrad.base.buffers import F32, Buffer
+from hushgrad.base.checks import whole_number_in
 from hushgrad.base.files import PathLike, read_at_most
+from hushgrad.base.framing import split_parts
 from hushgrad.base.markers import MARKER_BYTES, ROUND
 from hushgrad.codecs.base import Codec, Frame, MessageCodec
+from hushgrad.codecs.multilevel import MAX_BITS, MIN_BITS, Multilevel
 from hushgrad.codecs.secure.base import GroupCodec, GroupFrame, Scheme
 from hushgrad.codecs.secure.words import Lane, signed, unpack_words
 from hushgrad.errors import MessageError, UpdateError
 from hushgrad.model.digest import ModelDigest
-from hushgrad.model.layout import Layout, Names
-from hushgrad.model.values import Values
+from hushgrad.model.layout import MAX_SENT_VALUES, Layout, Names
+from hushgrad.model.pieces import MAX_PIECE_VALUES, PIECE_VALUES, Piece, cut_into_pieces, source_of
 from hushgrad.privacy.ledger import Run
 from hushgrad.protocol import round_format
 from hushgrad.protocol.round_format import (
@@ -29,6 +32,8 @@ from hushgrad.protocol.round_format import (
     RoundNumber,
     RoundParts,
 )
+from hushgrad.protocol.shares import Share
+from hushgrad.transport.envelope import ROUND_TAG_BYTES
 from hushgrad.transport.group import Group
 from hushgrad.transport.payload import LENGTH_BYTES
 
@@ -36,6 +41,11 @@ from hushgrad.transport.payload import LENGTH_BYTES
 MAX_PAYLOAD_BYTES = 2**31 - 2**11
 # Each member sends a 1 here, so a sum in which the masks did not cancel shows itself.
 CHECK_LANE = Lane(1, 64)
+PARAMETERS_LENGTH_BYTES = 4
+
+
+class _TooLarge(ValueError):
+    """One payload cannot hold the model."""
 
 
 class Succession(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -62,6 +72,7 @@ class Round:
         run: The run that this round belongs to. `run.id` names it.
         number: How many rounds of the run came before this one.
         group: The group, under `Secure` and `SecureDP`.
+        piece_values: The most values in a piece, if the model travels in pieces.
 
     Example:
         >>> import numpy as np, hushgrad as hg
@@ -80,6 +91,7 @@ class Round:
     # For each member, the number of the last round whose sum held its message.
     last_summed: tuple[int, ...] = field(default=(), repr=False)
     parameters: bytes = field(default=b"", repr=False)
+    piece_values: int | None = None
 
     def __post_init__(self) -> None:
         codec = checked_codec(self.codec)
@@ -89,10 +101,16 @@ class Round:
         ):
             raise ValueError("the round's account of earlier sums does not fit its group")
         codec.check(self.layout)
-        if self.max_payload > MAX_PAYLOAD_BYTES:
-            raise ValueError(
-                f"under the method {codec.name} this model's messages could pass the limit of 2 GiB; "
-                "compress more, or freeze some tensors"
+        if self.piece_values is not None:
+            whole_number_in("`piece_values`", self.piece_values, 1, MAX_PIECE_VALUES)
+            if codec.private:
+                raise ValueError(f"the method {codec.name} clips a whole update, so it cannot work in pieces")
+            if len(self._piece_parameters) != len(self.pieces):
+                raise ValueError("the round's parameters do not fit its pieces")
+        elif self.layout.size > MAX_SENT_VALUES or self.max_payload > MAX_PAYLOAD_BYTES:
+            raise _TooLarge(
+                f"under the method {codec.name} this model's messages could pass the limit of 2 GiB or "
+                f"{MAX_SENT_VALUES:,} values; freeze some tensors"
             )
 
     @classmethod
@@ -108,6 +126,7 @@ class Round:
         run: str | None = None,
         after: "Round | Succession | None" = None,
         weights: Any = None,
+        piece_values: int | None = None,
     ) -> Self:
         """Open the first round of a run.
 
@@ -125,6 +144,8 @@ class Round:
             run: A name for the run, in place of a random one. Rounds with one name are one run.
             after: Continue the run of this round, or of a `Receiver.succession()`, instead of starting one.
             weights: The weights to record, where `like` is a layout.
+            piece_values: Send a larger model in pieces of at most so many values. By default that is done
+                only where one message could not hold it. Private codecs cannot work in pieces.
 
         Raises:
             ValueError: The codec cannot serve this model or group, or a limit of size is passed.
@@ -143,19 +164,23 @@ class Round:
         standalone = run is None and last is None
         last = last or Succession(os.urandom(16).hex() if run is None else str(run), 0)
         same_group = group is not None and last.group == group.fingerprint
-        round_ = cls(
-            codec,
-            like,
-            os.urandom(SEED_BYTES),
-            Run(last.run, standalone),
-            last.number,
-            group=group,
-            last_summed=last.last_summed if same_group else _all_summed(group, last.number - 1),
-            parameters=last.parameters if same_group and last.description == _digest(codec, like) else b"",
-        )
+        summed = last.last_summed if same_group else _all_summed(group, last.number - 1)
+        most = None if piece_values is None or like.size <= piece_values else piece_values
+        opened = partial(cls, codec, like, os.urandom(SEED_BYTES), Run(last.run, standalone), last.number)
+        opened = partial(opened, group=group, last_summed=summed)
+
+        def parameters(most: int | None) -> bytes:
+            return last.parameters if same_group and last.description == _digest(codec, like, most) else b""
+
+        try:
+            round_ = opened(parameters=parameters(most), piece_values=most)
+        except _TooLarge as error:
+            if codec.private:
+                raise ValueError(str(error)) from None
+            round_ = opened(parameters=parameters(PIECE_VALUES), piece_values=PIECE_VALUES)
         # Hashing comes last, so that a model past a limit is refused at once. Meta tensors have no values.
         if weights is not None and not any(str(like.devices.get(e.name)) == "meta" for e in like.sent):
-            object.__setattr__(round_, "model", ModelDigest.of(Values.of(weights, like)))
+            object.__setattr__(round_, "model", ModelDigest.of(source_of(weights, like), like))
         bytes(round_)
         return round_
 
@@ -171,7 +196,7 @@ class Round:
             codec, layout = round_format.read_description(memoryview(header.description))
             group = Group.from_fields(header.group) if header.group else None
             history = (header.run, header.number, header.model, group, header.last_summed, parameters)
-            round_ = Round(codec, layout, seed, *history)
+            round_ = Round(codec, layout, seed, *history, header.piece_values)
         # The id covers the bytes as they came, in their own version.
         round_.__dict__["_bytes"] = bytes(data)
         return round_
@@ -183,7 +208,9 @@ class Round:
     def _bytes(self) -> bytes:
         description = msgspec.Raw(round_format.describe(self.codec, self.layout))
         group = self.group.fields() if self.group else None
-        header = Header(description, self.run, self.number, self.model, group, self.last_summed)
+        header = Header(
+            description, self.run, self.number, self.model, group, self.last_summed, self.piece_values
+        )
         return round_format.write_round(RoundParts(self.seed, header, self.parameters))
 
     @cached_property
@@ -197,13 +224,18 @@ class Round:
         Raises:
             UpdateError: They are not. An update from other weights, or added to them, gives a wrong model.
         """
-        values = Values.of(weights, self.layout)
-        if self.model and ModelDigest.of(values).sha256 != self.model.sha256:
+        source = source_of(weights, self.layout)
+        if self.model and ModelDigest.of(source, self.layout).sha256 != self.model.sha256:
             raise UpdateError("these are not the weights that the round was opened from")
 
     @cached_property
     def max_payload(self) -> int:
         """The most bytes that an encoded update of this round can take."""
+        if self.pieces:
+            if isinstance(self.codec, Multilevel):
+                least = Share(MIN_BITS).max_payload(Layout("list", ())) + LENGTH_BYTES
+                return self.codec.max_payload(self.layout) + least * len(self.pieces)
+            return sum(self.piece(index).max_payload for index in range(len(self.pieces)))
         if isinstance(self.codec, MessageCodec):
             return LENGTH_BYTES + self.codec.max_payload(self.layout)
         return LENGTH_BYTES + sum(lane.nbytes for lane in self.lanes)
@@ -218,9 +250,29 @@ class Round:
             self.number + 1,
             self.group.fingerprint,
             tuple(self.number if now else last for now, last in zip(held, self.last_summed, strict=True)),
-            _digest(self.codec, self.layout),
+            _digest(self.codec, self.layout, self.piece_values),
             self.parameters if parameters is None else parameters,
         )
+
+    @cached_property
+    def pieces(self) -> tuple[Piece, ...]:
+        """@private Empty where the model travels whole."""
+        return cut_into_pieces(self.layout, self.piece_values) if self.piece_values else ()
+
+    def piece(self, index: int) -> "Round":
+        """@private A piece as a round of its own. Its id starts as this round's does, and then differs."""
+        digest = hashlib.sha256(b"piece" + index.to_bytes(4, "little") + self.id).digest()
+        codec = Share(MAX_BITS) if isinstance(self.codec, Multilevel) else self.codec
+        history = (self.run, self.number, None, self.group, self.last_summed, self._piece_parameters[index])
+        with round_format.refusing_malformed():
+            piece = Round(codec, self.pieces[index].layout, digest, *history)
+        piece.__dict__["id"] = self.id[:ROUND_TAG_BYTES] + digest[ROUND_TAG_BYTES:]
+        return piece
+
+    @cached_property
+    def _piece_parameters(self) -> list[bytes]:
+        parts = split_parts(self.parameters, PARAMETERS_LENGTH_BYTES, len(self.pieces))
+        return list(map(bytes, parts)) or [b""] * len(self.pieces)
 
     @property
     def frame(self) -> Frame:
@@ -228,10 +280,16 @@ class Round:
         return Frame(self.layout, self.seed)
 
     def frame_for(self, codec: Codec) -> Frame:
-        """@private The frame, for a side with the round's own settings: no server may weaken a sender's."""
+        """@private The frame, for a side with the round's own settings."""
+        self.require_codec(codec)
+        if self.piece_values:
+            raise ValueError("a round in pieces has no single payload; use a Sender and a Receiver")
+        return self.frame
+
+    def require_codec(self, codec: Codec) -> None:
+        """@private Refuse a round of any settings but one's own: no server may weaken a sender's."""
         if codec is not self.codec and codec != self.codec:
             raise MessageError(f"the round asks for {self.codec}, but this side uses {codec}")
-        return self.frame
 
     def require_group(self, group: Group | None) -> None:
         """@private Refuse a round of any group but one's own copy."""
@@ -260,10 +318,10 @@ def _all_summed(group: Group | None, number: int) -> tuple[int, ...]:
     return (number,) * (len(group.members) if group else 0)
 
 
-def _digest(codec: Codec, layout: Layout) -> str:
+def _digest(codec: Codec, layout: Layout, piece_values: int | None) -> str:
     """Equal for two rounds exactly when the parameters of one fit the other."""
     sent = [(entry.name, entry.shape, entry.role) for entry in layout.sent]
-    return hashlib.sha256(repr((codec, sent)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((codec, sent, piece_values)).encode()).hexdigest()[:32]
 
 
 def check_group(codec: Codec, group: object) -> None:

@@ -37,6 +37,7 @@ class Header(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     model: ModelDigest | None = None
     group: GroupFields | None = None
     last_summed: tuple[RoundNumber, ...] = ()
+    piece_values: int | None = None
 
 
 class RoundParts(NamedTuple):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from hushgrad.base.buffers import Buffer
 from hushgrad.base.files import PathLike
 from hushgrad.base.markers import MESSAGE, Format
 from hushgrad.errors import ChannelError
@@ -39,7 +40,7 @@ class Sealer:
         self.route = hashlib.sha256(receiver + self._signer).hexdigest()[:32]
         """A name for who sends to whom."""
 
-    def sealed(self, message: bytes, round_id: bytes) -> bool:
+    def sealed(self, message: Buffer, round_id: bytes) -> bool:
         """Whether a stored message is for this round, and from this identity."""
         parts = envelope.Envelope.parse(message, self._kind)
         return round_id.startswith(parts.round_tag) and parts.signer == self._signer

@@ -1,20 +1,28 @@
 """The client's side. A send passes through the budget, error feedback, the codec and sealing."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
+from hushgrad.base.buffers import Buffer
 from hushgrad.base.checks import number_in
 from hushgrad.base.files import PathLike
 from hushgrad.codecs.base import Codec, MessageCodec
+from hushgrad.codecs.multilevel import Multilevel
 from hushgrad.errors import StateError
+from hushgrad.model.pieces import Source, source_of
 from hushgrad.privacy.ledger import NAME_BYTES, Run
 from hushgrad.protocol.budget import Budget
-from hushgrad.protocol.feedback import Draft, ErrorFeedback
+from hushgrad.protocol.bundle import framed, fresh_head
+from hushgrad.protocol.feedback import Draft, ErrorFeedback, Known
 from hushgrad.protocol.member import Member
+from hushgrad.protocol.piece_feedback import PieceFeedback
 from hushgrad.protocol.round import Round, check_group, checked_codec, checked_round
 from hushgrad.protocol.sealing import Sealer
-from hushgrad.protocol.state import Memory, Parts
+from hushgrad.protocol.shares import Shares
+from hushgrad.protocol.state import Memory, Parts, Record, Staged, piece_of
 from hushgrad.protocol.state_folder import open_store
 from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey
@@ -143,14 +151,30 @@ class Sender:
             StateError: The round is already answered, or the state is damaged or does not allow it.
             ChannelError: The second channel cannot be reached. The call can be repeated.
         """
-        checked_round(round_).frame_for(self._codec)
+        message = self.answer(update, round_, weight, label=label)
+        return self.resend(round_) if message is None else message
+
+    def answer(
+        self,
+        update: Any,
+        round_: Round,
+        weight: float = 1.0,
+        *,
+        label: str | None = None,
+        known: Known = "shapes",
+    ) -> bytes | None:
+        """@private `send`, but a message that only the state holds is left there, for `stored_message`.
+
+        `update` may be a `Source`.
+        """
+        checked_round(round_).require_codec(self._codec)
         round_.require_group(self._group)
-        weight, values = self._checked(weight), self._codec.read(update, round_.layout)
+        weight, values = self._checked(weight), self._read(update, round_)
         if round_ == self._interrupted and self.has_answered(round_):
             self._interrupted = None
-            return self.resend(round_)
+            return None
         try:
-            return self._send(values, round_, weight, label)
+            return self._send(values, round_, weight, label, known)
         except KeyboardInterrupt:
             # If this came just after the commit, repeating the call must still give the message.
             self._interrupted = round_
@@ -179,16 +203,33 @@ class Sender:
             StateError: That message is for another round or receiver, or from another identity, or it was
                 sent with a label other than the one given.
         """
+        return b"".join(self.stored_message(round_, label))
+
+    def stored_message(self, round_: Round, label: str | None = None) -> Iterator[Buffer]:
+        """@private The bytes of `resend`, with one piece in memory at a time."""
         with self._store.locked():
-            record, latest = self._store.load(), self._store.read("message")
-        message = b"" if latest is None else latest.tobytes()
-        if record.route not in (None, self._sealer.route):
-            raise StateError("this state's latest message is for another receiver, or from another identity")
-        if not message or not self._sealer.sealed(message, checked_round(round_).id):
-            raise StateError("this sender's latest message is not for this round, so it has none to resend")
-        if label and record.label not in (None, label):
-            raise StateError("this state's latest message was made from another update")
-        return message
+            record, start = self._store.load(), self._store.read("message")
+            first = self._store.read(piece_of("message", 0))
+            first = start if first is None else first
+            if record.route not in (None, self._sealer.route):
+                raise StateError(
+                    "this state's latest message is for another receiver, or from another identity"
+                )
+            if (
+                start is None
+                or first is None
+                or not self._sealer.sealed(first.data, checked_round(round_).id)
+            ):
+                raise StateError(
+                    "this sender's latest message is not for this round, so it has none to resend"
+                )
+            if label and record.label not in (None, label):
+                raise StateError("this state's latest message was made from another update")
+            yield start.data
+            for index in range(len(round_.pieces)):
+                if (piece := self._store.read(piece_of("message", index))) is None:
+                    raise StateError("a piece of this state's latest message is missing")
+                yield from framed(piece.data)
 
     def forget_residual(self) -> None:
         """Drop every residual that the state holds. The privacy spent stays on the ledger."""
@@ -203,34 +244,85 @@ class Sender:
             raise ValueError(f"under the method {self._codec.name}, give the weight to Receiver.add")
         return weight
 
-    def _send(self, values: Any, round_: Round, weight: float, label: str | None) -> bytes:
+    def _read(self, update: Any, round_: Round) -> Any:
+        if round_.pieces:
+            return source_of(update, round_.layout)
+        return self._codec.read(
+            update.whole(round_.layout) if isinstance(update, Source) else update, round_.layout
+        )
+
+    def _send(
+        self, values: Any, round_: Round, weight: float, label: str | None, known: Known
+    ) -> bytes | None:
         with self._store.locked():
             record = self._store.load()
             if record.ledger.has_answered(_name(round_)):
                 raise StateError("this sender has answered the round; `resend` gives that message again")
             ledger = self._budget.charge(record.ledger, round_.run).answering(_name(round_))
-            draft = (
-                self._feedback.take_in(record, round_, values, weight) if self._codec.residual_kind else None
-            )
-            message = self._sealer.seal(
-                round_.id, lambda mask: self._pack(values, round_, weight, draft, mask)
-            )
-            parts: Parts = {}
-            if draft:
-                record, parts = self._feedback.keep(record, round_, draft)
             record = replace(record, ledger=ledger, route=self._sealer.route, label=label)
-            self._store.commit(record, {**parts, "message": message})
-            if draft:
-                self._feedback.recycle(draft)
+            if not round_.pieces:
+                return self._send_whole(record, values, round_, weight, known)
+            try:
+                self._send_pieces(record, values, round_, weight, known)
+            except BaseException:
+                self._store.tidy()
+                raise
+        return None
+
+    def _send_whole(self, record: Record, values: Any, round_: Round, weight: float, known: Known) -> bytes:
+        draft = (
+            self._feedback.take_in(record, round_, values, weight, known)
+            if self._codec.residual_kind
+            else None
+        )
+        message = self._sealer.seal(
+            round_.id, partial(self._pack, self._codec, values, round_, weight, draft)
+        )
+        parts: Parts = {}
+        if draft:
+            record, parts = self._feedback.keep(record, round_, draft)
+        self._store.commit(record, {**parts, "message": message})
+        if draft:
+            self._feedback.recycle(draft)
         return message
 
+    def _send_pieces(
+        self, record: Record, update: Source, round_: Round, weight: float, known: Known
+    ) -> None:
+        """Each piece is sent as a round of its own would be. All are staged, and then committed at once."""
+        codec, feedback, shares = self._codec, None, None
+        if codec.residual_kind:
+            feedback = PieceFeedback(self._feedback, self._store, record, round_, known)
+        if feedback and isinstance(codec, Multilevel):
+            shares = Shares(codec.max_compressed(round_.layout), round_.pieces, update, feedback.variances)
+        head = fresh_head()
+        messages: dict[str, Staged] = {"message": head}
+        for index, piece in enumerate(round_.pieces):
+            own, values, part = round_.piece(index), piece.read(update), piece_of("message", index)
+            draft = feedback.take_in(values, weight) if feedback else None
+            pack = partial(
+                self._pack, shares.codec_for(index) if shares else codec, values, own, weight, draft
+            )
+            message = self._sealer.seal(own.id + head, partial(shares.spending, pack) if shares else pack)
+            messages[part] = self._store.stage(part, message)
+            if feedback and draft:
+                feedback.stage(draft)
+        record, parts = feedback.keep(record) if feedback else (record, {})
+        self._store.commit(record, {**parts, **messages})
+
     def _pack(
-        self, values: Any, round_: Round, weight: float, draft: Draft | None, mask: OrthogonalMask | None
+        self,
+        codec: Codec,
+        values: Any,
+        round_: Round,
+        weight: float,
+        draft: Draft | None,
+        mask: OrthogonalMask | None,
     ) -> Payload:
         if self._member:
             return self._member.pack(values, round_, weight, draft)
-        assert isinstance(self._codec, MessageCodec)  # any other needs a group
-        return self._codec.pack(values, round_.frame, draft.pending if draft else None, mask)
+        assert isinstance(codec, MessageCodec)  # any other needs a group
+        return codec.pack(values, round_.frame, draft.pending if draft else None, mask)
 
 
 def _name(round_: Round) -> bytes:

@@ -13,12 +13,31 @@ from hushgrad.privacy.ledger import Ledger, Run
 
 # Something bulky, such as a message or a residual. In a commit, None removes one.
 Part: TypeAlias = Buffer | Bytes
-Parts: TypeAlias = Mapping[str, Part | None]
+# What `Store.stage` gives: the part itself, or the name of the file that now holds it.
+Staged: TypeAlias = Part | str
+Parts: TypeAlias = Mapping[str, Staged | None]
 _Norm = Annotated[float, msgspec.Meta(ge=0)]
 
 
 def as_array(part: Part) -> Bytes:
     return part if isinstance(part, np.ndarray) else np.frombuffer(part, np.uint8)
+
+
+def piece_of(part: str, index: int) -> str:
+    """The name of one piece of a part. A commit that names the part drops its earlier pieces."""
+    return f"{part} #{index}"
+
+
+def is_replaced(name: str, parts: Parts) -> bool:
+    return name in parts or name.partition(" #")[0] in parts
+
+
+class ResidualPiece(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The facts about one piece of a residual."""
+
+    size: Annotated[int, msgspec.Meta(ge=0)]
+    norm: _Norm
+    update_norms: tuple[_Norm, ...]
 
 
 class Residual(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,6 +48,9 @@ class Residual(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     round_number: int = 0
     pending_norm: _Norm = 0.0  # of all that was waiting at the last send
     update_norms: tuple[_Norm, ...] = ()  # of the latest updates that were not zero
+    pieces: tuple[ResidualPiece, ...] = ()  # where the values are kept in pieces
+    # The models' digests in the first and the latest round that had this number.
+    models: tuple[str | None, str | None] = (None, None)
 
 
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -49,6 +71,12 @@ class Store(Protocol):
 
     def read(self, part: str) -> Bytes | None:
         """A part of the state that was last loaded. Callers do not write to it."""
+
+    def stage(self, part: str, data: Part) -> Staged:
+        """Put a part aside for a commit, so that a store on disk need not hold it in memory."""
+
+    def tidy(self) -> None:
+        """Drop what was staged and never committed."""
 
     def commit(self, record: Record, parts: Parts) -> None:
         """Replace the record and these parts: all of them, or after any interruption none."""
@@ -84,11 +112,19 @@ class Memory:
         data = self._state[1].get(part)
         return None if data is None else as_array(data)
 
+    def stage(self, part: str, data: Part) -> Staged:
+        """@private"""
+        return data
+
+    def tidy(self) -> None:
+        """@private"""
+
     def commit(self, record: Record, parts: Parts) -> None:
         """@private"""
-        merged = {**self._state[1], **parts}
+        kept = {name: data for name, data in self._state[1].items() if not is_replaced(name, parts)}
+        given = {name: data for name, data in parts.items() if not isinstance(data, str | None)}
         # One assignment, so that Ctrl-C cannot land between two.
-        self._state = record, {name: data for name, data in merged.items() if data is not None}
+        self._state = record, kept | given
 
     def export(self) -> dict[str, Bytes]:
         """A copy of the state as named byte arrays, for a simulation's checkpoint."""

@@ -17,7 +17,7 @@ from hushgrad.base.dense import MAX_RESIDUAL, within
 from hushgrad.base.files import PathLike, sync_folder, write_atomically
 from hushgrad.errors import StateError
 from hushgrad.privacy.ledger import NAME_BYTES, Ledger
-from hushgrad.protocol.state import Memory, Part, Parts, Record, Residual, Store, as_array
+from hushgrad.protocol.state import Memory, Part, Parts, Record, Residual, Store, as_array, is_replaced
 
 LEDGER_FILE = "ledger.json"
 FORMAT_VERSION = 2
@@ -86,8 +86,10 @@ class FolderStore:
         archived = len(answered) - len(answered) % _BATCH_BYTES
         if archived != len(self._archive[1]):
             parts = {**parts, ARCHIVE: answered[:archived]}
-        files = {part: name for part, name in self._files.items() if part not in parts}
-        files |= {part: self._write_part(part, data) for part, data in parts.items() if data is not None}
+        files = {part: name for part, name in self._files.items() if not is_replaced(part, parts)}
+        for part, data in parts.items():
+            if data is not None:
+                files[part] = data if isinstance(data, str) else self.stage(part, data)
         recent = replace(record, ledger=replace(record.ledger, answered=answered[archived:]))
         content = {"hushgrad_ledger": FORMAT_VERSION, "record": msgspec.to_builtins(recent), "files": files}
         text = json.dumps(content | {"sha256": _checksum(content)}).encode()
@@ -95,10 +97,17 @@ class FolderStore:
             raise StateError(f"the ledger {self._path} has reached its limit of 64 MiB")
         write_atomically(self._path, text, private=True)
         self._answered_bytes = len(answered)
-        # The change is committed, so a failure to tidy up must not hide its message.
+        self._keep_only(set(files.values()))
+
+    def tidy(self) -> None:
+        with suppress(StateError):
+            self._keep_only(set(read_ledger_file(self._path)[1].values()))
+
+    def _keep_only(self, names: set[str]) -> None:
+        # A failure to tidy up must not hide a message that is committed.
         with suppress(OSError):
             for path in self._folder.iterdir():
-                stale = _PART.fullmatch(path.name) and path.name not in files.values()
+                stale = _PART.fullmatch(path.name) and path.name not in names
                 if stale or _UNFINISHED.fullmatch(path.name):
                     path.unlink()
 
@@ -109,7 +118,7 @@ class FolderStore:
         except OSError as error:
             raise StateError(f"the state folder {self._folder} cannot be used: {error}") from error
 
-    def _write_part(self, part: str, data: Part) -> str:
+    def stage(self, part: str, data: Part) -> str:
         content = as_array(data).data
         name = f"{part.split()[0]}-{hashlib.sha256(content).hexdigest()}"
         write_atomically(self._folder / name, content, private=True)

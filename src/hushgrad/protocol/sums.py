@@ -87,7 +87,7 @@ class GroupSum:
             raise StateError("this group has no keepers: its sum can be read once every member has answered")
         self._require_quorum()
         self._closed = True
-        return to_bitmap(self._presence())
+        return to_bitmap(self.presence())
 
     def unlock(self, answer: Opened) -> None:
         keeper, name = self.keepers[answer.envelope.signer], self._group.name
@@ -108,12 +108,15 @@ class GroupSum:
     def succession(self) -> Succession:
         """A sum that could not be read held nobody, and the members take back what they sent."""
         try:
-            parameters = self._round.scheme.next_parameters(self._unmasked(), self.count)
+            parameters = self.next_parameters()
         except (StateError, MessageError):
             return self._round.succession([False] * len(self.members))
-        return self._round.succession(self._presence(), parameters)
+        return self._round.succession(self.presence(), parameters)
 
-    def _presence(self) -> Sequence[bool]:
+    def next_parameters(self) -> bytes:
+        return self._round.scheme.next_parameters(self._unmasked(), self.count)
+
+    def presence(self) -> Sequence[bool]:
         return [key in self._present for key in self._group.members]
 
     def _combine(self, operation: np.ufunc, opened: Opened) -> None:
@@ -138,3 +141,10 @@ class GroupSum:
         if check[0] != self.count:
             raise MessageError("the masks did not cancel: a party has used other keys, or sent other words")
         return sums
+
+
+def new_sum(round_: Round) -> GroupSum | MessageSum:
+    if isinstance(round_.codec, MessageCodec):
+        return MessageSum(round_.codec, round_)
+    assert round_.group is not None  # a round of any other codec has one
+    return GroupSum(round_.group, round_)

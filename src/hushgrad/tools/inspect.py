@@ -4,31 +4,45 @@ from pathlib import Path
 from typing import Any
 
 from hushgrad.base.files import read_at_most
-from hushgrad.base.markers import ANSWER, DOWNLOAD, MESSAGE, REQUEST, ROUND
+from hushgrad.base.markers import ANSWER, BUNDLE, DOWNLOAD, MESSAGE, REQUEST, ROUND
+from hushgrad.model.arrays import FLOATS, dtype_of
+from hushgrad.model.checkpoint import Checkpoint
 from hushgrad.model.layout import Layout
-from hushgrad.model.tensor_files import read_tensors
+from hushgrad.model.pretrained import layout_of
 from hushgrad.privacy.ledger import NAME_BYTES
-from hushgrad.protocol.request import members_in, read_request
+from hushgrad.protocol.bundle import HEAD_BYTES, LENGTH_BYTES
+from hushgrad.protocol.request import read_request, read_request_file
 from hushgrad.protocol.round import read_round
-from hushgrad.protocol.round_format import MAX_ROUND_BYTES
 from hushgrad.protocol.state_folder import ARCHIVE, LEDGER_FILE, read_ledger_file
+from hushgrad.tools.exchange.runs import ROUND_KEY, Origin, origin_of, read_origin
 from hushgrad.transport.envelope import MAX_OVERHEAD, ROUND_TAG_BYTES, Envelope
 from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey
 
 
 def describe(path: Path) -> dict[str, Any]:
-    if path.is_dir() or path.name == LEDGER_FILE:
-        return _ledger(path / LEDGER_FILE if path.is_dir() else path)
-    start = read_at_most(path, MAX_OVERHEAD)
+    if path.is_dir():
+        is_state = (path / LEDGER_FILE).exists() or (path / "lock").exists()
+        return _ledger(path / LEDGER_FILE) if is_state else _tensors(Checkpoint(path))
+    if path.name == LEDGER_FILE:
+        return _ledger(path)
+    start = read_at_most(path, HEAD_BYTES + LENGTH_BYTES + MAX_OVERHEAD)
+    in_pieces = BUNDLE.matches(start)
+    if in_pieces:
+        start = start[HEAD_BYTES + LENGTH_BYTES :]
     if ROUND.matches(start):
         return _round(path)
-    if MESSAGE.matches(start):
-        return _message(Envelope.parse(start), path.stat().st_size)
+    if MESSAGE.matches(start) or ANSWER.matches(start) or in_pieces:
+        kind = ANSWER if ANSWER.matches(start) else MESSAGE
+        return {
+            "kind": kind.noun,
+            **_message(Envelope.parse(start, kind), path.stat().st_size),
+            "in_pieces": in_pieces,
+        }
     if REQUEST.matches(start):
         return _request(path)
-    if ANSWER.matches(start):
-        return _message(Envelope.parse(start, ANSWER), path.stat().st_size) | {"kind": ANSWER.noun}
+    if start.startswith(b'{"round_id"'):
+        return {"kind": "rest of a run", **_origin(read_origin(path))}
     if b'"hushgrad_group"' in start:
         return {"kind": "group", **_group(Group.load(path))}
     if DOWNLOAD.matches(start):
@@ -37,7 +51,30 @@ def describe(path: Path) -> dict[str, Any]:
         return _key("secret key", SecretKey.load(path).public_key)
     if b"-----BEGIN PUBLIC" in start:
         return _key("public key", PublicKey.load(path))
-    return {"kind": "tensors", **_layout(Layout.of(read_tensors(path)))}
+    return _tensors(Checkpoint(path))
+
+
+def _tensors(model: Checkpoint) -> dict[str, Any]:
+    unsendable = [name for name, tensor in model.tensors.items() if dtype_of(tensor) not in FLOATS]
+    origin = origin_of(model)
+    return {
+        "kind": "checkpoint"
+        if model.is_folder
+        else "remainder"
+        if ROUND_KEY in model.metadata
+        else "tensors",
+        **({"files": [repr(file.name) for file in model.files]} if model.is_folder else {}),
+        **(_origin(origin) if origin else {}),
+        **_layout(layout_of(model, unsendable, (), {})),
+    }
+
+
+def _origin(origin: Origin) -> dict[str, Any]:
+    return {
+        "merged_from_round": origin.round_id[: 2 * ROUND_TAG_BYTES],
+        "run": repr(origin.succession.run),
+        "rounds_so_far": origin.succession.number,
+    }
 
 
 def _round(path: Path) -> dict[str, Any]:
@@ -49,6 +86,7 @@ def _round(path: Path) -> dict[str, Any]:
         **round_.codec.settings,
         "run": repr(round_.run.id),
         "earlier_rounds": round_.number,
+        "pieces": len(round_.pieces) or 1,
         "model_digest": round_.model and round_.model.sha256,
         **(_group(round_.group) if round_.group else {}),
         **_layout(round_.layout),
@@ -64,9 +102,9 @@ def _group(group: Group) -> dict[str, Any]:
 
 
 def _request(path: Path) -> dict[str, Any]:
-    round_, bitmap = read_request(read_at_most(path, MAX_ROUND_BYTES), None)
-    group = round_.group
-    members = [group.name(key) for key in members_in(bitmap, group)] if group else []
+    request = read_request(read_request_file(path), None)
+    round_, group = request.round_, request.round_.group
+    members = [group.name(key) for key in request.members] if group else []
     return {"kind": REQUEST.noun, "round": round_.id[:ROUND_TAG_BYTES].hex(), "members": members}
 
 
@@ -78,7 +116,6 @@ def _layout(layout: Layout) -> dict[str, Any]:
 def _message(envelope: Envelope, size: int) -> dict[str, Any]:
     route = "by a second channel" if envelope.by_channel else "in the message"
     return {
-        "kind": "message",
         "round": envelope.round_tag.hex(),
         "bytes": size,
         "mask": envelope.mask,

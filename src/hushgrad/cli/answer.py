@@ -1,0 +1,30 @@
+"""`hushgrad answer`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushgrad.cli.options import Output, State, state_folder
+from hushgrad.cli.outputs import check_output
+
+
+def answer(
+    request: Annotated[Path, typer.Argument(help="What merge --request wrote.")],
+    output: Output,
+    group: Annotated[Path, typer.Option(help="Your own copy of the group's file.", show_default=False)],
+    identity: Annotated[Path, typer.Option(help="Your secret key, NAME.key.", show_default=False)],
+    to: Annotated[Path, typer.Option(help="The receiver's public key, NAME.pub.", show_default=False)],
+    state: State = None,
+) -> None:
+    """As a group's keeper, unlock the sum of the members that a request names."""
+    from hushgrad.base.files import atomic_file
+    from hushgrad.protocol.request import read_request, read_request_file
+    from hushgrad.protocol.terms import Terms
+
+    check_output(output, [request, group, identity, to])
+    asked, folder = read_request_file(request), state_folder(state)
+    keeper = Terms(state=folder, to=to, identity=identity, group=group).keeper()
+    with atomic_file(output) as file:
+        file.writelines(keeper.answer_in_parts(asked))
+    print(f"Wrote {output} for {len(read_request(asked, None).members):,} members; state in {folder}")

@@ -1,0 +1,1 @@
+"""A round by files: what the commands `round`, `pack` and `merge` do."""

@@ -1,0 +1,27 @@
+"""The model that a round was opened from."""
+
+from hushgrad.errors import UpdateError
+from hushgrad.model.checkpoint import Checkpoint
+from hushgrad.model.from_files import Matched
+from hushgrad.model.pieces import Watched
+from hushgrad.protocol.round import Round
+from hushgrad.tools.exchange.progress import Progress
+from hushgrad.tools.exchange.runs import origin_of
+
+
+def checked_base(model: Checkpoint, round_: Round, progress: Progress) -> Matched:
+    """Refuse any other model: a step from it, or added to it, would be wrong."""
+    base, origin = Matched(model, round_.layout), origin_of(model)
+    # A step too small to change a weight leaves the digest as it was.
+    if origin and origin.round_id == round_.id.hex():
+        raise UpdateError(
+            f"the base {model.path} already holds this round's mean; open the next round from it"
+        )
+    try:
+        round_.check_weights(Watched(base, progress("Checking the base", round_.layout.size)))
+    except UpdateError:
+        raise UpdateError(
+            f"the base {model.path} is not the model that the round was opened from; one of the two files "
+            "is from another round"
+        ) from None
+    return base
