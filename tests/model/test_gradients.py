@@ -163,6 +163,29 @@ def test_one_update_follows_the_weights_and_reads_only_the_drawn_rows():
         assert batch["weight"].ravel().tolist() == [2 * weight, 18 * weight]
 
 
+@pytest.mark.parametrize("layer", [nn.Linear(3, 3), Residual()])
+def test_dropout_neither_follows_nor_moves_the_callers_seed(layer):
+    model = nn.Sequential(nn.Dropout(), layer)
+    update, totals = (
+        hg.person_gradients(model, cross_entropy, torch.ones(200, 3), torch.zeros(200).long()),
+        [],
+    )
+    for _ in range(3):
+        state = torch.manual_seed(0).get_state()
+        totals.append(tuple(summed(model, update, 1.0).total))
+        assert torch.equal(state, torch.get_rng_state())
+    assert len(set(totals)) > 1
+
+
+@pytest.mark.parametrize("people", [None, []])
+def test_a_round_of_another_model_is_refused_whether_or_not_anyone_is_drawn(people):
+    model = nn.Linear(5, 3)
+    update = hg.person_gradients(model, cross_entropy, torch.ones(0, 5), torch.ones(0).long(), people=people)
+    assert summed(model, update, 1.0).people == 0
+    with pytest.raises(hg.UpdateError, match="has shape"):
+        summed(nn.Linear(5, 4), update, 1.0)
+
+
 def test_batch_norm_is_refused_by_name_whenever_it_trains():
     model = partly_frozen()
     update = hg.person_gradients(model, cross_entropy, torch.ones(4, 5), torch.zeros(4).long())

@@ -1,7 +1,9 @@
 """Two ways to each person's gradient. In both, no person's rows can reach another's result."""
 
 import math
+import secrets
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -59,6 +61,11 @@ def most_rows(inputs: Tensor) -> int:
     return min(max(values // max(math.prod(inputs.shape[1:]), 1), 1), _MOST_ROWS)
 
 
+def empty_batch(model: nn.Module) -> dict[str, Tensor]:
+    """The gradients of nobody."""
+    return {name: weight.new_empty(0, *weight.shape) for name, weight in _trained(model).items()}
+
+
 class Mapped:
     """Any model: `vmap` runs it as if on one person at a time."""
 
@@ -76,7 +83,9 @@ class Mapped:
         each = vmap(grad(person_loss), in_dims=(None, 0, 0), randomness="different")
         like = next(iter(weights.values()))
         for lines in torch.split(table, _most_people(weights.values())):
-            yield each(weights, _rows(inputs, lines, like), _rows(targets, lines, like))
+            with _secret_seed(like.device):
+                batch = each(weights, _rows(inputs, lines, like), _rows(targets, lines, like))
+            yield batch
 
     def _places(self) -> dict[str, str]:
         """Each place that holds a weight, once, with that weight's name.
@@ -100,7 +109,7 @@ class Layered:
 
     def batches(self, inputs: Tensor, targets: Tensor, table: Tensor) -> Iterator[dict[str, Any]]:
         """As `Mapped.batches`."""
-        with torch.enable_grad():
+        with torch.enable_grad(), _secret_seed(self._like.device):
             outputs, taps = self._forward(_rows(inputs, table, self._like))
             loss = summed_loss(self._loss, outputs, _rows(targets, table, self._like))
             slopes = torch.autograd.grad(loss, [tap.output for tap in taps])
@@ -148,6 +157,20 @@ def _chain(module: nn.Module, prefix: str) -> Iterator[_Link]:
     for name, child in module._modules.items():
         if child is not None:
             yield from _chain(child, f"{prefix}{name}.")
+
+
+@contextmanager
+def _secret_seed(device: torch.device) -> Iterator[None]:
+    """Under a seed that others know, one more person would change the dropout of all who come after."""
+    generator = torch.default_generator
+    if device.type == "cuda":
+        generator = torch.cuda.default_generators[device.index]
+    state = generator.get_state()
+    generator.manual_seed(secrets.randbits(64))
+    try:
+        yield
+    finally:
+        generator.set_state(state)
 
 
 def _most_people(weights: Iterable[Tensor]) -> int:

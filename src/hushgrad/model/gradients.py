@@ -52,7 +52,7 @@ def person_gradients(
     """
     import torch
 
-    from hushgrad.model.backprop import backprop_for, most_rows
+    from hushgrad.model.backprop import backprop_for, empty_batch, most_rows
 
     inputs, targets = torch.as_tensor(inputs).detach(), torch.as_tensor(targets).detach()
     for name, column in (("targets", targets), ("people", people)):
@@ -65,10 +65,23 @@ def person_gradients(
 
     def draw(drawn: I64) -> Iterator[dict[str, Any]]:
         backprop = backprop_for(model, loss)
+        if not drawn.size:
+            yield empty_batch(model)
         for table in rows.tables(drawn, batch_size or most_rows(inputs)):
             yield from backprop.batches(inputs, targets, torch.from_numpy(table))
 
-    return PerPerson(rows.people, draw)
+    return _Gradients(rows.people, draw)
+
+
+class _Gradients(PerPerson):
+    """An empty sample meets the same checks as any other, or a refusal would show that it was not empty."""
+
+    def __init__(self, people: int, draw: Callable[[Any], Iterator[dict[str, Any]]]) -> None:
+        super().__init__(people, draw)
+        self._gradients = draw
+
+    def batches(self, drawn: I64 | None) -> Iterator[dict[str, Any]]:
+        return self._gradients(drawn)
 
 
 class _Rows:
