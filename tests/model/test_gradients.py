@@ -200,6 +200,10 @@ def test_slips_are_named():
     model, rows = nn.Linear(4, 2), torch.ones(4, 4)
     with pytest.raises(ValueError, match="`people` has 3 entries"):
         hg.person_gradients(model, cross_entropy, rows, rows, people=[1, 2, 3])
+    with pytest.raises(TypeError, match="`model` must be"):
+        hg.person_gradients(model.state_dict(), cross_entropy, rows, rows)
+    with pytest.raises(TypeError, match="`loss` must be"):
+        hg.person_gradients(model, nn.CrossEntropyLoss, rows, rows)
     with pytest.raises(ValueError, match="lack an axis"):
         summed(model, hg.person_gradients(model, cross_entropy, rows[0], rows[0]), 1.0)
     with pytest.raises(ValueError, match="no parameter"):

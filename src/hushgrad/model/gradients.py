@@ -41,6 +41,7 @@ def person_gradients(
 
     Raises:
         ValueError: A layer mixes people, as BatchNorm does in training mode, or the lengths differ.
+        TypeError: The model or the loss is of the wrong kind.
 
     Example:
         >>> import torch
@@ -54,6 +55,10 @@ def person_gradients(
 
     from hushgrad.model.backprop import backprop_for, empty_batch, most_rows
 
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"`model` must be a torch.nn.Module, not a {type(model).__name__}")
+    if isinstance(loss, type) or not callable(loss):
+        raise TypeError(f"`loss` must be a function, or an instance such as CrossEntropyLoss(), not {loss!r}")
     inputs, targets = torch.as_tensor(inputs).detach(), torch.as_tensor(targets).detach()
     for name, column in (("targets", targets), ("people", people)):
         if column is not None and len(column) != len(inputs):

@@ -78,7 +78,9 @@ class Outer:
 
 def match_batch(batch: Any, layout: Layout) -> tuple[int, list[Array | Outer]]:
     """A batch's number of people, and its tensors in wire order, with one flat row for each person."""
-    _, tensors = name_tensors(batch)
+    container, tensors = name_tensors(batch)
+    if container == "array" and len(layout.sent) > 1:
+        raise UpdateError("a batch is one array, but the model has several; put a single batch in a list")
     if extra := sorted(tensors.keys() - layout.by_name.keys()):
         raise UpdateError(f"a batch has a tensor {extra[0]!r} that the round's model lacks")
     if layout.tied:

@@ -96,6 +96,7 @@ def test_a_tied_tensor_counts_once_under_either_name():
             "differ in their first axis",
         ),
         (hg.PerPerson([{"scalar": np.ones(2)}]), 1, "lacks the tensor 'matrix'"),
+        (hg.PerPerson([np.ones((1, 2, 3)), np.ones(1)]), 1, "put a single batch in a list"),
         (hg.PerPerson([{"typo": np.ones(2)}]), 1, "'typo'"),
     ],
 )
