@@ -8,10 +8,8 @@ Needs `transformers` and `peft`, and downloads two models from Hugging Face.
 import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from peft import LoraConfig, get_peft_model
 from torch import nn
@@ -35,13 +33,17 @@ CODECS = [
 
 @dataclass
 class Case:
-    """`train` takes a client's number and trains the model in place. `score` gives the value of `metric`."""
+    """`train` takes a client's number and trains the model in place. `score` gives the value of `metric`.
+
+    For a model with BatchNorm, `inputs` gives a client's batches to measure the statistics on.
+    """
 
     model: nn.Module
     rounds: int
     train: Callable[[int], None]
     metric: str
     score: Callable[[], float]
+    inputs: Callable[[int], tuple] | None = None
 
 
 def resnet18(mnist):
@@ -59,7 +61,9 @@ def resnet18(mnist):
     def score():
         return (model(images[:1000]).argmax(1) == labels[:1000]).float().mean().item()
 
-    return Case(model, 3, train, "accuracy", score)
+    return Case(
+        model, 3, train, "accuracy", score, lambda client: images[1000 + client :: CLIENTS][:512].split(64)
+    )
 
 
 def language_case(model, rounds, rate):
@@ -92,40 +96,39 @@ def lora(mnist):
     return language_case(get_peft_model(AutoModelForCausalLM.from_pretrained(GPT2), adapters), 3, 5e-3)
 
 
-def snapshot(model):
-    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
-
-
-def federate(case, round_of, codec):
+def federate(case, round_):
     """Run the case's rounds, leave the result in its model, and return the last message's size."""
-    key = hg.SecretKey.generate()
-    budget = case.rounds * codec.epsilon if hasattr(codec, "epsilon") else None
-    senders = [hg.Sender(codec, to=key.public_key, budget=budget) for _ in range(CLIENTS)]
+    model, codec, key = case.model, round_.codec, hg.SecretKey.generate()
+    budget = case.rounds * codec.epsilon if codec.private else None
+    senders = [hg.Sender(codec, to=key.public_key, budget=budget, state=hg.Memory()) for _ in range(CLIENTS)]
+    weights = hg.copy_weights(model)
     for _ in range(case.rounds):
-        round_, base = round_of(), snapshot(case.model)
-        receiver = hg.Receiver(round_, key)
+        receiver, base = hg.Receiver(round_, key), hg.copy_weights(model)
         for client, sender in enumerate(senders):
-            case.model.train().load_state_dict(base)
+            model.train().load_state_dict(base)
             case.train(client)
-            message = sender.send(hg.subtract(case.model.state_dict(), base), round_)
+            message = sender.send(hg.subtract(model, base), round_)
             receiver.add(message)
-        weights = hg.add(base, receiver.mean())
-        check(weights, base, round_.layout)
-        case.model.load_state_dict(weights)
+        weights = hg.add(weights, receiver.mean())
+        check(weights, round_.layout)
+        model.load_state_dict(weights)
+        round_ = receiver.next_round(model)
+    if case.inputs:
+        receiver = hg.Receiver(round_ := hg.Round.open(codec, like=hg.statistics(model)), key)
+        for client, sender in enumerate(senders):
+            receiver.add(sender.send(hg.statistics(model, case.inputs(client)), round_))
+        model.load_state_dict(receiver.mean(), strict=False)
     return len(message)
 
 
-def check(weights, base, layout):
+def check(weights, layout):
     for entry in layout.entries:
         tensor = weights[entry.name]
-        assert tensor.dtype == base[entry.name].dtype and tensor.isfinite().all(), entry.name
-        if entry.role in ("frozen", "whole"):
-            assert torch.equal(tensor, base[entry.name]), entry.name
+        assert tensor.isfinite().all(), entry.name
         if entry.role == "tied":
             assert torch.equal(tensor, weights[entry.source]), entry.name
         if entry.name.endswith("running_var"):
             assert (tensor >= 0).all(), entry.name
-    safetensors.torch.save(weights)
 
 
 def evaluate(case):
@@ -135,20 +138,22 @@ def evaluate(case):
 
 
 def compare(name, case):
-    start = snapshot(case.model)
-    frozen = [name for name, parameter in case.model.named_parameters() if not parameter.requires_grad]
+    start = {name: tensor.clone() for name, tensor in case.model.state_dict().items()}
     print(f"{name}, {case.rounds} rounds; at the start: {evaluate(case)}", flush=True)
     for codec in CODECS:
         torch.manual_seed(0)
         case.model.load_state_dict(start)
-        round_of = partial(hg.Round.open, codec, like=case.model.state_dict(), frozen=frozen)
         try:
-            sent = round_of().layout.size
+            round_ = hg.Round.open(codec, like=case.model)
         except ValueError as refusal:
             print(f"  {codec.name:<10} refused: {refusal}", flush=True)
             continue
-        size = federate(case, round_of, codec)
-        print(f"  {codec.name:<10} {evaluate(case)}  {sent:,} values in {size:,} bytes", flush=True)
+        size, end = federate(case, round_), case.model.state_dict()
+        assert all(end[entry.name].equal(start[entry.name]) for entry in round_.layout.with_role("frozen"))
+        print(
+            f"  {codec.name:<10} {evaluate(case)}  {round_.layout.size:,} values in {size:,} bytes",
+            flush=True,
+        )
 
 
 def main():
