@@ -97,7 +97,7 @@ def _measuring(model: Any) -> Iterator[list[Any]]:
 def _measure(model: Any, layers: list[Any], batches: Iterable[Any]) -> None:
     rows = 0
     for batch in [batches] if is_array(batches) else batches:
-        inputs = batch[0] if isinstance(batch, list | tuple) else batch
+        inputs: Any = batch[0] if isinstance(batch, list | tuple) else batch
         if not is_array(inputs):
             raise UpdateError(f"a batch must be a tensor or start with one, not a {type(inputs).__name__}")
         # One row of a table has no variance.

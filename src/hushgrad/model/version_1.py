@@ -26,4 +26,4 @@ def still_coded(residual: F32, layout: Layout) -> F32:
     """The part of a version-1 residual whose tensors `layout` still codes."""
     earlier = layout_in_version_1(layout)
     kept = [layout.by_name[entry.name].role == "coded" for entry in earlier.coded]
-    return residual[np.repeat(kept, np.diff(earlier.coded_bounds))]
+    return residual.compress(np.repeat(kept, np.diff(earlier.coded_bounds)))
