@@ -70,6 +70,8 @@ def node_config(folder, node, upload):
     config |= {"hushgrad-to": folder / "receiver.pub", "hushgrad-state": folder / f"state-{node}"}
     if upload and "epsilon" in upload:
         config["hushgrad-budget"] = ROUNDS * upload["epsilon"]
+    else:
+        config["hushgrad-waive-privacy"] = True
     return config
 
 

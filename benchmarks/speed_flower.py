@@ -41,7 +41,8 @@ if len(sys.argv) > 2:
     instruction = Instruction("arrays", False, Path(sys.argv[2]).read_bytes()).to_record()
     content, mods = {MODEL: model, INSTRUCTION: instruction}, [hushgrad.flower.mod]
     config = {"hushgrad-to": str(folder / "receiver.pub"), "hushgrad-state": sys.argv[3]}
-    config |= {"hushgrad-budget": 1e6} if sys.argv[3].endswith("private") else {}
+    private = sys.argv[3].endswith("private")
+    config |= {"hushgrad-budget": 1e6} if private else {"hushgrad-waive-privacy": True}
 app = ClientApp(mods=mods)
 
 @app.train()
@@ -89,7 +90,7 @@ def fresh_process_rows(folder):
 
     def answer(method):
         codec = codec_named(method, **CODECS[method])
-        (folder / "round").write_bytes(bytes(hg.Round.open(codec, like=[update])))
+        (folder / "round").write_bytes(bytes(hg.Round.open(codec, like=[np.zeros_like(update)])))
         run_node(folder / "round", folder / f"state-{method}")
 
     bare = best_seconds(run_node)

@@ -34,6 +34,8 @@ def write_settings(home, port, options):
     if options.method in ("sqsgd", "private"):
         epsilon = options.epsilon_per_round
         node += f"hushgrad-epsilon = {epsilon}\nhushgrad-budget = {epsilon * options.rounds}\n"
+    else:
+        node += f'hushgrad-method = "{options.method}"\n'
     (home / "hushgrad-simulation.toml").write_text(node)
     (home / "config.toml").write_text(f'[superlink.here]\naddress = "{HOST}:{port}"\ninsecure = true\n')
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray looks for a cloud metadata server

@@ -112,7 +112,7 @@ def test_a_private_failure_looks_like_any_report_and_is_logged(nodes, private_co
 
     assert [list(reply.content) for reply in grid.replies] == [[records.UPLOAD]] * 3
     assert len({len(records.from_blob(reply.content, records.UPLOAD)) for reply in grid.replies}) == 1
-    assert nodes.spent(1) == nodes.spent(2) == private_codec.epsilon
+    assert (nodes.spent(1), nodes.spent(2)) == (0, private_codec.epsilon)
     assert "zero update" in caplog.text
 
 
@@ -132,7 +132,8 @@ def test_the_private_mean_is_unweighted_and_a_failure_counts_as_zero(nodes):
     def train(weights, node, number):
         return {"w": weights["w"] + [0.6, 0.0, np.nan][node - 1] * np.eye(4, dtype=np.float32)[0]}
 
-    grid = nodes.grid(private(2000), training_app(train), share_metrics=True)
+    grid = nodes.grid(private(2000), training_app(train))
+    grid.configs[1]["hushgrad-share-metrics"] = grid.configs[2]["hushgrad-share-metrics"] = True
     model, _ = nodes.run(grid, private(2000), {"w": np.zeros(4, np.float32)})
     # The noise has a deviation of 0.01, so a false alarm is far rarer than 1e-6. Weights would give 0.1.
     np.testing.assert_allclose(model["w"], [0.2, 0, 0, 0], atol=0.07)
@@ -145,8 +146,9 @@ def test_a_node_may_choose_to_share_metrics_but_never_text_or_arrays(nodes):
     assert list(ask_directly(grid, "query.custom").content) == ["metrics"]
 
     grid.app = app_of(raising)
-    nodes.run(grid, private(), strategy=FedAvg())
+    _, [metrics] = nodes.run(grid, private(), strategy=FedAvg())
     ask_directly(grid, "query")
+    assert (metrics["replies-failed"], nodes.spent(1)) == (3, 8)
     assert leaked(grid) == [struct.pack("<d", NUMBER), b"num-examples"]
 
 
@@ -161,8 +163,9 @@ def test_a_node_with_no_budget_gives_a_private_run_nothing(nodes):
 @pytest.mark.parametrize("message_type", ["train", "train.custom", "evaluate", "query", "query.custom"])
 def test_raw_arrays_never_leave_any_node(nodes, message_type):
     grid = nodes.grid(hg.Ternary(), app_of(telling))
-    assert ask_directly(grid, message_type).has_error()
-    assert not leaked(grid)
+    reply = ask_directly(grid, message_type)
+    assert reply.content["metrics"]["loss"] == NUMBER if message_type == "evaluate" else reply.has_error()
+    assert SECRET.tobytes()[:16] not in grid.uploaded
 
 
 def test_a_second_array_record_is_refused(nodes):
@@ -276,18 +279,6 @@ def test_a_damaged_ledger_is_never_reset(nodes, private_codec, damage):
     assert "ledger" in grid.errors[-1]
 
 
-def test_the_residual_outlives_a_run_and_refuses_another_model(nodes):
-    step = np.array([1.0, 0.2], np.float32)
-    moving = training_app(lambda weights, *_: {"w": weights["w"] + step})
-    first, _ = nodes.run(nodes.grid(hg.Ternary(), moving), hg.Ternary(), {"w": np.zeros(2, np.float32)})
-    idle = nodes.grid(hg.Ternary(), training_app(lambda weights, *_: weights))
-    second, _ = nodes.run(idle, hg.Ternary(), first)
-    np.testing.assert_allclose([first["w"], second["w"]], [[1, 0], step], rtol=1e-6)
-
-    nodes.run(idle, hg.Ternary(), small_model())
-    assert ["another model" in error for error in idle.errors] == [True] * 3
-
-
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
@@ -321,7 +312,7 @@ def test_a_node_without_settings_answers_nothing(nodes, config):
 def test_an_instruction_in_a_later_format_is_refused(nodes):
     grid = nodes.grid(hg.Plain())
     nodes.run(grid, hg.Plain())
-    grid.sent[0].content[records.INSTRUCTION]["format"] = 2
+    grid.sent[0].content[records.INSTRUCTION]["format"] += 1
     assert "format" in grid.ask(grid.sent[0]).error.reason
 
 

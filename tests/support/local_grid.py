@@ -109,16 +109,30 @@ class Nodes:
     def state(self, node):
         return self.folder / f"node-{node}"
 
-    def grid(self, codec, app=None, **settings):
+    def grid(self, codec, app=None, ids=(1, 2, 3), **settings):
         """Keyword arguments are node settings without their prefix. None leaves one out."""
         if hasattr(codec, "epsilon"):
             settings = {"epsilon": codec.epsilon, "budget": 100 * codec.epsilon} | settings
+        elif codec.name != "secure":
+            settings = {"waive_privacy": True} | settings
 
         def config(node):
             own = {"to": str(self.folder / "receiver.pub"), "state": str(self.state(node))} | settings
             return {f"hushgrad-{k.replace('_', '-')}": v for k, v in own.items() if v is not None}
 
-        return LocalGrid(app or training_app(drift), {node: config(node) for node in (1, 2, 3)})
+        return LocalGrid(app or training_app(drift), {node: config(node) for node in ids})
+
+    def group(self, codec, app=None, members=(1, 2, 3), keepers=(), quorum=None, **settings):
+        """A grid whose nodes form a group, and that group. Node 0 stands for the server."""
+        keys = {node: hg.SecretKey.generate() for node in {*members, *keepers}} | {0: self.key}
+        members, keepers = ({f"site-{n}": keys[n].public_key for n in role} for role in (members, keepers))
+        group = hg.Group(members, keepers, quorum)
+        group.save(self.folder / "group.json")
+        grid = self.grid(codec, app, sorted(keys)[1:], group=str(self.folder / "group.json"), **settings)
+        for node, config in grid.configs.items():
+            keys[node].save(self.folder / f"site-{node}.key")
+            config["hushgrad-identity"] = str(self.folder / f"site-{node}.key")
+        return grid, group
 
     def run(self, grid, codec, model=None, rounds=1, strategy=None, **options):
         """Returns the final weights, and the training metrics of each round."""

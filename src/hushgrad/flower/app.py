@@ -1,13 +1,14 @@
 """Calling the user's app, with or without letting its failures reach the server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from logging import ERROR
 from typing import TypeAlias
 
 from flwr.app import Message, RecordDict
-from flwr.supercore import log
+from flwr.common import log
 
-from hushgrad.flower.node import Refusal
+from hushgrad.flower.node import SEE_LOG, Refusal
 
 App: TypeAlias = Callable[[], Message]
 
@@ -24,11 +25,11 @@ def run_app(app: App) -> RecordDict:
     return reply.content
 
 
-def run_redacted(app: App, keep_arrays: bool = True) -> RecordDict:
-    """Run the app. A failure stays in the node's log, and so does anything that could hold text."""
+@contextmanager
+def redacting(kinds: tuple[type[BaseException], ...] = (Exception, SystemExit)) -> Iterator[None]:
+    """Tell the server that the block failed, and only the log why: an error's text can hold data."""
     try:
-        content = run_app(app)
-        return RecordDict({**content.metric_records, **(content.array_records if keep_arrays else {})})
-    except (Exception, SystemExit) as error:
+        yield
+    except kinds as error:
         log(ERROR, "hushgrad: kept from the server: %s", error)
-        return RecordDict()
+        raise Refusal(f"the app failed, or its reply cannot be used; {SEE_LOG}") from None

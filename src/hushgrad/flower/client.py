@@ -1,28 +1,37 @@
 """The mod. Every reply is built afresh here, from the few things that may leave the node."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from logging import ERROR
 from pathlib import Path
 
-from flwr.app import ArrayRecord, Context, Error, Message, MessageType, RecordDict
-from flwr.app.message.message import make_message
-from flwr.clientapp.typing import ClientAppCallable
+from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, MessageType, RecordDict
+from flwr.common import log
 from flwr.common.constant import ErrorCode
-from flwr.supercore import log
 
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import ChannelError, HushgradError, MessageError
 from hushgrad.flower import records
-from hushgrad.flower.app import App, run_app, run_redacted
-from hushgrad.flower.node import PREFIX, Refusal, read_settings
+from hushgrad.flower.app import App, redacting, run_app
+from hushgrad.flower.legacy_client import call_either_kind
+from hushgrad.flower.node import (
+    PREFIX,
+    SEE_LOG,
+    NodeSettings,
+    Refusal,
+    in_node_config,
+    naming_settings,
+    read_settings,
+)
 from hushgrad.flower.records import Instruction
+from hushgrad.transport.keys import SecretKey
 
 REPLICA_FILE = "model.replica"
-SEE_LOG = "the cause is in the node's log"
 
 
-def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+def mod(message: Message, context: Context, call_next: Callable[[Message, Context], Message]) -> Message:
     """Send training results through hushgrad, under the node's own settings. Put it first in `mods`.
 
     The settings are the `hushgrad-` entries of the node's config (docs/flower.md). The mod raises nothing:
@@ -31,7 +40,7 @@ def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Mes
     Args:
         message: The server's request, as `Strategy` wrote it.
         context: The node's context. Only its `node_config` is trusted.
-        call_next: The rest of the app, which sees an ordinary request.
+        call_next: The rest of the app, which sees an ordinary request. It may be a `NumPyClient`.
 
     Returns:
         The reply. After training it holds the sealed update in place of the weights.
@@ -41,45 +50,73 @@ def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Mes
         >>> from flwr.clientapp import ClientApp
         >>> app = ClientApp(mods=[hushgrad.flower.mod])
     """
+
+    def call(content: RecordDict) -> Message:
+        request = copy(message)
+        request.content = content
+        return call_next(request, context)
+
     try:
-        return Message(_answer(message, context, call_next), reply_to=message)
+        return Message(_answer(message, read_settings(context.node_config), call), reply_to=message)
     except Exception as error:
-        log(ERROR, "hushgrad: %s", error, exc_info=not isinstance(error, HushgradError))
+        log(ERROR, "hushgrad: %s", in_node_config(error), exc_info=not isinstance(error, HushgradError))
         refusal = Error(ErrorCode.MOD_FAILED_PRECONDITION, f"hushgrad: {_reason(error)}")
         return Message(refusal, reply_to=message)
 
 
 def _reason(error: Exception) -> str:
-    """What the server is told. A private node's app never raises this far: see `run_redacted`."""
+    """What the server is told. The app of a private node or a member never raises this far."""
     if isinstance(error, ChannelError):
         return f"the second channel cannot be used; {SEE_LOG}"
-    return str(error) if isinstance(error, HushgradError) else f"{type(error).__name__}; {SEE_LOG}"
+    if isinstance(error, HushgradError):
+        return in_node_config(error)
+    return f"{type(error).__name__}; {SEE_LOG}"
 
 
-def _answer(message: Message, context: Context, call_next: ClientAppCallable) -> RecordDict:
-    node = read_settings(context.node_config)
-    instruction = Instruction.find(message.content)
-    training = message.metadata.message_type.partition(".")[0] == MessageType.TRAIN
-    if instruction is None:
-        if training:
-            raise Refusal(
-                "the server asked for an update with no codec; it must use hushgrad.flower.Strategy"
-            )
-        if node.private and not node.share_metrics:
-            raise Refusal("this node answers nothing but private training rounds")
-        return _evaluate(partial(call_next, message, context), node.private)
+def _answer(message: Message, node: NodeSettings, call: Callable[[RecordDict], Message]) -> RecordDict:
+    content, category = message.content, message.metadata.message_type.partition(".")[0]
+    if records.ROLL_CALL in content or records.KEEPER_REQUEST in content:
+        return _answer_for_group(content, node)
+    if (instruction := Instruction.find(content)) is None:
+        return _answer_uninstructed(partial(call, content), category, node)
 
-    model = _model(message.content, node.state)
-    content = {name: record for name, record in message.content.items() if not name.startswith(PREFIX)}
-    request = make_message(message.metadata, RecordDict(content | {instruction.arrays_key: model}))
-    app = partial(call_next, request, context)
-    if training:
+    model, training = _model(content, node.state), category == MessageType.TRAIN
+    request = RecordDict({name: record for name, record in content.items() if not name.startswith(PREFIX)})
+    request[instruction.arrays_key] = model
+    app = partial(call_either_kind, call, request, instruction.arrays_key, training, instruction.legacy)
+    if training or instruction.round_:
         # Loads numba, which the other kinds of message can do without.
-        from hushgrad.flower.upload import train
+        from hushgrad.flower import upload
 
-        return train(app, model, instruction.round_, node)
+        return (
+            upload.train(app, model, instruction, node)
+            if training
+            else upload.evaluate(app, instruction, node)
+        )
     private = node.private or instruction.private
-    return RecordDict() if private and not node.share_metrics else _evaluate(app, private)
+    if private and not node.share_metrics:
+        return RecordDict()
+    return _in_the_clear(app, category, node, private)
+
+
+def _answer_for_group(content: RecordDict, node: NodeSettings) -> RecordDict:
+    if not (node.group and node.identity):
+        raise Refusal(f"the server asks for a party to its group, and this node has no {PREFIX}group")
+    with naming_settings():
+        if records.ROLL_CALL in content:
+            signer = SecretKey.load(node.identity).public_key.signer
+            return RecordDict({records.ROLL_CALL: ConfigRecord({"signer": signer})})
+        keeper = node.keeper()
+    answer = keeper.answer(records.from_blob(content, records.KEEPER_REQUEST))
+    return RecordDict({records.UPLOAD: records.to_blob(answer)})
+
+
+def _answer_uninstructed(app: App, category: str, node: NodeSettings) -> RecordDict:
+    if category == MessageType.TRAIN:
+        raise Refusal("the server asked for an update with no codec; it must use hushgrad.flower.Strategy")
+    if node.private and not node.share_metrics:
+        raise Refusal("this node answers nothing but private training rounds")
+    return _in_the_clear(app, category, node, node.private)
 
 
 def _model(content: RecordDict, state: Path) -> ArrayRecord:
@@ -99,11 +136,14 @@ def _model(content: RecordDict, state: Path) -> ArrayRecord:
     return records.to_record(replica.weights)
 
 
-def _evaluate(app: App, private: bool) -> RecordDict:
-    """The reply to an evaluation or a query."""
+def _in_the_clear(app: App, category: str, node: NodeSettings, private: bool) -> RecordDict:
+    """The reply to an evaluation or a query that is in no secure sum."""
+    if node.group:
+        raise Refusal("this node is in a group, and answers nothing outside a secure sum")
     if private:
-        return run_redacted(app, keep_arrays=False)
+        with redacting():
+            return RecordDict(dict(run_app(app).metric_records))
     content = run_app(app)
-    if content.array_records:
+    if content.array_records and category != MessageType.EVALUATE:
         raise Refusal("the app's reply holds arrays, which may leave only as a training update")
-    return RecordDict(dict(content))
+    return RecordDict({**content.metric_records, **content.config_records})

@@ -20,10 +20,13 @@ class Downloads:
         self._codec, self._roles, self._published = codec, roles, ""
         self._tracker: DownloadTracker | None = None
 
-    def publish(self, arrays: ArrayRecord) -> None:
-        """Evaluation and the next round of training are given the same model, which is published once."""
-        self._arrays = arrays
-        if self._codec is None or arrays.object_id == self._published:
+    def publish(self, arrays: ArrayRecord, exactly: bool = False) -> None:
+        """Evaluation and the next round of training are given the same model, which is published once.
+
+        With `exactly`, nodes get these very weights, and their compressed copies stay as they are.
+        """
+        self._arrays, self._exactly = arrays, exactly
+        if self._codec is None or exactly or arrays.object_id == self._published:
             return
         if self._tracker is None:
             self._tracker = DownloadTracker(Broadcaster(self._codec, records.to_model(arrays), **self._roles))
@@ -33,15 +36,15 @@ class Downloads:
 
     def weights(self) -> records.Weights:
         """The model that nodes train from."""
-        if self._tracker is None:
+        if self._tracker is None or self._exactly:
             return records.to_weights(self._arrays)
         return named_arrays(self._tracker.broadcaster.weights)
 
     def records_for(self, node: int) -> dict[str, ArrayRecord]:
-        if self._tracker is None:
+        if self._tracker is None or self._exactly:
             return {records.MODEL: self._arrays}
         return {records.DOWNLOAD: self._shared_blob(self._tracker.download_for(str(node)))}
 
     def confirm(self, nodes: Iterable[int]) -> None:
-        if self._tracker is not None:
+        if self._tracker is not None and not self._exactly:
             self._tracker.confirm(map(str, nodes))

@@ -1,32 +1,27 @@
 """The wrapped strategy: which ones a mean can serve, and how one is given the mean."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
 
-import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
-from flwr.app.message.message import make_message
-from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedProx, FedYogi, Strategy
-from flwr.serverapp.strategy.fedopt import FedOpt
+from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedProx, FedYogi
 
-from hushgrad.errors import UpdateError
-from hushgrad.flower.records import Weights, to_record, to_weights
 from hushgrad.flower.replies import comparable
-from hushgrad.model.arrays import narrowed
-from hushgrad.model.layout import Layout
 
 SERVED = (FedAvg, FedAvgM, FedAdam, FedYogi, FedAdagrad, FedProx)
-_SEE_REPLIES = ("aggregate_train", "_check_and_log_replies")
+_SEE_REPLIES = ("aggregate_train", "aggregate_fit", "_check_and_log_replies")
 
 
-def check_served(strategy: object, mean_is_enough: bool) -> FedAvg:
+def check_served(strategy: object, served: tuple[type, ...], mean_is_enough: bool) -> None:
     """Refuse a strategy that could go wrong without a sign when it gets the mean for the replies."""
     name = type(strategy).__name__
     ancestry = type(strategy).__mro__
     flowers = {kind for kind in ancestry if kind.__module__.startswith("flwr.")}
-    if not isinstance(strategy, FedAvg) or not flowers <= {*SERVED, FedOpt, Strategy}:
+    if not isinstance(strategy, served) or not flowers <= {base for kind in served for base in kind.__mro__}:
         raise ValueError(
             f"{name} is not known to need only the mean of the updates, which is all that hushgrad gives; "
-            f"wrap {', '.join(kind.__name__ for kind in SERVED)} (from flwr.serverapp.strategy) or a subclass"
+            f"wrap {', '.join(kind.__name__ for kind in served)} or a subclass"
         )
     added = {member for own in [strategy, *(set(ancestry) - flowers)] for member in vars(own)}
     if "start" in added:
@@ -36,14 +31,23 @@ def check_served(strategy: object, mean_is_enough: bool) -> FedAvg:
             f"{name} overrides {overridden[0]}, and would get one reply that holds the mean instead of "
             "each node's; if that is all it needs, pass mean_is_enough=True"
         )
-    return strategy
 
 
-def widen_bfloat16(arrays: ArrayRecord) -> ArrayRecord:
-    """The model with bfloat16 widened, since Flower's strategies cannot read it."""
-    narrow = ArrayRecord({name: array for name, array in arrays.items() if array.dtype == "bfloat16"})
-    wide = to_record({name: values.astype(np.float32) for name, values in to_weights(narrow).items()})
-    return ArrayRecord({**arrays, **wide}) if narrow else arrays
+def with_content(message: Message, content: RecordDict) -> Message:
+    changed = copy(message)
+    changed.content = content
+    return changed
+
+
+@contextmanager
+def answering(strategy: object, function: str, metrics: object) -> Iterator[None]:
+    """Within the block, the strategy's `function` gives these metrics: it must not see a stand-in's."""
+    own = getattr(strategy, function)
+    setattr(strategy, function, lambda *_: metrics)
+    try:
+        yield
+    finally:
+        setattr(strategy, function, own)
 
 
 def average_metrics(strategy: FedAvg, replies: Iterable[Message]) -> MetricRecord:
@@ -52,39 +56,11 @@ def average_metrics(strategy: FedAvg, replies: Iterable[Message]) -> MetricRecor
 
 
 def step(
-    strategy: FedAvg,
-    server_round: int,
-    weights: Weights,
-    mean: Weights,
-    layout: Layout,
-    replies: list[Message],
-) -> tuple[Weights, MetricRecord | None]:
-    """Run the strategy on the mean update. Returns the new values of the trained tensors, and the metrics."""
-    trained = {
-        entry.name: np.asarray(weights[entry.name].astype(np.float64) + mean[entry.name].astype(np.float64))
-        for entry in layout.coded + layout.tied
-    }
-    dense = ArrayRecord({**widen_bfloat16(to_record(weights)), **to_record(trained)})
+    strategy: FedAvg, server_round: int, trained: ArrayRecord, replies: list[Message]
+) -> tuple[ArrayRecord | None, MetricRecord | None]:
+    """Run the strategy on one reply that holds the mean trained model, and on the replies' metrics."""
     content = RecordDict(
-        {strategy.arrayrecord_key: dense, "metrics": MetricRecord({strategy.weighted_by_key: 1})}
+        {strategy.arrayrecord_key: trained, "metrics": MetricRecord({strategy.weighted_by_key: 1})}
     )
-    metrics = average_metrics(strategy, replies)
-    # The strategy's own function has just seen the real metrics. It must not see the stand-in's.
-    own_function, strategy.train_metrics_aggr_fn = strategy.train_metrics_aggr_fn, lambda *_: metrics
-    try:
-        arrays, reported = strategy.aggregate_train(
-            server_round, [make_message(replies[0].metadata, content)]
-        )
-    finally:
-        strategy.train_metrics_aggr_fn = own_function
-    return {} if arrays is None else _narrow(arrays, layout), reported
-
-
-def _narrow(arrays: ArrayRecord, layout: Layout) -> Weights:
-    moved = {}
-    for entry in layout.coded:
-        values = arrays[entry.name].numpy()
-        if not np.isfinite(values).all():
-            raise UpdateError(f"the wrapped strategy put NaN or infinity into {entry.name!r}")
-        moved[entry.name] = narrowed(values, entry.dtype)
-    return moved
+    with answering(strategy, "train_metrics_aggr_fn", average_metrics(strategy, replies)):
+        return strategy.aggregate_train(server_round, [with_content(replies[0], content)])

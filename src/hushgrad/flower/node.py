@@ -1,19 +1,22 @@
 """A node's own settings, which no server can change."""
 
+import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from flwr.supercore.utils import get_flwr_home
 
-from hushgrad.errors import HushgradError
+from hushgrad.codecs.registry import METHODS
+from hushgrad.errors import HushgradError, MessageError
 from hushgrad.protocol.terms import Terms
 
 PREFIX = "hushgrad-"
 SIMULATION_FILE = "hushgrad-simulation.toml"
+SEE_LOG = "the cause is in the node's log"
 
 
 class Refusal(HushgradError):
@@ -25,6 +28,24 @@ class NodeSettings(Terms, frozen=True, kw_only=True):
 
     share_metrics: bool = False
 
+    def __post_init__(self) -> None:
+        """Flower drops a setting that has spaces around its `=`, so no absence may mean less protection."""
+        super().__post_init__()
+        method = METHODS[self.method] if self.method else None
+        if method and method.private and not self.private:
+            raise ValueError(f"the method {self.method} needs `epsilon` or `budget`")
+        if method and method.grouped and not self.group:
+            raise ValueError(f"the method {self.method} needs `group`")
+        if not (self.private or self.group or self.waives_privacy):
+            raise ValueError(
+                "they name no protection; set `epsilon` or `group` or, to let the server read each update, "
+                "`waive_privacy=true` (Flower drops a setting that has spaces around its =)"
+            )
+        if self.group and not (self.identity and self.to):
+            raise ValueError("`group` needs `identity` and `to`")
+        if self.group and self.share_metrics:
+            raise ValueError("`share_metrics` cannot go with `group`, whose metrics leave only as sums")
+
 
 _FIELDS = {PREFIX + field.replace("_", "-"): field for field in NodeSettings.__struct_fields__}
 
@@ -35,20 +56,34 @@ def in_node_config(error: Exception) -> str:
     return fields.sub(lambda found: PREFIX + found[1].replace("_", "-") + (found[2] or ""), str(error))
 
 
+@contextmanager
+def naming_settings() -> Iterator[None]:
+    """Refuse in the words of the node's config, where a round breaks the settings or they cannot be used."""
+    try:
+        yield
+    except MessageError as error:
+        raise Refusal(in_node_config(error)) from error
+    except (ValueError, OSError) as error:
+        raise Refusal(f"this node's settings cannot be used: {in_node_config(error)}") from error
+
+
 def read_settings(node_config: Mapping[str, Any]) -> NodeSettings:
     """Read the node's config. Simulated nodes have none: they share a file, and each gets its own state."""
     # A misspelt name must fail, not switch privacy off, so the net is wider than the prefix.
     own = {name: value for name, value in node_config.items() if name.lower().startswith("hush")}
     if own:
         return _convert(own, Path())
-    shared = get_flwr_home().absolute() / SIMULATION_FILE
+    shared = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr").absolute() / SIMULATION_FILE
     if "partition-id" not in node_config or not shared.exists():
         raise Refusal(
             f"this node has no hushgrad settings: give {PREFIX}to and {PREFIX}state in its node config "
             f"or, for a simulation, in {SIMULATION_FILE} in Flower's home folder"
         )
-    node = _convert(tomllib.loads(shared.read_text(encoding="utf-8")), shared.parent)
-    return msgspec.structs.replace(node, state=node.state / f"partition-{node_config['partition-id']}")
+    partition = str(node_config["partition-id"])
+    text = shared.read_text(encoding="utf-8").replace("{partition-id}", partition)
+    with naming_settings():
+        node = _convert(tomllib.loads(text), shared.parent)
+    return msgspec.structs.replace(node, state=node.state / f"partition-{partition}")
 
 
 def _convert(settings: Mapping[str, Any], folder: Path) -> NodeSettings:

@@ -1,8 +1,9 @@
 """How models, instructions and sealed messages ride in Flower's records."""
 
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import TypeAlias
 
+import msgspec
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from hushgrad.base import buffers
@@ -12,37 +13,46 @@ from hushgrad.model.trees import name_tensors
 
 Weights: TypeAlias = dict[str, buffers.Array]
 
-FORMAT = 1
+FORMAT = 2
 INSTRUCTION = "hushgrad-instruction"
 # Not the app's own key, so that an app which lacks the mod fails instead of replying with raw weights.
 MODEL = "hushgrad-model"
 DOWNLOAD = "hushgrad-download"
 UPLOAD = "hushgrad-upload"
+# Messages that the mod answers by itself: who a node is in its group, and a request to a keeper.
+ROLL_CALL = "hushgrad-roll-call"
+KEEPER_REQUEST = "hushgrad-keeper-request"
+# True in the app's config, in the round that measures BatchNorm's statistics.
+STATISTICS = "hushgrad-statistics"
 _BLOB = "hushgrad"
 
 
-@dataclass(frozen=True)
-class Instruction:
+class Instruction(msgspec.Struct, frozen=True, rename={"round_": "round"}):
     """What the strategy tells the mod. None of it can loosen the node's own settings."""
 
     arrays_key: str  # where the app expects the model
     private: bool
-    round_: bytes  # empty for an evaluation
+    round_: bytes = b""  # empty for an evaluation outside a group
+    weight_key: str = "num-examples"
+    metrics: list[str] = []  # the names of those that a group sums
+    gradients: bool = False  # whether the server steps against people's gradients, or adds updates
+    legacy: bool = False  # whether the strategy is one that a `NumPyClient` would answer
 
     def to_record(self) -> ConfigRecord:
-        return ConfigRecord(
-            {"format": FORMAT, "arrays-key": self.arrays_key, "private": self.private, "round": self.round_}
-        )
+        return ConfigRecord({"format": FORMAT, **msgspec.to_builtins(self, builtin_types=[bytes])})
 
     @classmethod
     def find(cls, content: RecordDict) -> "Instruction | None":
         record = content.config_records.get(INSTRUCTION)
         if record is None:
             return None
-        match dict(record):
-            case {"format": 1, "arrays-key": str(key), "private": bool(private), "round": bytes(round_)}:
-                return cls(key, private, round_)
-        raise MessageError(f"the server's instruction is damaged, or is not in format {FORMAT}")
+        with suppress(msgspec.ValidationError):
+            if record.get("format") == FORMAT:
+                return msgspec.convert(dict(record), cls)
+        raise MessageError(
+            f"the server's instruction is damaged, or is not in format {FORMAT}; "
+            "install the same release of hushgrad on the server and the nodes"
+        )
 
 
 def to_blob(data: bytes) -> ArrayRecord:

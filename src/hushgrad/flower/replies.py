@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from logging import WARNING
 
 from flwr.app import Message, RecordDict
-from flwr.supercore import log
+from flwr.common import log
 
 from hushgrad.errors import HushgradError, MessageError
 from hushgrad.protocol.sums import MAX_WEIGHT, MIN_WEIGHT

@@ -1,48 +1,81 @@
 """The server's side: one hushgrad round for each of Flower's, around an ordinary strategy."""
 
-from collections.abc import Iterable, Mapping
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from logging import INFO, WARNING
+from logging import INFO
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.common import log
+from flwr.server import strategy as legacy
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as flower
-from flwr.supercore import log
+from msgspec.structs import replace
 
 from hushgrad.base.checks import number_in
 from hushgrad.base.files import PathLike
 from hushgrad.codecs.base import Codec
-from hushgrad.errors import ChannelError
-from hushgrad.flower import inner, records
+from hushgrad.codecs.secure.secure import MAX_BITS, Secure
+from hushgrad.flower import inner, metric_sums, records
 from hushgrad.flower.downloads import Downloads
-from hushgrad.flower.replies import ReplyCollector, weight_of
+from hushgrad.flower.exchange import Exchange
+from hushgrad.flower.global_model import GlobalModel, declared_roles
+from hushgrad.flower.legacy_strategy import LEGACY_SERVED, LegacyLoop, Translated
+from hushgrad.flower.records import Instruction, Weights
+from hushgrad.flower.replies import ReplyCollector
+from hushgrad.flower.roster import Roster
 from hushgrad.model.layout import Names
-from hushgrad.model.values import named_arrays
-from hushgrad.model.weights import add
 from hushgrad.protocol.receiver import Receiver
-from hushgrad.protocol.round import Round
+from hushgrad.protocol.round import Round, Succession, check_group, checked_codec
+from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey
+
+_FLOWERS_TIMEOUT = 3600.0
+
+
+@dataclass
+class _Run:
+    """All that lasts from one round to the next. Flower's own ids of runs can repeat, so this has its own."""
+
+    model: GlobalModel
+    downloads: Downloads
+    roster: Roster | None
+    next_round: Succession = field(default_factory=lambda: Succession(secrets.token_hex(16), 0))
+    server_round: int = 0
+    people_per_node: list[float] = field(default_factory=list)
 
 
 class Strategy(flower.Strategy):
     """Wraps a strategy that needs only the mean update, for nodes that run `hushgrad.flower.mod`.
 
+    Around a strategy of `flwr.server.strategy`, the result is one for `ServerAppComponents(strategy=)`.
+
     Args:
         strategy: `FedAvg`, `FedAvgM`, `FedAdam`, `FedYogi`, `FedAdagrad`, `FedProx` or a subclass.
         codec: The method that nodes are asked to use. Each node's own settings may refuse it.
         key: The secret key to which nodes seal their messages.
+        group: The members and keepers, for `Secure` and `SecureDP`.
+        metrics: Under `Secure`, the names of the app's metrics to average. No others leave a node.
+        learning_rate: Under `SecureDP`, for an app that answers with `gradient_reply`: the wrapped strategy
+            gets a step of this size against the noisy mean gradient.
         download: A codec for the model on its way to the nodes. By default it goes uncompressed.
         rule_channel: The second channel, as for a `Receiver`.
         senders: The only identities that may send, one message each.
         min_replies: With fewer usable replies, a round leaves the model as it was.
+        like: The PyTorch module, from which to read what is frozen, constant, tied or a statistic.
         frozen: Names or shell patterns of tensors that never travel up and never change.
         exact: Names or shell patterns of tensors to send uncompressed and average plainly.
         tied: Maps the name of each tied copy to its source's.
+        statistics_round: The number of a round, usually the last, that moves only BatchNorm's statistics.
+            The app's config then holds "hushgrad-statistics".
         mean_is_enough: Vouches that a subclass's `aggregate_train` can do with one reply, the mean.
 
     Raises:
-        ValueError: The strategy needs each node's reply, or a setting is out of range.
+        ValueError: The strategy needs each node's reply, or a setting does not fit.
 
     Example:
         >>> import hushgrad as hg
@@ -50,91 +83,180 @@ class Strategy(flower.Strategy):
         >>> strategy = hg.flower.Strategy(FedAvg(), hg.Multilevel(bits=1), hg.SecretKey.generate())
     """
 
+    def __new__(cls, strategy: Any = None, *arguments: Any, **options: Any) -> Any:
+        if not isinstance(strategy, legacy.Strategy):
+            return super().__new__(cls)
+        inner.check_served(strategy, LEGACY_SERVED, options.get("mean_is_enough", False))
+        translated = Translated(strategy)  # type: ignore[arg-type]
+        return LegacyLoop(cls(translated, *arguments, **options), translated)
+
     def __init__(
         self,
-        strategy: flower.Strategy,
+        strategy: Any,
         codec: Codec,
         key: SecretKey | None = None,
         *,
+        group: Group | None = None,
+        metrics: Iterable[str] = ("loss", "accuracy"),
+        learning_rate: float | None = None,
         download: Codec | None = None,
         rule_channel: PathLike | None = None,
         senders: Iterable[PublicKey] | None = None,
         min_replies: int = 1,
+        like: Any = None,
         frozen: Names = (),
         exact: Names = (),
         tied: Mapping[str, str] | None = None,
+        statistics_round: int | None = None,
         mean_is_enough: bool = False,
     ) -> None:
-        self.strategy = inner.check_served(strategy, mean_is_enough)
-        self._codec = codec
-        self._min_replies = number_in("min_replies", min_replies, 1, 1e12)
+        if not isinstance(strategy, Translated):
+            inner.check_served(strategy, inner.SERVED, mean_is_enough)
+        check_group(checked_codec(codec), group)
+        if group and key is None:
+            raise ValueError("a group's receiver needs its secret `key`")
+        self.strategy: flower.FedAvg = strategy
+        self.timeout: float | None = _FLOWERS_TIMEOUT
+        """@private How long a trip to the keepers may take."""
+        self._codec, self._key, self._group, self._download = codec, key, group, download
+        self._learning_rate = _checked_rate(learning_rate, codec, group)
+        self._min_replies = number_in("min_replies", min_replies, 1, len(group.members) if group else 1e12)
         admitted = None if senders is None else list(senders)
         self._new_receiver = partial(Receiver, key=key, rule_channel=rule_channel, senders=admitted)
-        self._roles: dict[str, Any] = {"frozen": _listed(frozen), "exact": _listed(exact), "tied": tied}
-        self._downloads = Downloads(download, self._roles)
+        self._roles, self._statistics_round = declared_roles(like, frozen, exact, tied), statistics_round
+        self._sums_metrics = group is not None and not codec.private
+        names = [metrics] if isinstance(metrics, str) else list(metrics)
+        self._instruction = Instruction(
+            strategy.arrayrecord_key,
+            codec.private,
+            weight_key=strategy.weighted_by_key,
+            metrics=(names or ["loss"]) if self._sums_metrics else [],
+            gradients=learning_rate is not None,
+            legacy=isinstance(strategy, Translated),
+        )
+        self._run: _Run | None = None
 
     def summary(self) -> None:
         """Log the codec, then the wrapped strategy's own summary."""
         log(INFO, "\t├──> hushgrad: %s around %s", self._codec, type(self.strategy).__name__)
         self.strategy.summary()
 
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = _FLOWERS_TIMEOUT,
+        *arguments: Any,
+        **options: Any,
+    ) -> flower.Result:
+        """Flower's own loop. Each call is a new run: nodes drop their residuals, and keep their ledgers."""
+        self._run, self.timeout = None, timeout
+        return super().start(grid, initial_arrays, num_rounds, timeout, *arguments, **options)
+
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Open a round, and add it to the wrapped strategy's training requests."""
-        self._arrays = arrays
-        self._round = Round.open(self._codec, records.to_model(arrays), **self._roles)
-        self._receiver = self._new_receiver(self._round)
-        self._downloads.publish(arrays)
-        shown = inner.widen_bfloat16(arrays)
-        messages = list(self.strategy.configure_train(server_round, shown, config, grid))
-        self._training = self._instruct(messages, shown, bytes(self._round))
+        if self._run and server_round <= self._run.server_round:
+            self._run = None
+        run, measuring = self._run_for(arrays, grid), server_round == self._statistics_round
+        run.server_round = server_round
+        run.downloads.publish(arrays, exactly=measuring)
+        layout, weights = (
+            run.model.statistics_layout() if measuring else run.model.layout,
+            run.downloads.weights(),
+        )
+        if self._sums_metrics:
+            names = self._instruction.metrics
+            layout, weights = metric_sums.with_metrics(layout, names), weights | metric_sums.zeros(names)
+        round_ = Round.open(self._codec, layout, group=self._group, after=run.next_round, weights=weights)
+        receiver = self._new_receiver(round_)
+        messages = self._requests(
+            self.strategy.configure_train, server_round, config, grid, round_, measuring
+        )
+        self._training = Exchange(round_, receiver, self._instruction, _collector(messages), run.roster)
         return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """The next model, and metrics with counts of the replies. A bad reply is logged and left out."""
-        collector = self._training
-        collector.collect(replies, self._add)
-        self._clear_channel()
-        self._downloads.confirm(collector.accepted)
-        accepted = list(collector.accepted.values())
-        sent = sum(len(records.from_blob(reply.content, records.UPLOAD)) for reply in accepted)
-        counts = {**collector.counts(), "upload-bytes": sent}
-        if len(accepted) < self._min_replies:
-            tally = len(accepted), self._min_replies
-            log(WARNING, "hushgrad: too few replies (%d of %d); the model stays", *tally)
-            return self._arrays, MetricRecord({**counts})
-        arrays, metrics = self._next_model(server_round, accepted)
-        return arrays, MetricRecord({**(metrics or {}), **counts})
+        run, exchange = self._started(), self._training
+        outcome = exchange.finish(replies, self._min_replies)
+        run.next_round = exchange.receiver.succession()
+        run.downloads.confirm(exchange.collector.accepted)
+        metrics = self._step(server_round, *outcome) if outcome else None
+        return run.model.arrays, MetricRecord({**(metrics or {}), **exchange.counts(outcome is not None)})
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """The wrapped strategy's evaluation requests, rewritten for the mod."""
-        self._downloads.publish(arrays)
-        shown = inner.widen_bfloat16(arrays)
-        messages = list(self.strategy.configure_evaluate(server_round, shown, config, grid))
-        self._evaluation = self._instruct(messages, shown, b"")
+        run, round_ = self._run_for(arrays, grid), None
+        run.downloads.publish(arrays, exactly=server_round == self._statistics_round)
+        if self._sums_metrics:
+            layout = metric_sums.with_metrics(None, self._instruction.metrics)
+            round_ = Round.open(Secure(MAX_BITS), layout, group=self._group, run=secrets.token_hex(16))
+        messages = self._requests(self.strategy.configure_evaluate, server_round, config, grid, round_)
+        self._evaluation, self._summed_evaluation = _collector(messages), None
+        if round_ and messages:
+            self._summed_evaluation = Exchange(
+                round_, self._new_receiver(round_), self._instruction, self._evaluation, run.roster
+            )
         return messages
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
         """The wrapped strategy's metrics, with counts of the replies."""
         collector = self._evaluation
-        collector.collect(replies, lambda content: None)
-        self._downloads.confirm(collector.accepted)
-        if type(self.strategy).aggregate_evaluate is flower.FedAvg.aggregate_evaluate:
-            collector.keep_comparable(self.strategy.weighted_by_key)
-        # A private node's reply is empty, and only confirms the download.
-        shared = [reply for reply in collector.accepted.values() if reply.content]
+        if exchange := self._summed_evaluation:
+            outcome = exchange.finish(replies, self._min_replies)
+            shared, counts = outcome[1] if outcome else [], exchange.counts(outcome is not None)
+        else:
+            collector.collect(replies, lambda content: None)
+            if type(self.strategy).aggregate_evaluate is flower.FedAvg.aggregate_evaluate:
+                collector.keep_comparable(self.strategy.weighted_by_key)
+            # A private node's reply is empty, and only confirms the download.
+            shared, counts = (
+                [reply for reply in collector.accepted.values() if reply.content],
+                collector.counts(),
+            )
+        self._started().downloads.confirm(collector.accepted)
         metrics = self.strategy.aggregate_evaluate(server_round, shared)
-        return MetricRecord({**(metrics or {}), **collector.counts()}) if collector.asked else metrics
+        return MetricRecord({**(metrics or {}), **counts}) if collector.asked else metrics
 
-    def _instruct(self, messages: list[Message], model: ArrayRecord, round_: bytes) -> ReplyCollector:
-        """Rewrite the strategy's messages for the mod. They share one record, so each gets a new one."""
-        key = self.strategy.arrayrecord_key
-        instruction = records.Instruction(key, self._codec.private, round_).to_record()
+    def _started(self) -> _Run:
+        assert self._run is not None  # Flower configures a round before it aggregates one
+        return self._run
+
+    def _run_for(self, arrays: ArrayRecord, grid: Grid) -> _Run:
+        if self._run is None or not self._run.model.continues(arrays):
+            model = GlobalModel(arrays, self._roles, self._codec.private)
+            if self._statistics_round is not None:
+                model.statistics_layout()
+            roster = (
+                Roster(self._group, self._key, grid, lambda: self.timeout)
+                if self._group and self._key
+                else None
+            )
+            self._run = _Run(model, Downloads(self._download, model.roles), roster)
+        return self._run
+
+    def _requests(
+        self,
+        configure: Callable[[int, ArrayRecord, ConfigRecord, Grid], Iterable[Message]],
+        server_round: int,
+        config: ConfigRecord,
+        grid: Grid,
+        round_: Round | None,
+        measuring: bool = False,
+    ) -> list[Message]:
+        """The strategy's messages, rewritten for the mod. They share one record, so each gets a new one."""
+        run, key = self._started(), self.strategy.arrayrecord_key
+        model = run.model.widened()
+        messages = list(configure(server_round, model, config, grid))
+        messages = run.roster.complete(messages) if run.roster else messages
+        instruction = replace(self._instruction, round_=bytes(round_) if round_ else b"").to_record()
         for message in messages:
             content = dict(message.content)
             if (given := content.pop(key, None)) is not model and given != model:
@@ -142,35 +264,49 @@ class Strategy(flower.Strategy):
                     f"{type(self.strategy).__name__} sends a node something other than the global model "
                     f"under {key!r}; hushgrad can average only updates that start from one model"
                 )
-            download = self._downloads.records_for(message.metadata.dst_node_id)
+            if measuring:
+                own = message.content.config_records.get(self.strategy.configrecord_key, ConfigRecord())
+                content[self.strategy.configrecord_key] = ConfigRecord({**own, records.STATISTICS: True})
+            download = run.downloads.records_for(message.metadata.dst_node_id)
             message.content = RecordDict({**content, **download, records.INSTRUCTION: instruction})
-        return ReplyCollector(message.metadata.dst_node_id for message in messages)
+        return messages
 
-    def _add(self, content: RecordDict) -> None:
-        """A private node keeps its count of examples to itself."""
-        examples = 0 if self._codec.private else weight_of(content, self.strategy.weighted_by_key)
-        self._receiver.add(records.from_blob(content, records.UPLOAD), self._codec.weight_for(examples))
+    def _step(self, server_round: int, mean: Weights, replies: list[Message]) -> MetricRecord | None:
+        run = self._started()
+        if server_round == self._statistics_round:
+            run.model.move(None, run.downloads.weights(), mean)
+            return inner.average_metrics(self.strategy, replies)
+        if self._group and self._codec.private:
+            factor = self._noisy_mean_factor(self._training.receiver)
+            mean |= {
+                e.name: factor * mean[e.name].astype(np.float64)
+                for e in run.model.layout.coded + run.model.layout.tied
+            }
+        with np.errstate(invalid="ignore"):
+            stepped, metrics = inner.step(self.strategy, server_round, run.model.trained(mean), replies)
+        if stepped is not None:
+            run.model.move(stepped, run.downloads.weights(), mean)
+        return metrics
 
-    def _clear_channel(self) -> None:
-        try:
-            self._receiver.close()
-        except ChannelError as error:
-            log(WARNING, "hushgrad: this round's unused rules were not removed: %s", error)
-
-    def _next_model(
-        self, server_round: int, replies: list[Message]
-    ) -> tuple[ArrayRecord, MetricRecord | None]:
-        layout, mean = self._round.layout, named_arrays(self._receiver.mean())
-        weights = records.to_weights(self._arrays)
-        moved, metrics = inner.step(self.strategy, server_round, weights, mean, layout, replies)
-        if moved and layout.exact:
-            # Statistics get the nodes' plain average: a step with momentum can take a variance below zero.
-            base = self._downloads.weights()
-            moved |= {entry.name: add(base[entry.name], mean[entry.name]) for entry in layout.exact}
-        if moved:
-            moved |= {entry.name: moved[entry.holder] for entry in layout.tied}
-        return ArrayRecord({**self._arrays, **records.to_record(moved)}), metrics
+    def _noisy_mean_factor(self, receiver: Receiver) -> float:
+        """`SecureDP`'s mean divides by one round's noisy count of people. This swaps in a steadier one."""
+        counted = receiver.weight / receiver.count
+        if self._learning_rate is None:
+            return counted  # each node is one person
+        history = self._started().people_per_node
+        history.append(counted)
+        return -self._learning_rate * counted / fmean(history)
 
 
-def _listed(names: Names) -> list[str | int]:
-    return [names] if isinstance(names, str) else list(names)
+def _collector(messages: list[Message]) -> ReplyCollector:
+    return ReplyCollector(message.metadata.dst_node_id for message in messages)
+
+
+def _checked_rate(learning_rate: float | None, codec: Codec, group: Group | None) -> float | None:
+    if learning_rate is None:
+        if codec.charge and codec.charge.sampling < 1:
+            raise ValueError("`sampling` under 1 needs people's gradients, and so a `learning_rate`")
+        return None
+    if not (group and codec.private):
+        raise ValueError("`learning_rate` is for people's gradients, which only SecureDP takes")
+    return number_in("learning_rate", learning_rate, 1e-30, 1e30)

@@ -1,4 +1,4 @@
-"""Least squares in NumPy. Its metrics, evaluation and exceptions all carry a marker."""
+"""Each node moves one weight of its own. Its metrics and exceptions carry a marker."""
 
 import json
 import time
@@ -9,18 +9,20 @@ from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
 import hushgrad as hg
+from hushgrad.flower.records import INSTRUCTION, UPLOAD, from_blob
 
-TRUTH = np.linspace(-0.3, 0.3, 20, dtype=np.float32)
 MARKER = "marker-7f3a"
 
 client = ClientApp(mods=[hg.flower.mod])
 server = ServerApp()
 
 
-def reply(message, **records):
-    metrics = MetricRecord({"num-examples": 200, MARKER: 1})
+def reply(message, context, **records):
+    node = context.node_config
+    metrics = MetricRecord({"num-examples": node["rows"], "loss": node["target"], MARKER: 1})
     return Message(RecordDict({"metrics": metrics, **records}), reply_to=message)
 
 
@@ -32,52 +34,55 @@ def train(message, context):
         time.sleep(3600)
     if node.get("raise-in") == number:
         raise RuntimeError(MARKER)
-    features = np.random.default_rng(node["seed"]).normal(size=(200, TRUTH.size))
     [weights] = message.content["arrays"].to_numpy_ndarrays()
-    for _ in range(5):
-        weights -= 0.3 * features.T @ (features @ (weights - TRUTH)) / len(features)
-    return reply(message, arrays=ArrayRecord([weights]))
+    weights[node["place"]] += (node["target"] - weights[node["place"]]) / 2
+    return reply(message, context, arrays=ArrayRecord([weights]))
 
 
 @client.evaluate()
 def evaluate(message, context):
-    return reply(message)
+    return reply(message, context)
 
 
-class Listening(hg.flower.Strategy):
-    """Keeps every reply, and evaluates in the first round only, since each message starts a process."""
+class Listening:
+    """A grid that keeps every reply, as the bytes that crossed the SuperLink."""
 
-    heard = ""
+    def __init__(self, grid):
+        self.get_node_ids, self._grid, self.heard, self.uploads = grid.get_node_ids, grid, b"", []
+
+    def send_and_receive(self, messages, timeout):
+        replies = list(self._grid.send_and_receive(messages, timeout=timeout))
+        for reply in replies:
+            self.heard += b"".join(part.deflate() for part in get_all_nested_objects(reply).values())
+            if reply.has_content() and UPLOAD in reply.content and INSTRUCTION in messages[0].content:
+                round_ = messages[0].content[INSTRUCTION]["round"]
+                self.uploads.append([round_.hex(), from_blob(reply.content, UPLOAD).hex()])
+        return replies
+
+
+class EvaluatingOnce(FedAvg):
+    """Each message starts a process, so evaluation is kept to the first round."""
 
     def configure_evaluate(self, server_round, *arguments):
-        self.strategy.fraction_evaluate = float(server_round == 1)
-        return super().configure_evaluate(server_round, *arguments)
-
-    def aggregate_train(self, server_round, replies):
-        self.heard += repr(replies)
-        return super().aggregate_train(server_round, replies)
-
-    def aggregate_evaluate(self, server_round, replies):
-        self.heard += repr(replies)
-        return super().aggregate_evaluate(server_round, replies)
+        return super().configure_evaluate(server_round, *arguments) if server_round == 1 else []
 
 
 @server.main()
 def main(grid, context):
-    config = context.run_config
-    private = config["method"] == "private"
-    strategy = Listening(
-        FedAvg(min_train_nodes=3, min_evaluate_nodes=3, min_available_nodes=3),
-        hg.Private(epsilon=400, clip=1) if private else hg.Ternary(),
-        hg.SecretKey.load(config["key"]),
-        download=None if private else hg.Ternary(),
-    )
-    result = strategy.start(grid, ArrayRecord([np.zeros_like(TRUTH)]), config["rounds"], timeout=600)
-    [weights] = result.arrays.to_numpy_ndarrays()
+    config, grid = context.run_config, Listening(grid)
+    inner = EvaluatingOnce(min_train_nodes=3, min_evaluate_nodes=3, min_available_nodes=3)
+    key = hg.SecretKey.load(config["key"])
+    if config["group"]:
+        group = hg.Group.load(config["group"])
+        strategy = hg.flower.Strategy(inner, hg.Secure(bits=32), key, group=group, download=hg.Plain())
+    else:
+        strategy = hg.flower.Strategy(inner, hg.Private(epsilon=400, clip=1), key)
+    result = strategy.start(grid, ArrayRecord([np.zeros(20, np.float32)]), config["rounds"], timeout=600)
     summary = {
         "accepted": [metrics["replies-accepted"] for metrics in result.train_metrics_clientapp.values()],
-        "evaluated": result.evaluate_metrics_clientapp[1]["replies-accepted"],
-        "error": float(np.linalg.norm(weights - TRUTH) / np.linalg.norm(TRUTH)),
-        "marker heard": MARKER in strategy.heard,
+        "evaluation": dict(result.evaluate_metrics_clientapp[1]),
+        "weights": result.arrays["0"].numpy().tolist(),
+        "heard": grid.heard.hex(),
+        "uploads": grid.uploads,
     }
     Path(config["result"]).write_text(json.dumps(summary))
