@@ -82,10 +82,10 @@ def test_plain_gives_the_exact_weighted_mean_by_a_second_channel(tmp_path):
     assert len(receiver.next_round(update(3)).pieces) == len(round_.pieces) > 5
 
 
-@pytest.mark.parametrize("mask", ["keystream", "orthogonal"])
+@pytest.mark.parametrize(("mask", "on_disk"), [("keystream", True), ("orthogonal", False)])
 @pytest.mark.parametrize("codec", LOSSY, ids=str)
-def test_nothing_is_lost_when_the_pieces_change_between_rounds(codec, mask, tmp_path):
-    sender, owed = hg.Sender(codec, KEY.public_key, mask=mask, state=tmp_path), 0
+def test_nothing_is_lost_when_the_pieces_change_between_rounds(codec, mask, on_disk, tmp_path):
+    sender, owed = hg.Sender(codec, KEY.public_key, mask=mask, state=tmp_path if on_disk else None), 0
     for seed, most in enumerate([None, 700, 700, 1500, None, 700]):
         round_ = hg.Round.open(codec, like=update(0), piece_values=most)
         message = sender.send(update(seed), round_)
@@ -96,7 +96,7 @@ def test_nothing_is_lost_when_the_pieces_change_between_rounds(codec, mask, tmp_
         owed = waiting - flat(mean)
         assert sender.unsent == pytest.approx(np.sum(owed**2) / np.sum(waiting**2), rel=1e-3)
     kept = sum(path.stat().st_size for path in tmp_path.glob("residual-*"))
-    assert kept == 4 * round_.layout.coded_size
+    assert kept == 4 * round_.layout.coded_size * on_disk
 
 
 @pytest.mark.parametrize("loud", [0, 7])

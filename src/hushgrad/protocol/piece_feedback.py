@@ -11,7 +11,7 @@ from hushgrad.base.dense import sum_of_squares
 from hushgrad.model.values import Values
 from hushgrad.protocol.feedback import Draft, ErrorFeedback, Known, add_update
 from hushgrad.protocol.round import Round
-from hushgrad.protocol.state import Parts, Record, ResidualPiece, Staged, Store, piece_of
+from hushgrad.protocol.state import Memory, Parts, Record, ResidualPiece, Staged, Store, piece_of
 
 
 class PieceFeedback:
@@ -28,11 +28,12 @@ class PieceFeedback:
         self._earlier = (
             carried.pieces if carried and same_cuts else [ResidualPiece(n, 0.0, ()) for n in sizes]
         )
+        zeros = np.zeros(max(sizes), np.float32)
         self._residuals = (
-            _recut(feedback.read(carried, round_), sizes)
-            if carried
-            else (np.zeros(n, np.float32) for n in sizes)
+            _recut(feedback.read(carried, round_), sizes) if carried else (zeros[:n] for n in sizes)
         )
+        # Fresh memory costs more than the pass that fills it. A store on disk has no further use for this.
+        self._room = None if isinstance(store, Memory) else np.empty_like(zeros)
         self._parts: dict[str, Staged] = {}
 
     @property
@@ -42,9 +43,8 @@ class PieceFeedback:
 
     def take_in(self, values: Values, weight: float) -> Draft:
         residual, norms = next(self._residuals), self._earlier[len(self._facts.pieces)].update_norms
-        pending, norms = add_update(
-            self._round.codec, values, weight, residual, norms, np.empty_like(residual)
-        )
+        out = np.empty_like(residual) if self._room is None else self._room[: residual.size]
+        pending, norms = add_update(self._round.codec, values, weight, residual, norms, out)
         return Draft(
             pending.values, replace(self._facts, pending_norm=pending.norm, update_norms=norms), residual
         )
