@@ -26,7 +26,7 @@ from hushgrad.codecs.registry import codec_named
 from hushgrad.model.tensor_files import write_tensors
 
 WIDTH, INNER, RANK = 2048, 8192, 16
-LAYER = {name: (WIDTH, WIDTH) for name in "qkvo"} | {name: (INNER, WIDTH) for name in ("up", "gate", "down")}
+LAYER = dict.fromkeys("qkvo", (WIDTH, WIDTH)) | dict.fromkeys(("up", "gate", "down"), (INNER, WIDTH))
 LAYER |= {"norm": (WIDTH,)}
 SENDERS = {"north": 1, "south": 2}
 SHARDS = {"base": 4, "north": 3, "south": 5}
@@ -124,9 +124,8 @@ def main():
         steps = [f"keygen -o {name}" for name in ("server", *SENDERS)] + [
             "group north.pub south.pub -o group"
         ]
-        steps += [
-            f"round base --method {given.method} {'--bits %s' % given.bits * bool(settings)} {group} -o round"
-        ]
+        bits = f"--bits {given.bits}" if settings else ""
+        steps += [f"round base --method {given.method} {bits} {group} -o round"]
         steps += [
             f"pack {name} --base base --round round --to server.pub --identity {name}.key {group} "
             f"--state {name}.state -o {name}.message"

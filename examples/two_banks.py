@@ -2,9 +2,11 @@
 
     python examples/two_banks.py [FOLDER]
 
-Each party has a folder of its own, and only `exchange/` passes between them. The banks' rows are made up.
+Each party has a folder of its own, and only `exchange/` passes between them. The coordinator learns only the
+sum of the banks' updates and of their numbers of rows. The rows are made up.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -46,11 +48,16 @@ def main(folder):
         (folder / party).mkdir()
         hushgrad(folder, f"keygen -o {party}/{party}")
         (folder / party / f"{party}.pub").rename(folder / "exchange" / f"{party}.pub")
+    hushgrad(folder, "group exchange/north.pub exchange/south.pub -o exchange/group.json")
+    for bank in ROWS:  # A real bank compares the fingerprint with the other's before it keeps its copy.
+        shutil.copy(folder / "exchange" / "group.json", folder / bank)
     model = "exchange/model.safetensors"
     save_file({"weights": np.zeros(FEATURES, np.float32)}, folder / model)
 
     for _ in range(ROUNDS):
-        hushgrad(folder, f"round {model} --method ternary -o exchange/round")
+        hushgrad(
+            folder, f"round {model} --method secure --bits 8 --group exchange/group.json -o exchange/round"
+        )
         for bank in ROWS:
             save_file(
                 train_locally(load_file(folder / model), *rows[bank]), folder / bank / "new.safetensors"
@@ -58,13 +65,13 @@ def main(folder):
             hushgrad(
                 folder,
                 f"pack {bank}/new.safetensors --base {model} --round exchange/round --state {bank}/state "
-                f"--to exchange/coordinator.pub --identity {bank}/{bank}.key -o exchange/{bank}.message",
+                f"--to exchange/coordinator.pub --identity {bank}/{bank}.key --group {bank}/group.json "
+                f"--weight {ROWS[bank]} -o exchange/{bank}.message",
             )
         hushgrad(
             folder,
-            "merge exchange/round exchange/north.message exchange/south.message --weights 3000,1000 "
-            "--key coordinator/coordinator.key --sender exchange/north.pub --sender exchange/south.pub "
-            f"--min-messages 2 --base {model} -o {model}",
+            "merge exchange/round exchange/north.message exchange/south.message "
+            f"--key coordinator/coordinator.key --base {model} -o {model}",
         )
         predicted = test_features @ load_file(folder / model)["weights"] > 0
         print(f"accuracy {np.mean(predicted == test_labels):.3f}")

@@ -65,7 +65,8 @@ def test_either_side_may_be_sharded_differently(ours, theirs, pieces):
     save("old", weights(0), ours)
     save("trained", weights(1), theirs)
     names = {path.name for path in Path("old").iterdir()}
-    Path("old/pytorch_model.bin").touch()
+    for name in ("pytorch_model.bin", "pytorch_model.bin.index.json", "server.key"):
+        Path("old", name).touch()
     play(options=pieces)
     assert {path.name for path in Path("new").iterdir()} == names
     assert_weights(load("new"), weights(1))
@@ -77,7 +78,10 @@ def test_either_side_may_be_sharded_differently(ours, theirs, pieces):
 def test_an_adapters_folder_is_a_model_and_a_folder_can_become_a_file():
     save("old", weights(0), stem="adapter_model")
     save("trained", weights(1), stem="adapter_model")
+    Path("old/1_Pooling").mkdir()
+    Path("old/1_Pooling/config.json").touch()
     play()
+    assert Path("new/1_Pooling/config.json").exists()
     assert_weights(read_tensors("new/adapter_model.safetensors"), weights(1))
     succeeds(f"{MERGE} --base old -o new.safetensors")
     assert_weights(read_tensors("new.safetensors"), weights(1))
@@ -143,7 +147,9 @@ def test_mistaken_folders_get_one_line():
     save("old", weights(0), 2)
     save("trained", weights(1))
     play()
-    fails(f"{MERGE} --base old -o home", "holds no checkpoint")
+    Path("mine").mkdir()
+    Path("a.safetensors").rename("mine/a.safetensors")
+    fails(f"{MERGE} --base old -o mine", "holds no checkpoint")
     fails(f"{MERGE} --base old -o server.key", "is a file")
     fails(f"{MERGE} -o old", "is a folder")
     fails(f"pack trained --base old {ADDRESS} --resend -o trained/model.safetensors", "also an input")

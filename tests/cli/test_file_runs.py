@@ -1,9 +1,11 @@
 """A run by files: which residual a round carries on, and which weights it takes."""
 
+import errno
 import os
 import resource
 import threading
 from pathlib import Path
+from zipfile import ZipFile
 
 import ml_dtypes
 import numpy as np
@@ -206,3 +208,46 @@ def test_a_small_round_that_declares_a_huge_array_takes_no_memory(method, shape)
 def test_running_out_of_memory_gets_one_line(monkeypatch):
     monkeypatch.setattr(hg.Round, "open", lambda *_, **__: np.empty(2**60, np.uint8))
     fails("round base.safetensors --method plain -o r", "not enough memory")
+
+
+def test_a_small_npz_that_declares_a_huge_array_is_refused():
+    with ZipFile("huge.npz", "w") as archive, archive.open("w.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(
+            member, {"descr": "<f4", "fortran_order": False, "shape": (2**50,)}
+        )
+    fails("round huge.npz --method plain -o r", "too large for memory")
+
+
+def test_drives_without_hard_links_or_listings_take_keys_and_messages(monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    real_open = os.open
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    monkeypatch.setattr(
+        os, "open", lambda path, *rest: refuse() if Path(path).is_dir() else real_open(path, *rest)
+    )
+    succeeds("keygen -o other")
+    succeeds("round base.safetensors --method plain -o r")
+    succeeds("pack a.safetensors --round r --to other.pub -o m")
+    succeeds("merge r m --key other.key -o mean.npz")
+
+
+@pytest.mark.parametrize("url", ["sftp:/me:hunter2@host/rules", "unknown://me:hun/ter2@host/?token=hunter2"])
+def test_a_mistyped_channel_shows_no_secret_and_makes_no_folder(url):
+    succeeds("round base.safetensors --method plain -o r")
+    said = fails(f"pack a.safetensors --round r --rule-channel {url} -o m", "channel").err
+    assert "ter2" not in said and not list(Path().rglob("*ter2*"))
+
+
+def test_a_prefix_on_every_name_is_named():
+    write_tensors("wrapped.npz", {f"module.{name}": array for name, array in model(1).items()})
+    succeeds("round base.safetensors --method plain -o r")
+    fails(f"pack wrapped.npz --base base.safetensors {ADDRESS} -o m", "the prefix 'module.'")
+
+
+def test_integers_that_were_trained_to_fractions_are_refused():
+    write_tensors("0.npz", {"w": STEP, "bias": np.array([0, 0])})
+    write_tensors("trained.npz", {"w": STEP, "bias": np.array([2.5, -2.5])})
+    succeeds("round 0.npz --method plain -o r")
+    fails(f"pack trained.npz --base 0.npz {ADDRESS} -o m", "'bias' starts as int64")

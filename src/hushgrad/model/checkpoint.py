@@ -1,6 +1,7 @@
 """A model on disk: one tensor file, or a Hugging Face or PEFT folder with any number of shards."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -16,7 +17,6 @@ from hushgrad.model.arrays import name_of
 from hushgrad.model.layout import Entry
 from hushgrad.model.pieces import PIECE_VALUES, Source
 from hushgrad.model.stored import (
-    PICKLES,
     StoredTensor,
     Tensor,
     Writer,
@@ -29,8 +29,10 @@ from hushgrad.model.tensor_files import is_npz
 _INDEX = ".index.json"
 # In the order in which `from_pretrained` looks for them.
 _USUAL_NAMES = ("model.safetensors", f"model.safetensors{_INDEX}", "adapter_model.safetensors")
-# A copy of such a file would hold the old weights, or an optimiser's state for them.
-_OTHER_WEIGHTS = {*PICKLES, ".safetensors", ".h5", ".msgpack", ".ot", ".onnx", ".tflite", ".gguf", ".npz"}
+# The configuration, the tokenizer and the model's own code. Other files may be keys, or the old weights.
+_COPIED = {".json", ".txt", ".md", ".py", ".jinja", ".model", ".spm", ".tiktoken", ".bpe", ".codes", ".vocab"}
+# The layers that sentence-transformers puts after a model, such as 1_Pooling.
+_MODULE = re.compile(r"\d+_[A-Z]\w+")
 
 
 class _Index(msgspec.Struct):
@@ -90,22 +92,23 @@ class Checkpoint(Source):
             with writing_tensors(output, list(map(self.entry, self.tensors)), metadata) as write:
                 yield write
             return
-        with _replacing_folder(output) as folder, ExitStack() as shards:
-            for file in self.path.iterdir():
-                if file == self.index or (file.is_file() and not _holds_weights(file)):
-                    shutil.copyfile(file, folder / file.name)
+        with _replacing_folder(output, self.files[0].name) as folder, ExitStack() as shards:
+            self._copy_companions(folder)
             writers = {
                 file: shards.enter_context(writing_tensors(folder / file.name, self._shard(file), metadata))
                 for file in self.files
             }
             yield lambda name, start, values: writers[self._file_of[name]](name, start, values)
 
+    def _copy_companions(self, folder: Path) -> None:
+        for path in self.path.iterdir():
+            if path.is_dir() and _MODULE.fullmatch(path.name):
+                shutil.copytree(path, folder / path.name)
+            elif path == self.index or (path.suffix in _COPIED and not path.name.endswith(_INDEX)):
+                shutil.copyfile(path, folder / path.name)
+
     def _shard(self, file: Path) -> list[Entry]:
         return [self.entry(name) for name, holder in self._file_of.items() if holder == file]
-
-
-def _holds_weights(file: Path) -> bool:
-    return Path(file.name.removesuffix(_INDEX)).suffix.lower() in _OTHER_WEIGHTS
 
 
 def _weight_files(folder: Path) -> tuple[Path | None, list[Path]]:
@@ -138,14 +141,14 @@ def _shards(index: Path) -> list[Path]:
 
 
 @contextmanager
-def _replacing_folder(named: Path) -> Iterator[Path]:
+def _replacing_folder(named: Path, own_name: str) -> Iterator[Path]:
     """A new folder that takes the place of `named` when the block ends. Its other files move over."""
     target = named.resolve()
     if target.exists() and not target.is_dir():
         raise DataError(f"{named} is a file, and the output is a folder")
     if not target.parent.is_dir():
         raise DataError(f"the folder that is to hold {named} does not exist")
-    replaced = _replaced_files(target)
+    replaced = _replaced_files(target, own_name)
     new, old = (
         target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.{end}") for end in ("partial", "old")
     )
@@ -168,14 +171,13 @@ def _replacing_folder(named: Path) -> Iterator[Path]:
     sync_folder(target.parent)
 
 
-def _replaced_files(folder: Path) -> set[str]:
+def _replaced_files(folder: Path, own_name: str) -> set[str]:
     """Only an empty folder or a checkpoint is replaced, so that a mistyped name overwrites nothing else."""
     if not folder.exists() or not any(folder.iterdir()):
         return set()
     if Path.cwd().is_relative_to(folder):
         raise DataError(f"the output {folder} cannot be replaced from inside it; name another folder")
-    try:
-        index, files = _weight_files(folder)
-    except DataError:
-        raise DataError(f"the output {folder} is a folder that holds no checkpoint; name a new one") from None
+    if not any((folder / name).exists() for name in (*_USUAL_NAMES, own_name)):
+        raise DataError(f"the output {folder} is a folder that holds no checkpoint; name a new one")
+    index, files = _weight_files(folder)
     return {path.name for path in [index, *files] if path}

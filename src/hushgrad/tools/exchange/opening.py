@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hushgrad.codecs.base import Codec
 from hushgrad.model.checkpoint import Checkpoint
-from hushgrad.model.pieces import MAX_PIECE_VALUES, PIECE_VALUES, Watched
+from hushgrad.model.pieces import PIECE_VALUES, Watched
 from hushgrad.model.pretrained import layout_of
 from hushgrad.protocol.round import Round, Succession, read_round
 from hushgrad.tools.exchange import runs
@@ -36,7 +36,7 @@ def open_round(
         raise ValueError("give only one of `after`, `give_up` and `new_run`")
     model = Checkpoint(path)
     layout = layout_of(model, frozen, exact, tied)
-    if piece_values is None and layout.size > MAX_PIECE_VALUES and not codec.private:
+    if piece_values is None and layout.size > 2 * PIECE_VALUES and not codec.private:
         piece_values = PIECE_VALUES
     if give_up:
         last: Succession | None = runs.giving_up(read_round(give_up))

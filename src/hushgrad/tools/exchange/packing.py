@@ -63,10 +63,13 @@ def pack_file(
     file = Checkpoint(update.path)
     label = label_of(file, sampled=bool(round_.pieces))
     # Opening the output first means that a bad path costs no budget.
-    with atomic_file(output) as message:
+    with atomic_file(output) as opened:
+        message = None
         if not resend:
             values = update.read(file, round_, progress)
             if forget_residual:
                 sender.forget_residual()
-            sender.answer(values, round_, weight, label=label, known="base" if update.base else "model")
-        return sum(map(message.write, sender.stored_message(round_, label)))
+            message = sender.answer(
+                values, round_, weight, label=label, known="base" if update.base else "model"
+            )
+        return sum(map(opened.write, [message] if message else sender.stored_message(round_, label)))
