@@ -19,10 +19,18 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clients", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=10)
-    methods = ["plain", "ternary", "multilevel", "sqsgd", "private"]
+    methods = ["plain", "ternary", "multilevel", "secure", "secure-dp", "sqsgd", "private"]
     parser.add_argument("--method", choices=methods, default="multilevel")
     parser.add_argument("--epsilon-per-round", type=float, default=400.0, help="for sqsgd and private")
+    parser.add_argument("--epsilon", type=float, default=3.0, help="for secure-dp: the total for the run")
     return parser.parse_args()
+
+
+def write_group(home, clients):
+    sites = [hg.SecretKey.generate() for _ in range(clients)]
+    for partition, site_key in enumerate(sites):
+        site_key.save(home / f"site-{partition}.key")
+    hg.Group([site_key.public_key for site_key in sites]).save(home / "group.json")
 
 
 def write_settings(home, port, options):
@@ -30,12 +38,14 @@ def write_settings(home, port, options):
     key = hg.SecretKey.generate()
     key.save(home / "receiver.key")
     key.public_key.save(home / "receiver.pub")
-    node = 'hushgrad-to = "receiver.pub"\nhushgrad-state = "state"\n'
+    node = f'hushgrad-to = "receiver.pub"\nhushgrad-state = "state"\nhushgrad-method = "{options.method}"\n'
     if options.method in ("sqsgd", "private"):
-        epsilon = options.epsilon_per_round
-        node += f"hushgrad-epsilon = {epsilon}\nhushgrad-budget = {epsilon * options.rounds}\n"
-    else:
-        node += f'hushgrad-method = "{options.method}"\n'
+        node += f"hushgrad-budget = {options.epsilon_per_round * options.rounds}\n"
+    if options.method == "secure-dp":
+        node += f"hushgrad-epsilon = {options.epsilon}\n"
+    if options.method.startswith("secure"):
+        write_group(home, options.clients)
+        node += 'hushgrad-group = "group.json"\nhushgrad-identity = "site-{partition-id}.key"\n'
     (home / "hushgrad-simulation.toml").write_text(node)
     (home / "config.toml").write_text(f'[superlink.here]\naddress = "{HOST}:{port}"\ninsecure = true\n')
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray looks for a cloud metadata server
@@ -69,12 +79,13 @@ def simulate(home, options):
         port = free.getsockname()[1]
     write_settings(home, port, options)
     environment = offline_environment(home)
+    epsilon = options.epsilon if options.method == "secure-dp" else options.epsilon_per_round
     serve = ["flower-superlink", "--insecure", "--simulation", "--host", HOST, "--port", str(port)]
     run = [
         *("flwr", "run", Path(__file__).parent, "here", "--stream"),
         *("--federation-config", f"num-supernodes={options.clients} client-resources-num-cpus=1"),
         *("--run-config", f"rounds={options.rounds} method='{options.method}'"),
-        *("--run-config", f"epsilon={options.epsilon_per_round}"),
+        *("--run-config", f"epsilon={epsilon}"),
     ]
     with subprocess.Popen(serve, env=environment, stdout=subprocess.DEVNULL) as link:
         try:

@@ -39,6 +39,19 @@ def test_a_residual_lasts_for_one_run(nodes, rounds):
         np.testing.assert_allclose(result.arrays["w"].numpy(), expected, rtol=1e-6)
 
 
+def test_a_run_after_a_diverged_one_ends_as_with_fresh_folders(nodes):
+    codec, random = hg.Multilevel(bits=0.1), np.random.default_rng(0)
+    start, step = {"w": np.zeros((100, 100), np.float32)}, np.outer(*random.normal(size=(2, 100)))
+
+    def error():
+        model, _ = nodes.run(nodes.grid(codec, moving_by(step)), codec, start, 2)
+        return np.std(model["w"] - 2 * step)
+
+    fresh = error()
+    nodes.run(nodes.grid(codec, moving_by(50 * random.normal(size=step.shape))), codec, start, 2)
+    assert error() == pytest.approx(fresh, abs=0.05) and fresh < 0.3
+
+
 def test_another_architecture_needs_no_step_and_the_ledger_carries_on(nodes, codec):
     for model in (small_model(), {"w": np.zeros(5, np.float32)}):
         assert accepted(nodes.run(nodes.grid(codec), codec, model, download=hg.Ternary())[1]) == [3]
@@ -160,8 +173,10 @@ def wine_network():
     return torch.nn.Sequential(*layers)
 
 
-@pytest.mark.parametrize("measured", [False, True])
-def test_batch_norm_fits_the_final_weights_on_raw_columns(nodes, measured):
+@pytest.mark.parametrize(
+    ("kind", "measured"), [(hg.Multilevel, False), (hg.Multilevel, True), (hg.Secure, True)]
+)
+def test_batch_norm_fits_the_final_weights_on_raw_columns(nodes, kind, measured):
     rows, labels = map(torch.tensor, load_wine(return_X_y=True))
     rows, app = rows.float(), ClientApp(mods=[hg.flower.mod])
 
@@ -181,9 +196,11 @@ def test_batch_norm_fits_the_final_weights_on_raw_columns(nodes, measured):
             result = network.state_dict()
         return Message(RecordDict({"arrays": ArrayRecord(result), "metrics": metrics}), reply_to=message)
 
-    codec, network = hg.Multilevel(bits=1), wine_network()
-    options = {"statistics_round": 11, "download": codec} if measured else {}
+    codec, network = kind(bits=1), wine_network()
+    options = {"statistics_round": 11, "download": hg.Multilevel(bits=1)} if measured else {}
     grid, start = nodes.grid(codec, app, ids=(1, 2)), records.to_weights(ArrayRecord(network.state_dict()))
+    if kind is hg.Secure:
+        grid, options["group"] = nodes.group(codec, app, members=(1, 2))
     nodes.run(grid, codec, start, 10 + measured, **options)
     network.load_state_dict(nodes.result.arrays.to_torch_state_dict())
 

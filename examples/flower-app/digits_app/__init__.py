@@ -1,1 +1,1 @@
-"""A PyTorch Flower app. Only two statements in it, both marked, belong to hushgrad."""
+"""A PyTorch Flower app. The statements that belong to hushgrad are marked."""

@@ -17,6 +17,10 @@ CODECS = {
     "plain": lambda config: hg.Plain(),
     "ternary": lambda config: hg.Ternary(),
     "multilevel": lambda config: hg.Multilevel(bits=config["bits"]),
+    "secure": lambda config: hg.Secure(bits=config["bits"]),
+    "secure-dp": lambda config: hg.SecureDP(
+        epsilon=config["epsilon"], rounds=config["rounds"], clip=config["clip"]
+    ),
     "sqsgd": lambda config: hg.SqSGD(epsilon=config["epsilon"], clip=config["clip"]),
     "private": lambda config: hg.Private(epsilon=config["epsilon"], clip=config["clip"]),
 }
@@ -31,10 +35,13 @@ def evaluate(server_round: int, arrays: ArrayRecord) -> MetricRecord:
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     config = context.run_config
+    method = config["method"]
     strategy = hushgrad.flower.Strategy(  # hushgrad, 2 of 2
         FedAvg(fraction_evaluate=0.0),
-        CODECS[config["method"]](config),
+        CODECS[method](config),
         hg.SecretKey.load(Path(config["key"]).expanduser()),
+        group=hg.Group.load(Path(config["group"]).expanduser()) if method.startswith("secure") else None,
+        learning_rate=config["learning-rate"] if method == "secure-dp" else None,
         download=hg.Multilevel(bits=config["download-bits"]) if config["download-bits"] else None,
     )
     initial = ArrayRecord(task.new_model().state_dict())

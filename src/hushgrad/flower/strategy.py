@@ -126,11 +126,13 @@ class Strategy(flower.Strategy):
         self._roles, self._statistics_round = declared_roles(like, frozen, exact, tied), statistics_round
         self._sums_metrics = group is not None and not codec.private
         names = [metrics] if isinstance(metrics, str) else list(metrics)
+        if not names or not all(isinstance(name, str) for name in names):
+            raise ValueError("`metrics` must list at least one name")
         self._instruction = Instruction(
             strategy.arrayrecord_key,
             codec.private,
             weight_key=strategy.weighted_by_key,
-            metrics=(names or ["loss"]) if self._sums_metrics else [],
+            metrics=names if self._sums_metrics else [],
             gradients=learning_rate is not None,
             legacy=isinstance(strategy, Translated),
         )
