@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 import hushgrad as hg
 from hushgrad.codecs.ternary import entropy
-from hushgrad.codecs.ternary.trits import pack_trits, unpack_trits
+from hushgrad.codecs.ternary.trits import are_trits, pack_trits, unpack_trits
 
 
 def through(update):
@@ -95,10 +95,10 @@ def test_sparse_trits_cost_near_their_entropy():
 def test_every_byte_is_five_base_three_digits_or_refused():
     digits = np.array(list(itertools.product((-1, 0, 1), repeat=5)), np.int8)[:, ::-1].ravel()
     np.testing.assert_array_equal(pack_trits(digits), np.arange(243))
-    unpacked = np.empty_like(digits)
-    assert unpack_trits(np.arange(243, dtype=np.uint8), unpacked)
-    np.testing.assert_array_equal(unpacked, digits)
-    assert not any(unpack_trits(np.array([byte], np.uint8), unpacked[:5]) for byte in range(243, 256))
+    np.testing.assert_array_equal(unpack_trits(np.arange(243, dtype=np.uint8), digits.size), digits)
+    for count in range(1, 6):
+        made = {pack_trits(np.int8(trits))[0] for trits in itertools.product((-1, 0, 1), repeat=count)}
+        assert {byte for byte in range(256) if are_trits(np.uint8([byte]), count)} == made
 
 
 @given(arrays(np.int8, st.integers(1, 300), elements=st.integers(-1, 1)))

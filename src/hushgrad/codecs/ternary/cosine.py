@@ -21,6 +21,8 @@ Cells = NDArray[np.uint64]
 
 PIECE = 1 << 20
 """The most values that one histogram can count."""
+SMALL = 1 << 17
+"""Up to this size, a histogram that is sized to suit the tensor is quicker than the full one."""
 FULL_TOP, FULL_SHIFT, FULL_BINS = 0x7F7FFFFF, 17, (0x7F7FFFFF >> 17) + 2
 """The histogram of large tensors, which covers every finite magnitude at 64 bins an octave."""
 _INFINITY, _MANTISSA_BITS = 0x7F800000, 23
@@ -51,6 +53,20 @@ def fill_histogram(patterns: Patterns, top: int, shift: int, cells: Cells) -> No
             steps[index] = u64(1 << _COUNT_SHIFT) | u64(u32(magnitude & low_bits))
         for index in range(run.size):
             cells[bins[index]] += steps[index]
+
+
+@kernel
+def fill_full_histogram(patterns: Patterns, cells: Cells) -> None:
+    """`fill_histogram` from `FULL_TOP`, at twice its speed: signs and high bits are sorted out afterwards."""
+    signed, one = np.zeros(1 << 32 - FULL_SHIFT, np.uint64), u64(1 << _COUNT_SHIFT)
+    for index in range(patterns.size):
+        pattern = u64(patterns[index])
+        signed[pattern >> u64(FULL_SHIFT)] += one + pattern
+    for high_bits in range(signed.size):
+        floor = u64(high_bits << FULL_SHIFT)
+        if signed[high_bits] and i64(floor) & MAGNITUDE < _INFINITY:
+            count = signed[high_bits] // (one + floor)
+            cells[(FULL_TOP - (i64(floor) & MAGNITUDE)) >> FULL_SHIFT] += signed[high_bits] - count * floor
 
 
 @kernel(inline="always")
@@ -92,24 +108,23 @@ def _gather(patterns: Patterns, low: int, high: int, count: int) -> Patterns:
 
 
 @kernel
-def _sorted_down(patterns: Patterns) -> Patterns:
-    """A radix sort, which keeps the time linear even where most values need a closer look."""
+def _sorted_down(patterns: Patterns, most: int, span: int) -> Patterns:
+    """A radix sort of patterns up to `span` below `most`. It is linear even where most values need it."""
     spare = np.empty(patterns.size, np.uint32)
-    digit_bits = 4 if patterns.size < 64 else 8
-    digits = (1 << digit_bits) - 1
-    starts = np.empty(digits + 2, np.int64)
-    for shift in range(0, 32, digit_bits):
-        for digit in range(digits + 2):
-            starts[digit] = 0
-        for pattern in patterns:
-            starts[digits + 1 - ((pattern >> shift) & digits)] += 1
-        for digit in range(digits + 1):
-            starts[digit + 1] += starts[digit]
-        for pattern in patterns:
-            digit = digits - ((pattern >> shift) & digits)
-            spare[starts[digit]] = pattern
-            starts[digit] += 1
-        patterns, spare = spare, patterns
+    digit_bits = 4 if patterns.size < 64 else 8 if patterns.size < 1024 else 11
+    digits, shift = (1 << digit_bits) - 1, 0
+    starts = np.empty(digits + 2, np.uint64)
+    while span >> shift:
+        starts[:] = 0
+        for index in range(patterns.size):
+            starts[u64(1 + ((most - patterns[index]) >> shift & digits))] += u64(1)
+        for before in range(digits + 1):
+            starts[before + 1] += starts[before]
+        for index in range(patterns.size):
+            digit = u64((most - patterns[index]) >> shift & digits)
+            spare[starts[digit]] = patterns[index]
+            starts[digit] += u64(1)
+        patterns, spare, shift = spare, patterns, shift + digit_bits
     return patterns
 
 
@@ -117,14 +132,15 @@ def _sorted_down(patterns: Patterns) -> Patterns:
 def best_cut(patterns: Patterns, top: int, shift: int, histograms: Cells) -> tuple[float, float]:
     """The least magnitude to keep and the projected scale, given a histogram of each piece of a tensor."""
     bins = min(histograms.shape[1] - 1, (top >> shift) + 1)
-    bounds, counts, totals = np.empty(bins), np.empty(bins + 1, np.int64), np.empty(bins + 1)
+    bounds, counts, totals = np.zeros(bins), np.empty(bins + 1, np.int64), np.empty(bins + 1)
     counts[0], totals[0] = 0, 0.0
     gain, cut, scale = 0.0, _INFINITY, 0.0
     for index in range(bins):
         ceiling, floor = top - (index << shift), top + 1 - ((index + 1) << shift)
         count, added = _bin(histograms, index, floor)
-        low, high = _value(floor), _value(ceiling)
-        bounds[index] = _inner_bound(counts[index], totals[index], count, added, low, high)
+        if count:
+            low, high = _value(floor), _value(ceiling)
+            bounds[index] = _inner_bound(counts[index], totals[index], count, added, low, high)
         kept, total = counts[index] + count, totals[index] + added
         counts[index + 1], totals[index + 1] = kept, total
         if count and total * total > gain * kept:
@@ -137,7 +153,7 @@ def best_cut(patterns: Patterns, top: int, shift: int, histograms: Cells) -> tup
     if first < end:
         kept, total = counts[first], totals[first]
         least, most = top + 1 - (end << shift), top - (first << shift)
-        near = _sorted_down(_gather(patterns, least, most, counts[end] - kept))
+        near = _sorted_down(_gather(patterns, least, most, counts[end] - kept), most, most - least)
         for index in range(near.size):
             kept, total = kept + 1, total + _value(near[index])
             ends_a_tie = index + 1 == near.size or near[index + 1] != near[index]
@@ -148,11 +164,9 @@ def best_cut(patterns: Patterns, top: int, shift: int, histograms: Cells) -> tup
 
 @kernel
 def best_cuts_of_small(patterns: Patterns, bounds: I64, cuts: F32, scales: F32) -> None:
-    """`best_cut` of each tensor of at most `PIECE` values, on a histogram sized to suit it."""
+    """`best_cut` of each of these tensors, on a histogram sized to suit it."""
     for tensor in range(bounds.size - 1):
         part = patterns[bounds[tensor] : bounds[tensor + 1]]
-        if part.size > PIECE:
-            continue
         peak = u32(0)
         for index in range(part.size):
             peak = max(peak, u32(part[index] & MAGNITUDE))
@@ -160,7 +174,9 @@ def best_cuts_of_small(patterns: Patterns, bounds: I64, cuts: F32, scales: F32) 
         while 1 << size_bits < part.size:
             size_bits += 1
         # The best cut is at least peak / (2 sqrt(size)), so these octaves hold it.
-        octaves, detail = (size_bits + 1) // 2 + 2, min(size_bits * 2 // 5, 7)
+        octaves = (size_bits + 1) // 2 + 2
+        # About size ** 0.4 bins an octave balance the time spent on bins against that of sorting one.
+        detail = size_bits * 2 // 5
         shift = _MANTISSA_BITS - detail
         top = i64(peak) | ((1 << shift) - 1)
         histograms = np.zeros((1, (octaves << detail) + 1), np.uint64)

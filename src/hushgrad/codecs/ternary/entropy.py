@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from hushgrad.base.buffers import Buffer, Bytes
 from hushgrad.base.framing import join_parts, split_parts
 from hushgrad.base.threads import run_all
-from hushgrad.codecs.ternary.trits import PER_BYTE, pack_trits, unpack_trits
+from hushgrad.codecs.ternary.trits import PER_BYTE, are_trits, pack_trits, unpack_trits
 from hushgrad.errors import MessageError
 
 # Symbols are coded a block at a time, so that blocks stay in cache and threads can share them.
@@ -58,14 +58,19 @@ def write_trits(trits: NDArray[np.int8]) -> bytes:
     return b"".join(run_all(write, range(0, trits.size, BLOCK_TRITS), trits.size))
 
 
-def read_trits(data: Buffer, count: int) -> NDArray[np.int8]:
-    blocks = split_blocks(data, -(-count // BLOCK_TRITS))
-    trits = np.empty(count, np.int8)
+def read_packed(data: Buffer, count: int) -> Bytes:
+    """The bytes that `pack_trits` made of `count` trits."""
+    blocks, packed = split_blocks(data, -(-count // BLOCK_TRITS)), np.empty(-(-count // PER_BYTE), np.uint8)
 
     def read(index: int) -> None:
-        part = trits[index * BLOCK_TRITS :][:BLOCK_TRITS]
-        if not unpack_trits(read_block(blocks[index], -(-part.size // PER_BYTE)), part):
-            raise MessageError("the payload holds a byte that stands for no ternary values")
+        part = packed[index * BLOCK_SYMBOLS :][:BLOCK_SYMBOLS]
+        part[:] = read_block(blocks[index], part.size)
 
     run_all(read, range(len(blocks)), count)
-    return trits
+    if not are_trits(packed, count):
+        raise MessageError("the payload holds a byte that stands for no ternary values")
+    return packed
+
+
+def read_trits(data: Buffer, count: int) -> NDArray[np.int8]:
+    return unpack_trits(read_packed(data, count), count)

@@ -4,51 +4,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushgrad.base.buffers import Bytes
-from hushgrad.base.casts import i64
 from hushgrad.base.jit import kernel
 
 PER_BYTE = 5
+TRITS = (np.arange(3**PER_BYTE)[:, None] // 3 ** np.arange(PER_BYTE) % 3 - 1).astype(np.int8)
+"""The values that each byte stands for."""
 _ZEROS = 3**PER_BYTE // 2  # the byte for five zeros
-_LARGEST = 3**PER_BYTE - 1
+_RUN = PER_BYTE * 1024
 
 
 @kernel
 def pack_trits(trits: NDArray[np.int8]) -> Bytes:
     """Zeros fill up the last byte."""
-    full = trits.size // PER_BYTE
-    packed = np.empty((trits.size + PER_BYTE - 1) // PER_BYTE, np.uint8)
-    for index in range(full):
-        at = PER_BYTE * index
-        high = trits[at + 2] + 3 * trits[at + 3] + 9 * trits[at + 4]
-        packed[index] = _ZEROS + trits[at] + 3 * trits[at + 1] + 9 * high
-    if full < packed.size:
+    packed, full = np.empty(-(-trits.size // PER_BYTE), np.uint8), trits.size - trits.size % PER_BYTE
+    numbers = np.empty(_RUN, np.uint8)
+    for start in range(0, full, _RUN):
+        run, out = trits[start : min(start + _RUN, full)], packed[start // PER_BYTE :]
+        # With vector instructions it is quicker to make the byte for every offset, and keep each fifth.
+        for at in range(run.size - PER_BYTE + 1):
+            high = run[at + 2] + 3 * run[at + 3] + 9 * run[at + 4]
+            numbers[at] = _ZEROS + run[at] + 3 * run[at + 1] + 9 * high
+        for index in range(run.size // PER_BYTE):
+            out[index] = numbers[PER_BYTE * index]
+    if full < trits.size:
         last = 0
-        for at in range(trits.size - 1, PER_BYTE * full - 1, -1):
+        for at in range(trits.size - 1, full - 1, -1):
             last = 3 * last + trits[at]
-        packed[full] = _ZEROS + last
+        packed[-1] = _ZEROS + last
     return packed
 
 
-@kernel
-def unpack_trits(packed: Bytes, trits: NDArray[np.int8]) -> bool:
-    """Fill `trits` from as many bytes as `pack_trits` makes of them. False if it never writes such bytes."""
-    full = trits.size // PER_BYTE
-    valid = True
-    for index in range(full):
-        valid &= packed[index] <= _LARGEST
-        # byte / 243 as a 13-bit fraction (270 is 2**16 / 243). Each tripling lifts a digit above the point.
-        fraction = np.uint16(np.uint16(packed[index] * np.uint16(270) + np.uint16(7)) >> np.uint16(3))
-        for digit in range(PER_BYTE - 1, -1, -1):
-            fraction = np.uint16(fraction * np.uint16(3))
-            trits[PER_BYTE * index + digit] = (fraction >> np.uint16(13)) - 1
-            fraction = np.uint16(fraction & np.uint16(0x1FFF))
-    if full < packed.size:
-        last = i64(packed[full])
-        valid &= last <= _LARGEST
-        for at in range(PER_BYTE * full, PER_BYTE * packed.size):
-            if at < trits.size:
-                trits[at] = last % 3 - 1
-            else:
-                valid &= last % 3 == 1
-            last //= 3
-    return bool(valid)
+def are_trits(packed: Bytes, count: int) -> bool:
+    """Whether `pack_trits` can make these bytes of `count` values."""
+    return bool(packed.max() < len(TRITS) and not TRITS[packed[-1], count % PER_BYTE or PER_BYTE :].any())
+
+
+def unpack_trits(packed: Bytes, count: int) -> NDArray[np.int8]:
+    return TRITS.take(packed, axis=0).ravel()[:count]
