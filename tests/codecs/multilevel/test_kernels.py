@@ -73,13 +73,14 @@ def test_products_are_running_float32_sums(rows, depth, columns):
     np.testing.assert_array_equal(total, 1 + 7 * (0.3 * expected.astype(np.float64)))
 
 
-@pytest.mark.parametrize("shape", [(100, 700), (700, 100)])
-def test_the_strongest_components_match_the_svd(shape):
+@pytest.mark.parametrize("shape, sampled", [((100, 700), False), ((700, 100), False), ((100, 2101), True)])
+def test_the_strongest_components_match_the_svd(shape, sampled):
     random = np.random.default_rng(0)
     left, _, right = np.linalg.svd(random.standard_normal(shape), full_matrices=False)
     singular = 0.8 ** np.arange(100)
     matrix = (left * singular @ right).astype(np.float32)
-    vectors, energies = strongest(matrix, np.square(matrix, dtype=np.float64).sum(axis=1), 32)
+    squares = np.square(matrix, dtype=np.float64)
+    vectors, energies = strongest(matrix, np.r_[squares.sum(axis=1), squares.sum(axis=0)], 32, sampled)
     np.testing.assert_allclose(np.sqrt(energies[:20]), singular[:20], rtol=1e-3)
     rebuilt = vectors[:20, : shape[0]].T * singular[:20] @ vectors[:20, shape[0] :]
     assert np.square(matrix - rebuilt).sum() < 1.01 * np.square(singular[20:]).sum()

@@ -110,7 +110,7 @@ def test_mixed_tensors_never_lose_to_their_largest_values(masked):
 @MASKED
 def test_the_bound_holds_even_when_the_forecasts_are_useless(masked, monkeypatch):
     def spend_nothing(planes, *_):
-        return [(b"", b"")] * len(planes)
+        return [plane.send(plane.empty()) for plane in planes]
 
     def spend_only_on_top_k(planes, *arguments, spend=encoder.spend_by_trial):
         sparse = np.count_nonzero(planes[0].values) <= budget // 6

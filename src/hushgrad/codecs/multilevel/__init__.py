@@ -77,8 +77,8 @@ class Multilevel(Compressor):
     def compress(self, values: F32, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
         budget = self.max_compressed(layout)
         blocks, width = cut_into_blocks(layout, budget), _length_bytes(budget)
-        coded = safeguard.encode(values, blocks, budget, 2 * width * len(blocks), orthogonal)
-        hidden, integers = zip(*coded, strict=True)
+        sent = safeguard.encode(values, blocks, budget, 2 * width * len(blocks), orthogonal)
+        hidden, integers, *_ = zip(*sent, strict=True)
         return Payload(join_parts(hidden, width), join_parts(integers, width))
 
     def expand(

@@ -4,7 +4,7 @@ from functools import partial
 
 from hushgrad.base.threads import run_all
 from hushgrad.codecs.multilevel.blends import blend
-from hushgrad.codecs.multilevel.planes import Draft, Plane
+from hushgrad.codecs.multilevel.planes import Draft, Plane, Sent
 
 _TOLERANCE = 0.02
 """The search ends at resolutions this close, as a coded step has no finer values."""
@@ -12,7 +12,7 @@ _PASSES = 4
 """The most searches. Each leaves out one more plane whose size jumps."""
 
 
-def spend_by_trial(planes: list[Plane], budget: int, unused: float, span: range) -> list[tuple[bytes, bytes]]:
+def spend_by_trial(planes: list[Plane], budget: int, unused: float, span: range) -> list[Sent]:
     """Code the planes in at most `budget` bytes, leaving in their values what was not sent."""
     drafts = {plane: plane.empty() for plane in planes}
     waiting, spare = list(planes), budget
@@ -27,7 +27,7 @@ def spend_by_trial(planes: list[Plane], budget: int, unused: float, span: range)
         if spare <= unused or high >= span.stop:
             break
         waiting.remove(max(waiting, key=lambda plane: finer[plane].size - fitting[plane].size))
-    return [drafts[plane].take_from(plane.values) for plane in planes]
+    return [plane.send(drafts[plane]) for plane in planes]
 
 
 def _bracket(planes: list[Plane], budget: int, span: range) -> tuple[dict[Plane, Draft], float, float]:

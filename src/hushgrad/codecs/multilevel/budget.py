@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hushgrad.base.threads import run_all
 from hushgrad.codecs.multilevel.blends import blend
-from hushgrad.codecs.multilevel.planes import COARSEST, Draft, Plane
+from hushgrad.codecs.multilevel.planes import COARSEST, Draft, Plane, Sent
 
 _WAVES, _WAVE_SHARE = 3, 0.8
 """Planes are coded in waves. Each takes this share of what is left, and makes up for the last one's miss."""
@@ -16,8 +16,8 @@ _SLACK, _UNUSED = 0.25, 0.015
 """A wave may move the bytes of later waves by the first share. The second, of the budget, may stay unused."""
 _ATTEMPTS = 8
 """The most times that one plane is coded."""
-_RANGE, _TICKS = 100, 5
-"""The search covers 25 octaves of steps, which is past the largest integer, in fifths of a resolution."""
+_RANGE, _TICKS = 100, 2
+"""The search covers 25 octaves of steps, which is past the largest integer, in halves of a resolution."""
 _VALUES_A_BYTE = 32
 """Coding one byte takes about as long as a quick pass over this many values."""
 
@@ -34,15 +34,24 @@ def span_of(*finest: int) -> range:
     return range(max(min(finest) - _RANGE, COARSEST), max(finest) + 1)
 
 
-def resolution_for(size_at: Callable[[float], float], budget: float, span: range) -> float:
+def resolution_for(size_at: Callable[[float], float], budget: float, span: range, guess: float) -> float:
     """The resolution at which `size_at` reaches the budget, or the nearest that there is."""
-    size_at, first, finest = cache(size_at), span[0], span[-1]
-    ticks = range((finest - first) * _TICKS + 1)
-    tick = bisect_left(ticks, budget, key=lambda tick: size_at(first + tick / _TICKS))
-    if not 0 < tick < len(ticks):
-        return finest if tick else first
-    low, high = size_at(first + (tick - 1) / _TICKS), size_at(first + tick / _TICKS)
-    return first + (tick - (high - budget) / (high - low)) / _TICKS
+    size_of_tick = cache(lambda tick: size_at(tick / _TICKS))
+    first, last = span[0] * _TICKS, span[-1] * _TICKS
+    # Strides that double lead from the guess to ticks on either side of the budget.
+    low = high = min(max(round(guess * _TICKS), first), last)
+    stride = 1
+    while size_of_tick(low) >= budget:
+        if low == first:
+            return span[0]
+        low, high, stride = max(low - stride, first), low, 2 * stride
+    while size_of_tick(high) < budget:
+        if high == last:
+            return span[-1]
+        low, high, stride = high, min(high + stride, last), 2 * stride
+    tick = low + 1 + bisect_left(range(low + 1, high), budget, key=size_of_tick)
+    below, above = size_of_tick(tick - 1), size_of_tick(tick)
+    return (tick - (above - budget) / (above - below)) / _TICKS
 
 
 def share_out(
@@ -78,7 +87,7 @@ def fitted(plane: Plane, resolution: float, allowance: Allowance) -> Draft:
             fitting, low = draft, resolution
         miss = (max(allowance.least, 0) + allowance.most) / 2 - draft.size
         wanted = plane.expected_size(resolution) + miss
-        resolution = resolution_for(plane.expected_size, wanted, span_of(plane.finest))
+        resolution = resolution_for(plane.expected_size, wanted, span_of(plane.finest), resolution)
         if fitting and high < math.inf:
             resolution = resolution if attempt < 3 and low < resolution < high else (low + high) / 2
         elif attempt:
@@ -90,12 +99,12 @@ def fitted(plane: Plane, resolution: float, allowance: Allowance) -> Draft:
     return fitting or plane.empty()
 
 
-def spend(planes: list[Plane], budget: int, unused: float, span: range) -> list[tuple[bytes, bytes]]:
-    """Code the planes in at most `budget` bytes, leaving in their values what was not sent."""
-    coded: dict[Plane, tuple[bytes, bytes]] = {}
+def spend(planes: list[Plane], budget: int, unused: float, span: range, resolution: float) -> list[Sent]:
+    """Code the planes in at most `budget` bytes, near `resolution`. Their values keep what was not sent."""
+    coded: dict[Plane, Sent] = {}
     for waves_left in reversed(range(_WAVES)):
         if waiting := [plane for plane in planes if plane not in coded]:
-            resolution = resolution_for(partial(size_of_all, waiting), budget - unused / 2, span)
+            resolution = resolution_for(partial(size_of_all, waiting), budget - unused / 2, span, resolution)
             sizes = {plane: plane.expected_size(resolution) for plane in waiting}
             wave = _next_wave(sizes) if waves_left else waiting
             later = sum(sizes.values()) - sum(sizes[plane] for plane in wave)
@@ -103,7 +112,7 @@ def spend(planes: list[Plane], budget: int, unused: float, span: range) -> list[
             work = sum(plane.block.size + _VALUES_A_BYTE * int(sizes[plane]) for plane in wave)
             results = run_all(partial(_send, resolution), jobs, work)
             coded.update(zip(wave, results, strict=True))
-            budget -= sum(len(hidden) + len(integers) for hidden, integers in results)
+            budget -= sum(len(sent.hidden) + len(sent.integers) for sent in results)
     return [coded[plane] for plane in planes]
 
 
@@ -111,8 +120,8 @@ def size_of_all(planes: list[Plane], resolution: float) -> float:
     return sum(plane.expected_size(resolution) for plane in planes)
 
 
-def _send(resolution: float, job: tuple[Plane, Allowance]) -> tuple[bytes, bytes]:
-    return fitted(job[0], resolution, job[1]).take_from(job[0].values)
+def _send(resolution: float, job: tuple[Plane, Allowance]) -> Sent:
+    return job[0].send(fitted(job[0], resolution, job[1]))
 
 
 def _next_wave(sizes: dict[Plane, float]) -> list[Plane]:

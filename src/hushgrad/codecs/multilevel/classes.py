@@ -45,23 +45,24 @@ class Grouping(NamedTuple):
 
 
 @kernel(fastmath=True)
-def survey(values: F32, block: Block, step: float) -> tuple[F32, F32, F32]:
-    """About the sum of the integers' magnitudes at `step`, by row and by column, and each row's peak."""
+def survey(values: F32, block: Block, step: float) -> tuple[F32, F32, F32, float]:
+    """About the sum of the levels at `step`, by row and by column; each row's peak; and the energy."""
     starts, lengths, by_column = block.starts, block.lengths, np.zeros(block.width, np.float32)
     by_row, peaks = np.empty(starts.size, np.float32), np.empty(starts.size, np.float32)
-    inverse, least, most = f32(1 / step), f32(_LEAST_COUNTED), f32(LIMIT)
+    inverse, least, most, energy = f32(1 / step), f32(_LEAST_COUNTED), f32(LIMIT), 0.0
     for index in range(starts.size):
         row, total, peak = values[starts[index] :][: lengths[index]], f32(0), i32(0)
         for column in range(row.size):
             magnitude = f32(abs(row[column]))
             # Bit patterns sort as magnitudes do, and their maximum vectorises.
             peak = max(peak, magnitude.view(np.int32))
+            energy += np.float64(magnitude) ** 2
             level = min(magnitude * inverse, most)
             level = level if level >= least else f32(0)
             total += level
             by_column[column] += level
         by_row[index], peaks[index] = total, i32(peak).view(np.float32)
-    return by_row, by_column, peaks
+    return by_row, by_column, peaks, energy
 
 
 @kernel(fastmath=True)

@@ -23,11 +23,10 @@ from hushgrad.codecs.multilevel.budget import (
 )
 from hushgrad.codecs.multilevel.groups import BIT_PRICE
 from hushgrad.codecs.multilevel.low_rank import Components, Factors
-from hushgrad.codecs.multilevel.planes import FINEST, GroupMask, Plane, finest_resolution, step_of
+from hushgrad.codecs.multilevel.planes import FINEST, GroupMask, Plane, Sent, finest_resolution, step_of
 from hushgrad.transport.orthogonal import OrthogonalMask
 
 Result = TypeVar("Result")
-Coded = list[tuple[bytes, bytes]]
 
 _RANKS = np.array([0, 1, 2, 3, 4, 6, 8, 11, 14, 18, 24, 32, 40, 50, 64, 90, 128])
 """The ranks that are weighed against each other, about a third apart."""
@@ -43,24 +42,36 @@ _MOST_MISS = 2
 
 
 class Encoder:
-    """Codes one update in at most `budget` bytes. Afterwards `step` is the step that it planned for."""
+    """Codes one update in at most `budget` bytes.
+
+    Attributes:
+        energy: The update's sum of squares.
+        clipped_energy: The same, with magnitudes clipped to `cap`.
+        step: The step that `encode` planned for.
+    """
 
     def __init__(
-        self, values: F32, blocks: list[Block], budget: int, orthogonal: OrthogonalMask | None
+        self,
+        values: F32,
+        blocks: list[Block],
+        budget: int,
+        orthogonal: OrthogonalMask | None,
+        cap: float = 0.0,
     ) -> None:
         self._values, self._blocks, self._budget, self._orthogonal = values, blocks, budget, orthogonal
         # For each block, its candidate ranks (then -1). For each rank, histograms of remainder and factors.
         self._ranks = np.full((len(blocks), _RANKS.size), -1)
         self._ranks[:, 0] = 0
         self._histograms = np.zeros((*self._ranks.shape, 2, forecast.BINS, 2))
-        self._energies = self._each(self._measure)
+        self._energies, totals, clipped = zip(*self._each(partial(self._measure, cap)), strict=True)
+        self.energy, self.clipped_energy = sum(totals), sum(clipped)
         # Each block has its own limit, so that spare bytes reach a tiny tensor beside a large one.
         self._finest = [finest_resolution(energy.max() ** 0.5) for energy in self._energies]
         self._span = span_of(*[each for each in self._finest if each < FINEST] or [FINEST])
         self.step = math.inf
 
-    def encode(self, by_trial: bool = False, factored: bool = True, classed: bool = True) -> Coded:
-        """Each block's hidden and integer bytes. The values keep what was not sent."""
+    def encode(self, by_trial: bool = False, factored: bool = True, classed: bool = True) -> list[Sent]:
+        """Each block's bytes. The values keep what was not sent."""
         resolution, factors, remainders = self._choose_factors(factored)
         shift, allowances = self._fit_factors(factors, remainders, resolution) if factors else (0, {})
         self.step = step_of(resolution + shift)
@@ -73,36 +84,43 @@ class Encoder:
 
         heads, planes = zip(*self._each(split), strict=True)
         budget = self._budget - sum(map(len, heads))
-        surveyed = self._resurveyed(list(planes), resolution + shift, budget) if classed else list(planes)
-        tails = (spend_by_trial if by_trial else spend)(surveyed, budget, unused_of(self._budget), self._span)
-        return [(head + hidden, integers) for head, (hidden, integers) in zip(heads, tails, strict=True)]
+        surveyed, unused = list(planes), unused_of(self._budget)
+        if classed:
+            surveyed, resolution = self._resurveyed(surveyed, resolution + shift, budget)
+        tails = (
+            spend_by_trial(surveyed, budget, unused, self._span)
+            if by_trial
+            else spend(surveyed, budget, unused, self._span, resolution)
+        )
+        return [tail._replace(hidden=head + tail.hidden) for head, tail in zip(heads, tails, strict=True)]
 
     def _each(self, function: Callable[[int], Result]) -> list[Result]:
         return run_all(function, range(len(self._blocks)), self._values.size)
 
-    def _measure(self, index: int) -> F64:
-        """The energy of each row, then of each column. Fills in the block's histogram at rank 0."""
+    def _measure(self, cap: float, index: int) -> tuple[F64, float, float]:
+        """The energies of the rows and columns, of the block, and clipped. Fills in the rank 0 histogram."""
         block, histogram = self._blocks[index], self._histograms[index, 0, 0]
-        by_row, by_column = forecast.line_energies(self._values, block)
+        by_row, by_column, clipped = forecast.line_energies(self._values, block, cap)
         if block.is_matrix:
             forecast.fill_histogram(by_row, by_column, 1.0, histogram)
         else:
             variances = by_row / block.lengths + 1e-200
             octaves = np.minimum(np.log2(variances.max() / variances), forecast.BINS - 1).astype(int)
             histogram.T[:] = [np.bincount(octaves, each, forecast.BINS) for each in (block.lengths, by_row)]
-        return np.concatenate([by_row, by_column])
+        return np.concatenate([by_row, by_column]), by_row.sum(), clipped
 
-    def _forecast_resolution(self) -> float:
+    def _forecast_resolution(self, guess: float) -> float:
         def size_at(resolution: float) -> float:
             return forecast.best_ranks(self._histograms, self._ranks, step_of(resolution))[2] / 8
 
-        return resolution_for(size_at, self._budget, self._span)
+        return resolution_for(size_at, self._budget, self._span, guess)
 
     def _choose_factors(self, factored: bool) -> tuple[float, dict[int, Factors], F64]:
         """The resolution forecast, the factors of the blocks where they pay, and histograms of the rest."""
-        resolution = self._forecast_resolution()
+        # A step of the values' root mean square takes about 2 bits a value.
+        resolution = self._forecast_resolution(-2 * math.log2(self.energy / self._values.size + 1e-99))
         components = self._each(partial(self._factorise, step_of(resolution) if factored else math.inf))
-        resolution = self._forecast_resolution() if any(components) else resolution
+        resolution = self._forecast_resolution(resolution) if any(components) else resolution
         choices, steps, _ = forecast.best_ranks(self._histograms, self._ranks, step_of(resolution))
 
         def factors_of(index: int) -> Factors | None:
@@ -117,7 +135,9 @@ class Encoder:
         block, energy, count = self._blocks[index], self._energies[index], self._rank_to_search(index, step)
         if not count:
             return None
-        components = low_rank.strongest(block.view(self._values), energy[: block.rows], count)
+        components = low_rank.strongest(
+            block.view(self._values), energy, count, self._values.size > _SMALL_MODEL
+        )
         ranks = self._ranks[index, : np.searchsorted(_RANKS, count) + 1]
         ranks[:] = np.minimum(_RANKS[: ranks.size], count)
         forecast.fill_histograms(energy, block.rows, *components, ranks[1:], self._histograms[index, 1:])
@@ -146,7 +166,7 @@ class Encoder:
             return forecast.plane_bits(remainders, step_of(resolution + shift)) / 8
 
         shift = resolution_for(
-            lambda by: size_of_all(planes, by) + later(by), budget - unused / 2, span_of(_MOST_SHIFT)
+            lambda by: size_of_all(planes, by) + later(by), budget - unused / 2, span_of(_MOST_SHIFT), 0
         )
         return shift, dict(zip(factors, share_out(planes, shift, budget, later(shift), unused), strict=True))
 
@@ -154,9 +174,9 @@ class Encoder:
         mask = GroupMask(self._orthogonal, index) if self._orthogonal else None
         return Plane(self._values, self._blocks[index], round(resolution), mask, classed, self._finest[index])
 
-    def _resurveyed(self, planes: list[Plane], surveyed: float, budget: int) -> list[Plane]:
+    def _resurveyed(self, planes: list[Plane], surveyed: float, budget: int) -> tuple[list[Plane], float]:
         """Classes suit the resolution that they were drawn for. A plane with few bytes can afford none."""
-        resolution = resolution_for(partial(size_of_all, planes), budget, self._span)
+        resolution = resolution_for(partial(size_of_all, planes), budget, self._span, surveyed)
         missed = abs(resolution - surveyed) > _MOST_MISS
 
         def anew(index: int) -> Plane:
@@ -165,4 +185,4 @@ class Encoder:
             plane = self._plane(index, resolution) if missed else planes[index]
             return plane if plane.classes_pay(resolution) else self._plane(index, resolution, classed=False)
 
-        return run_all(anew, range(len(planes)), self._values.size if missed else 0)
+        return run_all(anew, range(len(planes)), self._values.size if missed else 0), resolution

@@ -24,17 +24,18 @@ _FINEST_RATIO = 12.0 * LIMIT**2
 
 
 @kernel(fastmath=True)
-def line_energies(values: F32, block: Block) -> tuple[F64, F64]:
-    """The sums of squares of a plane's rows and of its columns."""
-    by_row, by_column = np.empty(block.starts.size), np.zeros(block.width)
+def line_energies(values: F32, block: Block, cap: float) -> tuple[F64, F64, float]:
+    """The sums of squares of a plane's rows and of its columns, and of all magnitudes clipped to `cap`."""
+    by_row, by_column, clipped, most = np.empty(block.starts.size), np.zeros(block.width), 0.0, cap * cap
     for index in range(by_row.size):
         row, total = values[block.starts[index] :][: block.lengths[index]], 0.0
         for column in range(row.size):
             square = np.float64(row[column]) * np.float64(row[column])
             total += square
             by_column[column] += square
+            clipped += square if square < most else most
         by_row[index] = total
-    return by_row, by_column
+    return by_row, by_column, clipped
 
 
 @kernel(fastmath=True)

@@ -7,7 +7,7 @@ row, and within a row in the columns' class order.
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I64, Bytes
-from hushgrad.base.casts import f32, i32, u64
+from hushgrad.base.casts import f32, i32, u32, u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.prefetch import prefetch
 from hushgrad.base.scan import MAGNITUDE, indices_within
@@ -22,10 +22,14 @@ fitted a little higher, for the low rates of real updates.
 """
 _ROUND_UP_AT = 0.53
 """A magnitude rounds up from this far past a level: a little late (fitted), as smaller levels cost less."""
+HIGHEST_THRESHOLD = 1.45
+"""In steps: every larger magnitude is sent. It is just short of where level 2 begins."""
 _BINS, _BIN_SHIFT = 208, 20
 """A histogram covers 26 octaves in eighths: a float32 has 23 mantissa bits, and the top three count."""
-_SAMPLES, _LONGEST_STRIDE = 2048, 61
+_SAMPLES, _LONGEST_STRIDE = 1024, 127
 """The values sampled from a group, at least. The stride is prime, so that it falls in step with few rows."""
+_LINE = 16
+"""The values in a cache line."""
 _HEADER_BITS = 36
 """About what a vector's count and two models take."""
 
@@ -86,8 +90,7 @@ def plan_rounding(tails: F32, sizes: I64, peak: float, step: float) -> tuple[F32
     """Each group's least magnitude that is worth its bits, and about how many bits the plane then takes.
 
     Sending `x` steps as 1, not 0, removes `2 * x - 1` of error, which pays for `b` more bits from
-    `x = 0.5 + BIT_PRICE * b / 2`. `b` depends on how many are sent, so this is iterated, from 0.6. It stops
-    at 1.45, short of where level 2 begins.
+    `x = 0.5 + BIT_PRICE * b / 2`. `b` depends on how many are sent, so this is iterated, from 0.6.
     """
     thresholds, total = np.empty(sizes.size, np.float32), 0.0
     for group in range(sizes.size):
@@ -96,7 +99,7 @@ def plan_rounding(tails: F32, sizes: I64, peak: float, step: float) -> tuple[F32
         for _ in range(3):
             kept = _above(tails, group, peak, threshold * step)
             extra_bits = np.log2(2 * (size - kept + 1) / (kept - larger + 1))
-            threshold = min(max(0.5 + BIT_PRICE / 2 * extra_bits, 0.5), 1.45)
+            threshold = min(max(0.5 + BIT_PRICE / 2 * extra_bits, 0.5), HIGHEST_THRESHOLD)
         thresholds[group] = max(threshold * step, 1e-44)
         kept = _above(tails, group, peak, threshold * step)
         if kept <= 0:
@@ -117,21 +120,17 @@ def select(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> Spar
     """The values that reach their group's threshold, as sparse vectors of float32 bit patterns."""
     starts, lengths, row_classes, order, edges, sizes = grouping
     begins, counts = np.empty(sizes.size, np.int64), np.zeros(sizes.size, np.int64)
-    passed, row = np.zeros(sizes.size, np.int64), np.empty(order.size, np.int32)
-    ordered = np.empty(order.size, np.int32)
+    passed, ordered = np.zeros(sizes.size, np.int64), np.empty(order.size, np.int32)
     indices, patterns = np.empty(order.size, np.uint32), values.view(np.int32)
-    room, lowest = 0, thresholds[0]
+    room = 0
     for group in range(sizes.size):
-        begins[group] = room
-        room, lowest = room + sizes[group], min(lowest, thresholds[group])
+        begins[group], room = room, room + sizes[group]
     # One allocation, not two: malloc then reuses it in the next call, with no new page faults.
     lists = np.empty(2 * room, np.int32)
     positions, chosen = lists[:room], lists[room:]
     for index in range(starts.size):
         start, edge, length = starts[index], edges[row_classes[index]], lengths[index]
-        # Reading in order first lets the processor fetch ahead.
-        for column in range(length if peaks[index] >= lowest else 0):
-            row[column] = patterns[u64(start + column)]
+        row = patterns[start:]
         for group in range(sizes.size):
             low, high = min(edge[group], length), min(edge[group + 1], length)
             threshold, offset = thresholds[group], passed[group] - low
@@ -139,7 +138,13 @@ def select(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> Spar
             if peaks[index] < threshold:
                 continue
             part, columns = ordered[: high - low], order[low:high]
-            for at in range(part.size):
+            for first in range(0, part.size, _LINE):
+                # The processor cannot guess from this order that the next row will be wanted.
+                prefetch(values, start + length + low + first)
+                if first + _LINE <= part.size:
+                    for at in range(_LINE):
+                        part[u64(first + at)] = row[u64(u32(columns[u64(first + at)]))]
+            for at in range(part.size - part.size % _LINE, part.size):
                 part[at] = row[u64(columns[at])]
             found = indices_within(part, f32(threshold).view(np.int32), MAGNITUDE, indices)
             slot, offset = u64(begins[group] + counts[group]), offset + low

@@ -21,6 +21,9 @@ MOST_RANK = 128
 NO_FACTORS = b"\0"
 _SKETCHED_ROWS = 4
 """The search starts from this many of the strongest rows for each component."""
+_SAMPLED_SHARE, _SAMPLED_COLUMNS = 4, 16
+"""A sample has one in so many columns, at least so many for each component, and at least two for each row.
+On real updates that adds about 1% to the error."""
 _GAIN = struct.Struct("<H")
 _WEIGHTS = np.ldexp(16 - np.arange(256) % 8, -4 - np.arange(256) // 8).astype(np.float32)
 """What a component's weight byte stands for: eight values to an octave, from 1 downwards."""
@@ -40,14 +43,25 @@ def most_rank(block: Block) -> int:
     return min(MOST_RANK, block.rows, block.width, LIMIT // (block.rows + block.width)) * block.is_matrix
 
 
-def strongest(matrix: F32, row_energies: F64, count: int) -> Components:
-    """About the `count` strongest singular vectors, from one round of subspace iteration."""
+def strongest(matrix: F32, energies: F64, count: int, sampled: bool = False) -> Components:
+    """About the `count` strongest singular vectors, from one round of subspace iteration.
+
+    `energies` lists the rows, then the columns. If `sampled`, the strongest columns stand for a wide matrix
+    in the first half of the round.
+    """
+    row_energies, column_energies = energies[: len(matrix)], energies[len(matrix) :]
+    width = max(matrix.shape[1] // _SAMPLED_SHARE, _SAMPLED_COLUMNS * count, 2 * len(matrix))
+    sample = (
+        subspace.strongest_columns(matrix, column_energies, width)
+        if sampled and 2 * width <= matrix.shape[1]
+        else matrix
+    )
     # The matrix's scale is divided out, half at a time, so that no float32 product overflows or vanishes.
     inverse = min(max(row_energies.max() ** -0.5, 2.0**-120), 2.0**120)
     half = inverse**0.5
     rows = np.argsort(-row_energies, kind="stable")[: _SKETCHED_ROWS * count]
-    probes = subspace.transposed(subspace.sketch(matrix, rows, count, inverse), half)
-    basis = subspace.transposed(np.ascontiguousarray(product(matrix, probes)), 1.0)
+    probes = subspace.transposed(subspace.sketch(sample, rows, count, inverse), half)
+    basis = subspace.transposed(np.ascontiguousarray(product(sample, probes)), 1.0)
     subspace.orthonormalise(basis)
     right = product(basis * np.float32(half), matrix) * np.float32(half)
     energies, axes = np.linalg.eigh(product(right, subspace.transposed(right, 1.0)).astype(np.float64))

@@ -111,10 +111,14 @@ class Draft:
     def size(self) -> int:
         return len(self.hidden) + len(self.integers)
 
-    def take_from(self, values: F32) -> tuple[bytes, bytes]:
-        """Subtract what the draft stands for, and give its hidden and integer bytes."""
-        self.rounded.add_to(values, -1.0)
-        return self.hidden, self.integers
+
+class Sent(NamedTuple):
+    """A block's bytes, the squared error that they leave, and about the largest magnitude left."""
+
+    hidden: bytes
+    integers: bytes
+    error: float
+    peak: float
 
 
 class Classes(NamedTuple):
@@ -164,7 +168,7 @@ class Plane:
         finest: int = FINEST,
     ) -> None:
         self.values, self.block, self._mask = values, block, mask
-        by_row, by_column, self._peaks = survey(values, block, step_of(resolution))
+        by_row, by_column, self._peaks, self._energy = survey(values, block, step_of(resolution))
         self._peak = float(self._peaks.max())
         self.finest = min(finest_resolution(self._peak), finest)
         self.classes = Classes.chosen(block, by_row * classed, by_column * classed)
@@ -192,6 +196,12 @@ class Plane:
 
     def draft(self, resolution: float) -> Draft:
         return self.write(self.select(resolution), self.classes)
+
+    def send(self, draft: Draft) -> Sent:
+        """Subtract from the values what the draft stands for."""
+        draft.rounded.add_to(self.values, -1.0)
+        peak = min(self._peak, groups.HIGHEST_THRESHOLD * draft.rounded.step) if draft.size else self._peak
+        return Sent(draft.hidden, draft.integers, self._energy - draft.gain, peak)
 
     def empty(self) -> Draft:
         nothing = to_sparse([np.zeros(0, np.int32)] * self._grouping.sizes.size)

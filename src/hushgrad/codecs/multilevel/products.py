@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from hushgrad.base.buffers import F32, F64
@@ -17,9 +17,9 @@ from hushgrad.base.casts import i64, u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.prefetch import prefetch
 
-_TILE_ROWS, _TILE_COLUMNS = 4, 32
-"""A tile of sums fills eight 512-bit registers, or sixteen of 256 bits."""
-_PIECE, _PIECE_COLUMNS = 1 << 15, 1024
+_TILE_ROWS, _TILE_COLUMNS = 4, 32 if "+avx512f" in codegen.get_host_cpu_features() else 16
+"""A tile of sums fills eight vector registers. Its shape changes no result."""
+_PIECE, _PIECE_COLUMNS = 1 << 14, 512
 """The right-hand matrix is taken in pieces of about this many values and columns, which fit the cache."""
 _LARGEST = 1e38
 """A low-rank part saturates here, so that taking it from a residual cannot overflow."""
@@ -43,7 +43,9 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> No
     rows = [builder.add(row, index(offset)) for offset in range(_TILE_ROWS)]
     a_rows = [builder.select(builder.icmp_signed("<", row, last_row), row, last_row) for row in rows]
     pointers = [vector_at(out, row, column) for row in rows]
-    sums = [cgutils.alloca_once_value(builder, builder.load(address, align=4)) for address in pointers]
+    fresh = builder.icmp_signed("==", a_depth, index(0))
+    before = [builder.select(fresh, vector(None), builder.load(address, align=4)) for address in pointers]
+    sums = [cgutils.alloca_once_value(builder, each) for each in before]
     with cgutils.for_range(builder, depth) as loop:
         line = builder.load(vector_at(panels, builder.add(first_line, loop.index), index(0)), align=4)
         for a_row, total in zip(a_rows, sums, strict=True):
@@ -59,10 +61,25 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> No
 def _add_tile(
     _: Any, out: Any, a: Any, panels: Any, row: Any, column: Any, start: Any, line: Any, depth: Any
 ) -> Any:
-    """`out[row:, column:] += a[row:, start:][:, :depth] @ panels[line:][:depth]`, for one tile."""
+    """`out[row:, column:] += a[row:, start:][:, :depth] @ panels[line:][:depth]`, for one tile.
+
+    Where `start` is 0, the tile's old values are ignored.
+    """
     if all(array.layout == "C" and array.dtype == types.float32 for array in (out, a, panels)):
         return types.void(out, a, panels, *[types.intp] * 5), _emit_tile
     return None
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def copy_values(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    """Copy float32 values between flat indices of contiguous arrays. A short loop would go one by one."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        into, out_of = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 2))
+        pointers = builder.gep(into.data, [arguments[1]]), builder.gep(out_of.data, [arguments[3]])
+        cgutils.raw_memcpy(builder, *pointers, arguments[4], 4)
+
+    return types.void(target, types.intp, source, types.intp, types.intp), emit
 
 
 @kernel
@@ -83,8 +100,8 @@ def _pack(b: F32, start: int, depth: int, first: int, width: int, panels: F32) -
     for line in range(depth):
         source = b[start + line, first : first + width]
         for panel in range(width // _TILE_COLUMNS):
-            for column in range(_TILE_COLUMNS):
-                panels[u64(panel * depth + line), column] = source[u64(panel * _TILE_COLUMNS + column)]
+            to = (panel * depth + line) * _TILE_COLUMNS
+            copy_values(panels, to, source, panel * _TILE_COLUMNS, _TILE_COLUMNS)
         for column in range(width - width % _TILE_COLUMNS, width):
             panels[u64(width // _TILE_COLUMNS * depth + line), column % _TILE_COLUMNS] = source[u64(column)]
 
@@ -119,14 +136,15 @@ def _add_product(target: F32 | F64, a: F32, b: F32, scale: float, weight: float)
         _pack(b, i64(0), depth, first, width, panels)
         for row in range(0, a.shape[0], _TILE_ROWS):
             band = a[row : row + _TILE_ROWS]
-            out.fill(0)
             for column in range(0, width, _TILE_COLUMNS):
-                _fetch_tile(target, row, first + column)
+                _fetch_tile(target, row + _TILE_ROWS, first + column)
                 _add_tile(out, band, panels, 0, column, 0, column // _TILE_COLUMNS * depth, depth)
             for offset in range(band.shape[0]):
                 line, terms = target[row + offset, first : first + width], out[offset]
                 for column in range(width):
-                    line[column] += weight * min(max(scale * terms[column], -_LARGEST), _LARGEST)
+                    term = scale * terms[column]
+                    term = term if term < _LARGEST else _LARGEST
+                    line[column] += weight * (term if term > -_LARGEST else -_LARGEST)
 
 
 def _operands(a: F32, b: F32) -> tuple[F32, F32]:

@@ -14,11 +14,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from hushgrad.base.buffers import F32
-from hushgrad.base.jit import kernel
-from hushgrad.base.threads import run_all
+from hushgrad.base.dense import sum_of_squares
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.decoder import add_blocks
-from hushgrad.codecs.multilevel.encoder import Coded, Encoder
+from hushgrad.codecs.multilevel.encoder import Encoder
+from hushgrad.codecs.multilevel.planes import Sent
 from hushgrad.transport.orthogonal import OrthogonalMask
 
 _BYTES_A_VALUE = 6
@@ -32,31 +32,34 @@ _SAMPLES, _SAMPLES_KEPT = 2048, 16
 """The sample that estimates top-k's threshold is at least this large, and has this many values above it."""
 
 
-def encode(values: F32, blocks: list[Block], budget: int, framing: int, mask: OrthogonalMask | None) -> Coded:
+def encode(
+    values: F32, blocks: list[Block], budget: int, framing: int, mask: OrthogonalMask | None
+) -> list[Sent]:
     """Each block's bytes, at most `budget - framing` in all. The values keep what was not sent."""
     count, room = min(budget // _BYTES_A_VALUE, values.size), budget - framing
     threshold = _top_k_threshold(values, count)
-    energy, clipped, _ = _measure(values, blocks, threshold)
-    encoder = Encoder(values, blocks, room, mask)
-    coded = encoder.encode()
-    error, _, peak = _measure(values, blocks, 0.0)
+    encoder = Encoder(values, blocks, room, mask, cap=threshold)
+    sent = encoder.encode()
+    error, peak = sum(each.error for each in sent), max(each.peak for each in sent)
     # Whatever the threshold, top-k removes at most `count` squared thresholds from the clipped energy.
-    beats_top_k = error <= clipped - count * threshold**2
-    used = framing + sum(len(hidden) + len(integers) for hidden, integers in coded)
+    beats_top_k = error <= encoder.clipped_energy - count * threshold**2
+    used = framing + sum(len(each.hidden) + len(each.integers) for each in sent)
     starved = peak > _MOST_LEFT * encoder.step and peak**2 > _NOTICEABLE * error
-    if error <= _NEGLIGIBLE * energy or (beats_top_k and used >= _LEAST_USED * budget and not starved):
-        return coded
+    if error <= _NEGLIGIBLE * encoder.energy or (
+        beats_top_k and used >= _LEAST_USED * budget and not starved
+    ):
+        return sent
     original = values.copy()
-    add_blocks(original, blocks, coded, mask, 1.0)
+    add_blocks(original, blocks, [each[:2] for each in sent], mask, 1.0)
     for other, left in _second_attempts(original, blocks, room, count, mask):
-        if (other_error := _measure(left, blocks, 0.0)[0]) < error:
-            coded, error, values[:] = other, other_error, left
-    return coded
+        if (other_error := sum_of_squares(left)) < error:
+            sent, error, values[:] = other, other_error, left
+    return sent
 
 
 def _second_attempts(
     values: F32, blocks: list[Block], budget: int, count: int, mask: OrthogonalMask | None
-) -> Iterator[tuple[Coded, F32]]:
+) -> Iterator[tuple[list[Sent], F32]]:
     """Codings by trial, each with what it leaves: in full, in two simpler forms, and of top-k alone."""
     forms = [(True, True)] * any(block.is_matrix for block in blocks) + [(False, True), (False, False)]
     for factored, classed in forms:
@@ -77,24 +80,3 @@ def _top_k_threshold(values: F32, count: int) -> float:
     stride = min(values.size // _SAMPLES, count // _SAMPLES_KEPT) | 1
     sample, above = np.abs(values[::stride]), max(count // stride, 1)
     return float(np.partition(sample, -above)[-above])
-
-
-def _measure(values: F32, blocks: list[Block], cap: float) -> tuple[float, float, float]:
-    """The energy, the energy with magnitudes clipped to `cap`, and the largest magnitude."""
-    energies, clipped, peaks = zip(
-        *run_all(lambda block: _measure_block(values, block, cap), blocks, values.size), strict=True
-    )
-    return sum(energies), sum(clipped), max(peaks)
-
-
-@kernel(fastmath=True)
-def _measure_block(values: F32, block: Block, cap: float) -> tuple[float, float, float]:
-    energy = clipped = peak = 0.0
-    for index in range(block.starts.size):
-        row = values[block.starts[index] :][: block.lengths[index]]
-        for column in range(row.size):
-            square = np.float64(row[column]) ** 2
-            energy += square
-            clipped += min(square, cap * cap)
-            peak = max(peak, square)
-    return energy, clipped, peak**0.5

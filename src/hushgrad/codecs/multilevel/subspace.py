@@ -2,9 +2,31 @@
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, I64
+from hushgrad.base.buffers import F32, F64, I64
 from hushgrad.base.casts import f32, u64
 from hushgrad.base.jit import kernel
+from hushgrad.base.prefetch import prefetch
+from hushgrad.codecs.multilevel.products import copy_values
+
+_STRIP = 16
+"""Columns are sampled in strips of one cache line."""
+
+
+def strongest_columns(matrix: F32, energies: F64, count: int) -> F32:
+    """About `count` columns: the strips with the most energy."""
+    by_strip = energies[: energies.size // _STRIP * _STRIP].reshape(-1, _STRIP).sum(axis=1)
+    return _strips(matrix, np.sort(np.argsort(-by_strip, kind="stable")[: count // _STRIP]))
+
+
+@kernel
+def _strips(matrix: F32, strips: I64) -> F32:
+    out = np.empty((len(matrix), strips.size * _STRIP), np.float32)
+    for row in range(len(matrix)):
+        for index in range(strips.size):
+            start = row * matrix.shape[1] + strips[index] * _STRIP
+            prefetch(matrix, start + 2 * matrix.shape[1])
+            copy_values(out, (row * strips.size + index) * _STRIP, matrix, start, _STRIP)
+    return out
 
 
 @kernel(fastmath=True)
