@@ -12,8 +12,10 @@ from hushgrad.codecs.multilevel.planes import COARSEST, Draft, Plane, Sent
 
 _WAVES, _WAVE_SHARE = 3, 0.8
 """Planes are coded in waves. Each takes this share of what is left, and makes up for the last one's miss."""
-_SLACK, _UNUSED = 0.25, 0.015
-"""A wave may move the bytes of later waves by the first share. The second, of the budget, may stay unused."""
+_SLACK, _SLACK_RESOLUTION = 0.25, 2
+"""A wave's miss may move the bytes of later waves by this share, and their resolution by about this much."""
+_UNUSED = 0.015
+"""The share of the budget that may stay unused, so that few planes are coded twice."""
 _ATTEMPTS = 8
 """The most times that one plane is coded."""
 _RANGE, _TICKS = 100, 2
@@ -55,12 +57,14 @@ def resolution_for(size_at: Callable[[float], float], budget: float, span: range
 
 
 def share_out(
-    planes: list[Plane], resolution: float, budget: float, later: float, unused: float
+    planes: list[Plane], resolution: float, budget: float, later: Callable[[float], float], unused: float
 ) -> list[Allowance]:
-    """What each plane of a wave may take, when `later` bytes are expected to follow it."""
+    """What each plane of a wave may take, when `later(resolution)` bytes are expected to follow it."""
     sizes = [plane.expected_size(resolution) + 1e-3 for plane in planes]
-    usable = budget / (sum(sizes) + later)
-    over, under = _SLACK * usable * later, unused + _SLACK * later
+    following = later(resolution)
+    slack = min(_SLACK * following, max(following - later(resolution - _SLACK_RESOLUTION), 0))
+    usable = budget / (sum(sizes) + following)
+    over, under = usable * slack, unused + _SLACK * following
     # A forecast errs like a count, by its square root. 16 bytes stand for the headers.
     deviations = [math.sqrt(size + 16) for size in sizes]
     total = sum(deviations)
@@ -107,8 +111,8 @@ def spend(planes: list[Plane], budget: int, unused: float, span: range, resoluti
             resolution = resolution_for(partial(size_of_all, waiting), budget - unused / 2, span, resolution)
             sizes = {plane: plane.expected_size(resolution) for plane in waiting}
             wave = _next_wave(sizes) if waves_left else waiting
-            later = sum(sizes.values()) - sum(sizes[plane] for plane in wave)
-            jobs = zip(wave, share_out(wave, resolution, budget, max(later, 0), unused), strict=True)
+            later = partial(size_of_all, [plane for plane in waiting if plane not in wave])
+            jobs = zip(wave, share_out(wave, resolution, budget, later, unused), strict=True)
             work = sum(plane.block.size + _VALUES_A_BYTE * int(sizes[plane]) for plane in wave)
             results = run_all(partial(_send, resolution), jobs, work)
             coded.update(zip(wave, results, strict=True))

@@ -168,7 +168,7 @@ class Encoder:
         shift = resolution_for(
             lambda by: size_of_all(planes, by) + later(by), budget - unused / 2, span_of(_MOST_SHIFT), 0
         )
-        return shift, dict(zip(factors, share_out(planes, shift, budget, later(shift), unused), strict=True))
+        return shift, dict(zip(factors, share_out(planes, shift, budget, later, unused), strict=True))
 
     def _plane(self, index: int, resolution: float, classed: bool = True) -> Plane:
         mask = GroupMask(self._orthogonal, index) if self._orthogonal else None

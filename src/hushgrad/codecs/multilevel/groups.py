@@ -26,7 +26,7 @@ HIGHEST_THRESHOLD = 1.45
 """In steps: every larger magnitude is sent. It is just short of where level 2 begins."""
 _BINS, _BIN_SHIFT = 208, 20
 """A histogram covers 26 octaves in eighths: a float32 has 23 mantissa bits, and the top three count."""
-_SAMPLES, _LONGEST_STRIDE = 1024, 127
+_SAMPLES, _LONGEST_STRIDE = 2048, 61
 """The values sampled from a group, at least. The stride is prime, so that it falls in step with few rows."""
 _LINE = 16
 """The values in a cache line."""
