@@ -122,3 +122,8 @@ def test_the_bound_holds_even_when_the_forecasts_are_useless(masked, monkeypatch
         update, bits = mixture(seed)
         budget = max(bits * sum(tensor.size for tensor in update) / 8, 40)
         assert not outcome(update, bits, masked).starved, seed
+
+
+def test_equal_factors_are_not_cut_short_to_save_a_few_bytes():
+    """A constant matrix has 30% of the energy here, and its factors just miss their share."""
+    assert outcome(*mixture(1659), masked=True).error < 0.05

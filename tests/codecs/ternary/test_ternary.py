@@ -106,3 +106,16 @@ def test_trits_round_trip_within_their_bound(trits):
     coded = entropy.write_trits(trits)
     assert len(coded) <= entropy.max_trit_bytes(trits.size)
     np.testing.assert_array_equal(entropy.read_trits(coded, trits.size), trits)
+
+
+def test_threads_change_no_value_whatever_the_tensors_offsets():
+    rng = np.random.default_rng(3)
+    update = [rng.laplace(size=n).astype(np.float32) for n in (1, 2, 200_001, 0, 3, 3_000_001, 140_002, 4)]
+    try:
+        hg.set_threads(3)
+        decoded = through(update)
+    finally:
+        hg.set_threads(None)
+    for values, together in zip(update, decoded, strict=True):
+        if values.size:
+            np.testing.assert_array_equal(together, through(values))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from hushgrad.base.threads import run_all
 from hushgrad.codecs.multilevel.blends import blend
-from hushgrad.codecs.multilevel.planes import COARSEST, Draft, Plane, Sent
+from hushgrad.codecs.multilevel.groups import BIT_PRICE
+from hushgrad.codecs.multilevel.planes import COARSEST, Draft, Plane, Sent, step_of
 
 _WAVES, _WAVE_SHARE = 3, 0.8
 """Planes are coded in waves. Each takes this share of what is left, and makes up for the last one's miss."""
@@ -16,6 +17,8 @@ _SLACK, _SLACK_RESOLUTION = 0.25, 2
 """A wave's miss may move the bytes of later waves by this share, and their resolution by about this much."""
 _UNUSED = 0.015
 """The share of the budget that may stay unused, so that few planes are coded twice."""
+_LOAN, _LOAN_PRICE = 0.75, 4
+"""A wave may borrow this share of the later bytes, if it gains so many times their usual price."""
 _ATTEMPTS = 8
 """The most times that one plane is coded."""
 _RANGE, _TICKS = 100, 2
@@ -25,10 +28,11 @@ _VALUES_A_BYTE = 32
 
 
 class Allowance(NamedTuple):
-    """The bytes that a plane should take."""
+    """The bytes that a plane should take, and the `limit` up to which it may borrow from later planes."""
 
     least: float
     most: float
+    limit: float
 
 
 def span_of(*finest: int) -> range:
@@ -64,12 +68,12 @@ def share_out(
     following = later(resolution)
     slack = min(_SLACK * following, max(following - later(resolution - _SLACK_RESOLUTION), 0))
     usable = budget / (sum(sizes) + following)
-    over, under = usable * slack, unused + _SLACK * following
+    margins = -unused - _SLACK * following, usable * slack, usable * _LOAN * following
     # A forecast errs like a count, by its square root. 16 bytes stand for the headers.
     deviations = [math.sqrt(size + 16) for size in sizes]
     total = sum(deviations)
     return [
-        Allowance(usable * size - under * each / total, usable * size + over * each / total)
+        Allowance(*(usable * size + margin * each / total for margin in margins))
         for size, each in zip(sizes, deviations, strict=True)
     ]
 
@@ -79,12 +83,22 @@ def unused_of(budget: int) -> float:
 
 
 def fitted(plane: Plane, resolution: float, allowance: Allowance) -> Draft:
-    """A draft within its allowance. The one at `resolution` is redone only if it misses."""
+    """A draft within its allowance, unless more bytes are worth far more than their usual price."""
+    too_large: list[Draft] = []
+    draft = _within(plane, resolution, allowance, too_large)
+    price = _LOAN_PRICE * 8 * BIT_PRICE * step_of(min(resolution, plane.finest)) ** 2
+    loans = [each for each in too_large if each.size <= allowance.limit]
+    return max([draft, *loans], key=lambda each: each.gain - price * max(each.size, draft.size))
+
+
+def _within(plane: Plane, resolution: float, allowance: Allowance, too_large: list[Draft]) -> Draft:
+    """The draft at `resolution`, redone only if it misses. Those that were `too_large` are appended."""
     fitting, low, high = None, -math.inf, math.inf
     for attempt in range(_ATTEMPTS):
         draft = plane.draft(resolution)
         if draft.size > allowance.most:
             high = resolution
+            too_large.append(draft)
         elif draft.size >= allowance.least or resolution >= plane.finest:
             return draft
         else:
