@@ -213,6 +213,15 @@ def test_the_format_page_is_enough_to_decode_the_same_bits(bits):
     assert any(ranks) == (bits > 0.1)
 
 
+@pytest.mark.parametrize("bits", [0.3, 2])
+def test_a_blend_of_two_steps_follows_the_format_page(bits):
+    update = [np.random.default_rng(0).integers(-2, 3, (96, 54)).astype(np.float32)]
+    payload, left = compress(update, bits)
+    values, _ = read_multilevel(bytes(payload), [update[0].shape], bits)
+    np.testing.assert_array_equal(expand(payload, update, bits), values)
+    np.testing.assert_allclose(values + left, flat(update), atol=1e-5)
+
+
 def test_threads_change_no_byte():
     update = [tensor("low-rank", 3300, 1000), tensor("vector", 1100, 1000), tensor("uneven")]
     results = []
