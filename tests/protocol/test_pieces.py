@@ -1,5 +1,7 @@
 """Rounds in pieces, with small pieces."""
 
+import hashlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -14,6 +16,7 @@ from hushgrad.protocol.opening import Opener
 from hushgrad.protocol.sealing import Sealer
 from hushgrad.transport.payload import Payload
 from support.exchange import flipped, gaussian, relative_error
+from support.reference_reader import open_message
 
 KEY = hg.SecretKey.generate()
 LOSSY = [hg.Ternary(), hg.Multilevel(bits=2)]
@@ -179,3 +182,19 @@ def test_each_piece_of_a_secure_sum_has_its_own_mask():
     )
     # Of over 4,000 independent bytes, one in 256 agrees. A tenth would be far rarer than once in a million.
     assert np.mean(first == second) < 0.1
+
+
+def test_a_reader_of_the_format_page_opens_every_piece(tmp_path):
+    values = {"b": gaussian(3), "a": gaussian(5, 4, seed=1)}
+    round_ = hg.Round.open(hg.Plain(), like=values, piece_values=9)
+    head, *pieces = split(hg.Sender(hg.Plain(), KEY.public_key, identity=KEY).send(values, round_))
+    KEY.save(tmp_path / "key")
+    round_id, read = bytes(round_)[-32:], []
+    for index, piece in enumerate(pieces):
+        seed = hashlib.sha256(b"piece" + index.to_bytes(4, "little") + round_id).digest()
+        hidden, _, _ = open_message(
+            piece[8:], round_id[:8] + seed[8:] + head, (tmp_path / "key").read_bytes(), {}
+        )
+        read.append(np.frombuffer(hidden, "<f4"))
+    assert head[:4] == b"HGP\x01" and [part.size for part in read] == [8, 8, 7]
+    np.testing.assert_array_equal(np.concatenate(read), flat(values))

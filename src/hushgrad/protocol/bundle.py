@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hushgrad.base.buffers import Buffer
-from hushgrad.base.markers import BUNDLE, MARKER_BYTES
+from hushgrad.base.markers import ANSWER, BUNDLE, MARKER_BYTES, MESSAGE
 from hushgrad.errors import MessageError
 
 NAME_BYTES, LENGTH_BYTES = 16, 8
@@ -28,12 +28,14 @@ class Bundle:
     """A bundle in memory or in a file, from which one piece is read at a time. Nothing is verified yet."""
 
     def __init__(self, message: Buffer | Path, count: int) -> None:
-        if not isinstance(message, Path):
-            BUNDLE.check(message)
+        if not isinstance(message, Path | Buffer):
+            raise MessageError(f"a message is bytes, not {type(message).__name__}")
         self._message = message if isinstance(message, Path) else bytes(message)
         self._places: list[tuple[int, int]] = []
         with self._open() as file:
             self.head, size = file.read(HEAD_BYTES), file.seek(0, os.SEEK_END)
+            if MESSAGE.matches(self.head) or ANSWER.matches(self.head):
+                raise MessageError("it is for another round, which was not in pieces")
             BUNDLE.check(self.head)
             end = HEAD_BYTES
             for index in range(count):
