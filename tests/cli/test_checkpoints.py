@@ -97,6 +97,9 @@ def test_old_buffers_and_tied_copies_may_be_on_one_side_only(holder):
     play()
     assert_weights(load("new"), complete(1) if holder == "old" else weights(1))
     assert facts("r")["values_sent"] == 600
+    save("complete", complete(0))
+    succeeds(f"{MERGE} --base complete -o new")
+    assert_weights(load("new"), complete(1))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Weights, updates and people's contributions in files, matched to a round's model."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -25,36 +25,36 @@ _ZERO = bytes(16)
 
 
 class Matched(Source):
-    """A checkpoint that has the layout's tensors. Any tied copy may stand for the others."""
+    """A checkpoint that has the layout's tensors. Any tied copy may stand for the others.
+
+    `names` lists, for each of the layout's tensors, the names under which the checkpoint holds it.
+    """
 
     def __init__(self, checkpoint: Checkpoint, layout: Layout) -> None:
         self.checkpoint = checkpoint
-        names = [
-            name for name in checkpoint.tensors if name in layout.by_name or not self._is_spare(name, layout)
-        ]
-        self._stored_as = {layout.by_name[n].holder: n for n in reversed(names) if n in layout.by_name}
-        outlines = {name: _outline(checkpoint, name) for name in names}
+        extra = [name for name in checkpoint.tensors if name not in layout.by_name]
+        buffers = {name for name in extra if is_old_buffer(checkpoint.entry(name))}
+        copies = {name: source for name in extra if (source := self._tied_to(name, layout))}
+        kept = [name for name in checkpoint.tensors if name not in buffers and name not in copies]
         try:
-            Values.of(outlines, layout)
+            Values.of({name: _outline(checkpoint, name) for name in kept}, layout)
         except UpdateError as error:
             raise UpdateError(f"{checkpoint.path} does not fit the round: {error}") from None
-        for name in names:
-            stored = self._stored_as[layout.by_name[name].holder]
-            if stored != name and not checkpoint.equal(stored, name):
-                raise UpdateError(
-                    f"{name!r} and {stored!r} are tied in the round, but differ in {checkpoint.path}"
-                )
+        self.names = names_by_holder(layout, kept)
+        for first, *others in self.names.values():
+            if differing := [name for name in others if not checkpoint.equal(first, name)]:
+                raise UpdateError(f"{first!r} and {differing[0]!r} are tied, but differ in {checkpoint.path}")
+        for name, source in copies.items():
+            self.names[source].append(name)
 
     def flat(self, name: str, start: int, stop: int, step: int = 1) -> Array:
-        return self.checkpoint.flat(self._stored_as[name], start, stop, step)
+        return self.checkpoint.flat(self.names[name][0], start, stop, step)
 
-    def _is_spare(self, name: str, layout: Layout) -> bool:
-        """An old buffer, or a tied copy that the round's own file left out."""
-        checkpoint = self.checkpoint
-        held = (entry.name for entry in layout.coded if entry.name in checkpoint.tensors)
-        return is_old_buffer(checkpoint.entry(name)) or (
-            may_be_tied(name) and any(checkpoint.equal(name, other) for other in filter(may_be_tied, held))
-        )
+    def _tied_to(self, name: str, layout: Layout) -> str | None:
+        """The tensor of which this is a copy that the round's own file left out."""
+        held = (entry.name for entry in layout.sent if entry.name in self.checkpoint.tensors)
+        candidates = filter(may_be_tied, held) if may_be_tied(name) else ()
+        return next((other for other in candidates if self.checkpoint.equal(name, other)), None)
 
 
 class Difference(Source):
@@ -65,6 +65,14 @@ class Difference(Source):
 
     def flat(self, name: str, start: int, stop: int, step: int = 1) -> Array:
         return difference(*(side.flat(name, start, stop, step) for side in self._sides))
+
+
+def names_by_holder(layout: Layout, names: Iterable[str]) -> dict[str, list[str]]:
+    """These names of the layout's entries, with tied copies listed under the tensor that travels for them."""
+    listed: dict[str, list[str]] = {}
+    for name in names:
+        listed.setdefault(layout.by_name[name].holder, []).append(name)
+    return listed
 
 
 def check_unsent(update: Checkpoint, base: Checkpoint | None, layout: Layout) -> None:

@@ -91,7 +91,7 @@ def refuse_pickles(paths: Sequence[Path], converted: Path) -> DataError:
 
 class Writer(Protocol):
     def __call__(self, name: str, start: int, values: Array) -> None:
-        """Put `values` at `start` of the flattened tensor, whose dtype they have."""
+        """Put `values` at `start` of the flattened tensor."""
 
 
 @contextmanager
@@ -131,7 +131,8 @@ def _start_safetensors(file: BinaryIO, entries: Sequence[Entry], metadata: Mappi
         file.write(b"\0")
 
     def write(name: str, start: int, values: Array) -> None:
-        file.seek(first + header[name]["data_offsets"][0] + start * values.itemsize)
-        file.write(raw_bytes(values))
+        dtype = numpy_dtype(_DTYPES[header[name]["dtype"]])
+        file.seek(first + header[name]["data_offsets"][0] + start * dtype.itemsize)
+        file.write(raw_bytes(values.astype(dtype, copy=False)))
 
     return write

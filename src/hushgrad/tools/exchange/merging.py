@@ -9,8 +9,8 @@ from hushgrad.base.buffers import Array
 from hushgrad.errors import UpdateError
 from hushgrad.model.arrays import narrowed
 from hushgrad.model.checkpoint import Checkpoint
-from hushgrad.model.from_files import Matched
-from hushgrad.model.layout import Entry, Layout
+from hushgrad.model.from_files import Matched, names_by_holder
+from hushgrad.model.layout import Entry
 from hushgrad.model.pieces import InMemory, Piece, Slice
 from hushgrad.model.stored import Writer, writing_tensors
 from hushgrad.model.values import Values
@@ -46,7 +46,7 @@ class Merge:
     def write_mean(self) -> None:
         layout = self._round.layout
         entries = [entry for entry in layout.entries if entry.nbytes or not entry.size]
-        names = _names_by_holder(layout, layout.by_name)
+        names = names_by_holder(layout, layout.by_name)
         with writing_tensors(self._output, entries, self._origin.metadata) as write:
             for piece, totals in self._totals():
                 for entry, start in piece.slices:
@@ -57,8 +57,7 @@ class Merge:
 
     def write_model(self, base: Matched, is_update: bool) -> None:
         """The base plus the mean. What a narrow dtype rounds away is kept beside it, for the next merge."""
-        model, layout = base.checkpoint, self._round.layout
-        names = _names_by_holder(layout, model.tensors)
+        model, names, layout = base.checkpoint, base.names, self._round.layout
         narrow = [entry for entry in layout.sent if model.entry(names[entry.name][0]).dtype in _NARROW]
         lost = _remainder_of(model)
         with ExitStack() as outputs:
@@ -125,15 +124,6 @@ class Merge:
         if self._round.group and self._on_disk:
             whole = runs.Origin(self._origin.round_id, self._receiver.succession())
             runs.save_rest(self._output, whole, self._origin)
-
-
-def _names_by_holder(layout: Layout, present: Mapping[str, object]) -> dict[str, list[str]]:
-    """For each tensor that travels, the names under which a file holds it."""
-    names: dict[str, list[str]] = {}
-    for entry in layout.entries:
-        if entry.name in present:
-            names.setdefault(entry.holder, []).append(entry.name)
-    return names
 
 
 def _remainder_of(model: Checkpoint) -> Checkpoint | None:
