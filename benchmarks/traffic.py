@@ -10,6 +10,7 @@ A curve that is in the folder CACHE is not trained again.
 import argparse
 import itertools
 import json
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,14 +20,14 @@ from matplotlib.figure import Figure
 
 import hushgrad as hg
 from benchmarks import peers
-from hushgrad.data.dataset import load_dataset
-from hushgrad.training import scores
-from hushgrad.training.experiment import train_method
-from hushgrad.training.learners import client_updates
-from hushgrad.training.method_setup import set_up_method
+from hushgrad.training.agenda import Agenda
+from hushgrad.training.comparison import scored
+from hushgrad.training.inputs import Source, load_inputs
 from hushgrad.training.settings import Settings
-from hushgrad.training.task import Task
+from hushgrad.training.simulation import Simulation
+from hushgrad.training.updates import Updates
 
+SETTINGS = Settings(model="mlp", dirichlet=0.5, compress_download=True)
 BITS = 0.1
 _seeds = itertools.count(1)
 
@@ -67,34 +68,31 @@ def baseline(update):
     return {name: rounded(array) for name, array in update.items()}, point.bits * size / 8
 
 
-def task_for(data, **settings):
-    return Task.of(data, Settings(model="mlp", dirichlet=0.5, compress_download=True, **settings))
-
-
 def our_curve(method, data, bits=None):
     """Rows of (round, accuracy, uploaded bytes, downloaded bytes)."""
-    task = task_for(data, methods=(method,), bits=bits)
-    history = train_method(task, set_up_method(method, task), None, lambda _: None).history
-    return [(point.round, point.accuracy, point.upload_bytes, point.download_bytes) for point in history]
+    history = Simulation(method, data, replace(SETTINGS, bits=bits), {}).run(lambda _: None).result.history
+    return [(at.round, at.scores["accuracy"], at.upload_bytes, at.download_bytes) for at in history]
 
 
 def peer_curve(squeeze, data, feedback=True):
-    task = task_for(data, methods=("plain",))
-    setup, clients = set_up_method("plain", task), len(task.clients)
-    shares = np.diff(task.clients.bounds) / len(data.train)
-    server = held = task.start
+    agreement, holding = Simulation("plain", data, SETTINGS, {}).agreement, data.holding
+    agenda, clients = Agenda(agreement), len(holding.clients)
+    updates = Updates(agreement, agenda, holding, agreement.known)
+    network = updates.learner.network
+    server = held = network.start
     residuals = [hg.subtract(server, server)] * clients
-    uploaded, downloaded, curve = 0, clients * 4 * task.layout.size, []
-    for index in range(setup.schedule.rounds):
-        for client, update in enumerate(client_updates(task, setup, held, index)):
+    uploaded, downloaded, curve = 0, clients * 4 * network.layout.size, []
+    for index in agenda.training:
+        for client, update, rows in updates.of(agenda.steps[index], index, range(clients), held):
             pending = hg.add(update, residuals[client])
             received, length = squeeze(pending)
             if feedback:
                 residuals[client] = hg.subtract(pending, received)
-            server = hg.add(server, {name: float(shares[client]) * array for name, array in received.items()})
+            share = rows / len(holding.train)
+            server = hg.add(server, {name: share * array for name, array in received.items()})
             uploaded += length
         if index == 0 or (index + 1) % 5 == 0:
-            accuracy = scores.accuracy(scores.log_probabilities(task, server), data.test.labels)
+            accuracy = scored(network, server, holding.test)["accuracy"]
             curve.append((index + 1, accuracy, float(uploaded), float(downloaded)))
         change, length = squeeze(hg.subtract(server, held))
         held, downloaded = hg.add(held, change), downloaded + clients * length
@@ -141,7 +139,7 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("docs/img/traffic.png"))
     arguments = parser.parse_args()
     arguments.cache.mkdir(parents=True, exist_ok=True)
-    data, curves = load_dataset(arguments.mnist), {}
+    data, curves = load_inputs(Source([arguments.mnist]), SETTINGS), {}
     print("| Method | Accuracy | MB up | MB in total |\n|---|---|---|---|")
     for name, train in (OURS | PEERS).items():
         path = arguments.cache / f"{name}.json"

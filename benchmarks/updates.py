@@ -14,13 +14,11 @@ from torch import nn
 from torch.nn.functional import cross_entropy, interpolate
 
 from benchmarks.resnet import pretrained_resnet18
-from hushgrad.data.dataset import load_dataset
 from hushgrad.data.idx import read_part
-from hushgrad.training.federation import Federation
-from hushgrad.training.learners import client_updates
-from hushgrad.training.method_setup import set_up_method
+from hushgrad.training.inputs import Source, load_inputs
 from hushgrad.training.settings import Settings
-from hushgrad.training.task import Task
+from hushgrad.training.simulation import Simulation
+from hushgrad.training.updates import Updates
 
 TEXT = Path(__file__).parent.parent / "LICENSE"
 
@@ -73,13 +71,15 @@ def distilgpt2(mnist):
 
 def trainer(mnist):
     """A client's update in round 11 of `hushgrad train --model mlp --dirichlet 0.5 --method plain`."""
-    task = Task.of(load_dataset(mnist), Settings(model="mlp", dirichlet=0.5, methods=("plain",)))
-    setup = set_up_method("plain", task)
-    federation = Federation(task, setup, None)
+    settings = Settings(model="mlp", dirichlet=0.5)
+    inputs = load_inputs(Source([mnist]), settings)
+    simulation = Simulation("plain", inputs, settings, {})
+    coordinator, agreement = simulation.coordinator, simulation.agreement
     for _ in range(10):
-        federation.play_round()
-    update = next(client_updates(task, setup, federation.weights, 10))
-    return {name: torch.from_numpy(value) for name, value in update.items()}
+        coordinator.play(simulation)
+    updates = Updates(agreement, coordinator.agenda, inputs.holding, agreement.known)
+    [(_, update, _)] = updates.of(coordinator.agenda.steps[10], 10, [0], coordinator.weights)
+    return {name: torch.from_numpy(array) for name, array in update.items()}
 
 
 def cnn(mnist):

@@ -27,6 +27,7 @@ from .protocol.receiver import Receiver as Receiver
 from .protocol.round import Round as Round
 from .protocol.sender import Sender as Sender
 from .protocol.state import Memory as Memory
+from .tools.private_rule import private_rule as private_rule
 from .transport.group import Group as Group
 from .transport.keys import PublicKey as PublicKey
 from .transport.keys import SecretKey as SecretKey

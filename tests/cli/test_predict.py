@@ -10,7 +10,7 @@ import torch
 
 from hushgrad.data.dataset import load_dataset
 from hushgrad.training.models import build_model
-from hushgrad.training.saved_model import load_model, save_model
+from hushgrad.training.saved_model import SavedModel, load_model
 from support.cli import run
 from support.idx_files import write_images
 from support.tables import HEADER, customers, load, save, with_column
@@ -28,9 +28,7 @@ def make(features, classes):
 
 def saved(folder, dataset, name="mlp"):
     model = build_model(name, dataset.shape, len(dataset.classes), seed=5)
-    save_model(
-        folder / "m.safetensors", model.state_dict(), model=name, recipe=dataset.recipe, method="plain"
-    )
+    SavedModel(model.state_dict(), name, dataset.recipe, "plain").save(folder / "m.safetensors")
     return model
 
 

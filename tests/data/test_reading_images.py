@@ -32,12 +32,12 @@ def test_a_folder_with_no_test_files_is_split(tmp_path):
 def test_private_images_have_no_effect_on_the_recipe(tmp_path):
     images, labels = write_images(tmp_path, "train", 60)
     write_images(tmp_path, "t10k", 7)
-    before = load_dataset(tmp_path, private=True)
+    before = load_dataset(tmp_path, public_slice=True)
     public = (before.recipe.pixels.features(images)[:, None] == before.public.features).all(2).any(1)
     images[~public], labels[~public] = 255, 9
     write_idx(tmp_path / "train-images-idx3-ubyte", images)
     write_idx(tmp_path / "train-labels-idx1-ubyte", labels)
-    after = load_dataset(tmp_path, private=True)
+    after = load_dataset(tmp_path, public_slice=True)
     assert (public.sum(), len(after.train)) == (15, 45)
     assert (after.recipe, after.notes) == (before.recipe, before.notes)
 

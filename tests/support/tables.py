@@ -29,7 +29,7 @@ def save(path, rows, encoding="utf-8", **dialect):
 
 def load(path, label="y", *, private=False, seed=0, reading=None, **roles):
     return load_dataset(
-        path, Roles(label=label, **roles), Reading(**reading or {}), seed=seed, private=private
+        path, Roles(label=label, **roles), Reading(**reading or {}), seed=seed, public_slice=private
     )
 
 

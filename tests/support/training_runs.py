@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from hushgrad.data.dataset import load_dataset
+from hushgrad.training.agenda import Agenda
+from hushgrad.training.inputs import Source, load_inputs
 from hushgrad.training.settings import Settings
-from hushgrad.training.task import Task
+from hushgrad.training.simulation import Simulation
+from hushgrad.training.updates import Updates
 from support.cli import run
 
 
@@ -27,9 +29,21 @@ def refusal(*arguments):
     return result.err.splitlines()[-1]
 
 
-def digits_task(**settings):
-    settings = Settings(demo=True, **settings).completed()
-    return Task.of(load_dataset(None, private=settings.private), settings)
+def on_digits(method, **settings):
+    """A simulation that has not started, and its clients' rows."""
+    settings = Settings(demo=True, methods=(method,), **settings).completed()
+    inputs = load_inputs(Source([]), settings)
+    return Simulation(settings.methods[0], inputs, settings, {}), inputs.holding
+
+
+def first_updates(simulation, holding):
+    """What each client of the first round would send."""
+    agreement = simulation.agreement
+    agenda, weights = Agenda(agreement), simulation.coordinator.weights
+    said = Updates(agreement, agenda, holding, agreement.known).of(
+        agenda.steps[0], 0, agreement.schedule.cohort(0), weights
+    )
+    return [update for _, update, _ in said]
 
 
 def write_table(path, rows=600, seed=0, site_of=lambda index, label: "abc"[index % 3], rare=0):

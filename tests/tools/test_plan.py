@@ -37,16 +37,16 @@ def test_the_forecast_matches_real_messages_and_real_noise(key):
     assert found["ternary"]["epsilon"] is None
 
 
-def test_a_few_institutions_are_told_of_the_noise_and_of_record_level_privacy():
+def test_a_few_institutions_are_told_of_the_noise_and_of_the_secure_sum():
     result = run("plan", "--size", 1_000_000, "--clients", 5)
     text = " ".join(result.out.split())
-    assert "will swamp the signal" in text and "Opacus" in text and "Multilevel" in text
+    assert "will swamp the signal" in text and "For 5 sites, --method secure with --epsilon fits" in text
 
 
 def test_many_devices_with_one_report_each_get_through():
     found = plan("--size", 7850, "--clients", 60_000, "--epsilon", 8)
     assert (found["private"]["epsilon_per_report"], found["rounds"], found["cohort"]) == (8, 100, 600)
-    assert "should get through" in found["advice"] and "Opacus" not in found["advice"]
+    assert "should get through" in found["advice"] and "--method private fits" in found["advice"]
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,10 @@ from support.training_runs import model, refusal, train, write_table
 
 def test_with_no_data_every_method_learns_the_digits():
     lines = train("--rounds", 40, "--model", "linear")
-    assert list(lines) == [name for name in METHODS if not METHODS[name].grouped]
+    assert list(lines) == ["secure", "plain", "ternary", "multilevel", "sqsgd", "private"]
     # Chance is 0.1. The noisiest, sqsgd, scores 0.93, deviation 0.01: a false alarm is far below 1e-6.
     assert all(line["accuracy"] > 0.7 and line["auc"] > 0.9 for line in lines.values())
-    assert [line["epsilon"] for line in lines.values()] == [None, None, None, 16_000, 16_000]
+    assert [line["epsilon"] for line in lines.values()] == [3, None, None, None, 16_000, 16_000]
     assert all((line["clients"], line["rounds"]) == (10, 40) for line in lines.values())
     assert (
         lines["plain"]["upload_bytes"]
@@ -35,7 +35,7 @@ def test_per_row_clients_each_report_once_within_the_budget(tmp_path):
     assert (line["method"], line["epsilon"], line["updates"]) == ("private", 8, line["clients"])
     assert line["clients"] > 2000 and line["upload_bytes"] <= 200 * line["clients"]
     assert line["auc"] > 0.8  # about 0.999, deviation 0.001: a false alarm is far below 1e-6
-    assert "public" in " ".join(line["notes"])
+    assert line["noisy_scores"]["accuracy"]["value"] > 0.7  # about 0.95, deviation 0.03
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_site_that_lacks_a_class_and_a_class_of_one_row(tmp_path):
 
 def test_the_table_goes_to_standard_output_and_progress_to_standard_error():
     result = run("train", "--method", "plain", "--method", "private", "--model", "linear", "--rounds", 2)
-    rows = {line.split()[0]: line.split() for line in result.out.splitlines() if line.strip()}
+    rows = {line.split()[0]: line.split() for line in reversed(result.out.splitlines()) if line.strip()}
     assert rows["plain"][1].endswith("%") and "800" in rows["private"]
     assert "no meaningful guarantee" in result.out
     assert "round 1 of 2" in result.err and "round 1" not in result.out
@@ -138,7 +138,7 @@ def test_a_model_is_found_in_the_current_folder(tmp_path, monkeypatch):
         (("--epsilon", 8, "--epsilon-per-round", 1), "not both"),
         (("--epsilon", 0), "--epsilon must"),
         (("--epsilon", "nan"), "--epsilon must"),
-        (("--epsilon", 1e-6, "--rounds", 5), "too small"),
+        (("--method", "private", "--epsilon", 1e-6, "--rounds", 5), "too small"),
         (("--epsilon", 1, "--delta", 1), "--delta must"),
         (("--rounds", 0), "--rounds must"),
         (("--seed", -1), "--seed must"),
@@ -151,13 +151,22 @@ def test_a_model_is_found_in_the_current_folder(tmp_path, monkeypatch):
         (("--method", "multilevel", "--bits", 0), "bits must"),
         (("--method", "plain", "--mask", "orthogonal"), "--method plain sends floats"),
         (("--mask", "ortho"), "choose from keystream, orthogonal"),
+        (("--method", "secure", "--clients", "per-row"), "--method private suits"),
+        (("--method", "secure", "--clients", 1), "for 2 to 1,000 sites"),
+        (("--method", "secure", "--cohort", 3), "--cohort does not apply"),
+        (("--method", "secure", "--epsilon", 1, "--bits", 1), "--bits applies"),
+        (("--method", "secure", "--epsilon", 1, "--local-steps", 2), "--local-steps does not"),
+        (("--method", "secure", "--epsilon", 1, "--delta", 0), "--delta above 0"),
+        (("--method", "secure", "--epsilon-per-round", 1), "no privacy"),
+        (("--model", model(runs.Branching), "--epsilon", 1), "torch.func"),
+        (("--model", "cnn"), "at least 14x14"),
         (("--model", "resnet"), "unknown model"),
         (("--model", "lenet"), "at least 12x12"),
         (("--model", "no_such_module:make"), "cannot import"),
         (("--model", "os:getcwd"), "not a torch.nn.Module"),
         (("--model", model(runs.with_wrong_output)), "does not fit"),
         (("--model", model(runs.Branching), "--clients", "per-row"), "torch.func"),
-        (("--model", model(runs.Exploding)), "diverged in round 1"),
+        (("--model", model(runs.Exploding), "--method", "plain"), "diverged in round 1"),
     ],
 )
 def test_a_bad_setting_is_one_line_that_names_the_cause(options, cause):
@@ -197,8 +206,8 @@ def test_every_message_takes_the_chosen_mask(monkeypatch, mask):
 
 
 def test_notes_and_the_page_name_real_options(tmp_path):
-    options = ("--label", "y", "--drop", "place", "--epsilon", 8, "--out", tmp_path)
-    notes = " ".join(train(write_table(tmp_path / "rows.csv"), *options)["private"]["notes"])
+    options = ("--label", "y", "--drop", "place", "--epsilon", 8, "--rounds", 2, "--out", tmp_path)
+    notes = " ".join(train(write_table(tmp_path / "rows.csv"), *options)["secure"]["notes"])
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "--drop" in notes and "`" not in notes + page
     assert all(option in page for option in ("--drop", "--method<", "--step-scale<"))

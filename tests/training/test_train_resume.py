@@ -106,7 +106,7 @@ def test_ledgers_carry_over_an_interruption(tmp_path, interrupt, method):
     lines = (
         read_tensors(tmp_path / f"checkpoints/{method}.safetensors")["closed_ledgers"].tobytes().splitlines()
     )
-    reports = sorted((client, ledger["reports"]) for client, ledger in map(json.loads, lines))
+    reports = sorted((client, own["ledger"]["reports"]) for client, own in map(json.loads, lines))
     assert reports == [(client, [[2.0, count]]) for client, count in enumerate([3, 3, 2, 3, 3, 2])]
 
 
@@ -151,7 +151,7 @@ def test_a_user_s_own_file_is_never_overwritten(tmp_path, name):
         ("ternary.safetensors", lambda data: data[:100], "is damaged"),
         ("ternary.safetensors", None, "no checkpoint"),
         ("run.json", lambda data: data[:10], "is damaged"),
-        ("run.json", lambda data: data.replace(b'"hushgrad_run": 1', b'"hushgrad_run": 2'), "version 2"),
+        ("run.json", lambda data: data.replace(b'"hushgrad_run": 2', b'"hushgrad_run": 3'), "version 3"),
         ("run.json", None, "no checkpoint"),
     ],
 )

@@ -10,80 +10,68 @@ from torch.nn.functional import cross_entropy
 import hushgrad as hg
 from hushgrad.data.dataset import UNKNOWN
 from hushgrad.training import learners, scores
-from hushgrad.training.denoise import denoiser
-from hushgrad.training.federation import Federation
-from hushgrad.training.method_setup import set_up_method
+from hushgrad.training.learners import Learner
 from hushgrad.training.models import build_model
-from support.training_runs import digits_task, train
+from support.training_runs import first_updates, on_digits, train
 
 
 def flat(update):
     return np.concatenate([update[name].ravel() for name in sorted(update)])
 
 
-def gradient_of(task, rows):
-    features, labels = (torch.from_numpy(a[rows]) for a in (task.data.train.features, task.data.train.labels))
-    task.load(task.start)
-    task.model.zero_grad()
-    logits = task.model(features)
+def gradient_of(network, train, rows):
+    features, labels = (torch.from_numpy(a[rows]) for a in (train.encoded, train.classes))
+    network.load(network.start)
+    network.module.zero_grad()
+    logits = network.module(features)
     cross_entropy(logits, labels).backward()
     errors = logits.detach().softmax(1) - torch.eye(10)[labels]
-    return flat({name: value.grad.numpy() for name, value in task.model.named_parameters()}), errors
+    return flat({name: value.grad.numpy() for name, value in network.module.named_parameters()}), errors
 
 
 def test_one_full_batch_step_at_uneven_clients_is_one_central_step(monkeypatch):
     monkeypatch.setattr(learners, "MAX_GRADIENT_NORM", 1e9)
-    task = digits_task(methods=("plain",), dirichlet=0.3, local_steps=1)
-    setup = replace(set_up_method("plain", task), batch_size=10_000, local_rate=0.5)
-    federation = Federation(task, setup)
-    federation.play_round()
-    central, _ = gradient_of(task, slice(None))
-    np.testing.assert_allclose(flat(federation.weights) - flat(task.start), -0.5 * central, atol=1e-6)
+    monkeypatch.setattr(learners, "BATCH", 10_000)
+    simulation, holding = on_digits("plain", dirichlet=0.3, local_steps=1, rounds=1)
+    simulation.run(lambda _: None)
+    network, weights = simulation.coordinator.network, simulation.coordinator.weights
+    central, _ = gradient_of(network, holding.train, slice(None))
+    np.testing.assert_allclose(flat(weights) - flat(network.start), -0.3 * central, atol=1e-6)
 
 
 @pytest.mark.parametrize(("private", "full_error"), [(True, 0.2), (False, 2**0.5)])
-def test_batched_directions_are_each_row_s_own_gradient(private, full_error):
-    task = digits_task(clients="per-row", model="mlp")
-    rows = np.arange(80)  # more than one batch of this model
-    directions = list(learners.row_directions(task, rows, private))
-    for row, direction in zip(rows, directions, strict=True):
-        gradient, error = gradient_of(task, [row])
-        expected = -gradient / np.linalg.norm(gradient) * min(float(error.norm()) / full_error, 1)
-        np.testing.assert_allclose(flat(direction), expected, atol=1e-6)
+def test_a_person_s_direction_is_the_mean_of_their_rows_own(private, full_error):
+    simulation, holding = on_digits("plain", clients="per-row", model="mlp")
+    network, train = simulation.coordinator.network, holding.train
+
+    def expected(row):
+        gradient, error = gradient_of(network, train, [row])
+        return -gradient / np.linalg.norm(gradient) * min(float(error.norm()) / full_error, 1)
+
+    # More than one batch of this model, with people of one row and of several.
+    people = np.split(np.arange(160), [1, 2, 5, *range(6, 130, 2), 150])
+    learner = Learner(network, train.encoded, train.classes, train.persons)
+    directions = list(learner.directions(network.start, people, private, np.random.default_rng(0)))
+    for rows, direction in zip(people, directions, strict=True):
+        np.testing.assert_allclose(flat(direction), np.mean([*map(expected, rows)], axis=0), atol=1e-6)
 
 
 @pytest.mark.parametrize("clients", [10, "per-row"])
 def test_rows_of_an_unknown_class_give_a_zero_update(clients):
-    task = digits_task(methods=("private",), clients=clients)
-    task.data.train.labels[:] = UNKNOWN
-    setup = set_up_method("private", task)
-    updates = list(learners.client_updates(task, setup, task.start, 0))
-    assert len(updates) == len(setup.schedule.cohort(0))
+    simulation, holding = on_digits("private", clients=clients)
+    holding.train.classes[:] = UNKNOWN
+    updates = first_updates(simulation, holding)
+    assert len(updates) == len(simulation.agreement.schedule.cohort(0))
     assert not any(flat(update).any() for update in updates)
 
 
 def test_one_client_s_rows_change_no_other_client_s_update():
-    task = digits_task(methods=("private",), clients=3)
-    setup = set_up_method("private", task)
-    shorter = replace(task.clients, bounds=task.clients.bounds + np.array([400, 0, 0, 0]))
+    simulation, holding = on_digits("private", clients=3)
+    shorter = replace(holding.clients, bounds=holding.clients.bounds + np.array([400, 0, 0, 0]))
     before, after = (
-        [flat(update) for update in learners.client_updates(each, setup, task.start, 0)]
-        for each in (task, replace(task, clients=shorter))
+        map(flat, first_updates(simulation, each)) for each in (holding, replace(holding, clients=shorter))
     )
     assert [np.array_equal(*pair) for pair in zip(before, after, strict=True)] == [False, True, True]
-
-
-def test_the_denoiser_keeps_directions_in_which_public_rows_vary_and_drops_the_rest():
-    task = digits_task(methods=("private",), clients="per-row")
-    public = task.data.public.features
-    public[:] = 0
-    public[::2, 0], public[1::2, 1] = 7**0.5, 1  # variances 3.5 and 0.5; their average over 64 is 1/16
-    ones = {name: np.ones_like(array) for name, array in task.start.items()}
-    filtered = denoiser(task)(ones)
-    expected = [7 / (3.5 + 1 / 16), 1 / (0.5 + 1 / 16), *[0] * 62]
-    np.testing.assert_allclose(filtered["output.weight"], [expected] * 10, atol=1e-5)
-    assert (filtered["output.bias"] == 1).all()
-    assert denoiser(digits_task(methods=("plain",), clients="per-row")) is None
 
 
 @pytest.fixture
@@ -109,7 +97,8 @@ def test_reported_bytes_are_those_that_reached_the_receiver(received):
 @pytest.mark.parametrize("method", ["private", "sqsgd"])
 def test_the_server_of_a_private_run_sees_no_row_count(received, method):
     train("--method", method, "--dirichlet", 0.1, "--model", "linear", "--rounds", 2, "--epsilon", 8)
-    assert len(received) == 20 and len(set(received)) == 1
+    assert len(received) == 30  # the last 10 score the model
+    assert len(set(received[:20])) == len(set(received[20:])) == 1
 
 
 def test_the_first_download_is_whole_and_later_ones_are_compressed():

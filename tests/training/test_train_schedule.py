@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushgrad.data.dataset import Rows
+from hushgrad.data.dataset import Dataset, Rows
+from hushgrad.data.recipe import Recipe
 from hushgrad.privacy.ledger import Ledger
 from hushgrad.tools.schedule import schedule_for
-from hushgrad.training.partition import partition
+from hushgrad.training.inputs import from_dataset
+from hushgrad.training.partition import dealt
 from hushgrad.training.settings import Settings
 
 
@@ -70,7 +72,7 @@ def rows_of(labels, sites=None):
 )
 def test_every_row_has_one_client_and_every_client_a_row(labels, share, dirichlet):
     count = max(int(share * len(labels)), 1)
-    clients = partition(rows_of(labels), Settings(clients=count, dirichlet=dirichlet))
+    clients = dealt(np.array(labels), Settings(clients=count, dirichlet=dirichlet))
     held = [clients.rows_of(client).tolist() for client in range(len(clients))]
     assert len(held) == count and all(held)
     assert sorted(row for rows in held for row in rows) == list(range(len(labels)))
@@ -80,7 +82,7 @@ def test_a_small_dirichlet_concentration_gives_a_class_to_few_clients():
     labels = np.arange(10_000) % 10
 
     def largest_share(dirichlet):
-        clients = partition(rows_of(labels), Settings(dirichlet=dirichlet))
+        clients = dealt(np.array(labels), Settings(dirichlet=dirichlet))
         table = [np.bincount(labels[clients.rows_of(client)], minlength=10) for client in range(10)]
         return np.max(table, axis=0).mean() / 1000
 
@@ -88,8 +90,12 @@ def test_a_small_dirichlet_concentration_gives_a_class_to_few_clients():
 
 
 def test_sites_are_clients_and_one_without_training_rows_is_none():
-    clients = partition(rows_of([0, 1, 0, 1], sites=[3, 0, 3, 2]), Settings(clients="per-site"))
-    assert [clients.rows_of(client).tolist() for client in range(len(clients))] == [[1], [3], [0, 2]]
+    train, test = rows_of([0, 1, 0, 1], sites=[3, 0, 3, 2]), rows_of([0, 1, 0], sites=[1, 3, 0])
+    data = Dataset("rows", train, test, train[:0], Recipe(classes=("no", "yes")), (), tuple("abcd"))
+    holding = from_dataset(data, Settings(clients="per-site")).holding
+    assert holding.names == ("a", "c", "d")
+    assert [holding.clients.rows_of(client).tolist() for client in range(3)] == [[1], [3], [0, 2]]
+    assert [holding.test_clients.rows_of(client).tolist() for client in range(3)] == [[2], [], [1]]
 
 
 @pytest.mark.parametrize(("method", "clients"), [("private", 999), ("sqsgd", 10), ("sqsgd", 60_000)])

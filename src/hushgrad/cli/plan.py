@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushgrad.cli.settings import settings_from
+from hushgrad.base.settings import settings_from
 from hushgrad.cli.wording import in_options
 from hushgrad.codecs.registry import METHODS
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hushgrad.tools.plan import Forecast, Run
 
 _KEY = (
-    "Epsilon is a client's total. "
+    "Epsilon is a client's total; for secure-dp, which is secure with an epsilon, a person's. "
     "Noise is relative to the signal, when clients agree and fill the clipping norm; real signals are "
     "weaker. For ternary and multilevel it is the loss on Gaussian values, which later rounds make up."
 )
@@ -25,14 +25,17 @@ def plan(
     model: Annotated[Path | None, typer.Argument(help="Weights, as safetensors or npz.")] = None,
     size: Annotated[int | None, typer.Option(help="The number of values, instead of a model file.")] = None,
     clients: Annotated[int, typer.Option(help="How many clients there are.")] = 10,
+    people: Annotated[
+        int | None, typer.Option(min=1, max=10**12, help="How many people all the clients hold together.")
+    ] = None,
     per_row: Annotated[bool, typer.Option("--per-row", help="Each client holds a single row.")] = False,
     rounds: Annotated[int | None, typer.Option(help="How many rounds to train.")] = None,
     epsilon: Annotated[
-        float, typer.Option("--epsilon", "--budget", help="Each client's total for the whole run.")
+        float, typer.Option("--epsilon", "--budget", help="The run's total, for each person or client.")
     ] = 8.0,
     delta: Annotated[float, typer.Option(help="Lets many small reports cost less than their sum.")] = 0.0,
     cohort: Annotated[int | None, typer.Option(help="The most clients in a round.")] = None,
-    bits: Annotated[float | None, typer.Option(help="Bits a value for multilevel.")] = None,
+    bits: Annotated[float | None, typer.Option(help="Bits a value for multilevel and secure.")] = None,
     frozen: Annotated[list[str] | None, typer.Option(help="A name or pattern of untrained tensors.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
@@ -50,9 +53,9 @@ def plan(
     else:
         raise ValueError("give either a model file (with any --frozen tensors) or --size")
     settings = settings_from(ScheduleSettings, arguments)
-    run = Run(layout, clients, replace(settings, clients="per-row") if per_row else settings)
+    run = Run(layout, clients, replace(settings, clients="per-row") if per_row else settings, people)
     rows, sentences = (
-        {name: forecast(run, name) for name in METHODS if not METHODS[name].grouped},
+        {name: forecast(run, name) for name in METHODS},
         list(map(in_options, advice(run))),
     )
     if as_json:
@@ -73,11 +76,12 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
 
     table = Table("Method", box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for heading in ("Rounds", "Message, at most", "All uploads", "Round's noise", "Run's noise", "Epsilon"):
-        table.add_column(heading, justify="right", no_wrap=" " not in heading)
+        table.add_column(heading, justify="right", no_wrap=heading == "Rounds")
     for row in rows:
         sizes = ["refused" if n is None else decimal(n) for n in (row.message_bytes, row.upload_bytes)]
         noises = ["-" if n is None else rough(n) for n in (row.noise_per_round, row.noise_per_run)]
         privacy = f"{row.epsilon:,.8g}" if row.epsilon else "-" if row.refusal else "no privacy"
+        privacy += f", delta {row.delta:g}" if row.delta else ""
         table.add_row(row.method, f"{row.rounds:,}", *sizes, *noises, privacy)
     console, schedule = Console(markup=False, emoji=False, highlight=False), run.schedule()
     console.print(
@@ -85,5 +89,7 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
         f"round, reports a client {schedule.rounds_per_client:,}, epsilon a report {schedule.epsilon:.4g}."
     )
     console.print(table)
-    refusals = [f"{row.method}: {row.refusal}." for row in rows if row.refusal and row.method != "private"]
+    refusals = [
+        in_options(f"{row.method}: {row.refusal}.") for row in rows if row.refusal and row.method != "private"
+    ]
     console.print(*refusals, _KEY, *sentences, sep="\n\n")

@@ -28,21 +28,21 @@ def predict(
     *,
     reading: Reading,
 ) -> None:
-    """Apply a saved model to new rows, and write each row's class and probabilities as CSV."""
+    """Apply a saved model to new rows, and write each row's class, number or risks as CSV."""
     from hushgrad.base.files import write_atomically
     from hushgrad.data.new_rows import read_new_rows
-    from hushgrad.training.predictions import as_csv, describe_accuracy, probabilities
+    from hushgrad.training.predictions import as_csv, describe_accuracy, predictions
     from hushgrad.training.saved_model import load_model
 
     trained = load_model(saved)
     if out:
         check_output(out, [data, saved])
-    module, classes = trained.build(model), trained.recipe.classes
+    module = trained.build(model)
     rows = read_new_rows(data, trained.recipe, reading, keep or ())
-    chances = probabilities(module, rows.features)
+    predicted = predictions(module, trained.recipe, rows.features)
     if out:
-        write_atomically(out, as_csv(rows, classes, chances).encode())
+        write_atomically(out, as_csv(rows, predicted).encode())
     else:
-        sys.stdout.write(as_csv(rows, classes, chances))
-    for note in (*rows.notes, *describe_accuracy(rows, classes, chances)):
+        sys.stdout.write(as_csv(rows, predicted))
+    for note in (*rows.notes, *describe_accuracy(rows, trained.recipe, predicted)):
         typer.echo(in_options(note), err=True)

@@ -11,7 +11,7 @@ import typer
 from hushgrad.data.options import Reading
 
 
-def _column(name: str, text: str, metavar: str = "COL") -> Any:
+def _column(name: str, text: str, metavar: str | None = "COL") -> Any:
     return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Columns", show_default=False)
 
 
@@ -23,6 +23,14 @@ Label = Annotated[
     list[str] | None, _column("--label", "The column to predict: a name, a number from 1, or 'last'.")
 ]
 Site = Annotated[list[str] | None, _column("--site", "Make one client of each value in this column.")]
+Event = Annotated[
+    list[str] | None,
+    _column("--event", "The label is a time, and this column says if it ended in the event."),
+]
+Person = Annotated[list[str] | None, _column("--person", "The column that says whose row it is.")]
+RowsArePeople = Annotated[
+    bool, _column("--rows-are-people", "Each row is a person, although an identifier repeats.", None)
+]
 Drop = Annotated[list[str] | None, _column("--drop", "Leave this column out. May be repeated.")]
 Category = Annotated[
     list[str] | None, _column("--category", "Use this column as categories. May be repeated.")

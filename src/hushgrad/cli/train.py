@@ -1,20 +1,19 @@
 """`hushgrad train`: federated training on one machine, comparing methods."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hushgrad.base.settings import settings_from
 from hushgrad.cli import table_options as table
 from hushgrad.cli.options import Method
-from hushgrad.cli.settings import settings_from
 from hushgrad.cli.wording import in_options, option
 from hushgrad.data.options import Reading, Roles
 
 if TYPE_CHECKING:
-    from hushgrad.training.task import Task
+    from hushgrad.training.experiment import Experiment
 
 
 def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
@@ -24,11 +23,16 @@ def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> A
 @table.with_reading
 def train(
     data: Annotated[
-        Path | None,
-        typer.Argument(help="A table (CSV, Parquet, Excel) or a folder of IDX images. Default: digits."),
+        list[Path] | None,
+        typer.Argument(
+            help="A table (CSV, Parquet, Excel), one a site, or a folder of IDX images. Default: digits."
+        ),
     ] = None,
     label: table.Label = None,
+    event: table.Event = None,
     site: table.Site = None,
+    person: table.Person = None,
+    rows_are_people: table.RowsArePeople = False,
     clients: Annotated[
         str | None, _option("Clients", "How many share the rows (default 10), or one for each.", "N|per-row")
     ] = None,
@@ -39,10 +43,12 @@ def train(
         int | None, _option("Clients", "The most clients that take part in a round.", "N")
     ] = None,
     method: Annotated[list[Method] | None, _option("Training", "Repeat it to compare methods.")] = None,
-    model: Annotated[str | None, _option("Training", "linear, mlp, lenet or MODULE:FACTORY.", "NAME")] = None,
+    model: Annotated[
+        str | None, _option("Training", "linear, mlp, lenet, cnn or MODULE:FACTORY.", "NAME")
+    ] = None,
     rounds: Annotated[int | None, _option("Training", "Usually 100.", "N")] = None,
     bits: Annotated[
-        float | None, _option("Training", "multilevel's bits a value (default 0.25).", "B")
+        float | None, _option("Training", "Bits a value for multilevel and secure (default 0.25).", "B")
     ] = None,
     compress_download: Annotated[
         bool, _option("Training", "Compress the model on its way down too.", None, "--compress-download")
@@ -53,10 +59,17 @@ def train(
         int, _option("Training", "Fixes the split, the start and the batches, never the privacy draws.", "S")
     ] = 0,
     epsilon: Annotated[
-        float | None, _option("Privacy", "Each client's total for the whole run.", "E")
+        float | None,
+        _option("Privacy", "The run's total: for each person under secure, else each client.", "E"),
     ] = None,
     epsilon_per_round: Annotated[float | None, _option("Privacy", "The cost of each report.", "E")] = None,
-    delta: Annotated[float, _option("Privacy", "Lets many reports compose to a smaller total.", "D")] = 0.0,
+    delta: Annotated[
+        float | None, _option("Privacy", "The delta that goes with epsilon: 1e-6 under secure, else 0.", "D")
+    ] = None,
+    public: Annotated[
+        Path | None,
+        _option("Privacy", "A table that is not private, to take scales and categories from.", "FILE"),
+    ] = None,
     mask: Annotated[
         str | None, _option("Privacy", "What hides a message: keystream (default) or orthogonal.", "NAME")
     ] = None,
@@ -79,22 +92,33 @@ def train(
     from hushgrad.training.settings import Settings
     from hushgrad.transport.masks import checked_mask
 
-    arguments |= {"label": table.only("label", label), "site": table.only("site", site)}
-    arguments |= {"methods": list(map(str, method or ())), "clients": _clients(clients, arguments["site"])}
-    arguments |= {"mask": checked_mask("keystream" if mask is None else mask), "demo": data is None}
-    settings = settings_from(Settings, arguments).completed()
-    from hushgrad.data.dataset import load_dataset
-    from hushgrad.training.task import Task
+    paths = data or []
+    arguments |= {name: table.only(name, arguments[name]) for name in ("label", "site", "person", "event")}
+    arguments |= {
+        "methods": list(map(str, method or ())),
+        "clients": _clients(clients, arguments["site"], paths),
+    }
+    arguments |= {"mask": checked_mask("keystream" if mask is None else mask), "demo": not paths}
+    settings = settings_from(Settings, arguments)
+    if delta == 0 and "secure-dp" in settings.completed().methods:
+        raise ValueError(
+            "secure adds Gaussian noise, which needs a --delta above 0; --method private needs none"
+        )
+    from hushgrad.training.experiment import Experiment
+    from hushgrad.training.inputs import Source
 
-    dataset = load_dataset(
-        data, settings_from(Roles, arguments), reading, seed=seed, private=settings.private
-    )
-    if not method and (left_out := ", ".join(settings.unmaskable)):
-        typer.echo(f"--mask {mask} needs integers, so {left_out} is left out.", err=True)
-    _run(Task.of(replace(dataset, notes=tuple(map(in_options, dataset.notes))), settings), out, as_json)
+    source = Source(paths, settings_from(Roles, arguments), reading, public)
+    experiment = Experiment(source, settings, out, option, in_options)
+    if not method and settings.unmaskable:
+        typer.echo(f"--mask {mask} needs integers, so plain is left out.", err=True)
+    _run(experiment, out, as_json)
 
 
-def _clients(clients: str | None, site: str | None) -> int | str | None:
+def _clients(clients: str | None, site: str | None, paths: list[Path]) -> int | str | None:
+    if len(paths) > 1:
+        if site is not None or clients is not None:
+            raise ValueError("with several files each is a site, so --clients and --site do not apply")
+        return "per-site"
     if site is not None and clients is not None:
         raise ValueError("give --clients or --site, not both")
     if clients is None or clients == "per-row":
@@ -104,15 +128,15 @@ def _clients(clients: str | None, site: str | None) -> int | str | None:
     return int(clients)
 
 
-def _run(task: "Task", out: Path | None, as_json: bool) -> None:
-    from hushgrad.cli.train_display import ProgressBars, plain_console, print_table
-    from hushgrad.training.experiment import Experiment
+def _run(experiment: "Experiment", out: Path | None, as_json: bool) -> None:
+    from hushgrad.cli.train_display import ProgressBars, plain_console, print_tables
 
-    experiment, summaries = Experiment(task, out, option), []
-    progress, console = ProgressBars(), plain_console(stderr=as_json)
+    summaries, progress, console = [], ProgressBars(), plain_console(stderr=as_json)
     try:
         with experiment.claimed():
-            console.print(*task.data.notes, sep="\n")
+            console.print(*experiment.notes, *map(in_options, experiment.inputs.private_notes), sep="\n")
+            for warning in experiment.warnings():
+                typer.echo(in_options(warning), err=True)
             with progress.bars:
                 for summary in experiment.run(progress):
                     summaries.append(summary)
@@ -123,6 +147,6 @@ def _run(task: "Task", out: Path | None, as_json: bool) -> None:
         typer.echo(f"Stopped. {advice}", err=True)
         raise typer.Exit(130) from None
     if not as_json:
-        print_table(summaries)
+        print_tables(summaries)
     if out:
         console.print(f"The models and report.html are in {out}")

@@ -1,6 +1,6 @@
-"""What `train` shows in a terminal: progress on standard error, then a table."""
+"""What `train` shows in a terminal: progress on standard error, then tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -9,8 +9,15 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from hushgrad.training.federation import Federation
-from hushgrad.training.page.contents import WEAK_EPSILON
+from hushgrad.training.protection import WEAK_EPSILON, hidden
+from hushgrad.training.simulation import MOST_COMPARED, Simulation
+
+_SCORES = {
+    "accuracy": ("accuracy", ".1%"),
+    "auc": ("AUC", ".3f"),
+    "r2": ("R2", ".3f"),
+    "concordance": ("concordance", ".3f"),
+}
 
 
 def plain_console(stderr: bool) -> Console:
@@ -34,56 +41,108 @@ class ProgressBars:
             transient=True,
         )
         self._tasks: dict[str, TaskID] = {}
+        self._points = 0
 
-    def __call__(self, federation: Federation) -> None:
-        setup, done = federation.setup, federation.tally.rounds
-        method, rounds = setup.codec.name, setup.schedule.rounds
+    def __call__(self, simulation: Simulation) -> None:
+        method, rounds, done = (
+            simulation.agreement.name,
+            simulation.agreement.schedule.rounds,
+            simulation.rounds_done,
+        )
+        history = simulation.coordinator.tally.history
         if method not in self._tasks:
-            self._console.print(_opening_line(federation))
+            self._console.print(_opening_line(simulation))
             self._tasks[method] = self.bars.add_task(method, total=rounds, completed=done, score="")
-            return
-        # A crash discards the rounds after the last checkpoint, so a private run shows nothing of them.
-        score = "" if setup.codec.private else f"accuracy {federation.history[-1].accuracy:.1%}"
-        self.bars.update(self._tasks[method], completed=done, score=score)
-        if self.bars.disable and federation.history[-1].round == done and len(federation.history) % 4 == 1:
-            self._console.print(f"{method}: round {done} of {rounds} {score}".rstrip())
+        elif history:
+            # A private run has no scores on the way, since a crash discards rounds that must stay unseen.
+            first = next(iter(history[-1].scores), None)
+            score = f"{_SCORES[first][0]} {_score(history[-1].scores, first)}" if first else ""
+            self.bars.update(self._tasks[method], completed=done, score=score)
+            if self.bars.disable and len(history) != self._points and len(history) % 4 == 1:
+                self._console.print(f"{method}: round {done} of {rounds} {score}".rstrip())
+        self._points = len(history)
 
 
-def _opening_line(federation: Federation) -> str:
-    setup, schedule, done = federation.setup, federation.setup.schedule, federation.tally.rounds
-    line = f"{setup.codec.name}: rounds {schedule.rounds:,}, clients {schedule.clients:,}"
+def _opening_line(simulation: Simulation) -> str:
+    agreement, schedule, done = simulation.agreement, simulation.agreement.schedule, simulation.rounds_done
+    line = f"{agreement.name}: rounds {schedule.rounds:,}, clients {schedule.clients:,}"
     if schedule.cohorts > 1:
         line += f" ({len(schedule.cohort(0)):,} a round)"
-    if setup.codec.private:
+    if agreement.locally_private:
         line += f", reports a client {schedule.rounds_per_client:,}, epsilon a report {schedule.epsilon:.4g}"
+    elif agreement.private:
+        line += f", epsilon a person {schedule.budget:g}, delta {agreement.delta:g}"
     if done:
-        line += "; already finished" if federation.finished else f"; resuming after round {done:,}"
+        line += (
+            "; already finished" if simulation.coordinator.finished else f"; resuming after round {done:,}"
+        )
     return line
 
 
-def print_table(summaries: Sequence[dict[str, Any]]) -> None:
-    console = Console(markup=False, highlight=False)
-    table = Table("method", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
-    for heading in ("accuracy", "AUC", "upload", "smaller", "download", "epsilon", "updates/s"):
-        table.add_column(heading, justify="right", no_wrap=True)
+def print_tables(summaries: Sequence[dict[str, Any]]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print("", _results(summaries), "", sep="\n")
+    console.print("Bytes are real, for all clients; smaller compares the upload with float32.")
+    protection = _table("method")
+    protection.add_column("what is hidden, and from whom")
     for line in summaries:
+        protection.add_row(line["method"], hidden(line["method"], line["epsilon"]))
+    console.print("", protection, sep="\n")
+    for line in summaries:
+        if line["sites"]:
+            _print_sites(console, line)
+    if any(line["epsilon"] is not None for line in summaries):
+        console.print(
+            "\nEpsilon is the total for each person under secure, and for each client otherwise.\n"
+            "It does not cover the exact scores shown here. Those in report.html are noisy."
+        )
+    if any((line["epsilon"] or 0) > WEAK_EPSILON for line in summaries):
+        console.print(
+            f"A total above about {WEAK_EPSILON} is no meaningful guarantee.\n"
+            "For a small one, use --method secure --epsilon 3, or many clients:\n"
+            "--clients per-row --epsilon 8."
+        )
+
+
+def _table(first: str, *figures: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+    for heading in figures:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _score(scores: Mapping[str, Any], name: str) -> str:
+    return "-" if scores.get(name) is None else format(scores[name], _SCORES[name][1])
+
+
+def _results(summaries: Sequence[dict[str, Any]]) -> Table:
+    scores = [name for name in _SCORES if name in summaries[0]]
+    with_delta = any(line["delta"] for line in summaries)
+    last = "delta" if with_delta else "updates/s"
+    table = _table(
+        "method", *(_SCORES[name][0] for name in scores), "upload", "smaller", "download", "epsilon", last
+    )
+    for line in summaries:
+        delta = "-" if line["delta"] is None else f"{line['delta']:g}"
         table.add_row(
             line["method"],
-            f"{line['accuracy']:.1%}",
-            "-" if line["auc"] is None else f"{line['auc']:.3f}",
+            *(_score(line, name) for name in scores),
             decimal(line["upload_bytes"]),
             f"{line['float32_bytes'] / line['upload_bytes']:,.1f}x",
             decimal(line["download_bytes"]),
             "-" if line["epsilon"] is None else f"{line['epsilon']:,.6g}",
-            f"{line['updates_per_second']:,.0f}",
+            delta if with_delta else f"{line['updates_per_second']:,.0f}",
         )
+    return table
+
+
+def _print_sites(console: Console, line: dict[str, Any]) -> None:
+    name = [name for name in _SCORES if name in line][-1]
+    table = _table("site", "training rows", "test rows", "own model", "joint", "joint, tuned")
+    for site in sorted(line["sites"], key=lambda site: -site["train_rows"])[:MOST_COMPARED]:
+        scores = (_score(each, name) for each in (site["own"], site, site["tuned"]))
+        table.add_row(site["name"], f"{site['train_rows']:,}", f"{site['test_rows']:,}", *scores)
+    console.print(f"\n{line['method']}: {_SCORES[name][0]} on each site's own test rows", table, sep="\n")
     console.print(
-        "", table, "", "Bytes are real, for all clients; smaller compares the upload with float32.", sep="\n"
+        f"On all test rows: {_score(line, name)}, and {_score(line['pooled'], name)} by pooled training."
     )
-    if any(line["epsilon"] is not None for line in summaries):
-        console.print("Epsilon is the largest total of any client; - means no privacy from the server.")
-    if any((line["epsilon"] or 0) > WEAK_EPSILON for line in summaries):
-        console.print(
-            f"A total above about {WEAK_EPSILON} is no meaningful guarantee.\n"
-            "A small one needs many clients: try --clients per-row --epsilon 8."
-        )

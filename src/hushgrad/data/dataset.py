@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from hushgrad.data.from_images import from_digits, from_folder
+from hushgrad.data.from_images import from_pictures, read_pictures
 from hushgrad.data.from_table import from_table
 from hushgrad.data.idx import is_idx
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.rows import UNKNOWN, Dataset, Rows
 from hushgrad.data.schema import read_schema
+from hushgrad.data.table import read_table
 from hushgrad.errors import DataError
 
-__all__ = ["UNKNOWN", "Dataset", "Rows", "load_dataset"]
+__all__ = ["UNKNOWN", "Dataset", "Rows", "image_classes", "is_table", "load_dataset"]
 
 
 def load_dataset(
@@ -19,20 +20,30 @@ def load_dataset(
     reading: Reading | None = None,
     *,
     seed: int = 0,
-    private: bool = False,
+    public_slice: bool = False,
 ) -> Dataset:
-    """Load a table, a folder of IDX images, or (for None) scikit-learn's digits.
+    """Load a table of classes, a folder of IDX images, or (for None) scikit-learn's digits, with no privacy.
 
-    With `private`, no training row has any effect on the split, the recipe or another row's features.
-    The recipe then comes from `roles.schema`, or from a slice of the rows that is set aside as public.
+    `public_slice` divides the rows as release 0.1 did for a private run, so that one can be resumed. The
+    recipe then comes from `roles.schema`, or from a slice of the rows that is set aside as public.
     """
-    roles, reading = roles or Roles(), reading or Reading()
-    if path is not None and not path.is_dir():
-        if is_idx(path):
-            raise DataError(f"{path.name} is one IDX file; name the folder that holds images and labels")
-        return from_table(path, roles, reading, seed, private)
-    classes = read_schema(roles.schema).classes if roles.schema else None
-    dataset = from_folder(path, classes, seed, private) if path else from_digits(classes, seed, private)
+    roles = roles or Roles()
+    if path and is_table(path):
+        table = read_table(path, reading or Reading(), roles.named, private=public_slice)
+        return from_table(table, roles, seed, public_slice)
+    return from_pictures(read_pictures(path), image_classes(roles), seed, public_slice)
+
+
+def is_table(path: Path | None) -> bool:
+    if path is None or path.is_dir():
+        return False
+    if is_idx(path):
+        raise DataError(f"{path.name} is one IDX file; name the folder that holds images and labels")
+    return True
+
+
+def image_classes(roles: Roles) -> list[str] | None:
+    """The classes that a schema declares, which is all that `roles` can say of images."""
     if roles != Roles(schema=roles.schema):
-        raise ValueError(f"`label`, `site` and the like are for tables; {dataset.name} is images")
-    return dataset
+        raise ValueError("`label`, `site` and the like are for tables; this data is images")
+    return read_schema(roles.schema).classes if roles.schema else None

@@ -43,8 +43,7 @@ def draft(
     """
     reading = reading or Reading()
     schema = read_schema(roles.schema) if roles.schema else Schema([], [])
-    wanted = [name for name in (roles.label, roles.site, roles.person, roles.event) if name]
-    table = read_table(path, reading, wanted, private=private)
+    table = read_table(path, reading, roles.named, private=private)
     role_of, label_kind = resolve_roles(table, roles)
     if not (private or roles.person or roles.rows_are_people):
         role_of |= dict.fromkeys(_likely_person(table, role_of)[:1], "person")
@@ -76,6 +75,16 @@ def draft(
     )
     check_people(table, description, [name for name, role in role_of.items() if role != "drop"])
     return description, notes
+
+
+def holds_plain_classes(table: Table, roles: Roles) -> bool:
+    """Whether a table that is not private has classes for its label, and a row for each person."""
+    role_of, label_kind = resolve_roles(table, roles)
+    if roles.person or roles.event or (not roles.rows_are_people and _likely_person(table, role_of)):
+        return False
+    label = next(name for name, role in role_of.items() if role == "label")
+    declared = roles.schema and read_schema(roles.schema).classes
+    return bool(declared) or OpenSample(table).task(label, label_kind) == "classes"
 
 
 def with_public_values(description: Description, public: SiteRows) -> Description:

@@ -1,5 +1,6 @@
 """Makes a data set of an IDX folder, or of scikit-learn's digits."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +17,27 @@ from hushgrad.data.split import Split, at_random, by_class, with_public_slice
 from hushgrad.errors import DataError
 
 
-def from_digits(declared: list[str] | None, seed: int, private: bool) -> Dataset:
-    from sklearn.datasets import load_digits
+@dataclass(frozen=True)
+class Pictures:
+    """Where the files have a test set of their own, it starts at `first_test`."""
 
-    digits = load_digits()
-    split = _own_split(digits.target, seed, private)
-    return _dataset("digits", digits.images[:, None], digits.target, split, declared, seed, private)
+    name: str
+    images: idx.Images
+    labels: NDArray[np.int64]
+    first_test: int | None = None
 
 
-def from_folder(folder: Path, declared: list[str] | None, seed: int, private: bool) -> Dataset:
-    train, test = idx.read_part(folder, idx.TRAIN), idx.read_part(folder, idx.TEST)
+def read_pictures(folder: Path | None) -> Pictures:
+    if folder is None:
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        return Pictures("digits", digits.images[:, None], digits.target)
+    name, train, test = (
+        folder.resolve().name,
+        idx.read_part(folder, idx.TRAIN),
+        idx.read_part(folder, idx.TEST),
+    )
     if train is None:
         raise DataError(
             f"{folder} has no IDX files such as train-images-idx3-ubyte and train-labels-idx1-ubyte; "
@@ -33,29 +45,26 @@ def from_folder(folder: Path, declared: list[str] | None, seed: int, private: bo
         )
     images, labels = train
     if test is None:
-        split = _own_split(labels, seed, private)
-    elif test[0].shape[1:] != images.shape[1:]:
+        return Pictures(name, images, labels)
+    if test[0].shape[1:] != images.shape[1:]:
         raise DataError(f"training images have shape {images.shape[1:]}, test images {test[0].shape[1:]}")
-    else:
-        rows = np.arange(len(labels) + len(test[1]))
-        split = Split(rows[: len(labels)], rows[len(labels) :], rows[:0])
-        images, labels = np.concatenate([images, test[0]]), np.concatenate([labels, test[1]])
-    return _dataset(folder.resolve().name, images, labels, split, declared, seed, private)
+    return Pictures(name, np.concatenate([images, test[0]]), np.concatenate([labels, test[1]]), len(labels))
 
 
-def _own_split(labels: NDArray[np.int64], seed: int, private: bool) -> Split:
-    return at_random(len(labels), seed) if private else by_class(np.unique_inverse(labels)[1], seed)
+def _split(pictures: Pictures, seed: int, private: bool) -> Split:
+    rows, first_test = np.arange(len(pictures.labels)), pictures.first_test
+    if first_test is not None:
+        return Split(rows[:first_test], rows[first_test:], rows[:0])
+    return at_random(len(rows), seed) if private else by_class(np.unique_inverse(pictures.labels)[1], seed)
 
 
-def _dataset(
-    name: str,
-    images: idx.Images,
-    labels: NDArray[np.int64],
-    split: Split,
-    declared: list[str] | None,
-    seed: int,
-    private: bool,
-) -> Dataset:
+def from_pictures(pictures: Pictures, declared: list[str] | None, seed: int, private: bool) -> Dataset:
+    name, images, labels, split = (
+        pictures.name,
+        pictures.images,
+        pictures.labels,
+        _split(pictures, seed, private),
+    )
     if private:
         split = with_public_slice(split, seed)
     classes = declared or [str(value) for value in np.unique(labels[split.public] if private else labels)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,13 +11,13 @@ from hushgrad.data.cells import folded, normalized, quoted
 from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn, indices_in
 from hushgrad.data.inference import Dropped, Fitter, find_classes, unwanted
 from hushgrad.data.numbers import NumberReader
-from hushgrad.data.options import Reading, Roles
+from hushgrad.data.options import Roles
 from hushgrad.data.recipe import Recipe
 from hushgrad.data.roles import resolve_roles
 from hushgrad.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
 from hushgrad.data.schema import Schema, read_schema
 from hushgrad.data.split import Split, at_random, by_class, with_public_slice
-from hushgrad.data.table import Table, read_table
+from hushgrad.data.table import Table
 from hushgrad.errors import DataError
 
 _NO_SITE = "(no site)"
@@ -33,9 +32,8 @@ class _Uses:
     role_of: dict[str, str]
 
 
-def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: bool) -> Dataset:
+def from_table(table: Table, roles: Roles, seed: int, private: bool = False) -> Dataset:
     schema = read_schema(roles.schema) if roles.schema else Schema([], [])
-    table = read_table(path, reading, [name for name in (roles.label, roles.site) if name], private=private)
     uses = _resolve(table, roles)
     if not private:
         table = _labelled(table, uses.label)
@@ -51,13 +49,13 @@ def from_table(path: Path, roles: Roles, reading: Reading, seed: int, private: b
     fitter = Fitter(reader, fitted_on)
     columns = _declared(reader, uses, schema) if schema.columns else fitter.columns(uses.role_of)
     recipe = _recipe(reader, uses.label, classes, columns)
-    site_names, sites = _sites(table, uses.site, split.order)
+    names, sites = site_names(table.text(uses.site)) if uses.site else ((), None)
     features = recipe.table_features(reader, split.order)
     codes = indices_in(labels, classes, UNKNOWN)[split.order]
-    train, test, public = Rows(features, codes, sites).divide(split)
-    site_notes = [f"Sites: {len(site_names):,}, from the column {uses.site!r}."] if uses.site else []
+    train, test, public = Rows(features, codes, None if sites is None else sites[split.order]).divide(split)
+    site_notes = [f"Sites: {len(names):,}, from the column {uses.site!r}."] if uses.site else []
     notes = (*table.notes, *class_notes, *site_notes, *_describe(columns), *_origin(split, schema, private))
-    return Dataset(table.file, train, test, public, recipe, (*notes, *describe_unknown(test)), site_names)
+    return Dataset(table.file, train, test, public, recipe, (*notes, *describe_unknown(test)), names)
 
 
 def _resolve(table: Table, roles: Roles) -> _Uses:
@@ -142,15 +140,12 @@ def _declared(reader: NumberReader, uses: _Uses, schema: Schema) -> list[Column 
     return [*columns.values(), *(Dropped(name, "not in the schema") for name in others)]
 
 
-def _sites(
-    table: Table, site: str | None, rows: NDArray[np.int64]
-) -> tuple[tuple[str, ...], NDArray[np.int64] | None]:
-    if site is None:
-        return (), None
-    cells = normalized(table.text(site)).replace("", _NO_SITE)
+def site_names(cells: pl.Series) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    """The sites in a column, whatever their letter case, and each cell's index among them."""
+    cells = normalized(cells).replace("", _NO_SITE)
     spellings = cells.unique().sort()
     names = spellings.filter(folded(spellings).is_first_distinct()).to_list()
-    return tuple(names), indices_in(cells, names, 0)[rows]
+    return tuple(names), indices_in(cells, names, 0)
 
 
 def _describe(columns: Sequence[Column | Dropped]) -> list[str]:

@@ -43,7 +43,7 @@ def numbers_of(rows: SiteRows, name: str) -> Floats:
 
 
 @dataclass(frozen=True)
-class Moments(Stage):
+class Moments(Stage[SiteRows]):
     """The blocks: the count of people, the classes, and each column. Last comes a label that is a number.
 
     A number, with `t` running from -1 to 1 over its range, is `(t, 1 - t^2, 0)`, whose norm is at most 1.

@@ -46,3 +46,8 @@ class Roles:
     categories: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
     schema: Path | None = None
+
+    @property
+    def named(self) -> list[str]:
+        """The columns with a single role, by which a header is recognised."""
+        return [name for name in (self.label, self.site, self.person, self.event) if name]

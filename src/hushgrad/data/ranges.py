@@ -35,7 +35,7 @@ def first_stage(description: Description) -> "Ranges | Moments":
 
 
 @dataclass(frozen=True)
-class Ranges(Stage):
+class Ranges(Stage[SiteRows]):
     """One block for each column of numbers with nothing declared, and for a label that is a number."""
 
     description: Description

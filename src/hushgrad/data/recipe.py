@@ -14,6 +14,7 @@ from hushgrad.data.columns import CategoryColumn, Column, HashedColumn, NumberCo
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading
 from hushgrad.data.targets import NumberTarget, TimeTarget
+from hushgrad.data.transforms import Transform, transformed
 from hushgrad.errors import DataError
 
 # As float32, 4 GB.
@@ -24,14 +25,20 @@ _HORIZON_DEVIATIONS = 2.0
 
 @dataclass(frozen=True)
 class Pixels:
-    """Images less their mean image, divided by one number so that the average pixel has variance 1."""
+    """Images less their mean image, divided by one number so that the average pixel has variance 1.
+
+    Or, with a `transform`, which is fitted on nothing: each image by itself gets a mean of 0 and a variance
+    of 1. "coarse" first keeps only its low spatial frequencies.
+    """
 
     shape: Sequence[int]
-    mean: Sequence[float]
-    scale: float
+    mean: Sequence[float] = ()
+    scale: float = 1.0
+    transform: Transform | None = None
 
     def __post_init__(self) -> None:
-        if len(self.shape) != 3 or math.prod(self.shape) != len(self.mean) or not self.scale > 0:
+        means = 0 if self.transform else math.prod(self.shape)
+        if len(self.shape) != 3 or means != len(self.mean) or not self.scale > 0:
             raise ValueError("images need a shape of three sizes, a mean for each pixel and a scale above 0")
 
     @classmethod
@@ -44,6 +51,8 @@ class Pixels:
         return cls(list(images.shape[1:]), mean.tolist(), math.sqrt(variance) or 1.0)
 
     def features(self, images: NDArray[np.generic]) -> NDArray[np.float32]:
+        if self.transform:
+            return transformed(images, self.transform)
         features = images.reshape(len(images), len(self.mean)).astype(np.float32)
         features -= np.array(self.mean, np.float32)
         features /= np.float32(self.scale)

@@ -1,6 +1,6 @@
 """Reads a site's own file by a description. What a row becomes depends on that row alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,33 @@ class SiteRows:
         if recipe.time:
             return recipe.time.encode(self.amounts, self.classes == 1)
         return recipe.number.encode(self.amounts) if recipe.number else self.classes
+
+    def outcomes(self, recipe: Recipe) -> NDArray[Any]:
+        """The labels to score against. Here numbers are not cut off, nor times put in intervals."""
+        if recipe.time:
+            return np.stack([self.amounts, self.classes], axis=1)
+        return (self.amounts - recipe.number.centre) / recipe.number.scale if recipe.number else self.classes
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """The cells and whose they are, for a fingerprint."""
+        numbers = {f"number {name}": values for name, values in self.numbers.items()}
+        texts = {f"text {name}": "\x1f".join(cells).encode() for name, cells in self.categories.items()}
+        own = {"classes": self.classes, "amounts": self.amounts, "persons": self.persons}
+        return numbers | {name: np.frombuffer(text, np.uint8) for name, text in texts.items()} | own
+
+    @staticmethod
+    def joined(parts: "Sequence[SiteRows]") -> "SiteRows":
+        """The rows of several sites, in order. A person at two of them counts as two people."""
+        starts = np.cumsum([0, *(len(each.people) for each in parts)])
+        return SiteRows(
+            {name: np.concatenate([each.numbers[name] for each in parts]) for name in parts[0].numbers},
+            {name: pl.concat([each.categories[name] for each in parts]) for name in parts[0].categories},
+            np.concatenate([each.classes for each in parts]),
+            np.concatenate([each.amounts for each in parts]),
+            np.concatenate([each.persons + start for each, start in zip(parts, starts, strict=False)]),
+            pl.concat([each.people for each in parts]),
+            pl.concat([each.sites for each in parts]),
+        )
 
 
 def read_site(

@@ -8,16 +8,21 @@ import numpy as np
 
 from hushgrad.base.checks import number_in
 from hushgrad.codecs.base import Codec, MessageCodec, PrivateCodec
+from hushgrad.codecs.registry import METHODS
+from hushgrad.codecs.secure.allocation import LEAST_PAYLOAD
+from hushgrad.codecs.secure.base import GroupCodec, GroupFrame
+from hushgrad.codecs.secure.dp import SecureDP
+from hushgrad.codecs.secure.secure import Secure
 from hushgrad.model.layout import MAX_SENT_VALUES, Entry, Layout
 from hushgrad.privacy.composition import total_epsilon
-from hushgrad.protocol.round import Round
-from hushgrad.tools.schedule import MAX_TOTAL_EPSILON, Schedule, ScheduleSettings, schedule_for
-from hushgrad.transport.envelope import OVERHEAD
+from hushgrad.protocol.round import CHECK_LANE, Round
+from hushgrad.protocol.round_format import SEED_BYTES
+from hushgrad.tools.schedule import CROWD, MAX_TOTAL_EPSILON, ROUNDS, Schedule, ScheduleSettings, schedule_for
+from hushgrad.transport.envelope import MAX_OVERHEAD, OVERHEAD
+from hushgrad.transport.payload import LENGTH_BYTES
 
 # Noise against signal over a whole run. Up to the first, a model learns nearly as well as without noise.
 WORKABLE, SWAMPED = 0.3, 1.0
-# Up to this many, clients are likely to be institutions that each hold many people's records.
-FEW_CLIENTS = 100
 # Enough Gaussian values to measure a compressor's loss to two digits.
 _SAMPLE_VALUES = 1 << 16
 # A remedy is worth naming if it leaves less than this share of the noise.
@@ -26,11 +31,12 @@ _WORTHWHILE = 0.9
 
 @dataclass(frozen=True)
 class Run:
-    """A training run to forecast."""
+    """A training run to forecast. `people` is how many all the clients hold together, if that is known."""
 
     layout: Layout
     clients: int
     settings: ScheduleSettings
+    people: int | None = None
 
     def schedule(self, method: str = "private") -> Schedule:
         return schedule_for(method, self.settings, self.clients, self.layout.size)
@@ -50,6 +56,7 @@ class Forecast:
     epsilon_per_report: float | None = None
     epsilon: float | None = None
     refusal: str | None = None
+    delta: float | None = None
 
 
 def flat_layout(size: int) -> Layout:
@@ -58,8 +65,10 @@ def flat_layout(size: int) -> Layout:
 
 
 def forecast(run: Run, method: str) -> Forecast:
+    if METHODS[method].grouped:
+        return _group_forecast(run, method)
     schedule = run.schedule(method)
-    codec = run.settings.codec(method, run.layout.size, schedule.epsilon)
+    codec = run.settings.codec(method, run.layout.size, schedule)
     row = Forecast(method, schedule.rounds, len(schedule.cohort(0)))
     try:
         message_bytes = Round.open(codec, like=run.layout).max_payload + OVERHEAD
@@ -74,14 +83,77 @@ def forecast(run: Run, method: str) -> Forecast:
         noise_per_round=math.sqrt(error / row.cohort),
         noise_per_run=math.sqrt(error / schedule.updates),
         epsilon_per_report=schedule.epsilon,
+        delta=run.settings.delta,
         epsilon=min(
             total_epsilon(schedule.epsilon, schedule.rounds_per_client, run.settings.delta), schedule.budget
         ),
     )
 
 
+def _group_forecast(run: Run, method: str) -> Forecast:
+    row = Forecast(method, run.settings.rounds or ROUNDS, run.clients)
+    try:
+        schedule = run.schedule(method)
+        codec = run.settings.codec(method, run.layout.size, schedule)
+        first, later = _group_payloads(codec, run)
+    except ValueError as refusal:
+        return replace(row, refusal=str(refusal))
+    upload = run.clients * (first + (schedule.rounds - 1) * later)
+    row = replace(row, message_bytes=later if schedule.rounds > 1 else first, upload_bytes=upload)
+    if not isinstance(codec, SecureDP):
+        return row
+    row = replace(row, epsilon=codec.epsilon, delta=codec.delta)
+    if run.people is None:
+        return row
+    noise = codec.noise_deviation(run.clients) * math.sqrt(run.layout.size) / run.people
+    return replace(row, noise_per_round=noise, noise_per_run=noise / math.sqrt(schedule.rounds))
+
+
+def _group_payloads(codec: Codec, run: Run) -> tuple[int, int]:
+    """The most bytes of a first round's message, whose words are wide, and of a later one's."""
+    assert isinstance(codec, GroupCodec)
+    frame = GroupFrame(run.layout, bytes(SEED_BYTES), b"", run.clients, run.clients)
+    first = later = sum(lane.nbytes for lane in codec.scheme(frame).lanes)
+    if isinstance(codec, Secure):
+        later = min(first, max(int(codec.bits * run.layout.size / 8), LEAST_PAYLOAD))
+    around = MAX_OVERHEAD + LENGTH_BYTES + CHECK_LANE.nbytes
+    return around + first, around + later
+
+
+def swamping(run: Run, method: str) -> str | None:
+    """A warning, if the method's noise will leave the model little to learn."""
+    noise = forecast(run, method).noise_per_run
+    if noise is None or noise < SWAMPED:
+        return None
+    remedy = "more people" if METHODS[method].grouped else "more clients or `methods=secure`"
+    return f"{_verdict(noise, method)} It takes a smaller model, a larger `epsilon`, or {remedy}."
+
+
 def advice(run: Run) -> list[str]:
-    """Plain sentences on whether local privacy can work for this run, and on what would help."""
+    """Plain sentences on which method fits this run, on whether it can work, and on what would help."""
+    return [*_which_fits(run), *_local_advice(run)]
+
+
+def _which_fits(run: Run) -> list[str]:
+    shared = forecast(run, "secure-dp")
+    if shared.refusal or run.clients >= CROWD:
+        return ["With this many clients, `methods=private` fits: it needs no group."] * (run.clients >= CROWD)
+    fits = (
+        f"For {run.clients:,} sites, `methods=secure` with `epsilon` fits: it protects each person, and "
+        "the sites share the noise. Local privacy hides a client's whole data set, which takes thousands of "
+        "clients."
+    )
+    if shared.noise_per_run is None or run.people is None:
+        return [f"{fits} Give `people` to see its noise."]
+    sentences = [fits, _verdict(shared.noise_per_run, "secure-dp")]
+    if shared.noise_per_run > WORKABLE:
+        sentences.append(
+            f"More people would help: about {rough(run.people * shared.noise_per_run / WORKABLE)}."
+        )
+    return sentences
+
+
+def _local_advice(run: Run) -> list[str]:
     private = forecast(run, "private")
     if private.noise_per_run is None:
         sentences = [f"The private methods cannot take this model: {private.refusal}."]
@@ -89,12 +161,6 @@ def advice(run: Run) -> list[str]:
         sentences = [_verdict(private.noise_per_run)]
         if private.noise_per_run > WORKABLE:
             sentences += _remedies(run, private.noise_per_run)
-    if run.clients <= FEW_CLIENTS:
-        sentences.append(
-            "With only a few institutions, record-level privacy is the useful kind: train with Opacus "
-            "(DP-SGD) at each one, then compress with Multilevel. Local privacy hides a client's whole data "
-            "set, which takes thousands of clients, or an epsilon too large to mean much."
-        )
     return sentences
 
 
@@ -113,8 +179,10 @@ def _compression_noise(codec: Codec) -> float:
     return float(np.linalg.norm(decoded - sample) / np.linalg.norm(sample))
 
 
-def _verdict(noise: float) -> str:
-    finding = f"over the whole run the noise of private is {rough(noise)} times the signal"
+def _verdict(noise: float, method: str = "private") -> str:
+    finding = (
+        f"over the whole run the noise of {method.removesuffix('-dp')} is {rough(noise)} times the signal"
+    )
     if noise >= SWAMPED:
         return f"The noise will swamp the signal: {finding}, so expect the model to learn little or nothing."
     if noise > WORKABLE:

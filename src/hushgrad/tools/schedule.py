@@ -10,6 +10,7 @@ from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON, Codec
 from hushgrad.codecs.multilevel import MAX_BITS
 from hushgrad.codecs.registry import METHODS, codec_from
 from hushgrad.privacy.composition import epsilon_per_report, total_epsilon
+from hushgrad.protocol.terms import DEFAULT_DELTA
 
 MAX_TOTAL_EPSILON = 1e9
 ROUNDS = 100
@@ -19,6 +20,10 @@ _SENDS_PER_VALUE, _MAX_SAMPLING_ROUNDS = 4, 900
 _COHORT, _COHORT_UNDER_BUDGET = 100, 10
 # With no epsilon given, a crowd gets a real budget. A few clients cannot learn under one.
 CROWD, CROWD_EPSILON = 1000, 8.0
+# Each member masks against every other, so the work of a round grows with the square of their number.
+MAX_MEMBERS = CROWD
+# What the demo spends for each person.
+DEMO_EPSILON = 3.0
 # No guarantee at all, so it is a default only for the built-in digits, which are public.
 DEMO_EPSILON_PER_ROUND = 400.0
 # The default bits a value. A small model gets more, as a tiny payload would save little beside the seal.
@@ -44,17 +49,22 @@ class ScheduleSettings:
     def per_row(self) -> bool:
         return self.clients == "per-row"
 
-    def codec(self, method: str, size: int, epsilon: float | None = None) -> Codec:
+    def delta_of(self, method: str) -> float:
+        return self.delta or (DEFAULT_DELTA if METHODS[method].grouped else 0.0)
+
+    def codec(self, method: str, size: int, schedule: "Schedule | None" = None) -> Codec:
         """For a model that sends `size` values. Private clients send directions, so the clip is 1."""
         bits = min(max(_BITS, _LEAST_PAYLOAD_BITS / size), MAX_BITS) if self.bits is None else self.bits
-        return codec_from(method, bits=bits, epsilon=epsilon, clip=1.0)
+        privacy = {"epsilon": schedule.epsilon, "rounds": schedule.rounds} if schedule else {}
+        return codec_from(method, bits=bits, clip=1.0, delta=self.delta_of(method), **privacy)
 
 
 @dataclass(frozen=True)
 class Schedule:
     """The clients are split into `cohorts` groups, and the rounds cycle through them.
 
-    `epsilon` is one report's and `budget` a client's total; both are None without privacy.
+    `epsilon` is one report's and `budget` a client's total; both are None without privacy. Under
+    shared noise both are a person's total.
     """
 
     clients: int
@@ -82,9 +92,16 @@ class Schedule:
         return round_index + self.cohorts < self.rounds
 
 
-def schedule_for(method: str, settings: ScheduleSettings, clients: int, size: int) -> Schedule:
-    """For `clients` and a model that sends `size` values. No client passes its budget."""
+def schedule_for(
+    method: str, settings: ScheduleSettings, clients: int, size: int, fewest: int = 1
+) -> Schedule:
+    """For `clients` and a model that sends `size` values. No client passes its budget.
+
+    A locally private run gets at least the `fewest` rounds.
+    """
     rounds = settings.rounds or _usual_rounds(method, size)
+    if METHODS[method].grouped:
+        return _for_group(method, settings, clients, rounds)
     if not METHODS[method].private:
         return Schedule(clients, rounds, _cohorts(settings, clients, rounds, _COHORT))
     total, each = _epsilons(method, settings, clients)
@@ -92,6 +109,7 @@ def schedule_for(method: str, settings: ScheduleSettings, clients: int, size: in
     cohorts = _cohorts(settings, clients, rounds, smallest)
     if total and settings.rounds is None:
         rounds = min(rounds, cohorts * max(1, int(total / METHODS[method].least_useful_epsilon)))
+    rounds = max(rounds, fewest)
     reports = Schedule(clients, rounds, cohorts).rounds_per_client
     each = each or min(epsilon_per_report(total, reports, settings.delta), MAX_EPSILON)
     if each < MIN_EPSILON:
@@ -100,6 +118,22 @@ def schedule_for(method: str, settings: ScheduleSettings, clients: int, size: in
         )
     budget = total or max(total_epsilon(each, reports, settings.delta), each)
     return Schedule(clients, rounds, cohorts, each, budget)
+
+
+def _for_group(method: str, settings: ScheduleSettings, clients: int, rounds: int) -> Schedule:
+    if settings.per_row or not 2 <= clients <= MAX_MEMBERS:
+        raise ValueError(
+            f"a secure sum is for 2 to {MAX_MEMBERS:,} sites, not for "
+            f"{'a client a row' if settings.per_row else f'{clients:,}'}; `methods=private` suits any number"
+        )
+    if settings.cohort and settings.cohort < clients:
+        raise ValueError("a secure sum takes every site in every round, so `cohort` does not apply")
+    total = (
+        (settings.epsilon or (DEMO_EPSILON if settings.demo else None)) if METHODS[method].private else None
+    )
+    if METHODS[method].private and total is None:
+        raise ValueError(f"{method} needs `epsilon`, each person's total, such as {DEMO_EPSILON:g}")
+    return Schedule(clients, rounds, 1, total, total)
 
 
 def _usual_rounds(method: str, size: int) -> int:

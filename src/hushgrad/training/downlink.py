@@ -1,16 +1,18 @@
-"""From the server to the clients: the model travels as bytes, and each cohort's download is counted."""
+"""From the coordinator to the clients: the model travels as bytes, and each cohort's download is counted."""
 
 from hushgrad.codecs.base import Codec
 from hushgrad.model.layout import Layout
-from hushgrad.protocol.broadcast import Broadcaster, Replica
+from hushgrad.protocol.broadcast import Broadcaster
 from hushgrad.protocol.downloads import DownloadTracker
-from hushgrad.training.task import Weights
+from hushgrad.training.network import Weights
 
 
 class Downlink:
-    """Every client that is up to date holds the same bits, so one replica stands for them all."""
+    """With `whole`, every download is the whole model, so a site needs no memory of earlier ones."""
 
-    def __init__(self, codec: Codec, weights: Weights, layout: Layout, versions: dict[str, str]) -> None:
+    def __init__(
+        self, codec: Codec, weights: Weights, layout: Layout, versions: dict[str, str], whole: bool
+    ) -> None:
         self._broadcaster = Broadcaster(
             codec,
             weights,
@@ -18,21 +20,26 @@ class Downlink:
             exact=[entry.name for entry in layout.exact],
             tied={entry.name: entry.holder for entry in layout.tied},
         )
-        self._replica, self._tracker = Replica(), DownloadTracker(self._broadcaster, versions)
-        self._replica.apply(self._broadcaster.download(since=None))
+        self._tracker, self._whole = DownloadTracker(self._broadcaster, versions), whole
+        self._previous: str | None = None
 
     @property
     def weights(self) -> Weights:
         """What the clients train from."""
-        weights: Weights = self._replica.weights
+        weights: Weights = self._broadcaster.weights
         return weights
 
     def publish(self, weights: Weights) -> None:
+        self._previous = None if self._whole else self._broadcaster.version
         self._broadcaster.publish(weights)
-        self._replica.apply(self._broadcaster.download(since=self._replica.version))
+
+    def download(self) -> bytes:
+        """For a site that got the download before this one."""
+        return self._broadcaster.download(since=self._previous)
 
     def deliver(self, cohort: range) -> int:
         """The bytes that bring a cohort up to date. Its first client stands for all."""
         download = self._tracker.download_for(str(cohort.start))
-        self._tracker.confirm([str(cohort.start)])
+        if not self._whole:
+            self._tracker.confirm([str(cohort.start)])
         return len(cohort) * len(download)

@@ -1,88 +1,178 @@
-"""A whole run: set up every method, train them one by one, and write the results."""
+"""A whole run of `train`: set up every method, train them one by one, and write the results."""
 
+import hashlib
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 
-from hushgrad.errors import UpdateError
-from hushgrad.training.federation import Federation
-from hushgrad.training.method_setup import MethodSetup, set_up_method
-from hushgrad.training.page.contents import Page
-from hushgrad.training.results import method_run, summary
+from hushgrad.tools.plan import Run, swamping
+from hushgrad.training import version_1
+from hushgrad.training.agreement import Agreement
+from hushgrad.training.checkpoint import digest
+from hushgrad.training.inputs import Source, load_inputs
+from hushgrad.training.method_setup import agreement_for, network_for
+from hushgrad.training.results import Result
 from hushgrad.training.run_folder import RunFolder
-from hushgrad.training.saved_model import save_model
-from hushgrad.training.task import Task
+from hushgrad.training.saved_model import SavedModel
+from hushgrad.training.settings import Settings
+from hushgrad.training.simulation import Simulation
 
 # Below this size PyTorch's threads cost more than they save, and far more on a busy machine.
 _VALUES_WORTH_THREADS = 1 << 20
 
-Watcher = Callable[[Federation], None]
+Watcher = Callable[[Simulation], None]
 
 
 class Experiment:
     """Every method is set up at once, so that one which cannot run is refused before any other starts.
 
-    `setting_name` gives the name under which the page and the folder's record list a setting.
+    `setting_name` gives the name under which the page and the folder's record list a setting, and `reword`
+    turns the settings in a note into those names.
     """
 
-    def __init__(self, task: Task, out: Path | None, setting_name: Callable[[str], str]) -> None:
-        self._task, self._folder = task, None if out is None else RunFolder(out, setting_name)
-        self._shown_settings = task.settings.named(setting_name)
-        self._setups = [set_up_method(method, task) for method in task.settings.methods]
+    def __init__(
+        self,
+        source: Source,
+        settings: Settings,
+        out: Path | None = None,
+        setting_name: Callable[[str], str] = str,
+        reword: Callable[[str], str] = str,
+    ) -> None:
+        self._folder, self._setting_name = None if out is None else RunFolder(out), setting_name
+        record = self._folder.record() if self._folder else None
+        self._is_version_1 = record is not None and record["hushgrad_run"] == 1
+        if record and self._is_version_1:
+            settings = version_1.settings_then(settings, record.get(setting_name("methods"), []))
+        self.settings = settings.completed()
+        self.inputs = (version_1.inputs_then if self._is_version_1 else load_inputs)(source, self.settings)
+        self.notes = tuple(map(reword, self.inputs.notes))
+        given = (self.inputs, self.settings, os.urandom(32))
+        self.agreements = [agreement_for(method, *given) for method in self.settings.methods]
 
     def claimed(self) -> AbstractContextManager[None]:
         """Hold this while running: it keeps other runs out of the folder."""
-        return self._folder.claimed(self._task, self._setups) if self._folder else nullcontext()
+        if not self._folder:
+            return nullcontext()
+        chosen = self.settings.named(self._setting_name)
+        # The first release's records name no mask, and are of runs with the keystream.
+        assumed = {self._setting_name("mask"): "keystream"}
+        methods = [agreement.name for agreement in self.agreements]
+        return self._folder.claimed(methods, chosen | self._identity(), chosen, assumed)
 
-    def run(self, watch: Watcher) -> Iterator[dict[str, Any]]:
-        """Yield each method's summary. `watch` sees a method before its first round and after each."""
-        runs = []
-        for setup in self._setups:
-            with _torch_set_for(self._task):
-                federation = train_method(self._task, setup, self._folder, watch)
-                runs.append(method_run(federation))
-            if self._folder:
-                _save_model(self._folder, federation)
-            if self._folder and setup is self._setups[-1]:
-                # Drawing needs matplotlib, which is slow to import.
-                from hushgrad.training.page.render import write_page
+    def warnings(self) -> Iterator[str]:
+        """For each method whose noise will swamp its signal. They rest on the exact number of people."""
+        people = int(self.inputs.holding.train.persons[-1]) + 1
+        for agreement in self.agreements:
+            layout = network_for(agreement.method, self.inputs, self.settings).layout
+            run = Run(
+                layout,
+                agreement.schedule.clients,
+                replace(self.settings, rounds=agreement.schedule.rounds),
+                people,
+            )
+            if agreement.private and not self.settings.demo and (warning := swamping(run, agreement.method)):
+                yield warning
 
-                data = self._task.data
-                write_page(self._folder.page, Page(data.name, runs, self._shown_settings, data.notes))
-            yield summary(federation, runs[-1])
+    def run(self, watch: Watcher = lambda _: None) -> Iterator[dict[str, Any]]:
+        """Yield each method's summary. `watch` sees a method before its first step and after each."""
+        runs, folder = [], self._folder
 
+        def after_step(simulation: Simulation) -> None:
+            if folder:
+                folder.save_if_due(simulation)
+            watch(simulation)
 
-def train_method(task: Task, setup: MethodSetup, folder: RunFolder | None, watch: Watcher) -> Federation:
-    federation = Federation(task, setup, folder.load(setup.codec.name) if folder else None)
-    watch(federation)
-    while not federation.finished:
-        try:
-            federation.play_round()
-        except UpdateError as error:
-            failure = f"{setup.codec.name} diverged in round {federation.tally.rounds + 1} ({error})"
-            raise UpdateError(f"{failure}; check the model, or lower `step_scale`") from error
-        if folder:
-            folder.save_if_due(federation)
-        watch(federation)
-    return federation
+        for planned in self.agreements:
+            simulation = self._resumed(planned)
+            watch(simulation)
+            with _torch_set_for(network_for(planned.method, self.inputs, self.settings).layout.size):
+                outcome = simulation.run(after_step)
+            runs.append((outcome.result, simulation.coordinator.model))
+            if folder:
+                runs[-1][1].save(folder.model(planned.name))
+            if folder and planned is self.agreements[-1]:
+                self._write_page(folder.page, runs)
+            yield outcome.summary(self.notes, planned.schedule.epsilon if planned.locally_private else None)
+
+    def _resumed(self, planned: Agreement) -> Simulation:
+        state = self._folder.load(planned.name) if self._folder else {}
+        if self._is_version_1:
+            state = version_1.migrated(
+                state, planned, network_for(planned.method, self.inputs, self.settings)
+            )
+        return Simulation(planned.method, self.inputs, self.settings, state)
+
+    def _identity(self) -> dict[str, Any]:
+        first = self.agreements[0]
+        return {
+            "the data": version_1.fingerprint(self.inputs) if self._is_version_1 else self._fingerprint(),
+            "the model's start": digest(network_for(first.method, self.inputs, self.settings).start).hex(),
+            # A release with other defaults must not give clients more rounds than their budgets were cut for.
+            "the schedule": [asdict(agreement.schedule) for agreement in self.agreements],
+        }
+
+    def _fingerprint(self) -> str:
+        inputs, holding = self.inputs, self.inputs.holding
+        hashed = hashlib.sha256(msgspec.json.encode(inputs.description) + bytes(inputs.free))
+        for side, clients in ((holding.train, holding.clients), (holding.test, holding.test_clients)):
+            hashed.update(digest(side.arrays() | {"order": clients.order, "bounds": clients.bounds}))
+        return hashed.hexdigest()
+
+    def _write_page(self, path: Path, runs: list[tuple[Result, SavedModel]]) -> None:
+        # Drawing needs matplotlib, which is slow to import.
+        from hushgrad.training.page.contents import MethodRun, Page, Point, SiteScore
+        from hushgrad.training.page.render import write_page
+
+        def shown(run: Result) -> MethodRun:
+            noisy = {name: each.value for name, each in run.scorecard.scores.items()} if run.scorecard else {}
+            scores = [each.scores or (noisy if each is run.history[-1] else {}) for each in run.history]
+            history = [
+                Point(
+                    round=p.round,
+                    upload_bytes=p.upload_bytes,
+                    download_bytes=p.download_bytes,
+                    epsilon=p.epsilon,
+                    accuracy=s.get("accuracy"),
+                    auc=s.get("auc"),
+                )  # type: ignore[arg-type]
+                for p, s in zip(run.history, scores, strict=True)
+            ]
+            sites = [
+                SiteScore(
+                    name=s.name,
+                    train_rows=s.train_rows,
+                    test_rows=s.test_rows,
+                    accuracy=s.joint.get("accuracy"),
+                    auc=s.joint.get("auc"),
+                )
+                for s in (() if self.settings.private else run.sites)
+            ]
+            return MethodRun(
+                method=run.method,
+                clients=run.clients,
+                float32_bytes=run.float32_bytes,
+                history=history,
+                delta=run.delta or 0.0,
+                sites=sites,
+            )
+
+        settings = self.settings.named(self._setting_name)
+        write_page(path, Page(self.inputs.name, [shown(run) for run, _ in runs], settings, self.notes))
 
 
 @contextmanager
-def _torch_set_for(task: Task) -> Iterator[None]:
+def _torch_set_for(size: int) -> Iterator[None]:
     threads = torch.get_num_threads()
-    if sum(array.size for array in task.start.values()) < _VALUES_WORTH_THREADS:
+    if size < _VALUES_WORTH_THREADS:
         torch.set_num_threads(1)
     try:
         with torch.random.fork_rng(devices=[]):
             yield
     finally:
         torch.set_num_threads(threads)
-
-
-def _save_model(folder: RunFolder, federation: Federation) -> None:
-    task, method, epsilon = federation.task, federation.setup.codec.name, federation.history[-1].epsilon
-    about = {"model": str(task.settings.model), "method": method}
-    save_model(folder.model(method), federation.weights, recipe=task.data.recipe, epsilon=epsilon, **about)

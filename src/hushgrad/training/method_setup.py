@@ -1,85 +1,106 @@
-"""One method's codecs and step sizes, chosen before training from the settings and the shapes."""
+"""A simulation's agreement for one method, from the settings and the shapes."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import replace
 
-from hushgrad.codecs.base import Codec
+from msgspec import structs
+
+from hushgrad.codecs.registry import METHODS
+from hushgrad.data.description import Description
+from hushgrad.data.moments import declared_recipe
+from hushgrad.data.recipe import Recipe
+from hushgrad.model.modules import statistics
 from hushgrad.protocol.round import Round
 from hushgrad.tools.schedule import Schedule, schedule_for
-from hushgrad.training.task import Task
+from hushgrad.training.agenda import Agenda, surveys
+from hushgrad.training.agreement import Agreement, Findings
+from hushgrad.training.clients import simulated_key
+from hushgrad.training.inputs import Inputs
+from hushgrad.training.models import CNN_PIXELS
+from hushgrad.training.network import Network
+from hushgrad.training.settings import Settings
+from hushgrad.transport.group import Group
 
 MAX_RESIDUAL_BYTES = 8 << 30
-# The rest were found by trial. How far a run's noise, at its first step size, may move a unit's output.
-TOLERATED_NOISE = 2.0
-_BATCH, _PRIVATE_BATCH = 64, 32
-# A client's SGD rate when it sends its change in weights, and when it sends only that change's direction.
-_RATE, _DIRECTION_RATE = 0.3, 0.1
-# Single rows' directions mostly cancel out, so their mean can take a longer step than that of larger clients.
-_LONGEST_STEP, _LONGEST_ROW_STEP = 12.0, 100.0
+# Under shared noise, a network on images takes many small steps, on samples that hold each image so often.
+_SAMPLED_ROUNDS, _PASSES = 600, 15
+# The accountant for sampled noise goes no further.
+_MOST_SAMPLED_EPSILON = 100
 
 
-@dataclass(frozen=True, kw_only=True)
-class MethodSetup:
-    """With a `server_step`, clients send directions of norm at most 1; without, their change in weights."""
-
-    codec: Codec
-    download_codec: Codec
-    schedule: Schedule
-    local_steps: int
-    batch_size: int
-    local_rate: float
-    server_step: float | None
-
-    def rates(self, round_index: int) -> tuple[float, float]:
-        """The clients' rate and the server's. Whichever sets the length of the step falls to zero."""
-        remaining = 1 - round_index / self.schedule.rounds
-        if self.server_step is None:
-            return self.local_rate * remaining, 1.0
-        return self.local_rate, self.server_step * remaining
-
-
-def set_up_method(method: str, task: Task) -> MethodSetup:
-    """Refuses what the method cannot serve, so that no run stops halfway."""
-    settings, size = task.settings, task.layout.size
-    schedule = schedule_for(method, settings, len(task.clients), size)
-    codec = settings.codec(method, size, schedule.epsilon)
-    Round.open(codec, task.layout)
-    _check_residuals(codec, schedule, size)
-    # The model is public, so its download needs no noise.
-    compressor = "multilevel" if codec.private else method
-    directions = codec.private or settings.per_row
-    return MethodSetup(
-        codec=codec,
-        download_codec=settings.codec(compressor if settings.compress_download else "plain", size),
+def agreement_for(method: str, inputs: Inputs, settings: Settings, secret: bytes) -> Agreement:
+    """Refuses what the method cannot serve, so that no run stops halfway. All keys follow from `secret`."""
+    known, clients = _known(method, inputs), len(inputs.holding.clients)
+    network = network_for(method, inputs, settings)
+    layout, sampled = network.layout, _is_sampled(method, settings, network)
+    if settings.per_row and layout.exact:
+        raise ValueError(
+            f"{layout.exact[0].name!r} is a statistic over a batch, as in BatchNorm, and a client of "
+            "`clients=per-row` has one row; use GroupNorm or LayerNorm for that layer"
+        )
+    asked = replace(settings, rounds=settings.rounds or _SAMPLED_ROUNDS) if sampled else settings
+    schedule = schedule_for(method, asked, clients, layout.size, len(surveys(inputs.description, known)) + 1)
+    members = [simulated_key(secret, index).public_key for index in range(clients * METHODS[method].grouped)]
+    agreement = Agreement(
+        settings=settings,
+        method=method,
+        model=network.name,
         schedule=schedule,
-        local_steps=settings.local_steps or _local_steps(task, schedule),
-        batch_size=_PRIVATE_BATCH if codec.private else _BATCH,
-        local_rate=_DIRECTION_RATE if directions else _RATE * settings.step_scale,
-        server_step=settings.step_scale * _server_step(codec, schedule, task) if directions else None,
+        coordinator=simulated_key(secret, "coordinator").public_key,
+        group=Group(members) if members else None,
+        description=inputs.description,
+        known=known,
+        sampling=min(_PASSES / schedule.rounds, 1.0) if sampled else 1.0,
+        statistics=bool(layout.exact and statistics(network.module)),
+        simulated=True,
     )
+    codec = Agenda(agreement).training_codec(Findings(recipe=network.recipe), layout.size)
+    Round.open(codec, layout, group=agreement.group)
+    if codec.residual_kind is not None:
+        _check_residuals(codec.name, schedule, layout.size)
+    return agreement
 
 
-def _local_steps(task: Task, schedule: Schedule) -> int:
-    if schedule.epsilon is not None:
-        # Only a direction is sent. The rounds share 600 steps, and past 50 a direction gains little.
-        return min(max(600 // schedule.rounds, 1), 50)
-    # One pass over an average client's rows: enough steps to move, too few to drift from the others.
-    return min(max(len(task.data.train) // (_BATCH * schedule.clients), 5), 20)
+def network_for(method: str, inputs: Inputs, settings: Settings) -> Network:
+    """The method's model. Where the recipe is yet to be found, it is for one of about the right shape."""
+    recipe = _known(method, inputs).recipe or _likely_recipe(inputs.description)
+    return Network.of(settings.model or _usual_model(method, settings, recipe), recipe, settings.seed)
 
 
-def _server_step(codec: Codec, schedule: Schedule, task: Task) -> float:
-    """The longest step that the noise allows, for directions of norm 1."""
-    variance = codec.noise_variance(task.layout.size) / len(schedule.cohort(0))
-    drift = math.sqrt(variance * schedule.rounds)
-    longest = _LONGEST_ROW_STEP if task.settings.per_row else _LONGEST_STEP
-    return (min(TOLERATED_NOISE / drift, longest) if drift else longest) / task.input_norm
+def _known(method: str, inputs: Inputs) -> Findings:
+    if not METHODS[method].private:
+        return inputs.exact
+    # A group's noise is so small that it always pays to measure a table's moments.
+    return Findings() if METHODS[method].grouped and inputs.description else inputs.free
 
 
-def _check_residuals(codec: Codec, schedule: Schedule, size: int) -> None:
+def _likely_recipe(description: Description | None) -> Recipe:
+    assert description is not None  # any other data comes with its recipe
+    columns = {
+        name: structs.replace(each, range=(0, 1))
+        if each.kind == "number"
+        else structs.replace(each, values=each.values or ("0", "1"))
+        for name, each in description.columns.items()
+    }
+    return declared_recipe(structs.replace(description, columns=columns, label_range=(0, 1)))
+
+
+def _usual_model(method: str, settings: Settings, recipe: Recipe) -> str:
+    if method == "secure-dp":
+        return "cnn" if recipe.pixels and min(recipe.shape[1:]) >= CNN_PIXELS else "linear"
+    # One row, or a tight budget, carries too little signal for a hidden layer.
+    return "linear" if settings.per_row or settings.epsilon is not None else "mlp"
+
+
+def _is_sampled(method: str, settings: Settings, network: Network) -> bool:
+    on_images = network.recipe.pixels is not None and network.name != "linear"
+    return method == "secure-dp" and on_images and (settings.epsilon or 0) <= _MOST_SAMPLED_EPSILON
+
+
+def _check_residuals(method: str, schedule: Schedule, size: int) -> None:
     returning_cohorts = min(schedule.cohorts, max(schedule.rounds - schedule.cohorts, 0))
     needed = 4 * size * returning_cohorts * len(schedule.cohort(0))
-    if codec.residual_kind is not None and needed > MAX_RESIDUAL_BYTES:
+    if needed > MAX_RESIDUAL_BYTES:
         raise ValueError(
-            f"under {codec.name} the clients' residuals would take {needed / 2**30:.0f} GiB, past the "
+            f"under {method} the clients' residuals would take {needed / 2**30:.0f} GiB, past the "
             f"limit of {MAX_RESIDUAL_BYTES >> 30} GiB; use fewer clients or a smaller model"
         )

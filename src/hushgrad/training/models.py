@@ -1,4 +1,4 @@
-"""The models that `hushgrad train` builds: linear, mlp, lenet, or the user's own MODULE:FACTORY."""
+"""The models that `hushgrad train` builds: linear, mlp, lenet, cnn, or the user's own MODULE:FACTORY."""
 
 import inspect
 import math
@@ -12,10 +12,12 @@ import torch
 from torch import nn
 
 from hushgrad.base.buffers import F32
+from hushgrad.data.recipe import Recipe
 
 Shape = tuple[int, ...]
 # Bounds the memory that a model's activations take.
 _ROWS_AT_ONCE = 256
+CNN_PIXELS = 14
 
 
 def linear(shape: Shape, classes: int) -> nn.Module:
@@ -60,7 +62,56 @@ def lenet(shape: Shape, classes: int) -> nn.Module:
     )
 
 
-BUILT_IN: dict[str, Callable[[Shape, int], nn.Module]] = {"linear": linear, "mlp": mlp, "lenet": lenet}
+def cnn(shape: Shape, classes: int) -> nn.Module:
+    """Small, and with tanh, whose bounded values lose less to clipping: 26,010 values for MNIST.
+
+    The design is that of Papernot et al., "Tempered sigmoid activations for deep learning with
+    differential privacy" (2021).
+    """
+    if len(shape) != 3 or min(shape[1:]) < CNN_PIXELS:
+        raise ValueError(
+            f"cnn needs images of at least {CNN_PIXELS}x{CNN_PIXELS} pixels, but a row of this data has "
+            f"shape {shape}; use `model=linear` or mlp"
+        )
+    height, width = ((side // 2 - 5) // 2 for side in shape[1:])
+    return _stack(
+        image=nn.Unflatten(1, shape),
+        conv1=nn.Conv2d(shape[0], 16, 8, stride=2, padding=3),
+        pool1=nn.MaxPool2d(2, stride=1),
+        tanh1=nn.Tanh(),
+        conv2=nn.Conv2d(16, 32, 4, stride=2),
+        pool2=nn.MaxPool2d(2, stride=1),
+        tanh2=nn.Tanh(),
+        flatten=nn.Flatten(),
+        dense=nn.Linear(32 * height * width, 32),
+        tanh3=nn.Tanh(),
+        output=nn.Linear(32, classes),
+    )
+
+
+BUILT_IN: dict[str, Callable[[Shape, int], nn.Module]] = {
+    "linear": linear,
+    "mlp": mlp,
+    "lenet": lenet,
+    "cnn": cnn,
+}
+
+
+def model_for(name: str, recipe: Recipe, seed: int = 0) -> nn.Module:
+    """The model for a recipe's rows and label.
+
+    For a time, a built-in model gives one log odds of the hazard, which all intervals share, and each
+    interval adds a baseline of its own. That leaves far fewer values for noise to spoil.
+    """
+    if not (recipe.time and name in BUILT_IN):
+        return build_model(name, recipe.shape, recipe.outputs, seed)
+    model = build_model(name, recipe.shape, 1, seed)
+    model.get_submodule("output").register_parameter("bias", None)
+    baseline = nn.utils.skip_init(nn.Linear, 1, recipe.outputs)
+    nn.init.ones_(baseline.weight.requires_grad_(False))
+    nn.init.zeros_(baseline.bias)
+    model.add_module("baseline", baseline)
+    return model
 
 
 def build_model(name: str, shape: Shape, classes: int, seed: int = 0) -> nn.Module:

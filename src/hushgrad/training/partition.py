@@ -1,4 +1,4 @@
-"""Which training rows each client holds."""
+"""Which rows each client holds."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,21 +6,27 @@ from typing import Self
 import numpy as np
 
 from hushgrad.base.buffers import I64
-from hushgrad.data.dataset import Rows
 from hushgrad.training.settings import Settings
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Client `i` holds the rows `order[bounds[i]:bounds[i + 1]]`, at least one."""
+    """Client `i` holds the rows `order[bounds[i]:bounds[i + 1]]`, which ascend."""
 
     order: I64
     bounds: I64
 
     @classmethod
-    def by_owner(cls, owners: I64) -> Self:
-        counts = np.bincount(owners)
-        return cls(np.argsort(owners, kind="stable"), np.append(0, np.cumsum(counts[counts > 0])))
+    def by_owner(cls, owners: I64, clients: int) -> Self:
+        """A client may own nothing."""
+        counts = np.bincount(owners, minlength=clients)
+        return cls(np.argsort(owners, kind="stable"), np.append(0, np.cumsum(counts)))
+
+    @classmethod
+    def by_person(cls, persons: I64, seed: int) -> Self:
+        """Each person is a client. Their order is random, and owes nothing to what their rows hold."""
+        people = int(persons.max(initial=-1)) + 1
+        return cls.by_owner(np.argsort(_random(seed).permutation(people))[persons], people)
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -28,22 +34,33 @@ class Partition:
     def rows_of(self, client: int) -> I64:
         return self.order[self.bounds[client] : self.bounds[client + 1]]
 
+    def sizes(self) -> I64:
+        return np.diff(self.bounds)
 
-def partition(rows: Rows, settings: Settings) -> Partition:
-    if rows.sites is not None:
-        return Partition.by_owner(rows.sites)
-    clients = settings.clients if isinstance(settings.clients, int) else len(rows)
-    if clients > len(rows):
-        raise ValueError(f"{clients:,} clients cannot share {len(rows):,} training rows; lower `clients`")
-    random = np.random.default_rng([settings.seed, 1])
-    shuffled = random.permutation(len(rows))
-    owners = np.empty(len(rows), np.int64)
-    owners[shuffled] = np.arange(len(rows)) % clients
+
+def dealt(labels: I64, settings: Settings) -> Partition:
+    """Rows dealt out by their number, so that every client gets one. It is not for private rows."""
+    clients = settings.clients if isinstance(settings.clients, int) else len(labels)
+    check_enough(clients, len(labels))
+    random = _random(settings.seed)
+    shuffled = random.permutation(len(labels))
+    owners = np.empty(len(labels), np.int64)
+    owners[shuffled] = np.arange(len(labels)) % clients
     if settings.dirichlet is not None:
         # The first row dealt to each client stays, so that none ends up empty.
         rest = shuffled[clients:]
-        owners[rest] = _skewed_owners(rows.labels[rest], clients, settings.dirichlet, random)
-    return Partition.by_owner(owners)
+        owners[rest] = _skewed_owners(labels[rest], clients, settings.dirichlet, random)
+    return Partition.by_owner(owners, clients)
+
+
+def check_enough(clients: int, rows: int) -> None:
+    if clients > rows:
+        raise ValueError(f"{clients:,} clients cannot share {rows:,} training rows; lower `clients`")
+
+
+def _random(seed: int) -> np.random.Generator:
+    # The 1 keeps these draws apart from those that split the rows under the same seed.
+    return np.random.default_rng([seed, 1])
 
 
 def _skewed_owners(labels: I64, clients: int, concentration: float, random: np.random.Generator) -> I64:

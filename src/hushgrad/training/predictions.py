@@ -1,40 +1,52 @@
 """Applies a saved model to new rows, and writes its answers as CSV."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 import torch
-from numpy.typing import NDArray
 
+from hushgrad.base.buffers import F32, Array
 from hushgrad.data.columns import indices_in
 from hushgrad.data.new_rows import NewRows
+from hushgrad.data.recipe import Recipe
 from hushgrad.errors import DataError
 from hushgrad.training.models import logits
+from hushgrad.training.objectives import objective_of
 
 
-def probabilities(model: torch.nn.Module, features: NDArray[np.float32]) -> NDArray[np.float32]:
-    scores = logits(model, features).float()
-    if not scores.isfinite().all():
+def predictions(model: torch.nn.Module, recipe: Recipe, features: F32) -> dict[str, Array]:
+    """A class and its probabilities, a number, or the risk of the event by each of several times."""
+    outputs = logits(model, features).double().numpy()
+    if not np.isfinite(outputs).all():
         raise DataError("the model gives scores that are NaN or infinite; its weights are damaged")
-    return scores.softmax(dim=1).numpy()
+    return objective_of(recipe).predictions(outputs)
 
 
-def describe_accuracy(rows: NewRows, classes: Sequence[str], chances: NDArray[np.float32]) -> list[str]:
-    """A line about the rows that came with a label, if any did."""
-    if rows.labels is None or not (labelled := (rows.labels != "").to_numpy()).any():
+def describe_accuracy(rows: NewRows, recipe: Recipe, predicted: dict[str, Array]) -> list[str]:
+    """A line about the rows that came with a class, if any did."""
+    if (
+        recipe.number
+        or recipe.time
+        or rows.labels is None
+        or not (labelled := (rows.labels != "").to_numpy()).any()
+    ):
         return []
-    right = indices_in(rows.labels, classes, -1) == chances.argmax(axis=1)
+    right = (
+        np.array([*recipe.classes, ""], object)[indices_in(rows.labels, recipe.classes, -1)]
+        == predicted["prediction"]
+    )
     return [f"Accuracy {right[labelled].mean():.1%} on the {labelled.sum():,} rows that have a label."]
 
 
-def as_csv(rows: NewRows, classes: Sequence[str], chances: NDArray[np.float32]) -> str:
-    """Each row's place in its file, its kept columns, its likeliest class and each class's probability."""
-    header = ["line", *rows.kept, "prediction", *(f"probability_{name}" for name in classes)]
-    predicted = pl.Series(classes).gather(chances.argmax(axis=1))
-    texts = map(_as_text, (*rows.kept.values(), predicted))
+def as_csv(rows: NewRows, predicted: dict[str, Array]) -> str:
+    """Each row's place in its file, its kept columns, and its predictions."""
+    header = ["line", *rows.kept, *predicted]
+    answers = (
+        _as_text(pl.Series(each, dtype=pl.String)) if each.dtype == object else each
+        for each in predicted.values()
+    )
+    columns = (rows.lines, *map(_as_text, rows.kept.values()), *answers)
     # By position, since a kept column may itself be named "line" or "prediction".
-    body = pl.DataFrame({str(at): cells for at, cells in enumerate((rows.lines, *texts, *chances.T))})
+    body = pl.DataFrame({str(at): cells for at, cells in enumerate(columns)})
     first_line = _as_text(pl.Series(header)).to_frame().transpose().write_csv(include_header=False)
     return first_line + body.write_csv(include_header=False)
 

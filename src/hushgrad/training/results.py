@@ -79,7 +79,7 @@ class Result(Struct, frozen=True, kw_only=True):
         codec: The settings of the training rounds' codec.
         values: How many of the model's values are sent.
         updates: How many messages were sent, not counting those that scored the model.
-        epsilon: Each person's total under "secure"; otherwise the largest of any client. None without privacy.
+        epsilon: Each person's total under "secure"; else the largest of any client. None without privacy.
         digest: Of the agreement.
         sites: Each site's comparison, in a simulation without privacy.
         pooled: The scores of the same model trained on all rows in one place, likewise.

@@ -4,16 +4,18 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import safetensors.numpy
 import torch
 
+from hushgrad.base.buffers import Array
 from hushgrad.base.files import write_atomically
 from hushgrad.data.recipe import Recipe
 from hushgrad.errors import DataError
 from hushgrad.model.values import named_arrays
-from hushgrad.training.models import BUILT_IN, build_model
+from hushgrad.training.agreement import Agreement
+from hushgrad.training.models import BUILT_IN, model_for
 
 VERSION = 2
 # safetensors writes several keys in any order; with one, the same model is always the same bytes.
@@ -22,13 +24,27 @@ _KEY = "hushgrad"
 
 @dataclass(frozen=True)
 class SavedModel:
-    """`model` names the architecture. `epsilon` is the largest total that any client spent."""
+    """`model` names the architecture. `epsilon` and `delta` are the totals of its run, if private."""
 
     weights: dict[str, torch.Tensor]
     model: str
     recipe: Recipe
     method: str
-    epsilon: float | None
+    epsilon: float | None = None
+    delta: float | None = None
+
+    @classmethod
+    def of(cls, agreement: Agreement, recipe: Recipe, weights: Mapping[str, Array]) -> Self:
+        tensors = {name: torch.from_numpy(array.copy(order="C")) for name, array in weights.items()}
+        epsilon = agreement.epsilon_after(agreement.schedule.rounds)
+        return cls(tensors, agreement.model, recipe, agreement.name, epsilon, agreement.delta)
+
+    def save(self, path: Path) -> None:
+        """Write atomically. Tied weights are stored under each name, as `load_state_dict` expects."""
+        about = {name: getattr(self, name) for name in ("model", "method", "epsilon", "delta")}
+        metadata = {_KEY: json.dumps({"version": VERSION, **about, "recipe": asdict(self.recipe)})}
+        arrays = {name: array.copy(order="C") for name, array in named_arrays(self.weights).items()}
+        write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
     def build(self, factory: str | None = None) -> torch.nn.Module:
         """The model in `eval()`. Code is imported only from a `factory` that the caller names."""
@@ -38,28 +54,12 @@ class SavedModel:
                 "If you trust that code, name it with `model=MODULE:FACTORY`"
             )
         name = factory or self.model
-        module = build_model(name, self.recipe.shape, len(self.recipe.classes))
+        module = model_for(name, self.recipe)
         try:
             module.load_state_dict(self.weights)
         except RuntimeError as error:
             raise DataError(f"the saved weights do not fit {name}: {' '.join(str(error).split())}") from error
         return module.eval()
-
-
-def save_model(
-    path: Path,
-    weights: Mapping[str, Any],
-    *,
-    model: str,
-    recipe: Recipe,
-    method: str,
-    epsilon: float | None = None,
-) -> None:
-    """Write atomically. Tied weights are stored under each of their names, as `load_state_dict` expects."""
-    about = {"version": VERSION, "model": model, "method": method, "epsilon": epsilon}
-    metadata = {_KEY: json.dumps(about | {"recipe": asdict(recipe)})}
-    arrays = {name: array.copy(order="C") for name, array in named_arrays(weights).items()}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
 def load_model(path: Path) -> SavedModel:
@@ -75,7 +75,8 @@ def load_model(path: Path) -> SavedModel:
         if about["version"] not in (1, VERSION):
             raise DataError(f"{path} has format version {about['version']!r}; it needs a newer hushgrad")
         recipe = Recipe.from_dict(about["recipe"])
-        return SavedModel(weights, str(about["model"]), recipe, str(about["method"]), about["epsilon"])
+        privacy = about["epsilon"], about.get("delta")
+        return SavedModel(weights, str(about["model"]), recipe, str(about["method"]), *privacy)
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
         raise DataError(f"{path} is damaged, or is not a model file: {error}") from error
 

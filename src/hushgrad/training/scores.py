@@ -1,47 +1,51 @@
-"""Accuracy and AUC on the test rows. They are shown, and never steer the training."""
+"""Exact scores of predictions. They are shown, and never steer the training."""
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+from scipy.stats import rankdata
 
-from hushgrad.base.buffers import F64, I64
-from hushgrad.training.models import logits
-from hushgrad.training.page.contents import SiteScore
-from hushgrad.training.task import Task, Weights
+from hushgrad.base.buffers import F64, I64, Array
 
 
-def log_probabilities(task: Task, weights: Weights) -> F64:
-    task.load(weights)
-    return logits(task.model, task.data.test.features).double().log_softmax(1).numpy()
-
-
-def accuracy(scores: F64, labels: I64) -> float:
-    return float(np.mean(scores.argmax(1) == labels))
+def accuracy(scores: F64, labels: I64) -> float | None:
+    return float(np.mean(scores.argmax(1) == labels)) if len(labels) else None
 
 
 def auc(scores: F64, labels: I64) -> float | None:
     """The mean over the classes present of each one's AUC against the rest. None if there is only one."""
     classes = [label for label in np.unique(labels[labels >= 0]) if (labels != label).any()]
-    # scikit-learn refuses the infinite score of a class that a model rules out.
-    areas = [
-        roc_auc_score(labels == label, np.nan_to_num(scores[:, label], neginf=-1e30)) for label in classes
-    ]
+    areas = [_area(np.nan_to_num(scores[:, label]), labels == label) for label in classes]
     return float(np.mean(areas)) if areas else None
 
 
-def site_scores(task: Task, weights: Weights) -> list[SiteScore]:
-    train, test, names = task.data.train, task.data.test, task.data.site_names
-    if train.sites is None or test.sites is None:
-        return []
-    scores = log_probabilities(task, weights)
-    train_rows, test_rows = (np.bincount(sites, minlength=len(names)) for sites in (train.sites, test.sites))
-    members = np.split(np.argsort(test.sites, kind="stable"), np.cumsum(test_rows)[:-1])
-    return [
-        SiteScore(
-            name=name,
-            train_rows=int(count),
-            test_rows=len(rows),
-            accuracy=accuracy(scores[rows], test.labels[rows]) if len(rows) else None,
-            auc=auc(scores[rows], test.labels[rows]),
+def _area(scores: F64, positive: Array) -> float:
+    """By Mann and Whitney's sum of ranks."""
+    count = int(positive.sum())
+    return float(rankdata(scores)[positive].mean() - (count + 1) / 2) / (len(positive) - count)
+
+
+def r2(predicted: F64, labels: Array) -> float | None:
+    """The share of the labels' variance that the predictions explain."""
+    if len(labels) < 2 or not (variance := np.var(labels, dtype=np.float64)):
+        return None
+    return float(1 - np.mean(np.square(predicted - labels)) / variance)
+
+
+def concordance(risks: F64, times: Array, events: Array) -> float | None:
+    """Harrell's C: of the pairs in which one had the event while the other was still followed, the share
+    in which the first has the higher risk. Equal risks count as half."""
+    # At one time, those who were censored outlasted those who had the event.
+    stages = np.unique(np.unique(times, return_inverse=True)[1] * 2 + ~events, return_inverse=True)[1]
+    ranks = np.unique(risks, return_inverse=True)[1]
+    pairs = in_order = 0.0
+    # Two stages first differ in exactly one bit, so each pair is counted once, in n log^2 n steps.
+    for bit in range(int(stages.max(initial=0)).bit_length()):
+        groups, later = (stages >> (bit + 1)) * len(ranks), (stages >> bit) & 1 == 1
+        others, first = np.sort((groups + ranks)[later]), events & ~later
+        own = (groups + ranks)[first]
+        start, below, through, end = (
+            np.searchsorted(others, edge)
+            for edge in (groups[first], own, own + 1, groups[first] + len(ranks))
         )
-        for name, count, rows in zip(names, train_rows, members, strict=True)
-    ]
+        pairs += (end - start).sum()
+        in_order += ((below + through) / 2 - start).sum()
+    return float(in_order / pairs) if pairs else None

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 
 from msgspec import Meta
 
+from hushgrad.codecs.base import Codec
 from hushgrad.codecs.registry import METHODS, settings_of
-from hushgrad.tools.schedule import ScheduleSettings
+from hushgrad.tools.schedule import CROWD, ScheduleSettings
 from hushgrad.transport.masks import MaskKind
 
 
@@ -37,20 +38,30 @@ class Settings(ScheduleSettings):
             self._check_methods()
 
     def _check_methods(self) -> None:
+        methods = list(map(self._registered, self.methods))
         if self._asks_privacy and not self.private:
             raise ValueError(
                 f"{' and '.join(self.methods)} would give no privacy, so an epsilon or a delta does not "
-                "apply; use `methods=private`"
+                "apply; use `methods=secure` with `epsilon`, or `methods=private`"
             )
-        uses_bits = any("bits" in settings_of(method) for method in self.methods)
+        uses_bits = any("bits" in settings_of(method) for method in methods)
         if self.bits is not None and not uses_bits and not (self.compress_download and self.private):
-            raise ValueError("`bits` applies to `methods=multilevel`, which this run does not use")
+            raise ValueError(
+                "`bits` applies to `methods=multilevel`, and to secure with no epsilon; this run has neither"
+            )
+        if self.local_steps and methods == ["secure-dp"]:
+            raise ValueError("`local_steps` does not apply to secure with an epsilon, which sends gradients")
         if unfit := [method for method in self.methods if method in self.unmaskable]:
             raise ValueError(f"`mask={self.mask}` needs integers, and `methods={unfit[0]}` sends floats")
 
     @property
     def private(self) -> bool:
-        return any(METHODS[method].private for method in self.methods)
+        return any(METHODS[self._registered(method)].private for method in self.methods)
+
+    @property
+    def exposes(self) -> bool:
+        """Whether any method goes without an epsilon."""
+        return not all(METHODS[self._registered(method)].private for method in self.methods)
 
     @property
     def unmaskable(self) -> list[str]:
@@ -64,13 +75,32 @@ class Settings(ScheduleSettings):
 
     def named(self, setting_name: Callable[[str], str]) -> dict[str, Any]:
         """Each setting that a user can choose, under the name that `setting_name` gives it."""
-        return {setting_name(name): value for name, value in asdict(self).items() if name != "demo"}
+        chosen = asdict(self) | {"methods": tuple(map(shown_name, self.methods))}
+        return {setting_name(name): value for name, value in chosen.items() if name != "demo"}
+
+    def download_codec(self, method: str, size: int) -> Codec:
+        """The model is public, so its download needs neither noise nor masks."""
+        compressor = "multilevel" if METHODS[method].private or METHODS[method].grouped else method
+        return self.codec(compressor if self.compress_download else "plain", size)
 
     def completed(self) -> Self:
-        """With methods and a model chosen."""
-        usual = [name for name in METHODS if self.demo or not METHODS[name].private]
-        usual = [name for name in usual if not METHODS[name].grouped]
-        default = ["private"] if self._asks_privacy else [m for m in usual if m not in self.unmaskable]
-        # One row, or a tight budget, carries too little signal for a hidden layer.
-        model = self.model or ("linear" if self.per_row or self.epsilon is not None else "mlp")
-        return replace(self, methods=tuple(dict.fromkeys(self.methods or default)), model=model)
+        """With the methods chosen, under their names in the registry."""
+        methods = map(self._registered, self.methods or self._usual_methods())
+        return replace(self, methods=tuple(dict.fromkeys(methods)))
+
+    def _registered(self, method: str) -> str:
+        return "secure-dp" if method == "secure" and self.epsilon is not None else method
+
+    def _usual_methods(self) -> list[str]:
+        few = self.clients == "per-site" or (isinstance(self.clients, int) and 2 <= self.clients < CROWD)
+        summable = few and not (self.cohort or self.local_steps) and self.mask == "keystream"
+        if self._asks_privacy:
+            return ["secure-dp" if summable and self.epsilon is not None else "private"]
+        demo = [*["secure-dp"] * summable, "plain", "ternary", "multilevel", "sqsgd", "private"]
+        usual = demo if self.demo else ["plain", "ternary", "multilevel"]
+        return [method for method in usual if method not in self.unmaskable]
+
+
+def shown_name(method: str) -> str:
+    """A secure sum has one name, with an epsilon or without."""
+    return method.removesuffix("-dp")

@@ -1,4 +1,4 @@
-"""Fills a dataclass of settings from a command's arguments."""
+"""Fills a dataclass of settings from named values, such as a command's arguments."""
 
 import re
 from typing import Any, TypeVar

@@ -1,0 +1,84 @@
+"""How long an update should be under local privacy, and how far the server should step along their mean."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hushgrad.base.checks import number_in, whole_number_in
+from hushgrad.codecs.base import Codec, PrivateCodec
+from hushgrad.model.layout import Layout
+from hushgrad.model.values import Values, restore
+
+# Both were found by trial. How far a run's noise, at its first step size, may move a unit's output.
+TOLERATED_NOISE = 2.0
+# And how far a step may move it where there is little noise.
+LONGEST_STEP = 12.0
+
+
+@dataclass(frozen=True)
+class PrivateRule:
+    """What `private_rule` returns."""
+
+    layout: Layout
+    clip: float
+    first_step: float
+    rounds: int
+
+    def direction(self, update: Any) -> Any:
+        """A client's update at the clipping norm. The noise is the same at any length, so this says most."""
+        flat = np.concatenate([np.ravel(each) for each in Values.of(update, self.layout).arrays], dtype=float)
+        return restore(flat, self.layout, self.clip / (float(np.linalg.norm(flat)) or 1.0))
+
+    def step(self, mean: Any, round_number: int) -> Any:
+        """What the server adds to its weights for a round's mean. It falls to zero over the run."""
+        flat = np.concatenate([np.ravel(each) for each in Values.of(mean, self.layout).arrays], dtype=float)
+        return restore(flat, self.layout, self.first_step * max(1 - round_number / self.rounds, 0))
+
+
+def private_rule(
+    codec: PrivateCodec, like: Any, *, clients: int, rounds: int, input_norm: float | None = None
+) -> PrivateRule:
+    """The rule by which `hushgrad train` learns under `Private` or `SqSGD`, for a loop of your own.
+
+    Each client sends `rule.direction(update)`, and the server adds `rule.step(mean, round_.number)`. The
+    step is the longest that the run's noise allows, and comes from shapes alone, so it costs no privacy.
+
+    Args:
+        codec: The private codec.
+        like: The model, its weights, or a round's `layout`.
+        clients: How many clients answer a round.
+        rounds: How many rounds the run has.
+        input_norm: About the largest norm of any layer's input. The default assumes values of about 1.
+
+    Returns:
+        The rule, with the methods `direction(update)` and `step(mean, round_number)`.
+
+    Raises:
+        ValueError: The codec is not locally private, or a number is out of range.
+
+    Example:
+        >>> import numpy as np, hushgrad as hg
+        >>> weights = {"dense": np.zeros((1, 2), np.float32)}
+        >>> rule = hg.private_rule(hg.Private(epsilon=8, clip=1), weights, clients=500, rounds=100)
+        >>> rule.direction({"dense": np.array([[0.03, 0.04]])})
+        {'dense': array([[0.6, 0.8]], dtype=float32)}
+    """
+    if not isinstance(codec, PrivateCodec):
+        raise ValueError(f"the rule is for Private and SqSGD, not for {codec!r}")
+    layout = like if isinstance(like, Layout) else Layout.of(like)
+    clients, rounds = (
+        whole_number_in("clients", clients, 1, 10**12),
+        whole_number_in("rounds", rounds, 1, 10**9),
+    )
+    widest = max((math.prod(entry.shape[1:]) for entry in layout.sent), default=1)
+    norm = math.sqrt(widest) if input_norm is None else number_in("input_norm", input_norm, 1e-9, 1e9)
+    first_step = longest_step(codec, layout.size, clients, rounds, LONGEST_STEP / codec.clip) / norm
+    return PrivateRule(layout, codec.clip, first_step, rounds)
+
+
+def longest_step(codec: Codec, size: int, clients: int, rounds: int, limit: float) -> float:
+    """The longest step, up to `limit`, that the noise allows on a layer whose input has norm 1."""
+    drift = math.sqrt(codec.noise_variance(size) / clients * rounds)
+    return min(TOLERATED_NOISE / drift, limit) if drift else limit
