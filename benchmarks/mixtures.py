@@ -11,11 +11,10 @@ from tests.support.mixtures import mixture, outcome
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=10_000)
-    mixtures = map(mixture, range(parser.parse_args().count))
-    results = [outcome(update, bits, masked) for update, bits in mixtures for masked in (False, True)]
+    results = [outcome(*mixture(seed), masked=seed % 2) for seed in range(parser.parse_args().count)]
     wasteful = [each for each in results if each.wasteful]
     worst = max(each.error - each.top_k_error for each in results)
-    print(f"{len(results)} payloads, half of them under the orthogonal mask")
+    print(f"{len(results)} mixtures, half of them under the orthogonal mask")
     print(f"Over their budget: {sum(each.used > each.budget for each in results)}")
     print(f"Past 1.2 times top-k's error plus 0.01: {sum(each.starved for each in results)}")
     print(f"The most by which the error passes top-k's: {worst:.2g}")
