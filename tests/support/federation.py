@@ -80,8 +80,11 @@ class Federation:
     def start_run(self, app, run_config, *options):
         """Submit an app whose ServerApp ends by writing JSON to the path in its `result` setting."""
         self._result.unlink(missing_ok=True)
-        run_config = as_pairs({**run_config, "result": self._result})
-        self._start("run", "flwr", "run", app, "local-test", "--stream", "--run-config", run_config, *options)
+        self.submit(app, {**run_config, "result": self._result}, *options)
+
+    def submit(self, app, run_config, *options):
+        pairs = as_pairs(run_config)
+        self._start("run", "flwr", "run", app, "local-test", "--stream", "--run-config", pairs, *options)
 
     def finish_run(self):
         self.wait_until(self._result.exists, "run")

@@ -5,7 +5,7 @@ import threading
 
 import asyncssh
 
-from support.federation import HOST, free_port
+from .federation import HOST, free_port
 
 PASSWORD = "only-for-this-test"
 

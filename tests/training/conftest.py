@@ -5,5 +5,5 @@ import pytest
 def no_charts(monkeypatch):
     """Drawing the page takes longer than a small run does."""
     monkeypatch.setattr(
-        "hushgrad.training.page.render.write_page", lambda path, page: path.write_text(page.title)
+        "hushgrad.training.report.render.write_report", lambda path, page: path.write_text(page.title)
     )

@@ -36,6 +36,7 @@ def build_app() -> typer.Typer:
     app.callback(help="Small, confidential and private federated-learning updates.")(lambda: None)
     for name in COMMANDS:
         app.command(name)(getattr(import_module(f"hushgrad.cli.{name}"), name))
+    app.add_typer(import_module("hushgrad.cli.study").study, name="study")
     return app
 
 

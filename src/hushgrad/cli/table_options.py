@@ -49,6 +49,7 @@ def only(setting: str, columns: list[str] | None) -> str | None:
 
 
 def _reading(
+    *,
     no_header: Annotated[bool, _file("--no-header", "The table has no row of column names.")] = False,
     header_row: Annotated[int | None, _file("--header-row", "The line with the column names.", "N")] = None,
     separator: Annotated[

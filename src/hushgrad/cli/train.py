@@ -129,7 +129,8 @@ def _clients(clients: str | None, site: str | None, paths: list[Path]) -> int | 
 
 
 def _run(experiment: "Experiment", out: Path | None, as_json: bool) -> None:
-    from hushgrad.cli.train_display import ProgressBars, plain_console, print_tables
+    from hushgrad.cli.console import plain_console
+    from hushgrad.cli.train_display import ProgressBars, print_tables
 
     summaries, progress, console = [], ProgressBars(), plain_console(stderr=as_json)
     try:

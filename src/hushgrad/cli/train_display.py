@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from hushgrad.cli.console import plain_console
 from hushgrad.training.protection import WEAK_EPSILON, hidden
 from hushgrad.training.simulation import MOST_COMPARED, Simulation
 
@@ -18,11 +19,6 @@ _SCORES = {
     "r2": ("R2", ".3f"),
     "concordance": ("concordance", ".3f"),
 }
-
-
-def plain_console(stderr: bool) -> Console:
-    """Names from users' files stay text."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 class ProgressBars:

@@ -17,6 +17,7 @@ from hushgrad.training.agreement import Agreement
 from hushgrad.training.checkpoint import digest
 from hushgrad.training.inputs import Source, load_inputs
 from hushgrad.training.method_setup import agreement_for, network_for
+from hushgrad.training.report.contents import Report
 from hushgrad.training.results import Result
 from hushgrad.training.run_folder import RunFolder
 from hushgrad.training.saved_model import SavedModel
@@ -126,44 +127,21 @@ class Experiment:
 
     def _write_page(self, path: Path, runs: list[tuple[Result, SavedModel]]) -> None:
         # Drawing needs matplotlib, which is slow to import.
-        from hushgrad.training.page.contents import MethodRun, Page, Point, SiteScore
-        from hushgrad.training.page.render import write_page
+        from hushgrad.training.report.render import write_report
 
-        def shown(run: Result) -> MethodRun:
-            noisy = {name: each.value for name, each in run.scorecard.scores.items()} if run.scorecard else {}
-            scores = [each.scores or (noisy if each is run.history[-1] else {}) for each in run.history]
-            history = [
-                Point(
-                    round=p.round,
-                    upload_bytes=p.upload_bytes,
-                    download_bytes=p.download_bytes,
-                    epsilon=p.epsilon,
-                    accuracy=s.get("accuracy"),
-                    auc=s.get("auc"),
-                )  # type: ignore[arg-type]
-                for p, s in zip(run.history, scores, strict=True)
-            ]
-            sites = [
-                SiteScore(
-                    name=s.name,
-                    train_rows=s.train_rows,
-                    test_rows=s.test_rows,
-                    accuracy=s.joint.get("accuracy"),
-                    auc=s.joint.get("auc"),
-                )
-                for s in (() if self.settings.private else run.sites)
-            ]
-            return MethodRun(
-                method=run.method,
-                clients=run.clients,
-                float32_bytes=run.float32_bytes,
-                history=history,
-                delta=run.delta or 0.0,
-                sites=sites,
-            )
-
-        settings = self.settings.named(self._setting_name)
-        write_page(path, Page(self.inputs.name, [shown(run) for run, _ in runs], settings, self.notes))
+        if self.settings.private:
+            # No epsilon covers a site's exact scores, and this page may be passed on.
+            runs = [(msgspec.structs.replace(result, sites=(), pooled=None), model) for result, model in runs]
+        secure = [agreement for agreement in self.agreements if agreement.group]
+        report = Report(
+            title=f"Federated training on {self.inputs.name}",
+            runs=runs,
+            settings=self.settings.named(self._setting_name),
+            notes=self.notes,
+            description=self.inputs.description,
+            disclosures=secure[0].disclosures() if secure else (),
+        )
+        write_report(path, report)
 
 
 @contextmanager

@@ -39,12 +39,12 @@ class SavedModel:
         epsilon = agreement.epsilon_after(agreement.schedule.rounds)
         return cls(tensors, agreement.model, recipe, agreement.name, epsilon, agreement.delta)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, private: bool = False) -> None:
         """Write atomically. Tied weights are stored under each name, as `load_state_dict` expects."""
         about = {name: getattr(self, name) for name in ("model", "method", "epsilon", "delta")}
         metadata = {_KEY: json.dumps({"version": VERSION, **about, "recipe": asdict(self.recipe)})}
         arrays = {name: array.copy(order="C") for name, array in named_arrays(self.weights).items()}
-        write_atomically(path, safetensors.numpy.save(arrays, metadata))
+        write_atomically(path, safetensors.numpy.save(arrays, metadata), private)
 
     def build(self, factory: str | None = None) -> torch.nn.Module:
         """The model in `eval()`. Code is imported only from a `factory` that the caller names."""

@@ -132,6 +132,12 @@ class Site:
             while in_flight := list(islice(messages, max(_BYTES_IN_FLIGHT // round_.max_payload, 1))):
                 yield write_reply(in_flight)
 
+    def check_room(self) -> None:
+        """Raise as the first round would, if the ledger has no room for one more run."""
+        codec = self._agenda.summing_codec("moments", 1.0)
+        first = Round.open(codec, np.zeros(1), group=self.agreement.group)
+        self._clients.sender(0, codec, "training", True).check_budget(first)
+
     def compare(self, client: int = 0) -> tuple[Comparison, dict[str, SavedModel]]:
         """The site's "own" model, the "joint" one and the joint one "tuned" here, on its own test people.
 
