@@ -1,7 +1,5 @@
 """A whole `SecureDP` send, gradients included, beside a step of Opacus in each of its modes. One thread.
 
-python -m benchmarks.person_speed
-
 The send draws its sample, in a group of 10. Opacus is handed its batch, and uses its ordinary generator.
 """
 
@@ -16,6 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import hushgrad as hg
 from benchmarks.person_sites import new_sites, tanh_network
+from benchmarks.timing import Row
 
 FEATURES, MEMBERS, TURNS, CALLS_A_TURN = 100, 10, 12, 5
 MODES = ("hooks", "ghost", "ew", "functorch")
@@ -87,19 +86,11 @@ def median_seconds(calls):
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def main():
+def rows():
     warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    hg.set_threads(1)
-    print("| Model | Batch | Send | Opacus, fastest mode | Opacus / send |\n|---|---|---|---|---|")
-    for name, build, shape, rows, batch in CASES:
-        inputs, targets = torch.randn(rows, *shape), torch.randint(2, (rows,))
+    for name, build, shape, people, batch in CASES:
+        inputs, targets = torch.randn(people, *shape), torch.randint(2, (people,))
         calls = {mode: stepping(build(), inputs[:batch], targets[:batch], mode) for mode in MODES}
         times = median_seconds(calls | {"send": sending(build(), inputs, targets, batch)})
-        ours, mode = times["send"], min(MODES, key=times.get)
-        peer = f"{1e3 * times[mode]:.2f} ms (`{mode}`)"
-        print(f"| {name} | {batch:,} | {1e3 * ours:.2f} ms | {peer} | {times[mode] / ours:.1f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        mode = min(MODES, key=times.get)
+        yield Row(f"SecureDP send, {name}, batch {batch:,}", times["send"], f"Opacus, `{mode}`", times[mode])

@@ -21,16 +21,22 @@ def duration(seconds):
 
 
 def row_table(rows, kept):
-    yield ["Work", "Ours", "Peer", "Peer's time", "Peer / ours", "Target"]
+    yield ["Work", "Ours", "Peer", "Peer's time", "Peer / ours"]
     for row in rows:
         kept.append(row)
-        target = f"{row.target:.2g}{'' if row.ratio >= row.target else ', short'}" if row.target else ""
         ratio = f"{row.ratio:,.0f}" if row.ratio >= 100 else f"{row.ratio:.3g}"
-        yield [row.work, duration(row.ours_seconds), row.peer, duration(row.peer_seconds), ratio, target]
+        yield [row.work, duration(row.ours_seconds), row.peer, duration(row.peer_seconds), ratio]
 
 
 def sections(updates, mnist, kept):
-    from benchmarks import speed_calls, speed_flower, speed_private, speed_processes
+    from benchmarks import (
+        person_speed,
+        secure_speed,
+        speed_calls,
+        speed_flower,
+        speed_private,
+        speed_processes,
+    )
     from benchmarks.timing import best_rows
     from benchmarks.updates import real_update
 
@@ -45,6 +51,9 @@ def sections(updates, mnist, kept):
     return {
         **{name: against_eden(name) for name in [TUNED, *HELD_OUT]},
         "private": compared(speed_private.rows, "private"),
+        "secure": compared(secure_speed.rows, "secure"),
+        "people": lambda: row_table(person_speed.rows(), []),
+        "ledger": compared(speed_calls.ledger_rows),
         "threads": compared(lambda: speed_calls.thread_rows(large)),
         "inputs": lambda: speed_calls.coverage_table(large),
         "start-up": compared(speed_processes.start_up_rows),
@@ -58,20 +67,16 @@ def sections(updates, mnist, kept):
 def draw(rows, path):
     from matplotlib.figure import Figure
 
-    rows = [row for row in rows if row.target and row.target >= 1][::-1]
+    rows = [row for row in rows if row.headline][::-1]
     figure = Figure(figsize=(8, 0.4 * len(rows) + 1), layout="constrained")
     axes = figure.subplots()
     labels = [f"{row.work}\nagainst {row.peer.split(' with ')[0]}" for row in rows]
     axes.barh(labels, [row.ratio for row in rows], color="#2a6f97")
     for label, row in zip(labels, rows, strict=True):
-        axes.text(max(row.ratio, row.target) + 0.7, label, f"{row.ratio:.1f}", va="center")
-    axes.plot(
-        [row.target for row in rows], labels, "|", color="#e07a1f", markersize=20, mew=2, label="Target"
-    )
+        axes.text(row.ratio + 0.7, label, f"{row.ratio:.1f}", va="center")
     axes.set_xlabel("Times as fast as the peer, on one thread")
     axes.tick_params(axis="y", labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
     figure.savefig(path, dpi=110)
 
 
@@ -82,7 +87,7 @@ def main():
     parser.add_argument("--only", nargs="+", metavar="SECTION")
     parser.add_argument("--chart", help="the picture to write")
     arguments = parser.parse_args()
-    kept = {name: [] for name in [TUNED, *HELD_OUT, "private"]}
+    kept = {name: [] for name in [TUNED, *HELD_OUT, "private", "secure"]}
     tables = sections(arguments.updates, arguments.mnist, kept)
     for name in arguments.only or tables:
         print(f"\n## {name}\n")
@@ -91,7 +96,7 @@ def main():
                 f"| {' | '.join(cells)} |" + (f"\n{'|---' * len(cells)}|" if number == 0 else ""), flush=True
             )
     if arguments.chart:
-        draw(kept[TUNED] + kept["private"], arguments.chart)
+        draw(kept[HELD_OUT[0]] + kept["private"] + kept["secure"], arguments.chart)
 
 
 if __name__ == "__main__":

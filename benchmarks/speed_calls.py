@@ -1,16 +1,20 @@
 """The Python interface: whole `Sender.send` and `Receiver.add` calls, beside EDEN and beside encryption."""
 
+import os
+import tempfile
 from functools import partial
 
 import numpy as np
 import phe
 import tenseal
 import torch
+from msgspec.structs import replace
 
 import hushgrad as hg
 from benchmarks.peers import Eden, flatten
 from benchmarks.timing import Row, best_seconds
 from hushgrad.base.threads import run_all, spans
+from hushgrad.protocol.state_folder import FolderStore
 
 KEY = hg.SecretKey.generate()
 TERNARY, SQSGD = hg.Ternary(), hg.SqSGD(epsilon=400, clip=1)
@@ -18,16 +22,18 @@ CODECS = {
     "Plain": hg.Plain(),
     "Ternary": TERNARY,
     "Multilevel 0.1": hg.Multilevel(bits=0.1),
+    "Multilevel 0.5": hg.Multilevel(bits=0.5),
     "Multilevel 1": hg.Multilevel(bits=1),
     "SqSGD": SQSGD,
     "Private": hg.Private(epsilon=8, clip=1),
 }
-# Times EDEN's speed, to send and to receive.
-TARGETS = {"Ternary": (25, 40), "Multilevel 0.1": (10, 15), "Multilevel 1": (10, 15)}
+COMPRESSORS = ["Ternary", "Multilevel 0.1", "Multilevel 0.5", "Multilevel 1"]
 
 
 def new_sender(codec, mask="keystream"):
-    return hg.Sender(codec, KEY.public_key, mask=mask, budget=1e9 if hasattr(codec, "epsilon") else None)
+    return hg.Sender(
+        codec, KEY.public_key, mask=mask, budget=1e9 if codec.private else None, state=hg.Memory()
+    )
 
 
 def send_seconds(codec, update, mask="keystream", repeats=7):
@@ -63,24 +69,23 @@ def large_rows(update):
     yield Row(
         "EDEN's encoding, tensor by tensor", by_tensor[0], "EDEN's encoding of one flat vector", flat[0]
     )
-    for name, (send_target, add_target) in TARGETS.items():
-        yield Row(
-            f"{name} send", send_seconds(CODECS[name], update), "EDEN's encoding", encoding, send_target
-        )
-        yield Row(f"{name} add", add_seconds(CODECS[name], update), "EDEN's decoding", decoding, add_target)
+    for name in COMPRESSORS:
+        headline = name in ("Ternary", "Multilevel 0.5")
+        yield Row(f"{name} send", send_seconds(CODECS[name], update), "EDEN's encoding", encoding, headline)
+        yield Row(f"{name} add", add_seconds(CODECS[name], update), "EDEN's decoding", decoding, headline)
     for name in ("Ternary", "Multilevel 1"):
         ours = send_seconds(CODECS[name], update, "orthogonal", 3)
-        yield Row(f"{name} send, orthogonal mask", ours, "EDEN's encoding", encoding, 1)
+        yield Row(f"{name} send, orthogonal mask", ours, "EDEN's encoding", encoding)
     copy = best_seconds(flatten(update).copy, 15)
-    yield Row("SqSGD send", send_seconds(SQSGD, update, repeats=15), "One copy of the update", copy, 1 / 4)
+    yield Row("SqSGD send", send_seconds(SQSGD, update, repeats=15), "One copy of the update", copy)
 
 
 def thread_rows(update):
-    def row(work, seconds, target=None):
+    def row(work, seconds):
         hg.set_threads(2)
         two = seconds()
         hg.set_threads(1)
-        return Row(f"{work}, two threads", two, "One thread", seconds(), target)
+        return Row(f"{work}, two threads", two, "One thread", seconds())
 
     # What memory bandwidth allows: a pass that does nothing but read and write.
     values, total = flatten(update), flatten(update)
@@ -91,9 +96,26 @@ def thread_rows(update):
     yield row(
         "NumPy's `+=`", lambda: best_seconds(lambda: run_all(add_span, spans(total.size), total.size), 11)
     )
-    for name in TARGETS:
-        yield row(f"{name} send", partial(send_seconds, CODECS[name], update), 1.6)
-        yield row(f"{name} add", partial(add_seconds, CODECS[name], update), 1.6)
+    for name in COMPRESSORS:
+        yield row(f"{name} send", partial(send_seconds, CODECS[name], update))
+        yield row(f"{name} add", partial(add_seconds, CODECS[name], update))
+
+
+def ledger_rows():
+    def seconds(answered):
+        with tempfile.TemporaryDirectory() as folder:
+            store, update = FolderStore(folder), np.ones(100, np.float32)
+            record = store.load()
+            store.commit(replace(record, ledger=record.ledger.answering(os.urandom(16 * answered))), {})
+            rounds = [hg.Round.open(TERNARY, like=update) for _ in range(21)]
+            # A new sender each time, as in a new process, so that it reads the whole state.
+            return best_seconds(
+                lambda: hg.Sender(TERNARY, KEY.public_key, state=folder).send(update, rounds.pop()), 20
+            )
+
+    yield Row(
+        "A send with a state folder, after 100,000 rounds", seconds(100_000), "A new folder", seconds(0)
+    )
 
 
 def encryption_rows(update):

@@ -114,9 +114,9 @@ def rows(mnist_folder):
     with on_cores(1):
         ours = min(trainer_seconds(mnist_folder) for _ in range(3))
     work = "One client update in `train --clients per-row --method private`"
-    for cores, label, target in [(1, "one core", 20), (2, "two cores", None)]:
+    for cores, label in [(1, "one core"), (2, "two cores")]:
         with tempfile.TemporaryDirectory() as folder, on_cores(cores):
             flower = simulation_seconds(mnist_folder, Path(folder), cores)
-        yield Row(work, ours, f"Flower's simulation engine on {label}", flower, target)
+        yield Row(work, ours, f"Flower's simulation engine on {label}", flower)
     with tempfile.TemporaryDirectory() as folder:
         yield from fresh_process_rows(Path(folder))

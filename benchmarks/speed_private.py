@@ -19,7 +19,7 @@ class FastProjUnit:
     """The correlated variant of Asi, Feldman, Nelson, Nguyen and Talwar (2023). Not the authors' code.
 
     A client signs the vector from the round's seed, transforms it, keeps 1,000 values and adds PrivUnitG's
-    noise. It sends them with the seed of their places. The server adds the reports up and transforms once.
+    noise. It sends them with the seed of their positions. The server adds the reports up and transforms once.
     All of it runs in float32, and nothing is checked, clipped, sealed or serialised.
     """
 
@@ -36,7 +36,7 @@ class FastProjUnit:
 
     def client(self, update: np.ndarray, seed: int) -> tuple[int, np.ndarray]:
         nonce = int(self.generator.integers(2**63))
-        direction = fht(update * self._signs(seed, update.size))[self._places(nonce, update.size)]
+        direction = fht(update * self._signs(seed, update.size))[self._positions(nonce, update.size)]
         direction /= np.linalg.norm(direction)
         low, high = (0, self.tail) if self.generator.random() < self.p else (self.tail, 1)
         along = -ndtri(self.generator.uniform(low, high))
@@ -46,10 +46,10 @@ class FastProjUnit:
     def server(self, reports: list[tuple[int, np.ndarray]], seed: int, size: int) -> np.ndarray:
         total = np.zeros(size, np.float32)
         for nonce, values in reports:
-            total[self._places(nonce, size)] += values
+            total[self._positions(nonce, size)] += values
         return fht(total) * self._signs(seed, size) / (math.sqrt(self.KEPT) * len(reports))
 
-    def _places(self, nonce: int, size: int) -> np.ndarray:
+    def _positions(self, nonce: int, size: int) -> np.ndarray:
         return np.random.default_rng(nonce).choice(size, self.KEPT, replace=False)
 
     @staticmethod
@@ -61,10 +61,10 @@ def send_row(codec: hg.Private, update: np.ndarray, key: hg.SecretKey) -> Row:
     repeats, peer = 100, FastProjUnit(EPSILON)
     # Each send has a round of its own, so that it pays for the round's signs, as the peer does.
     rounds = [hg.Round.open(codec, like=update) for _ in range(repeats + 1)]
-    sender = hg.Sender(codec, to=key.public_key, budget=EPSILON * len(rounds))
+    sender = hg.Sender(codec, to=key.public_key, budget=EPSILON * len(rounds), state=hg.Memory())
     ours = best_seconds(lambda: sender.send(update, rounds.pop()), repeats)
     theirs = best_seconds(lambda: peer.client(update, 0), repeats)
-    return Row("Private send, 2^20 values, epsilon 8", ours, f"client of {PEER}", theirs, 10)
+    return Row("Private send, 2^20 values, epsilon 8", ours, f"client of {PEER}", theirs, headline=True)
 
 
 def receive_rows(codec: hg.Private, update: np.ndarray, key: hg.SecretKey) -> list[Row]:
@@ -84,7 +84,7 @@ def receive_rows(codec: hg.Private, update: np.ndarray, key: hg.SecretKey) -> li
     openings = best_seconds(lambda: [SUITE.decrypt(each, bare_key) for each in sealed], 10)
     unsealed = best_seconds(lambda: peer.server(reports, 0, SIZE), 10)
     return [
-        Row(work, ours, "1,000 bare HPKE openings", openings, 0.5),
+        Row(work, ours, "The same server, and 1,000 bare HPKE openings", unsealed + openings),
         Row(work, ours, f"unsealed server of {PEER}", unsealed),
     ]
 

@@ -72,7 +72,7 @@ def start_up_rows():
         ours = best_seconds(
             partial(python, "-c", SMALL_SEND.format(codec=codec_named(method, **settings))), 9
         )
-        yield Row(f"Fresh process, one small {method} send", ours, "A bare numba process", bare, 1 / 1.5)
+        yield Row(f"Fresh process, one small {method} send", ours, "A bare numba process", bare)
     ours = best_seconds(partial(python, "-m", "hushgrad", "--help"))
     yield Row("`hushgrad --help`", ours, "A bare numba process", bare)
 
@@ -91,11 +91,13 @@ def _command_seconds(folder, codec, update):
         python("-m", "hushgrad", *command.split(), folder=folder)
 
     def pack(state="state"):
-        budget = "--budget 1000" if hasattr(codec, "epsilon") else ""
-        hushgrad(f"pack update.safetensors --round round --to a.pub --state {state} {budget} -o {state}.out")
+        budget = "--budget 1000" if codec.private else ""
+        hushgrad(
+            f"pack update.safetensors --round round --to a.pub --is-update --state {state} {budget} -o {state}.out"
+        )
 
     def open_round():
-        (folder / "round").write_bytes(bytes(hg.Round.open(codec, like=update)))
+        (folder / "round").write_bytes(bytes(hg.Round.open(codec, like=update, run="speed")))
 
     hushgrad("keygen -o a")
     write_tensors(folder / "update.safetensors", update)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 
 class Row(NamedTuple):
-    """One comparison. `target` is the least `peer_seconds / ours_seconds` wanted, or None."""
+    """One comparison. A `headline` goes into the chart."""
 
     work: str
     ours_seconds: float
     peer: str
     peer_seconds: float
-    target: float | None = None
+    headline: bool = False
 
     @property
     def ratio(self) -> float:
