@@ -1,11 +1,8 @@
 """`Secure` against the array work of Flower's SecAgg+ client: ten members, 5 million values, one core.
 
-    OMP_NUM_THREADS=1 python -m benchmarks.secure_speed [--bits B ...] [--flat]
-
 Flower's side is its own quantising, masking and serialising functions, with no key agreement and no server.
 """
 
-import argparse
 import os
 import time
 
@@ -16,6 +13,7 @@ from flwr.common.secure_aggregation.quantization import quantize
 from flwr.common.secure_aggregation.secaggplus_utils import pseudo_rand_gen
 
 import hushgrad as hg
+from benchmarks.timing import Row
 
 MEMBERS, ROUNDS = 10, 5
 LAYERS = [(1024, 784), (1024, 1024), (1024, 1024), (1024, 1024), (1024, 1024), (10, 1024)]
@@ -62,25 +60,12 @@ def compare(bits, update):
     for _ in range(ROUNDS):
         (round_, sends), whole = timed(play_round, round_, key, senders, update)
         times.append((np.median(sends), whole, timed(flower_client, update)[1]))
-    send, whole, flower = np.min(times, axis=0) * 1e9 / round_.layout.size
-    print(f"| {bits:g} | {flower:.1f} | {send:.2f} | {flower / send:.1f} | {MEMBERS * flower / whole:.1f} |")
+    send, whole, flower = np.min(times, axis=0)
+    yield Row(f"Secure {bits:g} send", send, "SecAgg+'s client", flower, headline=True)
+    yield Row(f"Secure {bits:g}, a whole round", whole, f"{MEMBERS} of SecAgg+'s clients", MEMBERS * flower)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--bits", type=float, nargs="+", default=[0.3, 8])
-    parser.add_argument("--flat", action="store_true", help="one vector in place of six layers")
-    arguments = parser.parse_args()
-    hg.set_threads(1)
-    shapes = [(5_000_000,)] if arguments.flat else [each for layer in LAYERS for each in (layer, layer[:1])]
+def rows():
+    shapes = [each for layer in LAYERS for each in (layer, layer[:1])]
     update = [np.random.default_rng(0).standard_normal(shape, np.float32) / 100 for shape in shapes]
-    print(
-        "| Bits | SecAgg+, ns a value | `send`, ns a value | `send`, times as fast | Round, times as fast |"
-    )
-    print("|---|---|---|---|---|")
-    for bits in arguments.bits:
-        compare(bits, update)
-
-
-if __name__ == "__main__":
-    main()
+    return [row for bits in (0.3, 8) for row in compare(bits, update)]

@@ -51,7 +51,7 @@ def sections(updates, mnist, kept):
     return {
         **{name: against_eden(name) for name in [TUNED, *HELD_OUT]},
         "private": compared(speed_private.rows, "private"),
-        "secure": compared(secure_speed.rows, "secure"),
+        "secure": lambda: row_table(secure_speed.rows(), kept["secure"]),
         "people": lambda: row_table(person_speed.rows(), []),
         "ledger": compared(speed_calls.ledger_rows),
         "threads": compared(lambda: speed_calls.thread_rows(large)),

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
+from support import group_reader, secure_reader
 from support.reference_reader import read_ternary
 
 VECTORS = json.loads((Path(__file__).parents[1] / "vectors" / "v1.json").read_text())
 ROUNDS = {case["method"]: case for case in VECTORS["rounds"]}
+VERSION_2 = json.loads((Path(__file__).parents[1] / "vectors" / "v2.json").read_text())
 KEY_FILE = bytes.fromhex(VECTORS["secret_key_file"])
 KEY = hg.SecretKey.from_bytes(KEY_FILE)
 
@@ -73,3 +75,58 @@ def test_downloads_open():
     for download in VECTORS["download"]["downloads"]:
         replica.apply(bytes.fromhex(download))
     assert {name: a.tobytes() for name, a in replica.weights.items()} == unhex(VECTORS["download"]["weights"])
+
+
+def stored_exchange(case):
+    """A round of version 2, its messages and its keepers' answers."""
+    messages, answers = ([bytes.fromhex(each) for each in case[kind]] for kind in ("messages", "answers"))
+    return bytes.fromhex(case["round"]), messages, answers
+
+
+@pytest.mark.parametrize("name", VERSION_2["rounds"])
+def test_rounds_of_version_2_open(name):
+    case = VERSION_2["rounds"][name]
+    round_bytes, messages, answers = stored_exchange(case)
+    receiver = hg.Receiver(hg.Round.from_bytes(round_bytes), KEY)
+    for message in messages:
+        receiver.add(message)
+    if answers:
+        assert receiver.request().hex() == case["request"]
+    for answer in answers:
+        receiver.unlock(answer)
+    np.testing.assert_allclose(receiver.mean()["w"].ravel(), stored_mean(case), rtol=1e-5, atol=1e-6)
+
+
+def stored_mean(case):
+    return np.frombuffer(bytes.fromhex(case["mean"]), np.float32)
+
+
+@pytest.mark.parametrize("name", [name for name in VERSION_2["rounds"] if name.startswith("secure,")])
+def test_the_format_pages_are_enough_to_read_a_groups_sum(name):
+    case = VERSION_2["rounds"][name]
+    round_bytes, messages, answers = stored_exchange(case)
+    view = group_reader.View(round_bytes, KEY.raw)
+    (_, settings, layout), quorum = view.header["description"], view.header["group"]["quorum"]
+    shapes = [shape for _, shape, *_ in layout["entries"]]
+    reader = secure_reader.Reader(
+        shapes, 0, settings["bits"], len(view.members), quorum, view.seed, view.parameters
+    )
+    view.lanes = [*reader.lanes, (1, 64)]
+    np.testing.assert_allclose(reader.mean(view.sums(messages, answers)), stored_mean(case), atol=1e-5)
+
+
+def test_a_group_and_a_state_folder_of_version_2_open(tmp_path):
+    state = VERSION_2["state"]
+    write_files(tmp_path, state["files"])
+    group, identity = hg.Group.from_bytes(state["group"].encode()), hg.SecretKey(bytes([8]) * 64)
+    own = {"identity": identity, "group": group, "to": KEY.public_key, "state": tmp_path}
+    case = VERSION_2["rounds"]["secure, keepers, later round"]
+    round_, messages, answers = stored_exchange(case)
+    round_ = hg.Round.from_bytes(round_)
+    sender = hg.Sender(round_.codec, **own)
+    assert sender.resend(round_) == messages[0] and sender.unsent == pytest.approx(state["unsent"])
+    assert hg.Keeper(**own).answer(bytes.fromhex(case["request"])) == answers[0]
+    private = hg.Round.from_bytes(bytes.fromhex(VERSION_2["rounds"]["secure-dp"]["round"]))
+    assert hg.Sender(private.codec, **own).has_answered(private)
+    with pytest.raises(hg.BudgetExceeded, match="covers 1 rounds"):
+        hg.Sender(private.codec, **own).check_budget(private)
