@@ -89,7 +89,7 @@ def test_batch_norm_statistics_are_learned_and_stay_valid(tmp_path, method):
 def test_batch_norm_trains_at_clients_of_one_row(tmp_path):
     table = write_table(tmp_path / "rows.csv", rows=50)
     options = ("--model", model(runs.with_batch_norm), "--clients", 40, "--rounds", 1, "--method", "plain")
-    assert train(table, "--label", "y", *options)["plain"]["updates"] == 40
+    assert train(table, "--label", "y", *options)["plain"]["updates"] == 40 + 40  # with the statistics
 
 
 @pytest.mark.parametrize("options", [("--method", "plain", "--method", "private"), ("--clients", "per-row")])

@@ -93,9 +93,9 @@ def test_sites_are_clients_and_one_without_training_rows_is_none():
     train, test = rows_of([0, 1, 0, 1], sites=[3, 0, 3, 2]), rows_of([0, 1, 0], sites=[1, 3, 0])
     data = Dataset("rows", train, test, train[:0], Recipe(classes=("no", "yes")), (), tuple("abcd"))
     holding = from_dataset(data, Settings(clients="per-site")).holding
-    assert holding.names == ("a", "c", "d")
+    assert holding.names == ("a", "c", "d", "b")
     assert [holding.clients.rows_of(client).tolist() for client in range(3)] == [[1], [3], [0, 2]]
-    assert [holding.test_clients.rows_of(client).tolist() for client in range(3)] == [[2], [], [1]]
+    assert [holding.test_clients.rows_of(client).tolist() for client in range(4)] == [[2], [], [1], [0]]
 
 
 @pytest.mark.parametrize(("method", "clients"), [("private", 999), ("sqsgd", 10), ("sqsgd", 60_000)])

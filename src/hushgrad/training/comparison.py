@@ -20,7 +20,8 @@ def compare(
     learner: Learner, holding: Holding, client: int, joint: Weights, train: bool = True
 ) -> tuple[Comparison, dict[str, Weights]]:
     """One site's comparison, and the weights of its "own" and "tuned" models, if they are to `train`."""
-    rows, test = holding.clients.rows_of(client), holding.test.take(holding.test_clients.rows_of(client))
+    rows = holding.clients.rows_of(client) if client < len(holding.clients) else np.zeros(0, np.int64)
+    test = holding.test.take(holding.test_clients.rows_of(client))
     network = learner.network
     starts = {"own": (network.start, 1.0), "tuned": (joint, _TUNING)} if train else {}
     local = {name: fitted(learner, start, rows, effort) for name, (start, effort) in starts.items()}

@@ -99,14 +99,12 @@ def _encoded(rows: Rows) -> Encoded:
 
 
 def _by_site(train: I64, test: I64, names: Sequence[str]) -> tuple[Partition, Partition, tuple[str, ...]]:
-    """A site with no training row is no client, and its test rows count only in the overall scores."""
+    """A site with no training row is no client. It comes last, and is only scored."""
     present = np.unique(train)
-    tested = Partition.by_owner(
-        np.where(np.isin(test, present), np.searchsorted(present, test), len(present)), len(present)
-    )
-    tested = Partition(tested.order, tested.bounds[: len(present) + 1])
-    clients = Partition.by_owner(np.searchsorted(present, train), len(present))
-    return clients, tested, tuple(names[index] for index in present)
+    order = np.append(present, np.setdiff1d(np.arange(len(names)), present))
+    places = np.argsort(order)
+    clients, tested = Partition.by_owner(places[train], len(present)), Partition.by_owner(places[test], len(names))
+    return clients, tested, tuple(names[index] for index in order)
 
 
 def _key(settings: Settings) -> bytes:
@@ -161,6 +159,7 @@ def _from_people(source: Source, settings: Settings) -> Inputs:
         description, free = with_public_values(description, public), _fitted(description, public)
     else:
         free = _declared(description)
+    dropped += [f"Dropped (`drop`): {quoted(source.roles.drop)}."] * bool(source.roles.drop)
     notes = (*_described(description), *dropped, _origin(source, private, free))
     own = [
         f"{path.name}: " * (len(paths) > 1) + " ".join(each.notes)

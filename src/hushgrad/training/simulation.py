@@ -1,6 +1,6 @@
 """One method's coordinator and one site for all its clients, in one process. Only bytes pass between them."""
 
-import os
+from os import urandom
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class Simulation:
 
     def __init__(self, method: str, inputs: Inputs, settings: Settings, state: Weights) -> None:
         self._holding = inputs.holding
-        self._secret = state["secret"].tobytes() if state else os.urandom(32)
+        self._secret = state["secret"].tobytes() if state else urandom(32)
         self._seconds = float(state["seconds"]) if state else 0.0
         self.agreement = agreement_for(method, inputs, settings, self._secret)
         self.coordinator = Coordinator(

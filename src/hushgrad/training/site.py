@@ -190,7 +190,7 @@ class Site:
             raise MessageError("this party is only a keeper, and is asked for an update")
         codec = self._updates.agreed_codec(step, round_, weights)
         self.progress = round_.number, self.progress[1]
-        everyone = range(len(self._holding.test_clients))
+        everyone = range(len(self._holding.clients if agreement.group else self._holding.test_clients))
         clients: Sequence[int] = self._clients.among(
             everyone if step.purpose == "test" else agreement.schedule.cohort(round_.number)
         )

@@ -51,7 +51,7 @@ class Updates:
             layout = Layout.of({"sums": np.zeros(stage.size)})
             codec = self._agenda.summing_codec(step.kind, stage.norm)
         round_.frame_for(codec)
-        if [(e.name, e.shape) for e in round_.layout.sent] != [(e.name, e.shape) for e in layout.sent]:
+        if {e.name: e.shape for e in round_.layout.sent} != {e.name: e.shape for e in layout.sent}:
             raise MessageError("the round asks for other tensors than the agreed ones")
         if step.kind == "train":
             _check_weights(round_, weights)
