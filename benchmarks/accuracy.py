@@ -1,4 +1,4 @@
-"""Every accuracy, traffic and scaling target of `hushgrad train`, through the command line at its defaults.
+"""The targets for compression, traffic and scale of `hushgrad train`, through the command line at its defaults.
 
     python -m benchmarks.accuracy DATA [CHECK...]
 
@@ -43,7 +43,7 @@ class Figure(NamedTuple):
 
     def __str__(self):
         bounds = {"at least": self.at_least, "at most": self.at_most}
-        target = "".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None)
+        target = ", ".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None)
         return f"| {self.name} | {self.value:,.5g} | {target}{'' if self.met else ' (MISSED)'} |"
 
 
@@ -96,16 +96,6 @@ def lenet(data):
         yield Figure(f"{method}, {rounds} rounds: accuracy, %", percent([run]), target)
 
 
-def per_row(data):
-    mnist = [train(data / "mnist", *PER_ROW, "--seed", seed)["private"] for seed in SEEDS]
-    yield Figure("MNIST: accuracy, %", percent(mnist), 82)
-    table = (data / "tables/bank-full.csv", "--label", "y")
-    bank = [train(*table, *PER_ROW, "--seed", seed)["private"] for seed in SEEDS]
-    yield Figure("bank-full.csv: AUC", mean(run["auc"] for run in bank), 0.86)
-    yield Figure("Largest total epsilon", max(run["epsilon"] for run in mnist + bank), at_most=8)
-    yield Figure("Reports a client", max(run["updates"] / run["clients"] for run in mnist + bank), at_most=1)
-
-
 def tables(data):
     for name, (options, logistic) in TABLES.items():
         for method, run in train(data / "tables" / name, *options).items():
@@ -117,6 +107,7 @@ def scaling(_):
     for name, rows, options in [
         ("50,000 to 500,000 rows, 10 clients", 50_000, ("--method", "ternary")),
         ("50,000 to 500,000 rows, one a client", 50_000, PER_ROW),
+        ("100,000 to 1,000,000 rows, 2 sites, secure", 100_000, ("--clients", 2, "--epsilon", 1)),
         (
             "10,000 to 100,000 senders in one round",
             12_500,
@@ -128,6 +119,14 @@ def scaling(_):
         yield Figure(f"{name}: times the memory", large["peak_memory"] / small["peak_memory"], at_most=10)
         rates = small["updates_per_second"] / large["updates_per_second"]
         yield Figure(f"{name}: times the wall time of one update", rates)
+
+
+def sites(_):
+    few, many = (
+        _train_on_made_up_rows(2000 * count, ("--clients", count, "--epsilon", 1)) for count in (5, 50)
+    )
+    yield Figure("5 to 50 sites: times the CPU time", many["cpu_seconds"] / few["cpu_seconds"], at_most=10)
+    yield Figure("5 to 50 sites: times the memory", many["peak_memory"] / few["peak_memory"], at_most=10)
 
 
 def _train_on_made_up_rows(count, options):
@@ -142,7 +141,7 @@ def _train_on_made_up_rows(count, options):
     return run
 
 
-CHECKS = {check.__name__: check for check in (compression, lenet, per_row, tables, scaling)}
+CHECKS = {check.__name__: check for check in (compression, lenet, tables, scaling, sites)}
 
 
 def main():

@@ -65,7 +65,9 @@ def heart(data, runs=20):
     for index, name in enumerate(site["name"] for site in found[0]["sites"]):
         sites = [run["sites"][index] for run in found if run["sites"][index]["auc"] is not None]
         gain = average(sites, "auc") - average([site["own"] for site in sites], "auc")
-        yield Figure(f"{name}, epsilon 3: AUC over its own model's", gain, 0 if name in ("switzerland", "va") else None)
+        yield Figure(
+            f"{name}, epsilon 3: AUC over its own model's", gain, 0 if name in ("switzerland", "va") else None
+        )
     with tempfile.TemporaryDirectory() as folder:
         ranges = "".join(f"{name} = {list(each)}\n" for name, each in HEART_RANGES.items())
         (schema := Path(folder, "schema.toml")).write_text(f'classes = ["no", "yes"]\n[numbers]\n{ranges}')
@@ -112,7 +114,9 @@ def mnist_per_row(data, runs=3):
 def mnist(data, runs=3):
     found = summaries(Source([data / "mnist"]), runs, epsilon=3)
     yield Figure("MNIST, epsilon 3: accuracy, %", 100 * average(found, "accuracy"), 97)
-    yield Figure("bits a value", 32 * average(found, "upload_bytes") / average(found, "float32_bytes"), at_most=10)
+    yield Figure(
+        "bits a value", 32 * average(found, "upload_bytes") / average(found, "float32_bytes"), at_most=10
+    )
 
 
 def by_opacus(network, holding, sites, epsilon, rounds, sampling, clip, rate):
@@ -121,13 +125,19 @@ def by_opacus(network, holding, sites, epsilon, rounds, sampling, clip, rate):
     from opacus.accountants.utils import get_noise_multiplier
     from opacus.optimizers import DPOptimizer
 
-    features, labels = (torch.from_numpy(each(network.recipe)) for each in (holding.train.features, holding.train.labels))
+    features, labels = (
+        torch.from_numpy(each(network.recipe)) for each in (holding.train.features, holding.train.labels)
+    )
     network.load(network.start)
     module = GradSampleModule(network.module.train(), loss_reduction="sum")
     parameters = list(module.parameters())
-    noise = get_noise_multiplier(target_epsilon=epsilon, target_delta=DELTA, sample_rate=sampling, steps=rounds, accountant="prv")
+    noise = get_noise_multiplier(
+        target_epsilon=epsilon, target_delta=DELTA, sample_rate=sampling, steps=rounds, accountant="prv"
+    )
     server = torch.optim.SGD(parameters, lr=rate / (sampling * len(labels)), momentum=0.9)
-    private = DPOptimizer(server, noise_multiplier=noise, max_grad_norm=clip, expected_batch_size=1, loss_reduction="sum")
+    private = DPOptimizer(
+        server, noise_multiplier=noise, max_grad_norm=clip, expected_batch_size=1, loss_reduction="sum"
+    )
     falling = torch.optim.lr_scheduler.LinearLR(server, 1, 0, rounds)
     for _ in range(rounds):
         total = [torch.zeros_like(each) for each in parameters]
@@ -150,7 +160,15 @@ def beside_opacus(source, runs, score, rates, schedule, **settings):
     for experiment, simulation, summary in train(source, runs, **settings):
         ours.append(summary[score])
         holding = experiment.inputs.holding
-        free = Experiment(source, Settings(seed=experiment.settings.seed, clients=settings["clients"], methods=("plain", "secure"), epsilon=1))
+        free = Experiment(
+            source,
+            Settings(
+                seed=experiment.settings.seed,
+                clients=settings["clients"],
+                methods=("plain", "secure"),
+                epsilon=1,
+            ),
+        )
         apart = [holding.clients.rows_of(site) for site in range(len(holding.clients))]
         for scores, sites in zip(theirs.values(), (apart, [holding.clients.order]), strict=True):
             for rate in rates:
@@ -164,11 +182,15 @@ def beside_opacus(source, runs, score, rates, schedule, **settings):
 
 
 def heart_opacus(data, runs=20):
-    yield from beside_opacus(hospitals(data), runs, "auc", (0.02, 0.06), (40, 1.0, 2.5), clients="per-site", epsilon=1)
+    yield from beside_opacus(
+        hospitals(data), runs, "auc", (0.02, 0.06), (40, 1.0, 2.5), clients="per-site", epsilon=1
+    )
 
 
 def mnist_opacus(data, runs=3):
-    yield from beside_opacus(Source([data / "mnist"]), runs, "accuracy", (0.15, 0.45), (600, 1 / 40, 1.0), clients=10, epsilon=3)
+    yield from beside_opacus(
+        Source([data / "mnist"]), runs, "accuracy", (0.15, 0.45), (600, 1 / 40, 1.0), clients=10, epsilon=3
+    )
 
 
 CHECKS = {

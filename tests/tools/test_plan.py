@@ -109,3 +109,26 @@ def test_a_model_too_large_for_one_message_still_gets_a_forecast():
 def test_bad_options_are_named(arguments, cause):
     result = run("plan", *arguments)
     assert result.code == 1 and cause in result.err and result.err.count("\n") == 1
+
+
+def test_the_forecast_of_a_secure_sum_matches_real_messages_and_real_noise(key):
+    found = plan("--size", 40_000, "--clients", 3, "--people", 600, "--epsilon", 1, "--bits", 2)
+    sites, update = [hg.SecretKey.generate() for _ in range(3)], np.zeros(40_000, np.float32)
+    group = hg.Group([site.public_key for site in sites])
+    for codec in [hg.Secure(bits=2), hg.SecureDP(epsilon=1, rounds=100, clip=1)]:
+        round_, lengths = hg.Round.open(codec, like=update, group=group), []
+        senders = [
+            hg.Sender(codec, key.public_key, identity=s, group=group, state=hg.Memory()) for s in sites
+        ]
+        for _ in range(2):
+            receiver = hg.Receiver(round_, key)
+            for sender in senders:
+                receiver.add(message := sender.send(update + 1e-6, round_))
+            round_, lengths = receiver.next_round(update), [*lengths, len(message)]
+        widest = lengths[0] if codec.private else lengths[1]
+        assert 0.8 * found[codec.name]["message_bytes"] < widest <= found[codec.name]["message_bytes"]
+    # The norm of 40,000 Gaussian values has a relative deviation of 0.0035.
+    assert np.linalg.norm(receiver.total()) / 600 == pytest.approx(
+        found["secure-dp"]["noise_per_round"], rel=0.02
+    )
+    assert found["secure-dp"]["delta"] == 1e-6 and "More people would help" in found["advice"]

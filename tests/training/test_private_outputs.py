@@ -24,7 +24,13 @@ SECRET = "zq-secret"
 def people(count, rows_each=1):
     random = np.random.default_rng(0)
     return [
-        [f"p{index}", f"{age:.0f}", f"{SECRET}-{index % 3}", f"{SECRET}-site{index % 2}", "yes" if age > 50 else "no"]
+        [
+            f"p{index}",
+            f"{age:.0f}",
+            f"{SECRET}-{index % 3}",
+            f"{SECRET}-site{index % 2}",
+            "yes" if age > 50 else "no",
+        ]
         for index, age in enumerate(random.normal(50, 10, count))
         for _ in range(rows_each)
     ]
@@ -49,7 +55,11 @@ def test_no_cell_stands_in_the_model_or_the_report(tmp_path, clients):
     [line] = train(write(tmp_path / "rows.csv", rows), *options).values()
     assert SECRET.encode() not in published(tmp_path / "out")
     saved = load_model(tmp_path / "out")
-    assert (saved.epsilon, saved.delta) == (2, 1e-6 if "--site" in clients else 0) == (line["epsilon"], line["delta"])
+    assert (
+        (saved.epsilon, saved.delta)
+        == (2, 1e-6 if "--site" in clients else 0)
+        == (line["epsilon"], line["delta"])
+    )
 
 
 def test_a_first_row_of_words_is_no_second_header(tmp_path):
@@ -73,7 +83,10 @@ def places(path, **chosen):
     """Each person's side and client."""
     holding = load_inputs(Source([path], Roles(label="y")), Settings(**chosen).completed()).holding
     found = {}
-    for side, rows, clients in (("train", holding.train, holding.clients), ("test", holding.test, holding.test_clients)):
+    for side, rows, clients in (
+        ("train", holding.train, holding.clients),
+        ("test", holding.test, holding.test_clients),
+    ):
         for client in range(len(clients)):
             for person in rows.people.gather(rows.persons[clients.rows_of(client)]):
                 found.setdefault(person, set()).add((side, client))
@@ -89,7 +102,9 @@ def test_one_more_row_or_one_flipped_label_moves_nobody_else(tmp_path):
     rows = people(300)
     before = places(write(tmp_path / "rows.csv", rows), epsilon=1, dirichlet=0.5)
     rows[7][-1] = "no" if rows[7][-1] == "yes" else "yes"
-    after = places(write(tmp_path / "rows.csv", [["new", "1", "", "", "no"], *rows]), epsilon=1, dirichlet=0.5)
+    after = places(
+        write(tmp_path / "rows.csv", [["new", "1", "", "", "no"], *rows]), epsilon=1, dirichlet=0.5
+    )
     assert sum(after.get(person) == place for person, place in before.items()) == 299
 
 
@@ -111,14 +126,18 @@ class Transcript:
                 self.sums.append(seen[total])
             return seen[total]
 
-        source = Source([write(folder / "rows.csv", rows)], Roles(label="y", person="patient_id", site="place"))
+        source = Source(
+            [write(folder / "rows.csv", rows)], Roles(label="y", person="patient_id", site="place")
+        )
         with monkeypatch.context() as patch:
             patch.setattr(noisy_words.NoisyWords, "centres", recorded_centres)
             patch.setattr(GroupSum, "_unmasked", recorded_sums)
             # Keys and the run's name are random, and owe nothing to the rows.
             patch.setattr("hushgrad.training.simulation.urandom", bytes)
             pages = []
-            patch.setattr(Experiment, "_write_page", lambda own, _, runs: pages.append((runs[0][0], own.notes)))
+            patch.setattr(
+                Experiment, "_write_page", lambda own, _, runs: pages.append((runs[0][0], own.notes))
+            )
             experiment = Experiment(source, Settings(clients="per-site", epsilon=5, rounds=2), folder / "out")
             with experiment.claimed():
                 list(experiment.run())
@@ -131,8 +150,15 @@ CELLS = st.sampled_from(["yes", "no", "", "1e300", "-7", "3,5", "12%", "Total", 
 
 
 @settings(max_examples=8, deadline=None, suppress_health_check=list(HealthCheck))
-@given(added=st.lists(st.tuples(CELLS, CELLS, CELLS, st.sampled_from(["yes", "no", "rare"])), min_size=1, max_size=6), name=st.integers(0, 99))
-def test_one_more_person_changes_no_output_but_through_a_noisy_sum(tmp_path_factory, monkeypatch, added, name):
+@given(
+    added=st.lists(
+        st.tuples(CELLS, CELLS, CELLS, st.sampled_from(["yes", "no", "rare"])), min_size=1, max_size=6
+    ),
+    name=st.integers(0, 99),
+)
+def test_one_more_person_changes_no_output_but_through_a_noisy_sum(
+    tmp_path_factory, monkeypatch, added, name
+):
     rows = people(120)
     before = Transcript(tmp_path_factory.mktemp("before"), rows, monkeypatch)
     rows = [[f"new{name}", *row] for row in added] + rows
@@ -141,7 +167,9 @@ def test_one_more_person_changes_no_output_but_through_a_noisy_sum(tmp_path_fact
     moves = [new - old for old, new in zip(before.centres, after.centres, strict=True)]
     # In clips, which is what the noise is made for. The last value counts the people.
     assert all(np.linalg.norm(move[:-1]) <= 1 + 1e-4 and move[-1] in (0, 1) for move in moves)
-    assert not any(min(map(np.linalg.norm, sites)) > 1e-4 for sites in zip(moves[::2], moves[1::2], strict=True))
+    assert not any(
+        min(map(np.linalg.norm, sites)) > 1e-4 for sites in zip(moves[::2], moves[1::2], strict=True)
+    )
 
 
 def test_a_table_named_as_public_gives_the_scales_and_costs_no_round(tmp_path):
@@ -155,7 +183,9 @@ def test_a_table_named_as_public_gives_the_scales_and_costs_no_round(tmp_path):
 
 def test_noise_that_will_swamp_a_run_is_announced_first(tmp_path):
     table = write(tmp_path / "rows.csv", people(200))
-    weak, strong = (run("train", table, "--label", "y", "--epsilon", e, "--rounds", 2, "--json") for e in (0.02, 8))
+    weak, strong = (
+        run("train", table, "--label", "y", "--epsilon", e, "--rounds", 2, "--json") for e in (0.02, 8)
+    )
     assert weak.err.index("will swamp") < weak.err.index("round 1") and "swamp" not in strong.err
     assert json.loads(strong.out)["method"] == "secure"
 
@@ -165,7 +195,9 @@ def test_the_public_rule_fills_the_clip_and_steps_as_the_noise_allows():
     rule = hg.private_rule(codec, weights, clients=20, rounds=40)
     direction = rule.direction({"dense": np.full((50, 100), 1e-4)})
     assert np.linalg.norm(direction["dense"]) == pytest.approx(3, rel=1e-4)
-    first, middle, last = (rule.step(direction, at)["dense"][0, 0] / direction["dense"][0, 0] for at in (0, 20, 40))
+    first, middle, last = (
+        rule.step(direction, at)["dense"][0, 0] / direction["dense"][0, 0] for at in (0, 20, 40)
+    )
     # 40 such steps of noise, on an input of norm 10, move an output by 2.
     assert first * 10 * np.sqrt(40 * codec.expected_error(5000) / 5000 / 20) == pytest.approx(2, rel=1e-4)
     assert (middle, last) == pytest.approx((first / 2, 0))

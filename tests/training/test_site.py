@@ -38,10 +38,14 @@ class Study:
         self.requests, self.kill_at, self.absent = [], (), lambda name: False
 
     def agreed(self, **settings):
-        return Agreement.of_study(self.description, self.key.public_key, self.group, **{"rounds": 3} | settings)
+        return Agreement.of_study(
+            self.description, self.key.public_key, self.group, **{"rounds": 3} | settings
+        )
 
     def site(self, name, agreement=None):
-        return Site.of_study(agreement or self.agreement, self.rows[name], self.keys[name], self.folder / name)
+        return Site.of_study(
+            agreement or self.agreement, self.rows[name], self.keys[name], self.folder / name
+        )
 
     def coordinator(self, checkpoint="checkpoint"):
         return Coordinator(self.agreement, self.key, self.folder / checkpoint)
@@ -139,7 +143,9 @@ def test_a_site_refuses_weights_that_are_not_the_round_s(tmp_path):
         study.coordinator().run(study)
     earlier, latest = (Request.verified(each, study.agreement) for each in study.requests[2:])
     with pytest.raises(hg.MessageError, match="not the weights"):
-        study.site("north").answer(replace(latest, download=earlier.download).signed(study.agreement, study.key))
+        study.site("north").answer(
+            replace(latest, download=earlier.download).signed(study.agreement, study.key)
+        )
 
 
 def test_the_split_cannot_change_under_a_ledger(tmp_path):

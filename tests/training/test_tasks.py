@@ -39,7 +39,9 @@ def test_concordance_is_the_share_of_comparable_pairs_in_order(rows):
 def test_the_loss_of_a_time_is_its_likelihood():
     outputs = np.array([[0.3, -1.0, 2.0]] * 3)
     first, second, third = expit(outputs[0])
-    loss = Time(TimeTarget("dead", [1, 2, 3]), None).loss(torch.tensor(outputs), torch.tensor([[1, 1], [2, 0], [0, 0]]))
+    loss = Time(TimeTarget("dead", [1, 2, 3]), None).loss(
+        torch.tensor(outputs), torch.tensor([[1, 1], [2, 0], [0, 0]])
+    )
     assert np.exp(-float(loss)) == pytest.approx((1 - first) * second * (1 - first) * (1 - second))
     assert risks(outputs)[0, -1] == pytest.approx(1 - (1 - first) * (1 - second) * (1 - third))
 
@@ -48,7 +50,9 @@ def cases(count=20_000):
     """Each kind of sum, with predictions that are right, the score's name and its exact value."""
     random = np.random.default_rng(1)
     signal, persons = 1.5 * random.standard_normal(count), np.arange(count)
-    two = Predicted(np.stack([0 * signal, signal - 1], 1), (random.logistic(size=count) < signal - 1) * 1, persons)
+    two = Predicted(
+        np.stack([0 * signal, signal - 1], 1), (random.logistic(size=count) < signal - 1) * 1, persons
+    )
     yield TwoClasses(), two, "auc", scores.auc(two.outputs - two.outputs.mean(1, keepdims=True), two.labels)
     outputs = random.standard_normal((count, 3))
     many = Predicted(outputs, (outputs + random.gumbel(size=(count, 3))).argmax(1), persons)
@@ -58,14 +62,21 @@ def cases(count=20_000):
     times, ends = random.geometric(expit(signal / 2 - 3)), random.integers(1, 11, count)
     labels = np.stack([np.where(times <= ends, times - 1, ends), times <= ends], 1)
     exact = scores.concordance(signal, np.minimum(times, ends), times <= ends)
-    yield Times(10), Predicted(np.repeat(signal[:, None] / 2 - 3, 10, 1), labels, persons), "concordance", exact
+    yield (
+        Times(10),
+        Predicted(np.repeat(signal[:, None] / 2 - 3, 10, 1), labels, persons),
+        "concordance",
+        exact,
+    )
 
 
 @pytest.mark.parametrize(("tallies", "rows", "name", "exact"), cases())
 def test_sums_give_the_exact_score_and_show_good_calibration(tallies, rows, name, exact):
     total = tallies.total(rows)
     card, noisy = tallies.scorecard(total, 0.0), tallies.scorecard(total, 10.0)
-    assert card.scores[name].value == pytest.approx(exact, abs=0.012) and card.people == pytest.approx(len(rows))
+    assert card.scores[name].value == pytest.approx(exact, abs=0.012) and card.people == pytest.approx(
+        len(rows)
+    )
     assert noisy.scores[name].high - noisy.scores[name].low > card.scores[name].high - card.scores[name].low
     for each in card.calibration:
         assert each.people < 1000 or each.observed.value == pytest.approx(each.predicted, abs=0.05)
@@ -79,7 +90,9 @@ def test_no_person_s_vector_passes_the_norm(stage):
     labels = {Numbers: random.normal(0, 9, 300), Times: random.integers(0, 2, (300, 2))}
     outputs = random.standard_cauchy((300, width)) * 3
     rows = Predicted(outputs, labels.get(type(stage), random.integers(0, width, 300)), persons)
-    assert max(np.linalg.norm(batch, axis=1).max() for batch in stage.batches(rows)) <= stage.norm * (1 + 1e-12)
+    assert max(np.linalg.norm(batch, axis=1).max() for batch in stage.batches(rows)) <= stage.norm * (
+        1 + 1e-12
+    )
 
 
 def test_sensitivity_and_specificity_are_those_of_the_threshold():
@@ -102,8 +115,14 @@ def write_outcomes(path, count=1500):
     random = np.random.default_rng(0)
     dose = random.standard_normal(count)
     days, ends = 300 * random.exponential(np.exp(-dose)), random.uniform(100, 600, count)
-    columns = {"dose": dose, "weight": 70 + 10 * dose + random.normal(0, 5, count), "days": np.minimum(days, ends)}
-    pl.DataFrame(columns | {"status": np.where(days < ends, "dead", "alive")}).write_csv(path, float_precision=2)
+    columns = {
+        "dose": dose,
+        "weight": 70 + 10 * dose + random.normal(0, 5, count),
+        "days": np.minimum(days, ends),
+    }
+    pl.DataFrame(columns | {"status": np.where(days < ends, "dead", "alive")}).write_csv(
+        path, float_precision=2
+    )
     return path
 
 
@@ -122,7 +141,9 @@ def test_a_number_and_a_time_go_from_training_to_predictions(tmp_path, privacy):
 
 
 def test_each_file_is_a_site_that_learns_whether_to_join(tmp_path):
-    files = [write_table(tmp_path / f"{name}.csv", rows, seed=rows) for name, rows in (("big", 500), ("small", 60))]
+    files = [
+        write_table(tmp_path / f"{name}.csv", rows, seed=rows) for name, rows in (("big", 500), ("small", 60))
+    ]
     result = run("train", *files, "--label", "y", "--method", "secure", "--model", "linear", "--rounds", 5)
     lines = {line.split()[0]: line.split()[1:] for line in result.out.splitlines() if line.strip()}
     assert int(lines["small"][0]) + int(lines["small"][1]) == 60
@@ -145,7 +166,10 @@ def test_batch_norm_statistics_fit_the_final_weights(tmp_path, method):
     wine = load_wine()
     pl.DataFrame(wine.data).with_columns(y=wine.target).write_csv(table := tmp_path / "wine.csv")
     options = ("--model", model(runs.with_batch_norm), "--clients", 2, "--rounds", 10, "--bits", 1)
-    assert train(table, "--label", "y", "--method", method, *options, "--out", tmp_path)[method]["accuracy"] > 0.9
+    assert (
+        train(table, "--label", "y", "--method", method, *options, "--out", tmp_path)[method]["accuracy"]
+        > 0.9
+    )
     # The features are centred, so the first layer's mean output is its bias.
     weights = read_tensors(tmp_path / f"{method}.safetensors")
     np.testing.assert_allclose(weights["1.running_mean"], weights["0.bias"], atol=0.01)

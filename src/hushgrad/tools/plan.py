@@ -137,7 +137,9 @@ def advice(run: Run) -> list[str]:
 def _which_fits(run: Run) -> list[str]:
     shared = forecast(run, "secure-dp")
     if shared.refusal or run.clients >= CROWD:
-        return ["With this many clients, `methods=private` fits: it needs no group."] * (run.clients >= CROWD)
+        return ["With this many clients, `methods=private` fits: each adds its own noise."] * (
+            run.clients >= CROWD
+        )
     fits = (
         f"For {run.clients:,} sites, `methods=secure` with `epsilon` fits: it protects each person, and "
         "the sites share the noise. Local privacy hides a client's whole data set, which takes thousands of "

@@ -26,7 +26,7 @@ _SPEND: dict[Kind, float] = {"ranges": 0.2, "moments": 0.13, "calibrate": 0.05}
 _SHARE: dict[Kind, float] = {"ranges": 0.06, "moments": 0.14, "calibrate": 0.02}
 # Where people times the run's Gaussian `mu` passes this, there is signal to spare for a wider clip, which
 # cuts less off the gradients of a rare class. Found by trial, like the widest factor.
-_AMPLE_SIGNAL, _WIDEST_CLIP = 400, 2.5
+_AMPLE_SIGNAL, _WIDEST_CLIP = 400, 1.7
 
 
 class Step(NamedTuple):

@@ -103,7 +103,10 @@ def _by_site(train: I64, test: I64, names: Sequence[str]) -> tuple[Partition, Pa
     present = np.unique(train)
     order = np.append(present, np.setdiff1d(np.arange(len(names)), present))
     places = np.argsort(order)
-    clients, tested = Partition.by_owner(places[train], len(present)), Partition.by_owner(places[test], len(names))
+    clients, tested = (
+        Partition.by_owner(places[train], len(present)),
+        Partition.by_owner(places[test], len(names)),
+    )
     return clients, tested, tuple(names[index] for index in order)
 
 

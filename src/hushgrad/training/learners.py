@@ -20,8 +20,9 @@ from hushgrad.training.network import Network, Weights
 
 # Keeps plain SGD stable on any model and on rows with outliers.
 MAX_GRADIENT_NORM = 1.0
-# Under noise, a row whose error is this share of the largest reports at full length.
-FULL_LENGTH_SHARE = 0.2 / math.sqrt(2)
+# Under noise, an image whose error is this share of the largest reports at full length. A table's label is
+# less certain, so more of its rows' errors are large, and their sizes matter.
+_FULL_IMAGE_ERROR, _FULL_TABLE_ERROR = 0.2 / math.sqrt(2), 0.6 / math.sqrt(2)
 # These were found by trial.
 BATCH, _PRIVATE_BATCH = 64, 32
 # A client's SGD rate when it sends its change in weights, and when it sends only that change's direction.
@@ -111,7 +112,8 @@ class Learner:
 
         A length set by the error needs no clipping threshold, which would depend on the model and features.
         """
-        full_length_error = self.network.objective.largest_error * (FULL_LENGTH_SHARE if private else 1)
+        share = _FULL_IMAGE_ERROR if self.network.recipe.pixels else _FULL_TABLE_ERROR
+        full_length_error = self.network.objective.largest_error * (share if private else 1)
         at_once = max(_VALUES_AT_ONCE // self.network.layout.size, 1)
         for start in range(0, len(rows), at_once):
             gradients, errors = self._row_gradients(rows[start : start + at_once])

@@ -1,9 +1,9 @@
 """One method's coordinator and one site for all its clients, in one process. Only bytes pass between them."""
 
-from os import urandom
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from os import urandom
 from typing import Any
 
 import msgspec
