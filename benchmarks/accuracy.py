@@ -1,4 +1,4 @@
-"""The targets for compression, traffic and scale of `hushgrad train`, through the command line at its defaults.
+"""The targets of `hushgrad train` for compression and scale, through the command line at its defaults.
 
     python -m benchmarks.accuracy DATA [CHECK...]
 

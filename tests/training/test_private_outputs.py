@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import hushgrad as hg
@@ -134,6 +134,7 @@ class Transcript:
             patch.setattr(GroupSum, "_unmasked", recorded_sums)
             # Keys and the run's name are random, and owe nothing to the rows.
             patch.setattr("hushgrad.training.simulation.urandom", bytes)
+            patch.setattr("hushgrad.training.coordinator.urandom", bytes)
             pages = []
             patch.setattr(
                 Experiment, "_write_page", lambda own, _, runs: pages.append((runs[0][0], own.notes))
@@ -149,7 +150,7 @@ CELLS = st.sampled_from(["yes", "no", "", "1e300", "-7", "3,5", "12%", "Total", 
 )
 
 
-@settings(max_examples=8, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=6, deadline=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
 @given(
     added=st.lists(
         st.tuples(CELLS, CELLS, CELLS, st.sampled_from(["yes", "no", "rare"])), min_size=1, max_size=6

@@ -136,7 +136,7 @@ def test_a_site_answers_only_what_was_agreed(tmp_path):
     assert study.ledger("north", "training") == before
 
 
-def test_a_site_refuses_weights_that_are_not_the_round_s(tmp_path):
+def test_a_site_refuses_other_weights_or_classes_than_the_round_s(tmp_path):
     study = Study(tmp_path)
     study.kill_at = (4,)
     with pytest.raises(Killed):
@@ -146,6 +146,9 @@ def test_a_site_refuses_weights_that_are_not_the_round_s(tmp_path):
         study.site("north").answer(
             replace(latest, download=earlier.download).signed(study.agreement, study.key)
         )
+    fewer = replace(latest, findings=latest.findings.replace(b'["no","yes"]', b'["no"]'))
+    with pytest.raises(hg.MessageError, match="another label"):
+        study.site("north").answer(fewer.signed(study.agreement, study.key))
 
 
 def test_the_split_cannot_change_under_a_ledger(tmp_path):

@@ -123,7 +123,8 @@ def _group_payloads(codec: Codec, run: Run) -> tuple[int, int]:
 def swamping(run: Run, method: str) -> str | None:
     """A warning, if the method's noise will leave the model little to learn."""
     noise = forecast(run, method).noise_per_run
-    if noise is None or noise < SWAMPED:
+    # People's gradients agree far less than clients' whole updates do, so the same ratio is worse for them.
+    if noise is None or noise < (WORKABLE if METHODS[method].grouped else SWAMPED):
         return None
     remedy = "more people" if METHODS[method].grouped else "more clients or `methods=secure`"
     return f"{_verdict(noise, method)} It takes a smaller model, a larger `epsilon`, or {remedy}."

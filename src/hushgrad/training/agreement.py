@@ -10,7 +10,9 @@ import msgspec
 
 from hushgrad.base.settings import settings_from
 from hushgrad.codecs.registry import METHODS
+from hushgrad.data.columns import NumberColumn
 from hushgrad.data.description import Description, Range
+from hushgrad.data.moments import declared_ranges
 from hushgrad.data.recipe import Recipe
 from hushgrad.privacy.composition import total_epsilon
 from hushgrad.tools.schedule import Schedule, schedule_for
@@ -39,6 +41,20 @@ class Findings:
         fields = tuple[dict[str, Range | None] | None, dict[str, Any] | None, float | None]
         ranges, recipe, people = msgspec.json.decode(data, type=fields)
         return cls(ranges, Recipe.from_dict(recipe) if recipe else None, people)
+
+    def check(self, description: Description) -> None:
+        """Raise ValueError unless they fit. With too few classes, a failure would tell who is at a site."""
+        if self.ranges is not None and self.ranges.keys() != declared_ranges(description).keys():
+            raise ValueError("it has ranges for other columns")
+        if (recipe := self.recipe) is None:
+            return
+        task = "time" if recipe.time else "number" if recipe.number else "classes"
+        if (task, recipe.classes) != (description.task, description.classes) or recipe.pixels:
+            raise ValueError("it is for another label")
+        kinds = {name: each.kind for name, each in description.columns.items()}
+        for column in recipe.columns:
+            if kinds.get(column.name) != ("number" if isinstance(column, NumberColumn) else "category"):
+                raise ValueError("it is for other columns")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,14 +176,19 @@ class Agreement:
         noisy = "with noise, " if self.private else ""
         hidden = f"{noisy}masked so that only the sum over at least {self._listed.quorum} sites can be read"
         gradients = "each person's clipped gradient, added up" if self.private else "its change to the model"
-        return [
-            f"Counts that give the number of people, the columns' scales and the classes' shares: {hidden}.",
-            f"In each of {self.schedule.rounds:,} rounds, {gradients}: {hidden}.",
-            *[f"How far the predicted shares of the classes are from the true ones: {hidden}."]
-            * (self.private and self.description is not None and self.description.task == "classes"),
-            f"Counts of how the final model does on the test people: {hidden}.",
-            "No row, no cell's text, and no figure of this site alone.",
-        ]
+        task = self.description.task if self.description else None
+        sums = {
+            "Counts that give the number of people, the columns' scales and the classes' shares": bool(
+                task and not self.known.recipe
+            ),
+            f"In each of {self.schedule.rounds:,} rounds, {gradients}": True,
+            "How far the predicted shares of the classes are from the true ones": (
+                self.private and task == "classes"
+            ),
+            "Counts of how the final model does on the test people": True,
+        }
+        leaving = [f"{what}: {hidden}." for what, sent in sums.items() if sent]
+        return [*leaving, "No row, no cell's text, and no figure of this site alone."]
 
     @cached_property
     def _listed(self) -> GroupFields:

@@ -1,9 +1,9 @@
 """The one training loop. It reaches its sites only through a link, and sees only what they send."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import replace
+from os import urandom
 from pathlib import Path
 from typing import Any
 
@@ -98,9 +98,7 @@ class Coordinator:
         self._memory: Weights = {}
         if checkpoint and checkpoint.exists():
             state = read_checkpoint(checkpoint, "start a new study")
-        self.tally = Progress(
-            digest=agreement.digest, run=os.urandom(16).hex(), findings=bytes(agreement.known)
-        )
+        self.tally = Progress(digest=agreement.digest, run=urandom(16).hex(), findings=bytes(agreement.known))
         if state:
             self.tally = msgspec.json.decode(state["coordinator"].tobytes(), type=Progress)
             self.weights, self._memory = part("server", state), part("memory", state)

@@ -167,6 +167,8 @@ class Site:
         if asked.findings != self._findings:
             try:
                 findings = Findings.from_bytes(asked.findings)
+                if self.agreement.description:
+                    findings.check(self.agreement.description)
             except (ValueError, TypeError, KeyError) as error:
                 raise MessageError(f"the request's recipe is malformed: {error}") from None
             if self._holding:
