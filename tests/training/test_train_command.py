@@ -35,7 +35,7 @@ def test_per_row_clients_each_report_once_within_the_budget(tmp_path):
     assert (line["method"], line["epsilon"], line["updates"]) == ("private", 8, line["clients"])
     assert line["clients"] > 2000 and line["upload_bytes"] <= 200 * line["clients"]
     assert line["auc"] > 0.8  # about 0.999, deviation 0.001: a false alarm is far below 1e-6
-    assert line["noisy_scores"]["accuracy"]["value"] > 0.7  # about 0.95, deviation 0.03
+    assert line["noisy_scores"]["accuracy"]["value"] > 0.55  # about 0.95, deviation 0.06
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def print_tables(summaries: Sequence[dict[str, Any]]) -> None:
             _print_sites(console, line)
     if any(line["epsilon"] is not None for line in summaries):
         console.print(
-            "\nEpsilon is the total for each person under secure, and for each client otherwise.\n"
+            "\nEpsilon is the total for each person under secure, and otherwise each client.\n"
             "It does not cover the exact scores shown here. Those in report.html are noisy."
         )
     if any((line["epsilon"] or 0) > WEAK_EPSILON for line in summaries):

@@ -11,7 +11,6 @@ from hushgrad.data.moments import Moments
 from hushgrad.data.ranges import Ranges, first_stage
 from hushgrad.data.recipe import Recipe
 from hushgrad.errors import MessageError
-from hushgrad.tools.schedule import CROWD
 from hushgrad.training.agreement import Agreement, Findings
 from hushgrad.training.calibration import Miscalibration
 from hushgrad.training.objectives import objective_of
@@ -23,7 +22,7 @@ Purpose = Literal["training", "test"]
 # Under shared noise, what each step spends beside the training's 1. Results are flat around these.
 _SPEND: dict[Kind, float] = {"ranges": 0.2, "moments": 0.13, "calibrate": 0.05}
 # Under local noise, each step's share of the rounds, and so of the reports.
-_SHARE: dict[Kind, float] = {"ranges": 0.06, "moments": 0.14, "calibrate": 0.02}
+_SHARE: dict[Kind, float] = {"ranges": 0.06, "moments": 0.14}
 # Where people times the run's Gaussian `mu` passes this, there is signal to spare for a wider clip, which
 # cuts less off the gradients of a rare class. Found by trial, like the widest factor.
 _AMPLE_SIGNAL, _WIDEST_CLIP = 400, 1.7
@@ -96,28 +95,20 @@ class Agenda:
         epsilon = min(schedule.budget or 0, MAX_EPSILON) if kind == "score" else schedule.epsilon
         return codec_named("private", epsilon=epsilon, clip=norm)
 
-    @property
-    def _calibrates(self) -> bool:
-        """Clipping cuts most off the gradients of a rare class, so a private model predicts too few."""
-        description = self._agreement.description
-        return self._agreement.private and description is not None and description.task == "classes"
-
     def _summed(self, before: list[Kind]) -> list[Step]:
-        training = [Step("train")] * self._agreement.schedule.rounds
-        return [*map(Step, before), *training, *[Step("calibrate")] * self._calibrates]
+        agreement, description = self._agreement, self._agreement.description
+        # Clipping cuts most off the gradients of a rare class, so the model would predict too few of it.
+        calibrates = agreement.private and description is not None and description.task == "classes"
+        training = [Step("train")] * agreement.schedule.rounds
+        return [*map(Step, before), *training, *[Step("calibrate")] * calibrates]
 
     def _local(self, before: list[Kind]) -> list[Step]:
         """Every round is one report from each client of a cohort, so all steps share the schedule."""
-        schedule = self._agreement.schedule
-
-        def rounds_of(kind: Kind, least: int) -> list[Step]:
-            count = max(int(_SHARE[kind] * schedule.rounds), least)
-            return [Step(kind, closes=index == count - 1) for index in range(count)]
-
-        first = [step for kind in before for step in rounds_of(kind, 1)]
-        # Twice, as one correction falls short of a large error.
-        last = 2 * rounds_of("calibrate", 0) if self._calibrates and schedule.clients >= CROWD else []
-        return [*first, *[Step("train")] * (schedule.rounds - len(first) - len(last)), *last]
+        rounds = self._agreement.schedule.rounds
+        steps: list[Step] = []
+        for kind in before:
+            steps += [Step(kind, closes=False)] * (int(_SHARE[kind] * rounds) - 1) + [Step(kind)]
+        return [*steps, *[Step("train")] * (rounds - len(steps))]
 
     def _spend(self, kind: Kind) -> int:
         return math.ceil(_SPEND[kind] * len(self.training)) if kind in _SPEND else 1

@@ -48,7 +48,7 @@ class Progress(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         index: The step that is open, as `round`.
         unlocking: The round's messages, once the keepers may have been asked about them.
         versions: Which model each cohort last downloaded.
-        variance: Of the noise in each value of the sum that is being gathered, over `reports` messages.
+        variance: Of the noise in each value of the sum that is being gathered.
     """
 
     digest: str = ""
@@ -63,7 +63,6 @@ class Progress(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     float32_bytes: int = 0
     versions: dict[str, str] = {}
     variance: float = 0.0
-    reports: int = 0
     history: list[Point] = []
     scorecard: Scorecard | None = None
 
@@ -229,13 +228,14 @@ class Coordinator:
         self._note_point()
         if self.finished:
             tally.round, tally.unlocking = b"", []
-            return self._save()
+            self._save()
+            return
         if self._step.kind in ("statistics", "score"):
             # These measure the final weights themselves, not what compression has let through of them.
             self._send_down(self.weights)
         elif self.weights and step.kind in ("train", "calibrate"):
             self._downlink.publish(self.weights)
-        return self._open(receiver.succession())
+        self._open(receiver.succession())
 
     def _collect(self, link: Link, round_: Round) -> tuple[Receiver, int]:
         """The round's sum, ready to be read, and the bytes that it took."""
@@ -295,26 +295,22 @@ class Coordinator:
         tally, stage = self.tally, self.agenda.stage(self._step.kind, self._findings)
         self._memory["sums"] = self._memory.get("sums", 0) + receiver.total()["sums"]
         tally.variance += self._variance(receiver, codec, stage.size)
-        tally.reports += receiver.count
         if self._step.closes:
             self._conclude(stage, self._memory.pop("sums"), math.sqrt(tally.variance))
-            tally.variance, tally.reports = 0.0, 0
+            tally.variance = 0.0
 
     def _conclude(self, stage: Any, total: Any, deviation: float) -> None:
-        local = self.agreement.locally_private
         if isinstance(stage, Ranges):
             self._learn(replace(self._findings, ranges=dict(stage.next(total, deviation).ranges)), {})
         elif isinstance(stage, Moments):
             recipe = stage.next(total, max(deviation, _ROUNDING))
             self._learn(Findings(recipe=recipe, people=stage.people(total)), {})
         elif isinstance(stage, Miscalibration):
-            people = (
-                self.tally.reports if local else float(self._memory["people"]) / len(self.agenda.training)
-            )
+            people = float(self._memory["people"]) / len(self.agenda.training)
             self.weights = self.network.shifted(self.weights, stage.shift(total, deviation, people))
         elif isinstance(stage, Tallies):
             self.tally.scorecard = stage.scorecard(
-                total, deviation, not local or self.agreement.settings.per_row
+                total, deviation, not self.agreement.locally_private or self.agreement.settings.per_row
             )
 
     def _note_point(self) -> None:

@@ -83,7 +83,7 @@ def from_dataset(data: Dataset, settings: Settings) -> Inputs:
     """Rows that are dealt out by their number, and whose recipe is fitted on them."""
     train, test = data.train, data.test
     if train.sites is None or test.sites is None:
-        clients, names = dealt(train.labels, settings), ()
+        clients, names = dealt(train.labels, settings), data.site_names
         test_clients = dealt(
             test.labels, replace(settings, clients=min(len(clients), len(test)), dirichlet=None)
         )
@@ -107,7 +107,7 @@ def _by_site(train: I64, test: I64, names: Sequence[str]) -> tuple[Partition, Pa
         Partition.by_owner(places[train], len(present)),
         Partition.by_owner(places[test], len(names)),
     )
-    return clients, tested, tuple(names[index] for index in order)
+    return clients, tested, tuple(names[index] for index in order.tolist())
 
 
 def _key(settings: Settings) -> bytes:
@@ -157,11 +157,10 @@ def _from_people(source: Source, settings: Settings) -> Inputs:
     exact = (
         Findings(recipe=_fitted(description, train), people=len(train)) if settings.exposes else Findings()
     )
+    free = _declared(description)
     if source.public:
         public = read_site(source.public, description, source.reading)
         description, free = with_public_values(description, public), _fitted(description, public)
-    else:
-        free = _declared(description)
     dropped += [f"Dropped (`drop`): {quoted(source.roles.drop)}."] * bool(source.roles.drop)
     notes = (*_described(description), *dropped, _origin(source, private, free))
     own = [

@@ -20,9 +20,9 @@ from hushgrad.training.network import Network, Weights
 
 # Keeps plain SGD stable on any model and on rows with outliers.
 MAX_GRADIENT_NORM = 1.0
-# Under noise, an image whose error is this share of the largest reports at full length. A table's label is
-# less certain, so more of its rows' errors are large, and their sizes matter.
-_FULL_IMAGE_ERROR, _FULL_TABLE_ERROR = 0.2 / math.sqrt(2), 0.6 / math.sqrt(2)
+# Under noise, a row whose error is this share of the largest reports at full length. In a table, a rare class
+# has the large errors, and the model would predict too few of it if they were cut off.
+_FULL_IMAGE_ERROR, _FULL_TABLE_ERROR = 0.2 / math.sqrt(2), 0.8
 # These were found by trial.
 BATCH, _PRIVATE_BATCH = 64, 32
 # A client's SGD rate when it sends its change in weights, and when it sends only that change's direction.

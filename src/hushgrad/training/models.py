@@ -107,7 +107,7 @@ def model_for(name: str, recipe: Recipe, seed: int = 0) -> nn.Module:
         return build_model(name, recipe.shape, recipe.outputs, seed)
     model = build_model(name, recipe.shape, 1, seed)
     model.get_submodule("output").register_parameter("bias", None)
-    baseline = nn.utils.skip_init(nn.Linear, 1, recipe.outputs)
+    baseline = nn.Linear(1, recipe.outputs, device="meta").to_empty(device="cpu")
     nn.init.ones_(baseline.weight.requires_grad_(False))
     nn.init.zeros_(baseline.bias)
     model.add_module("baseline", baseline)

@@ -122,7 +122,8 @@ class Time(Objective):
 
 def risks(outputs: F64) -> F64:
     """The probability of the event by the end of each interval."""
-    return 1 - np.cumprod(expit(-outputs), axis=1)
+    survival: F64 = np.cumprod(expit(-outputs), axis=1)
+    return 1 - survival
 
 
 def objective_of(recipe: Recipe) -> Objective:

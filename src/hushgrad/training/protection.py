@@ -13,5 +13,5 @@ def hidden(method: str, epsilon: float | None) -> str:
     if epsilon > WEAK_EPSILON:
         return "updates, from eavesdroppers; at this epsilon, little from the server"
     if method == "secure":
-        return "each person, from the server, any one other site and the model's users"
+        return "each person, from the server, another site and the model's users"
     return "each client's whole data, from the server and everyone else"

@@ -76,7 +76,8 @@ def _in_order(lower: F64, higher: F64) -> F64:
 
 
 def _area(others: F64, members: F64) -> F64:
-    return _in_order(others, members) / (others.sum(-1) * members.sum(-1))
+    pairs: F64 = others.sum(-1) * members.sum(-1)
+    return _in_order(others, members) / pairs
 
 
 def _one_against_rest(rows: Predicted, label: int) -> list[Entry]:

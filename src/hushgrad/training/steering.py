@@ -63,12 +63,12 @@ def down_gradient(
             _MOMENTUM * memory.get(f"velocity/{name}", 0) + total[name] / people
         )
     rate *= agreement.settings.step_scale
-    weights = add(weights, total | {name: -rate * memory[f"velocity/{name}"] for name in names})
+    moved: Weights = add(weights, total | {name: -rate * memory[f"velocity/{name}"] for name in names})
     tail = math.ceil((_LINEAR_TAIL if linear else _NETWORK_TAIL) * turn.stop)
     if len(turn) <= tail:
         for name in names:
-            memory[f"mean/{name}"] = np.asarray(memory.get(f"mean/{name}", 0) + weights[name] / tail)
+            memory[f"mean/{name}"] = np.asarray(memory.get(f"mean/{name}", 0) + moved[name] / tail)
     if len(turn) > 1:
-        return weights
+        return moved
     holders = {entry.name: entry.holder for entry in network.layout.entries}
-    return {name: memory.get(f"mean/{holder}", weights[name]) for name, holder in holders.items()}
+    return {name: memory.get(f"mean/{holder}", moved[name]) for name, holder in holders.items()}
