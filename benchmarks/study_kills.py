@@ -56,7 +56,8 @@ def main(data: str, label: str = "disease") -> None:
         for name in parties.tables:
             for path in sorted(parties.state(name).glob("*/ledger.json")):
                 ledger = read_ledger_file(path)[0].ledger
-                print(f"{name}, {path.parent.name}: epsilon {ledger.spent(1e-6):g}, {ledger.reservations}")
+                used = ", ".join(f"{run.used} of {run.rounds} rounds" for run in ledger.reservations)
+                print(f"{name}, {path.parent.name}: epsilon {ledger.spent(1e-6):g}, {used}")
 
 
 if __name__ == "__main__":

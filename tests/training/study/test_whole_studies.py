@@ -72,7 +72,7 @@ def test_a_study_shows_the_store_nothing_and_can_be_repeated_but_not_run_again(p
     assert (parties.out("east") / "own.safetensors").stat().st_mode & 0o077 == 0
 
     written.clear()
-    summaries = [json.loads(run(*parties.command(name)).out) for name in ("hub", "north")]
+    summaries = [json.loads(run(*parties.command(name, via="gone://store")).out) for name in ("hub", "north")]
     assert not written and spent(parties, "north") == [3, 3]
     assert (summaries[0]["epsilon"], summaries[0]["delta"]) == (3, 1e-6) and "auc" in summaries[0]
     assert summaries[1].pop("local")["name"] == "north" and summaries[0] == summaries[1]
@@ -170,3 +170,14 @@ def test_parties_that_die_around_any_write_finish_within_their_budgets(parties, 
     for name in parties.tables:
         assert spent(parties, name) == [3, 3]
         assert model_of(parties, name) == model_of(parties, "hub")
+
+
+def test_a_time_to_an_event_gives_a_concordance_and_effects(parties):
+    event = pl.col("outcome").replace({"unwell": "dead", "healthy": "alive"})
+    for path in parties.tables.values():
+        pl.read_csv(path).with_columns(event).write_csv(path)
+    play(parties, "--label", "years", "--event", "outcome", "--no-epsilon")
+    summary = json.loads(run(*parties.command("hub")).out)
+    assert 0 < summary["concordance"] < 1 and summary["epsilon"] is None
+    page = (parties.out("hub") / "report.html").read_text()
+    assert "without noise" in page and "Odds of the event" in page and "pressure" in page

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from hushgrad.base.files import PathLike
+from hushgrad.errors import ChannelError
 from hushgrad.transport.location import Location, check_bucket, is_local
 
 # The coordinator writes a party's request and notice. The party writes its reply, and that it is present.
@@ -40,10 +41,14 @@ class Store:
         self._location.run(prepare)
 
     def holds(self, path: Path) -> bool:
-        """Whether a local path lies in the store."""
-        return self._location.run(
-            lambda system, folder: is_local(system) and path.resolve().is_relative_to(Path(folder).resolve())
-        )
+        """Whether a local path lies in the store. A store that cannot be reached is not local."""
+
+        def holds(system: Any, folder: str) -> bool:
+            return is_local(system) and path.resolve().is_relative_to(Path(folder).resolve())
+
+        with suppress(ChannelError):
+            return self._location.run(holds)
+        return False
 
     def boxes(self, slot: Slot) -> list[str]:
         """Every box, of any study, that has a file in this slot."""
@@ -109,7 +114,7 @@ def _read_local(path: Path) -> bytes:
         return b""
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _READ_FLAGS)) as file:
         size = os.fstat(file.fileno()).st_size
-        return file.read(size) or b"" if size <= MAX_LETTER_BYTES else b""
+        return file.read(size) if size <= MAX_LETTER_BYTES else b""
 
 
 def _replace(system: Any, path: str, letter: bytes) -> None:
