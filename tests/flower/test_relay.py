@@ -17,11 +17,11 @@ def test_a_node_loads_neither_pytorch_nor_the_kernels():
 
 @pytest.mark.flower
 def test_letters_cross_a_superlink_and_every_folder_ends_empty(tmp_path):
-    post = Post(tmp_path / "coordinator", names=["north", "south"], timeout=300, patience=300)
+    post = Post(tmp_path / "coordinator", names=["north", "south"], timeout=120, patience=120)
     with Federation(tmp_path) as federation:
         for name in post.names:
             federation.start_node(name, {"hushgrad-via": tmp_path / name})
-        federation.submit(run("study", "app").out.strip(), {"via": post.via, "linger": 1})
+        federation.submit(run("study", "app").out.strip(), {"via": post.via, "linger": 3})
         federation.wait_until((tmp_path / "coordinator").exists, "run")
         attending = [post.start(name, via=tmp_path / name) for name in post.names]
         assert post.ask(b"first") == post.echoes(b"first")

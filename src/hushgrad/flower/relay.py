@@ -59,7 +59,7 @@ def deliver(message: Message, context: Context) -> Message:
 
 @server.main()
 def carry(grid: Grid, context: Context) -> None:
-    """Relay until there is no request for `linger` seconds, or no reply for `timeout`."""
+    """Relay until no request is open `linger` seconds after a reply, or none is answered for `timeout`."""
     settings = context.run_config
     if not settings["via"]:
         raise ValueError("set via in the run's configuration: the folder through which the coordinator runs")
@@ -78,13 +78,14 @@ class Relay:
 
     def run(self, timeout: float, linger: float) -> None:
         self._store.prepare()
-        since_reply = since_request = Wait()
-        while not (self._carried and since_request.seconds > linger):
+        since_reply = Wait()
+        while True:
             carried = self._carried
             try:
                 if requests := dict(self._open_requests()):
-                    since_request = Wait()
                     self._push(requests)
+                elif self._carried and since_reply.seconds > linger:
+                    break
                 self._pull()
             except ChannelError as error:
                 log(WARNING, "hushgrad: %s", error)
