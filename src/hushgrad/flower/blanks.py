@@ -79,8 +79,8 @@ class Blanks:
         log(
             ERROR,
             "hushgrad: the app has failed in %d rounds, and a zero update stood in for each. The server is "
-            "not told. They are not on the ledger: mend the app, then delete %s to free their share of the "
-            "budget",
+            "not told. They are not on the ledger: mend the app and, unless the data was at fault, delete %s "
+            "to free their share of the budget",
             count,
             self._path,
         )
