@@ -95,7 +95,7 @@ class BudgetExceeded(HushgradError):
         >>> import numpy as np
         >>> import hushgrad as hg
         >>> codec, update = hg.Private(epsilon=8, clip=1.0), np.zeros(10)
-        >>> sender = hg.Sender(codec, to=hg.SecretKey.generate().public_key, budget=10)
+        >>> sender = hg.Sender(codec, to=hg.SecretKey.generate().public_key, budget=10, state=hg.Memory())
         >>> message = sender.send(update, hg.Round.open(codec, like=update))
         >>> try:
         ...     sender.send(update, hg.Round.open(codec, like=update))

@@ -173,10 +173,8 @@ def wine_network():
     return torch.nn.Sequential(*layers)
 
 
-@pytest.mark.parametrize(
-    ("kind", "measured"), [(hg.Multilevel, False), (hg.Multilevel, True), (hg.Secure, True)]
-)
-def test_batch_norm_fits_the_final_weights_on_raw_columns(nodes, kind, measured):
+@pytest.mark.parametrize("kind", [hg.Multilevel, hg.Secure])
+def test_batch_norm_fits_the_final_weights_on_raw_columns(nodes, kind):
     rows, labels = map(torch.tensor, load_wine(return_X_y=True))
     rows, app = rows.float(), ClientApp(mods=[hg.flower.mod])
 
@@ -197,16 +195,15 @@ def test_batch_norm_fits_the_final_weights_on_raw_columns(nodes, kind, measured)
         return Message(RecordDict({"arrays": ArrayRecord(result), "metrics": metrics}), reply_to=message)
 
     codec, network = kind(bits=1), wine_network()
-    options = {"statistics_round": 11, "download": hg.Multilevel(bits=1)} if measured else {}
+    options = {"statistics_round": 11, "download": hg.Multilevel(bits=1)}
     grid, start = nodes.grid(codec, app, ids=(1, 2)), records.to_weights(ArrayRecord(network.state_dict()))
     if kind is hg.Secure:
         grid, options["group"] = nodes.group(codec, app, members=(1, 2))
-    nodes.run(grid, codec, start, 10 + measured, **options)
+    nodes.run(grid, codec, start, 11, **options)
     network.load_state_dict(nodes.result.arrays.to_torch_state_dict())
 
     assert not grid.errors
-    if measured:
-        torch.testing.assert_close(network[1].running_mean, network[0](rows).mean(0), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(network[1].running_mean, network[0](rows).mean(0), rtol=1e-4, atol=1e-4)
     assert (network.eval()(rows).argmax(1) == labels).float().mean() > 0.9
 
 

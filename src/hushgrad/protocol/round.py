@@ -84,7 +84,7 @@ class Round:
     codec: Codec
     layout: Layout = field(repr=False)
     seed: bytes = field(repr=False)
-    run: Run
+    run: Run = field(default_factory=lambda: Run("", standalone=True))
     number: int = 0
     model: ModelDigest | None = field(default=None, repr=False)
     group: Group | None = None

@@ -107,7 +107,7 @@ def test_a_refused_update_leaves_the_residual_and_the_sender_stops_at_its_budget
     with pytest.raises(hg.UpdateError, match="'bad'"):
         step(codec, update | {"bad": np.array([0, np.nan, 0])}, residual)
     assert (residual == 1).all()
-    sender = hg.Sender(codec, to=key.public_key, budget=1000)
+    sender = hg.Sender(codec, to=key.public_key, budget=1000, state=hg.Memory())
     for _ in range(2):
         sender.send(update, hg.Round.open(codec, like=update))
     with pytest.raises(hg.BudgetExceeded):
