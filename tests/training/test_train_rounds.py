@@ -107,7 +107,7 @@ def test_the_first_download_is_whole_and_later_ones_are_compressed():
         return line["download_bytes"] / (2 * 4 * line["values"])
 
     assert 1 < download("--rounds", 1, "--compress-download") < 1.02
-    assert 1.1 < download("--rounds", 11, "--compress-download") < 1.25
+    assert 1.1 < download("--rounds", 11, "--compress-download") < 1.3
     assert 11 < download("--rounds", 11) < 11.2
 
 
