@@ -1,6 +1,6 @@
-"""Fine-tunes MiniLM with AdamW in a group of four, under `Plain` and under `Secure`.
+"""Fine-tunes MiniLM with AdamW in a group of four, under `Plain` and under `Secure` or a compressor.
 
-    python -m benchmarks.secure_minilm full|lora BITS...
+    python -m benchmarks.bits_minilm full|lora BITS...
 
 The task is to tell which installed package a docstring's first line is from. 0 bits stands for `Plain`.
 Needs `transformers` and `peft`, and downloads the model from Hugging Face.
@@ -17,7 +17,7 @@ from peft import LoraConfig, get_peft_model
 from torch.nn.functional import cross_entropy
 from transformers import AutoModel, AutoTokenizer
 
-from benchmarks.secure_runs import federate
+from benchmarks.bits_runs import add_choices, federate
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 PACKAGES = ("matplotlib", "sklearn", "flwr", "polars")
@@ -49,7 +49,7 @@ class Classifier(torch.nn.Module):
         return self.head((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
 
 
-def compare(kind, all_bits):
+def compare(kind, options):
     random = np.random.default_rng(0)
     lines = [line for package in PACKAGES for line in lines_of(package, random)]
     encode = AutoTokenizer.from_pretrained(MODEL)
@@ -82,8 +82,8 @@ def compare(kind, all_bits):
 
     print(f"{kind}: {sum(value.numel() for value in start.values()):,} values")
     print("| Bits | Accuracy, % | Loss | Bytes a message | Bytes a round |\n|---|---|---|---|---|")
-    for bits in all_bits:
-        weights, up, down = federate(bits, start, list(map(len, rows)), ROUNDS, train)
+    for bits in options.bits:
+        weights, up, down = federate(bits, options, start, list(map(len, rows)), ROUNDS, train)
         model.eval().load_state_dict(weights, strict=False)
         with torch.no_grad():
             found = torch.cat([scores(batch) for batch in test.reshape(-1, 100)])
@@ -100,9 +100,9 @@ def compare(kind, all_bits):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kind", choices=RATES)
-    parser.add_argument("bits", type=float, nargs="+")
+    add_choices(parser)
     arguments = parser.parse_args()
-    compare(arguments.kind, arguments.bits)
+    compare(arguments.kind, arguments)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""What the accuracy benchmarks of `Secure` share: federated rounds through the public interface."""
+"""What the benchmarks of accuracy against bits share: federated rounds through the public interface."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 import hushgrad as hg
+from hushgrad.codecs.registry import METHODS, codec_from
 
 
 class Outcome(NamedTuple):
@@ -15,17 +16,24 @@ class Outcome(NamedTuple):
     download_bytes: float
 
 
-def federate(bits, weights, rows, rounds, train, absence=0.0, seed=0):
-    """Run under `Secure(bits)`, or under `Plain` if `bits` is None. All messages are signed.
+def add_choices(parser):
+    parser.add_argument("bits", type=float, nargs="+")
+    parser.add_argument("--method", choices=["secure", "multilevel", "ternary"], default="secure")
+    parser.add_argument("--stateless", action="store_true", help="senders forget their residuals each round")
+
+
+def federate(bits, options, weights, rows, rounds, train, absence=0.0, seed=0):
+    """Run under the method of `options`, or under `Plain` if `bits` is 0. All messages are signed.
 
     `rows` has each member's number of rows, and `train(weights, member, round_number)` gives its update.
     A member misses a round with probability `absence`, for which the group has two keepers.
     """
-    codec, key = hg.Secure(bits) if bits else hg.Plain(), hg.SecretKey.generate()
+    codec, key = codec_from(options.method if bits else "plain", bits=bits), hg.SecretKey.generate()
+    grouped = METHODS[codec.name].grouped
     members = [hg.SecretKey.generate() for _ in rows]
-    keeping = [hg.SecretKey.generate() for _ in range(2 if bits and absence else 0)]
+    keeping = [hg.SecretKey.generate() for _ in range(2 if grouped and absence else 0)]
     public = [[each.public_key for each in parties] for parties in (members, keeping)]
-    group = hg.Group(*public, quorum=len(rows) // 2 if keeping else None) if bits else None
+    group = hg.Group(*public, quorum=len(rows) // 2 if keeping else None) if grouped else None
     own = {"to": key.public_key, "group": group}
     senders = [hg.Sender(codec, identity=each, state=hg.Memory(), **own) for each in members]
     keepers = [hg.Keeper(each, state=hg.Memory(), **own) for each in keeping]
@@ -34,10 +42,12 @@ def federate(bits, weights, rows, rounds, train, absence=0.0, seed=0):
         receiver = hg.Receiver(round_, key)
         for member in np.flatnonzero(draws >= absence).tolist():
             message = senders[member].send(
-                train(weights, member, number), round_, rows[member] if bits else 1
+                train(weights, member, number), round_, rows[member] if grouped else 1
             )
-            receiver.add(message, 1 if bits else rows[member])
+            receiver.add(message, 1 if grouped else rows[member])
             uploads.append(len(message))
+            if options.stateless:
+                senders[member].forget_residual()
         for keeper in keepers:
             receiver.unlock(keeper.answer(receiver.request()))
         downloads.append(len(bytes(round_)))

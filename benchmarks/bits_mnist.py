@@ -1,6 +1,6 @@
-"""Accuracy against bytes under `Secure`: a 784-200-10 network on MNIST, dealt out with Dirichlet 0.5.
+"""Accuracy against bytes under `Secure` or a compressor: a 784-200-10 network on MNIST, dealt out with Dirichlet 0.5.
 
-    python -m benchmarks.secure_mnist MNIST_FOLDER BITS... [--members N] [--absence P] [--rounds N] ...
+    python -m benchmarks.bits_mnist MNIST_FOLDER BITS... [--members N] [--absence P] [--rounds N] ...
 
 0 bits stands for `Plain`. Bytes are those of whole signed messages, the first round's included. The training
 is that of `hushgrad train`, in NumPy for speed: SGD on batches of 64, clipped to norm 1, at a falling rate.
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg.blas import sgemm
 from scipy.special import softmax
 
-from benchmarks.secure_runs import federate
+from benchmarks.bits_runs import add_choices, federate
 from hushgrad.data.idx import TEST, TRAIN, read_part
 
 BATCH, RATE, CONCENTRATION = 64, 0.3, 0.5
@@ -69,7 +69,7 @@ def run(bits, seed, train, test, options):
         return [after - before for after, before in zip(trained, weights, strict=True)]
 
     weights, *sizes = federate(
-        bits, start, list(map(len, rows)), options.rounds, update, options.absence, seed
+        bits, options, start, list(map(len, rows)), options.rounds, update, options.absence, seed
     )
     return 100 * np.mean(forward(weights, test[0])[1].argmax(axis=1) == test[1]), *sizes
 
@@ -77,7 +77,7 @@ def run(bits, seed, train, test, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("mnist", type=Path)
-    parser.add_argument("bits", type=float, nargs="+")
+    add_choices(parser)
     for name, default in {"seeds": 3, "members": 10, "rounds": 100, "steps": 20, "absence": 0.0}.items():
         parser.add_argument(f"--{name}", type=type(default), default=default, help=f"default: {default}")
     options = parser.parse_args()
