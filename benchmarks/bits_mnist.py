@@ -1,4 +1,4 @@
-"""Accuracy against bytes under `Secure` or a compressor: a 784-200-10 network on MNIST, dealt out with Dirichlet 0.5.
+"""Accuracy against bytes: a 784-200-10 network on MNIST, dealt out with Dirichlet 0.5.
 
     python -m benchmarks.bits_mnist MNIST_FOLDER BITS... [--members N] [--absence P] [--rounds N] ...
 

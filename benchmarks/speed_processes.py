@@ -92,9 +92,8 @@ def _command_seconds(folder, codec, update):
 
     def pack(state="state"):
         budget = "--budget 1000" if codec.private else ""
-        hushgrad(
-            f"pack update.safetensors --round round --to a.pub --is-update --state {state} {budget} -o {state}.out"
-        )
+        own = f"--state {state} {budget} -o {state}.out"
+        hushgrad(f"pack update.safetensors --is-update --round round --to a.pub {own}")
 
     def open_round():
         (folder / "round").write_bytes(bytes(hg.Round.open(codec, like=update, run="speed")))
