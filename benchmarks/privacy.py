@@ -189,7 +189,7 @@ def heart_opacus(data, runs=20):
 
 def mnist_opacus(data, runs=3):
     yield from beside_opacus(
-        Source([data / "mnist"]), runs, "accuracy", (0.15, 0.45), (600, 1 / 40, 1.0), clients=10, epsilon=3
+        Source([data / "mnist"]), runs, "accuracy", (0.3,), (600, 1 / 40, 1.0), clients=10, epsilon=3
     )
 
 
