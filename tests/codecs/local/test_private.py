@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import hushgrad as hg
 from hushgrad.codecs.local import private
 from hushgrad.privacy.sampler import Sampler
 from hushgrad.transport.payload import Payload
 from support.private_inputs import gaussian, inputs, limit
-from support.statistics import assert_mean
+from support.statistics import FALSE_ALARM, assert_mean
 
 LIMITS = {1: 6.330, 4: 0.4353, 8: 0.1329, 16: 0.04806, 64: 0.008932, 400: 0.001285, 2000: 0.000252}
 
@@ -44,7 +45,9 @@ def test_the_mean_lies_on_the_input(update):
     assert_mean(decoded @ update / (update @ update), 1, deviation=deviation, tolerance=0.002)
     # Nor does it stray sideways: its distance is what the noise alone explains.
     distance = np.square(decoded.mean(axis=0) - update).sum()
-    assert distance < 1.2 * update.size * 1.05 * LIMITS[64] / len(decoded)
+    # The model has two rows, and each lands on the other with a random sign: one more degree of freedom.
+    crossed = stats.chi2.isf(FALSE_ALARM, 1) * (update @ update)
+    assert distance < (1.2 * update.size * 1.05 * LIMITS[64] + crossed) / len(decoded)
 
 
 @pytest.mark.parametrize("value", [0.0, 0.3, -1.0, 1e30])
