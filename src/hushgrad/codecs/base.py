@@ -77,10 +77,6 @@ class Codec(ABC):
         """For a codec with a residual: write to `out` what is waiting to be sent. `residual` is only read."""
         return accumulate(values, residual, weight, out)
 
-    def weight_for(self, examples: float) -> float:
-        """A client's weight in the mean. Private methods weigh all alike, as a count of rows is private."""
-        return 1.0 if self.private else examples
-
     def noise_variance(self, size: int) -> float:
         """What one message's privacy noise adds to each of the `size` values of the sum."""
         return 0.0
