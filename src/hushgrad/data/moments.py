@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from hushgrad.base.buffers import F64
 from hushgrad.data.columns import (
     BUCKETS,
     MAX_CATEGORIES,
@@ -19,7 +20,6 @@ from hushgrad.data.columns import (
 )
 from hushgrad.data.contributions import Entry, Stage
 from hushgrad.data.description import Description, Feature, Range
-from hushgrad.data.numbers import Floats
 from hushgrad.data.options import Reading
 from hushgrad.data.recipe import Recipe
 from hushgrad.data.site_rows import SiteRows
@@ -37,7 +37,7 @@ def declared_ranges(description: Description) -> dict[str, Range | None]:
     return ranges if description.task == "classes" else ranges | {description.label: description.label_range}
 
 
-def numbers_of(rows: SiteRows, name: str) -> Floats:
+def numbers_of(rows: SiteRows, name: str) -> F64:
     """A column of numbers, or else the label."""
     return rows.numbers.get(name, rows.amounts)
 

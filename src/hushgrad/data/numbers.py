@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hushgrad.base.buffers import F64
 from hushgrad.data.cells import (
     MISSING_NUMBER_MARKS,
     as_text,
@@ -21,7 +22,6 @@ from hushgrad.data.cells import (
 from hushgrad.data.table import Table
 from hushgrad.errors import DataError
 
-Floats = NDArray[np.float64]
 # A number, and then a short word that starts with a letter or a degree sign: 98 kg, 1.2mmol/L.
 _WITH_UNIT = r"^([<>\u2264\u2265=+ -]*[0-9][0-9.,' ]*?) ?([\p{L}\u00b0]\S{0,11})$"
 
@@ -58,7 +58,7 @@ class NumberReader:
     evidence: NDArray[np.int64]
     usual_mark: str | None = None
 
-    def values(self, name: str, unit: str | None = None) -> Floats:
+    def values(self, name: str, unit: str | None = None) -> F64:
         """The column, with NaN for a missing value and for text. A number may be followed by `unit`."""
         with_point, with_comma = self.readings(name, unit)
         ambiguous = ~np.isnan(with_point) & ~np.isnan(with_comma) & (with_point != with_comma)
@@ -97,7 +97,7 @@ class NumberReader:
             f"Correct it, or pass `missing` {cell} if it marks a missing value"
         )
 
-    def readings(self, name: str, unit: str | None = None) -> tuple[Floats, Floats]:
+    def readings(self, name: str, unit: str | None = None) -> tuple[F64, F64]:
         """The column with a decimal point, and with a decimal comma."""
         cells, marks = self._cells(name, unit), self.table.reading.missing
         if cells.dtype.is_numeric():
@@ -120,7 +120,7 @@ class NumberReader:
     def _evidence_in(self, cells: pl.Series) -> pl.Series:
         return cells if len(self.evidence) == len(cells) else cells.gather(self.evidence)
 
-    def _mark(self, name: str, with_point: Floats, with_comma: Floats, ambiguous: NDArray[np.bool_]) -> str:
+    def _mark(self, name: str, with_point: F64, with_comma: F64, ambiguous: NDArray[np.bool_]) -> str:
         if self.table.reading.decimal:
             return self.table.reading.decimal
         marks = self._marks_shown(with_point, with_comma) or self._marks_in_table
@@ -137,7 +137,7 @@ class NumberReader:
             f"{with_comma[row]:.10g}; pass `decimal=.` for the first or `decimal=,` for the second"
         )
 
-    def _marks_shown(self, with_point: Floats, with_comma: Floats) -> set[str]:
+    def _marks_shown(self, with_point: F64, with_comma: F64) -> set[str]:
         no_point, no_comma = np.isnan(with_point[self.evidence]), np.isnan(with_comma[self.evidence])
         return {"," if comma else "." for comma in np.unique(no_point[no_point != no_comma])}
 

@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hushgrad.base.buffers import F64
 from hushgrad.data.cells import per_distinct, quoted
 from hushgrad.data.columns import indices_in
 from hushgrad.data.description import Description
 from hushgrad.data.header import TOTAL
-from hushgrad.data.numbers import Floats, NumberReader, units_of
+from hushgrad.data.numbers import NumberReader, units_of
 from hushgrad.data.options import Reading
 from hushgrad.data.persons import identities, repeating_identifiers
 from hushgrad.data.recipe import Recipe
@@ -37,10 +38,10 @@ class SiteRows:
         notes: How the file fitted. They hold exact counts, so they must not leave the site.
     """
 
-    numbers: Mapping[str, Floats]
+    numbers: Mapping[str, F64]
     categories: Mapping[str, pl.Series]
     classes: NDArray[np.int64]
-    amounts: Floats
+    amounts: F64
     persons: NDArray[np.int64]
     people: pl.Series
     sites: pl.Series
@@ -172,21 +173,21 @@ def _described_table(path: Path, description: Description, reading: Reading) -> 
 
 def _numbers(
     table: Table, description: Description, name_of: Mapping[str, str], voters: NDArray[np.int64]
-) -> dict[str, Floats]:
+) -> dict[str, F64]:
     units = {name: each.unit for name, each in description.columns.items() if each.kind == "number"}
     if description.task != "classes":
         units[description.label] = ""
     in_file = {name_of[name]: unit for name, unit in units.items()}
     marks = decimal_marks(NumberReader(table, voters), in_file, description.decimal)
 
-    def values(name: str) -> Floats:
+    def values(name: str) -> F64:
         settled = replace(table, reading=replace(table.reading, decimal=marks[name]))
         return _fitting_values(NumberReader(settled, np.arange(len(table))), name, in_file[name])
 
     return {name: values(name_of[name]) for name in units}
 
 
-def _fitting_values(reader: NumberReader, name: str, unit: str) -> Floats:
+def _fitting_values(reader: NumberReader, name: str, unit: str) -> F64:
     """A bare number fits any unit but percent, since 12 could be 12% or 1,200%."""
     values, unfit = reader.values(name, unit), np.zeros(len(reader.table), bool)
     unfit[reader.text_rows(name, unit)] = True
@@ -233,6 +234,6 @@ def _left_out(count: int) -> list[str]:
     return [f"Rows left out for having no label that fits: {count:,}."] if count else []
 
 
-def _gaps(numbers: Mapping[str, Floats]) -> list[str]:
+def _gaps(numbers: Mapping[str, F64]) -> list[str]:
     counts = {name: int(np.isnan(values).sum()) for name, values in numbers.items()}
     return [f"Missing numbers in {name!r}: {count:,}." for name, count in counts.items() if count]

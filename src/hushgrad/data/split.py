@@ -3,24 +3,23 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hushgrad.base.buffers import I64
 from hushgrad.errors import DataError
 
 # With fewer, a fifth is not even two test rows.
 MIN_ROWS = 10
 TEST_SHARE = 0.2
-Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Split:
-    train: Indices
-    test: Indices
-    public: Indices
+    train: I64
+    test: I64
+    public: I64
 
     @property
-    def order(self) -> Indices:
+    def order(self) -> I64:
         return np.concatenate([self.train, self.test, self.public])
 
 
@@ -31,7 +30,7 @@ def at_random(count: int, seed: int) -> Split:
     return Split(np.sort(order[held_out:]), np.sort(order[:held_out]), order[:0])
 
 
-def by_class(labels: Indices, seed: int) -> Split:
+def by_class(labels: I64, seed: int) -> Split:
     """A fifth of each class for testing. Every class keeps a row for training."""
     order = _shuffled(len(labels), seed)
     order = order[np.argsort(labels[order], kind="stable")]
@@ -52,7 +51,7 @@ def with_public_slice(split: Split, seed: int) -> Split:
     return Split(np.sort(order[size:]), split.test, np.sort(order[:size]))
 
 
-def _shuffled(count: int, seed: int) -> Indices:
+def _shuffled(count: int, seed: int) -> I64:
     if count < MIN_ROWS:
         raise DataError(f"training needs at least {MIN_ROWS} rows with a label, and there are {count}")
     return np.random.default_rng([seed, 0]).permutation(count)
