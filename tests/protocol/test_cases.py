@@ -317,7 +317,8 @@ def test_models_past_the_limits_are_refused_at_once():
 
 @each(CODECS)
 def test_the_receiver_keeps_no_copy_per_sender(codec, key):
-    update = gaussian(20_000)
+    # Half of this is more than Python's attribute cache can hold of the names that kernel calls look up.
+    update = gaussian(250_000)
     round_ = hg.Round.open(codec, like=update)
     messages = [hg.Sender(codec, to=key.public_key).send(update, round_) for _ in range(110)]
     receiver = hg.Receiver(round_, key)
