@@ -51,6 +51,7 @@ def sections(updates, mnist, kept):
     return {
         **{name: against_eden(name) for name in [TUNED, *HELD_OUT]},
         "private": compared(speed_private.rows, "private"),
+        "batch": lambda: row_table(speed_private.batch_rows(), []),
         "secure": lambda: row_table(secure_speed.rows(), kept["secure"]),
         "people": lambda: row_table(person_speed.rows(), []),
         "ledger": compared(speed_calls.ledger_rows),

@@ -7,6 +7,7 @@ from .codecs.plain import Plain as Plain
 from .codecs.secure.dp import SecureDP as SecureDP
 from .codecs.secure.secure import Secure as Secure
 from .codecs.ternary import Ternary as Ternary
+from .errors import BatchError as BatchError
 from .errors import BudgetExceeded as BudgetExceeded
 from .errors import ChannelError as ChannelError
 from .errors import DataError as DataError

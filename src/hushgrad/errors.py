@@ -42,6 +42,35 @@ class MessageError(HushgradError):
     """
 
 
+class BatchError(MessageError):
+    """`Receiver.add_all` refused some messages, and added all the others.
+
+    Attributes:
+        refused: For the position of each refused message, its error.
+
+    Example:
+        >>> import numpy as np
+        >>> import hushgrad as hg
+        >>> receiver = hg.Receiver(hg.Round.open(hg.Plain(), like=np.zeros(2)), hg.SecretKey.generate())
+        >>> try:
+        ...     receiver.add_all([b"not a message"])
+        ... except hg.BatchError as error:
+        ...     print(error.refused)
+        {0: MessageError('this is not a hushgrad message')}
+    """
+
+    def __init__(self, refused: dict[int, MessageError]) -> None:
+        super().__init__(refused)
+        self.refused = refused
+
+    def __str__(self) -> str:
+        position, error = next(iter(self.refused.items()))
+        return (
+            f"{len(self.refused):,} of the messages could not be added, and any others were; "
+            f"the first is at position {position:,}: {error}"
+        )
+
+
 class StateError(HushgradError):
     """A key, ledger or residual is damaged, or does not allow what was asked.
 

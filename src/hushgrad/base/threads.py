@@ -16,7 +16,7 @@ _chosen: int | None = None
 
 
 def set_threads(count: int | None) -> None:
-    """Limit the threads that one call uses. Results never depend on it.
+    """Limit the cores that one call uses. Results never depend on it.
 
     Args:
         count: The most threads. None restores the default: `HUSHGRAD_THREADS`, or else the cores, up to 8.
@@ -38,10 +38,13 @@ def set_threads(count: int | None) -> None:
 def thread_count(values: int) -> int:
     """How many threads a job over this many values gets."""
     useful = values // _VALUES_PER_THREAD
-    return 1 if useful < 2 else min(useful, _chosen or _default())
+    return 1 if useful < 2 else min(useful, core_count())
 
 
-def _default() -> int:
+def core_count() -> int:
+    """The most cores that one call may use."""
+    if _chosen:
+        return _chosen
     if (setting := os.environ.get("HUSHGRAD_THREADS")) is not None:
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"HUSHGRAD_THREADS must be a positive whole number, not {setting!r}")
@@ -52,7 +55,8 @@ def _default() -> int:
 
 def spans(values: int) -> list[tuple[int, int]]:
     """Cut `range(values)` into one span per thread."""
-    count = thread_count(values)
+    if (count := thread_count(values)) == 1:
+        return [(0, values)]
     return list(pairwise(values * part // count for part in range(count + 1)))
 
 
@@ -60,7 +64,7 @@ def run_all(function: Callable[[Item], Result], items: Iterable[Item], values: i
     """`[function(item) for item in items]`, on several threads if the job covers many `values`."""
     count = thread_count(values)
     if count == 1:
-        return [function(item) for item in items]
+        return list(map(function, items))
     from concurrent.futures import ThreadPoolExecutor
 
     waiting = deque(enumerate(items))

@@ -234,6 +234,10 @@ class Layout:
         return self.with_role("integer")
 
     @cached_property
+    def constants(self) -> tuple[str, ...]:
+        return tuple(entry.name for entry in self.entries if entry.constant)
+
+    @cached_property
     def bounds(self) -> I64:
         """Entry `i` of `sent` covers `bounds[i]:bounds[i + 1]` of the flat update."""
         return np.cumsum([0, *(entry.size for entry in self.sent)], dtype=np.int64)

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
+import numpy as np
+
 from hushgrad.errors import UpdateError
 from hushgrad.model.arrays import is_array
 
@@ -80,6 +82,8 @@ def flatten(model: Any) -> tuple[Container, Mapping[str, Any], Tree | None]:
 
 def name_tensors(model: Any) -> tuple[Container, Mapping[str, Any]]:
     """`flatten`, for a caller that builds no container. It runs for every message, so it has short cuts."""
+    if type(model) is np.ndarray:
+        return "array", {"0": model}
     if isinstance(model, dict) and all(type(name) is str and is_array(t) for name, t in model.items()):
         return "mapping", model
     if isinstance(model, list) and all(map(is_array, model)):

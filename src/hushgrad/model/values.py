@@ -21,6 +21,7 @@ from hushgrad.model.arrays import (
     readable,
     unsupported,
 )
+from hushgrad.model.halves import as_float32
 from hushgrad.model.layout import Entry, Layout
 from hushgrad.model.trees import is_module, name_tensors, prefix_fault
 from hushgrad.model.unsent import check_integer, is_zero, placeholder, unchanged
@@ -77,9 +78,10 @@ class Values:
 
 def check_constants(update: Any, layout: Layout) -> None:
     """Refuse an update that moves a buffer which the round took for a constant: the change would be lost."""
-    constants = [entry.name for entry in layout.entries if entry.constant]
-    tensors = name_tensors(update)[1] if constants and not is_module(update) else {}
-    for name in constants:
+    if not layout.constants or is_module(update):
+        return
+    tensors = name_tensors(update)[1]
+    for name in layout.constants:
         if name in tensors and not is_zero(tensors[name]):
             raise UpdateError(
                 f"training changed the buffer {name!r}, which the round takes for a constant; "
@@ -100,7 +102,7 @@ def _pieces(array: Array, offset: int, start: int, stop: int) -> Iterator[tuple[
     for first in range(start, stop, _CONVERTED_VALUES):
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             piece = flat_slice(array, first, min(first + _CONVERTED_VALUES, stop))
-            converted = np.ascontiguousarray(piece, np.float32)
+            converted = as_float32(piece)
         yield offset + first, converted
 
 

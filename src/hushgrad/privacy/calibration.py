@@ -5,7 +5,7 @@ matter lie far out in a tail. They are computed under a *tilt* that moves the bu
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
@@ -32,7 +32,7 @@ class ReportSpace:
     weights: tuple[int, ...]
     counts: tuple[int, ...]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(self.counts)
 
@@ -47,7 +47,7 @@ class TwoSets:
 
     space: ReportSpace
     kappa: int
-    p: Fraction
+    p: Fraction = field(hash=False)  # hashing a fraction is slow, and every report looks its sets up
     log_high: float  # the log of the share of all vectors that lie above kappa
 
     @property

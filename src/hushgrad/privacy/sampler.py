@@ -3,6 +3,7 @@
 The proof in docs/privacy.md follows this file.
 """
 
+import os
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
@@ -10,10 +11,14 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from hushgrad.base.buffers import I64
+from hushgrad.base.casts import i32
+from hushgrad.base.jit import kernel
 from hushgrad.privacy.calibration import TwoSets
 from hushgrad.privacy.draws import Coins, happens, integers_below
 
-_TRIES_AT_ONCE = 8  # spreads the cost of NumPy's calls; only speed depends on it
+# A draw from the high set takes about eight tries. Tossing this many at once spreads the cost of NumPy's calls.
+_TRIES_AT_ONCE = 12
 
 
 class Sampler:
@@ -21,15 +26,17 @@ class Sampler:
 
     def __init__(self, sets: TwoSets) -> None:
         self._sets = sets
-        self._weights = np.repeat(np.array(sets.space.weights, np.float32), sets.space.counts)
+        self._weights = np.repeat(np.array(sets.space.weights, np.int32), sets.space.counts)
         self._fair = self._coins(Fraction(1))
         self._tilted = self._coins(sets.tilt)
+        self._keep_limits: dict[int, int] = {}
 
     def randomise(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """The report for a vector of level indices, whose coordinates are in the order of their weights."""
         levels = self._sets.space.levels
-        moves = 1 if levels == 2 else 1 + integers_below(levels - 1, indices.size)
-        return np.where(self.pattern(), indices, (indices + moves) % levels)
+        if levels == 2:
+            return np.asarray(indices ^ ~self.pattern())
+        return np.where(self.pattern(), indices, (indices + 1 + integers_below(levels - 1, indices.size)) % levels)
 
     def pattern(self) -> NDArray[np.bool_]:
         """The coordinates where the report agrees with the input. It is drawn without seeing the input."""
@@ -42,23 +49,42 @@ class Sampler:
 
     def _high_pattern(self) -> NDArray[np.bool_]:
         """The coins favour a pattern by tilt ** agreement, and the rejection cancels exactly that."""
-        up, down = self._sets.tilt.as_integer_ratio()
         tries = self._tries(self._tilted, _TRIES_AT_ONCE)
-        return next(pattern for pattern, excess in tries if excess >= 0 and happens(down**excess, up**excess))
+        return next(pattern for pattern, excess in tries if excess >= 0 and self._keeps(excess))
+
+    def _keeps(self, excess: int) -> bool:
+        """True with probability tilt ** -excess. Its first 64 bits are remembered, and all but always decide."""
+        if (limit := self._keep_limits.get(excess)) is None:
+            limit = self._keep_limits[excess] = self._keep_chance(excess)[0]
+        draw = int.from_bytes(os.urandom(8))
+        return happens(*self._keep_chance(excess)[1:]) if draw == limit else draw < limit
+
+    def _keep_chance(self, excess: int) -> tuple[int, int, int]:
+        """2**64 times that probability, as a whole number, a numerator and a denominator."""
+        up, down = self._sets.tilt.as_integer_ratio()
+        return *divmod(down**excess << 64, up**excess), up**excess
 
     def _tries(self, coins: Coins, at_once: int) -> Iterator[tuple[NDArray[np.bool_], int]]:
         """Independent patterns, each with its agreement less the least that is above kappa."""
+        agreements = np.empty(at_once, np.int64)
         while True:
-            patterns = coins.toss(at_once)
-            # Exact: an agreement is a whole number below 2**24.
-            agreements = patterns.astype(np.float32).dot(self._weights).tolist()
-            for pattern, agreement in zip(patterns, agreements, strict=True):
-                yield pattern, int(agreement) - self._sets.kappa - 1
+            _weigh(patterns := coins.toss(at_once), self._weights, agreements)
+            for number, agreement in enumerate(agreements.tolist()):
+                yield patterns[number], agreement - self._sets.kappa - 1
 
     def _coins(self, tilt: Fraction) -> Coins:
         space = self._sets.space
         odds = [tilt**weight for weight in space.weights]
         return Coins([each / (each + space.levels - 1) for each in odds], space.counts)
+
+
+@kernel
+def _weigh(patterns: NDArray[np.bool_], weights: NDArray[np.int32], agreements: I64) -> None:
+    for number in range(len(patterns)):
+        agreement = i32(0)
+        for index in range(weights.size):
+            agreement = i32(agreement + weights[index] * patterns[number, index])
+        agreements[number] = agreement
 
 
 @lru_cache(maxsize=32)

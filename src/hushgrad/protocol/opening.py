@@ -1,7 +1,7 @@
 """From a message back to its payload: admit it, find its rule, and remove the mask."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Generator, Sequence
 from typing import NamedTuple
 
 from hushgrad.base.buffers import Buffer
@@ -15,6 +15,7 @@ from hushgrad.transport.group import MAX_PARTIES
 from hushgrad.transport.keys import SecretKey, check_key
 from hushgrad.transport.masks import CANNOT_OPEN, RULE_BYTES, Rule
 from hushgrad.transport.payload import Payload
+from hushgrad.transport.unsealing import verified_rules
 
 # A keeper's answer also says which members it is for.
 _BITMAP_BYTES = MAX_PARTIES // 8
@@ -54,10 +55,12 @@ class Opener:
         listed_as: str,
         piece: Round | None = None,
         head: bytes = b"",
+        verified_rule: bytes | None = None,
     ) -> Opened:
         """Open a message of this kind. With `signers`, it must be signed by one of them.
 
         A message from a bundle is for one `piece` of the round, and is bound to the bundle's `head`.
+        `verified_rule` is what `verified_rules` has found for this message.
         """
         if BUNDLE.matches(message if isinstance(message, Buffer) else b""):
             raise MessageError(f"the {kind.noun} is for another round, which was in pieces")
@@ -72,9 +75,16 @@ class Opener:
             fault = "its sender is not listed" if envelope.signer else "it is not signed"
             raise MessageError(f"only {listed_as} may send, and {fault}")
         context = round_.id + head
-        if envelope.signer:
-            envelope.verify_signature(context)
+        if verified_rule:
+            return _revealed(envelope, Rule(envelope.mask, verified_rule), context)
+        envelope.verify_signature(context)
         return _revealed(envelope, self._rule(envelope, context), context)
+
+    def verified_rules(self, messages: Sequence[object]) -> Generator[bytes | None, None, None]:
+        """For each message, the `verified_rule` to give to `open`."""
+        if self._key is None or self._round.pieces:
+            return (None for _ in messages)
+        return verified_rules(messages, self._key, self._round.id)
 
     @staticmethod
     def reopen(message: Buffer, kind: Format, rule: Rule, context: bytes) -> Opened:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ from hushgrad.base.files import PathLike, read_at_most
 from hushgrad.base.markers import ANSWER, MESSAGE, Format
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.secure.base import Decoded
-from hushgrad.errors import MessageError, StateError
+from hushgrad.errors import BatchError, MessageError, StateError
 from hushgrad.model.values import restore
 from hushgrad.protocol.opening import Opened, Opener, longest
 from hushgrad.protocol.piece_sums import Checked, PieceSums
 from hushgrad.protocol.request import Request, write_request
 from hushgrad.protocol.round import Round, Succession, checked_round
-from hushgrad.protocol.sums import GroupSum, new_sum
+from hushgrad.protocol.sums import NO_WEIGHTS_IN_A_GROUP, GroupSum, checked_weight, new_sum
 from hushgrad.transport.keys import PublicKey, SecretKey
 
 
@@ -96,7 +97,43 @@ class Receiver:
             ChannelError: The second channel cannot be reached. The call can be repeated.
             ValueError: The weight is not a number from 1e-100 to 1e100.
         """
-        opened, bundle = self._open(message, MESSAGE, weight, self._signers, self._listed_as)
+        self._add(message, weight, None)
+
+    def add_all(self, messages: Iterable[Buffer | Path], weights: Iterable[float] | None = None) -> None:
+        """`add` each message in turn, with the same result. For many short messages it is faster.
+
+        From 6,000 messages on, their rules are opened and their signatures checked on several cores, in
+        processes that end with the call.
+
+        Args:
+            messages: What `add` takes, for each sender.
+            weights: One for each message. By default all are 1.
+
+        Raises:
+            BatchError: Some messages were refused, as its `refused` lists. All the others were added.
+            ChannelError: The second channel cannot be reached. The messages before that one were added.
+            ValueError: The weights do not fit the messages. Nothing was added.
+        """
+        if isinstance(messages, Buffer | str | Path):
+            raise ValueError("`add_all` takes a list of messages; give a single one to `add`")
+        batch = list(messages)
+        factors = [1.0] * len(batch) if weights is None else list(map(checked_weight, weights))
+        if len(factors) != len(batch):
+            raise ValueError(f"there are {len(batch):,} messages, but {len(factors):,} weights")
+        if self._round.group and set(factors) - {1}:
+            raise ValueError(NO_WEIGHTS_IN_A_GROUP)
+        refused = {}
+        with closing(self._opener.verified_rules(batch)) as rules:
+            for position, (message, weight, rule) in enumerate(zip(batch, factors, rules, strict=True)):
+                try:
+                    self._add(message, weight, rule)
+                except MessageError as error:
+                    refused[position] = error.with_traceback(None)
+        if refused:
+            raise BatchError(refused)
+
+    def _add(self, message: Buffer | Path, weight: float, verified_rule: bytes | None) -> None:
+        opened, bundle = self._open(message, MESSAGE, weight, self._signers, self._listed_as, verified_rule)
         with self._lock:
             self._opener.refuse_repeat(opened.rule_name)
             self._sum.add(opened, weight)
@@ -211,12 +248,13 @@ class Receiver:
         weight: float,
         signers: Collection[bytes] | None,
         listed_as: str,
+        verified_rule: bytes | None = None,
     ) -> tuple[Opened, Checked | None]:
         if self._pieces:
             return self._pieces.check(message, kind, weight, signers, listed_as)
         if isinstance(message, Path):
             message = read_at_most(message, longest(self._round, kind) + 1)
-        return self._opener.open(message, kind, signers, listed_as), None
+        return self._opener.open(message, kind, signers, listed_as, verified_rule=verified_rule), None
 
     def _read(self) -> Decoded:
         if not self._pieces:

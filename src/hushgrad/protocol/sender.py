@@ -170,7 +170,7 @@ class Sender:
         checked_round(round_).require_codec(self._codec)
         round_.require_group(self._group)
         weight, values = self._checked(weight), self._read(update, round_)
-        if round_ == self._interrupted and self.has_answered(round_):
+        if self._interrupted and round_ == self._interrupted and self.has_answered(round_):
             self._interrupted = None
             return None
         try:

@@ -18,6 +18,11 @@ from hushgrad.transport.keys import PublicKey
 
 # Any weight in this range times any value that a payload can hold stays well inside float64.
 MIN_WEIGHT, MAX_WEIGHT = 1e-100, 1e100
+NO_WEIGHTS_IN_A_GROUP = "in a group the receiver sees no weight: each member gives its own to `send`"
+
+
+def checked_weight(weight: object) -> float:
+    return number_in("a message's weight", weight, MIN_WEIGHT, MAX_WEIGHT)
 
 
 class MessageSum:
@@ -29,7 +34,7 @@ class MessageSum:
         self._weight, self.count = 0.0, 0
 
     def add(self, message: Opened, weight: float) -> None:
-        weight = number_in("a message's weight", weight, MIN_WEIGHT, MAX_WEIGHT)
+        weight = checked_weight(weight)
         if message.envelope.signer in self._signers:
             raise MessageError("this sender has already sent a message in this round")
         self._sum.add(message.payload, weight, message.rule.orthogonal)
@@ -69,7 +74,7 @@ class GroupSum:
     def add(self, message: Opened, weight: float) -> None:
         member = self.members[message.envelope.signer]
         if weight != 1:
-            raise ValueError("in a group the receiver sees no weight: each member gives its own to `send`")
+            raise ValueError(NO_WEIGHTS_IN_A_GROUP)
         if member in self._present:
             raise MessageError(
                 f"the member {self._group.name(member)} has already sent a message in this round"

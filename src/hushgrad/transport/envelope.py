@@ -99,6 +99,9 @@ class Envelope(NamedTuple):
         )
 
     def verify_signature(self, round_id: bytes) -> None:
+        """Refuse a wrong signature, if the message is signed."""
+        if not self.signer:
+            return
         text = _signed_text(round_id, self.header + self.carried, self.body)
         try:
             Ed25519PublicKey.from_public_bytes(self.signer).verify(self.signature, text)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hushgrad.transport.orthogonal import OrthogonalMask
 
 MaskKind: TypeAlias = Literal["keystream", "orthogonal"]
+_KINDS = get_args(MaskKind)
 
 RULE_BYTES = 32
 NAME_BYTES = 16
@@ -27,8 +28,8 @@ _NONCE = bytes(12)
 
 
 def checked_mask(mask: str) -> MaskKind:
-    if mask not in get_args(MaskKind):
-        raise ValueError(f"unknown mask {mask!r}; choose from {', '.join(get_args(MaskKind))}")
+    if mask not in _KINDS:
+        raise ValueError(f"unknown mask {mask!r}; choose from {', '.join(_KINDS)}")
     return cast(MaskKind, mask)
 
 
@@ -50,9 +51,11 @@ class Rule:
 
     @property
     def orthogonal(self) -> "OrthogonalMask | None":
-        from hushgrad.transport import orthogonal  # loads numba, which reading `Terms` must not
+        if self.mask != "orthogonal":
+            return None
+        from hushgrad.transport.orthogonal import OrthogonalMask  # loads numba, which reading `Terms` must not
 
-        return orthogonal.OrthogonalMask(self.secret) if self.mask == "orthogonal" else None
+        return OrthogonalMask(self.secret)
 
     def hide(self, payload: Payload, context: bytes) -> Buffer:
         """The body, authenticated together with `context`."""

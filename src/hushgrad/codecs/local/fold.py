@@ -7,29 +7,31 @@ The vector is cut into rows of `width` values. Value j of row b is negated where
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, Array, Bytes
+from hushgrad.base.casts import f32, u32, u64
 from hushgrad.base.jit import kernel
 
 
 @kernel(fastmath={"reassoc", "contract"})
-def fold(values: F32, offset: int, signs: Bytes, shifts: Array, choice: int, folded: F64) -> float:
-    """Add H[choice, b] times each row b to `folded`, and return the sum of the squares of `values`.
+def fold(values: F32, offset: int, scale: float, signs: Bytes, shifts: Array, choice: int, out: F32) -> float:
+    """Add H[choice, b] times each row b of `scale * values` to `out`, and return the sum of their squares.
 
-    `values` start at `offset` in the vector. `folded` is two rows long, so that no shift has to wrap.
+    `values` start at `offset` in the vector. `out` is two rows long, so that no shift has to wrap.
     """
-    width = signs.shape[1]
-    squares, done = 0.0, 0
+    width, flips = signs.shape[1], signs.reshape(-1)
+    row, column = divmod(offset, width)
+    squares, done, factor = 0.0, 0, f32(scale)
     while done < values.size:
-        row, column = divmod(offset + done, width)
-        piece = values[done : done + width - column]
-        flips, target = signs[row // 8, column:], folded[column + shifts[row] :]
-        bit, negated, common = 1 << row % 8, 0, choice & row
+        count = min(width - column, values.size - done)
+        source, sign, target = u64(done), u64(row // 8 * width + column), u64(column + shifts[u64(row)])
+        bit, negated, common = u32(1 << row % 8), u32(0), choice & row
         while common:
-            negated, common = negated ^ bit, common & (common - 1)
-        for index in range(piece.size):
-            value = np.float64(piece[index])
-            squares += value * value
-            target[index] += value if np.uint8(flips[index] & bit) == np.uint8(negated) else -value
-        done += piece.size
+            negated, common = u32(negated ^ bit), common & (common - 1)
+        row_squares = f32(0)
+        for index in range(u64(count)):
+            value = values[source + index] * (factor if u32(flips[sign + index] & bit) == negated else -factor)
+            row_squares += value * value
+            out[target + index] += value
+        squares, done, row, column = squares + row_squares, done + count, row + 1, 0
     return squares
 
 

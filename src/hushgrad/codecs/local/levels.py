@@ -8,13 +8,23 @@ from hushgrad.base.jit import kernel
 
 
 @kernel
-def pack_levels(signed: Array, levels: int, bits: int, packed: Bytes) -> None:
-    """`packed` starts as zeros."""
+def sign_levels(indices: Array, levels: int, signed: Array) -> None:
+    """Write these levels' integers, and pad with the lowest: 0, a mask's own padding, may be no level."""
     for coordinate in range(signed.size):
-        index = (signed[coordinate] + levels - 1) >> 1
-        for bit in range(bits):
-            position = coordinate * bits + bit
-            packed[position >> 3] |= (index >> bit & 1) << (position & 7)
+        signed[coordinate] = (2 * indices[coordinate] if coordinate < indices.size else 0) - (levels - 1)
+
+
+@kernel
+def pack_levels(signed: Array, levels: int, bits: int, packed: Bytes) -> None:
+    """Zeros fill up the last byte."""
+    window, held, given = 0, 0, 0
+    for coordinate in range(signed.size):
+        window, held = window | (signed[coordinate] + levels - 1) >> 1 << held, held + bits
+        while held >= 8:
+            packed[given] = window & 0xFF
+            window, held, given = window >> 8, held - 8, given + 1
+    if held:
+        packed[given] = window
 
 
 @kernel

@@ -3,7 +3,7 @@
 `WEIGHTS` are the midpoints of eight equal steps of magnitude, in half steps, so a sign counts about as much
 as its value is large. `MIN_WIDTH` signs fill 64 bytes, less than sealing adds; `MAX_WIDTH` is the range of a
 row's 16-bit shift. One rotation leaves a sparse row far from normal, and `_gain` assumes normal values, so
-there are `_ROTATIONS`. The widths, weights and rotations are part of the format (docs/format-private.md).
+there are `ROTATIONS`. The widths, weights and rotations are part of the format (docs/format-private.md).
 """
 
 import math
@@ -16,22 +16,23 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, Array, Bytes
-from hushgrad.base.dense import add_scaled
+from hushgrad.base.dense import sum_of_squares
 from hushgrad.base.streams import public_bytes
 from hushgrad.base.threads import run_all, spans
 from hushgrad.codecs.base import Frame, PrivateCodec
 from hushgrad.codecs.local.fold import fold, unshift
-from hushgrad.codecs.local.hadamard import rotate, transform_rows
+from hushgrad.codecs.local.hadamard import transform_rows
 from hushgrad.codecs.local.reports import (
     checked_norm,
     fresh_nonce,
     read_report,
     report_bytes,
-    report_draws,
+    report_stream,
     write_report,
 )
+from hushgrad.codecs.local.row import ROTATIONS, WORDS, add_report, hadamard_row, rotate_folded
 from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values
+from hushgrad.model.values import MAX_MAGNITUDE, Values
 from hushgrad.privacy.calibration import ReportSpace, TwoSets, calibrate
 from hushgrad.privacy.sampler import sampler_for
 from hushgrad.transport.orthogonal import OrthogonalMask
@@ -43,7 +44,8 @@ COUNTS = (134, 121, 96, 69, 44, 25, 13, 10)
 MIN_WIDTH, MAX_WIDTH = 512, 65536
 # This many signs for each unit of epsilon keep the error within 5% of the limit.
 _SIGNS_PER_EPSILON = 32
-_ROTATIONS = 3
+# The fold works in float32, in units of the clip. Below this sum of squares, nothing in it has overflowed.
+_MOST_SQUARES = 1e36
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Private(PrivateCodec):
             width *= 2
         return ReportSpace(2, WEIGHTS, tuple(count * width // MIN_WIDTH for count in COUNTS))
 
-    @property
+    @cached_property
     def sets(self) -> TwoSets:
         """The threshold and the probability that give this epsilon."""
         return calibrate(self.space, self.epsilon)
@@ -103,35 +105,16 @@ class Private(PrivateCodec):
         self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         nonce, width = fresh_nonce(), self.space.size
-        draws = _Draws.of(frame.seed, nonce, width)
-        folded, norm = _fold(values, _mixing(frame.seed, frame.layout.size, width), draws.choice)
-        bound = max(norm, self.clip)
-        folded /= bound
-        # The slack brings the norm to exactly 1, so no budget goes on the norm. Its sign averages it out.
-        folded[draws.slack_column] += draws.slack_sign * math.sqrt(1 - (norm / bound) ** 2)
-        rotate(folded, draws.signs, False)
-        by_size = np.abs(folded).argsort()
-        report = np.empty(width, np.int64)
-        report[by_size] = sampler_for(self.sets).randomise((folded[by_size] >= 0).astype(np.int64))
+        stream = report_stream(frame.seed, nonce, WORDS, ROTATIONS * width)
+        mixing = _mixing(frame.seed, frame.layout.size, width)
+        magnitudes, positive = np.empty(width), np.empty(width, np.int64)
+        rotate_folded(*_fold(values, mixing, hadamard_row(stream), self.clip), stream, magnitudes, positive)
+        by_size, report = magnitudes.argsort(), np.empty(width, np.int64)
+        report[by_size] = sampler_for(self.sets).randomise(positive[by_size])
         return write_report(nonce, report, self.space, orthogonal)
 
     def new_sum(self, frame: Frame) -> "_FoldedSum":
         return _FoldedSum(self, frame)
-
-
-class _Draws(NamedTuple):
-    """What a report's nonce decides."""
-
-    choice: int  # the row of the Hadamard matrix
-    slack_column: int
-    slack_sign: int
-    signs: Bytes
-
-    @classmethod
-    def of(cls, seed: bytes, nonce: bytes, width: int) -> "_Draws":
-        words, signs = report_draws(seed, nonce, 2, _ROTATIONS, width)
-        choice, slack = words.tolist()
-        return cls(choice >> 1, (slack >> 1) % width, -1 if slack & 1 else 1, signs)
 
 
 class _Mixing(NamedTuple):
@@ -145,23 +128,29 @@ class _Mixing(NamedTuple):
 def _mixing(seed: bytes, size: int, width: int) -> _Mixing:
     rows = -(-size // width)
     signs = public_bytes(seed, b"private signs", -(-rows // 8) * width).reshape(-1, width)
-    shifts = public_bytes(seed, b"private shifts", 2 * rows).view("<u2").astype(np.int64) % width
+    shifts = public_bytes(seed, b"private shifts", 2 * rows).view("<u2") & (width - 1)
     return _Mixing(signs, shifts)
 
 
-def _fold(values: Values, mixing: _Mixing, choice: int) -> tuple[F64, float]:
-    """The one pass over the update: its folded row, and its norm."""
+def _fold(values: Values, mixing: _Mixing, choice: int, unit: float) -> tuple[F32, float]:
+    """The one pass over the update: its folded row, still twice as wide, and its norm.
+
+    Both are in units of `unit`, or of the update's own norm if that is far larger.
+    """
     width, size = mixing.signs.shape[1], values.layout.size
 
-    def fold_span(span: tuple[int, int]) -> tuple[F64, float]:
-        part = np.zeros(2 * width)
-        squares = sum(fold(block, offset, *mixing, choice, part) for offset, block in values.blocks(*span))
+    def fold_span(span: tuple[int, int]) -> tuple[F32, float]:
+        part, squares = np.zeros(2 * width, np.float32), 0.0
+        for offset, block in values.blocks(*span):
+            squares += fold(block, offset, 1 / unit, *mixing, choice, part)
         return part, squares
 
     parts, squares = zip(*run_all(fold_span, spans(size), size), strict=True)
-    norm = checked_norm(values, sum(squares))
-    unwrapped = sum(parts[1:], parts[0])
-    return unwrapped[:width] + unwrapped[width:], norm
+    if sum(squares) < _MOST_SQUARES:
+        checked_norm(values, sum(squares) * unit**2)
+        return sum(parts[1:], parts[0]), math.sqrt(sum(squares))
+    norm = checked_norm(values, sum(sum_of_squares(block) for _, block in values.blocks()))
+    return _fold(values, mixing, choice, min(norm, MAX_MAGNITUDE))
 
 
 @lru_cache(maxsize=32)
@@ -196,20 +185,16 @@ class _FoldedSum:
         self._scale = codec.clip / _gain(codec.sets)
         self._width = codec.space.size
         self._blocks = _blocks(-(-self._size // self._width))
+        self._block_rows = np.array(self._blocks)
         self._flat = np.zeros(sum(count for _, count in self._blocks) * self._width)
         self._unfolded = False
 
     def add(self, payload: Payload, weight: float, orthogonal: OrthogonalMask | None) -> None:
-        nonce, signs = read_report(payload, self._space, orthogonal)
-        draws, report = _Draws.of(self._seed, nonce, self._width), signs.astype(np.float64)
-        rotate(report, draws.signs, True)
+        nonce, report = read_report(payload, self._space, orthogonal)
+        stream = report_stream(self._seed, nonce, WORDS, ROTATIONS * self._width)
         if self._unfolded:
             self._refold()
-        for first, count in self._blocks:
-            # H[r, first + b] = H[r, first] * H[r % count, b]
-            sign = -1 if (draws.choice & first).bit_count() % 2 else 1
-            row = first + draws.choice % count
-            add_scaled(self._flat, row * self._width, report, sign * weight * self._scale)
+        add_report(self._flat, self._block_rows, report, stream, weight * self._scale)
 
     def total(self) -> F64:
         if not self._unfolded:

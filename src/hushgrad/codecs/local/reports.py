@@ -1,13 +1,15 @@
 """What `SqSGD` and `Private` share: the clipping norm, a report's public draws, and its bytes."""
 
-import hashlib
 import math
 import os
 
 import numpy as np
+from cryptography.hazmat.primitives.hashes import SHAKE256, Hash
 
 from hushgrad.base.buffers import Array, Bytes
-from hushgrad.codecs.local.levels import pack_levels, unpack_levels
+from hushgrad.base.casts import u64
+from hushgrad.base.jit import kernel
+from hushgrad.codecs.local.levels import pack_levels, sign_levels, unpack_levels
 from hushgrad.errors import MessageError
 from hushgrad.model.values import MAX_MAGNITUDE, Values
 from hushgrad.privacy.calibration import ReportSpace
@@ -15,6 +17,8 @@ from hushgrad.transport.orthogonal import OrthogonalMask, padded
 from hushgrad.transport.payload import Payload
 
 NONCE_BYTES = 8  # a repeat only correlates two reports' errors: privacy does not rest on it
+# For each byte, its bits as the eight bytes of a word.
+_UNPACKED = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
 
 
 def checked_norm(values: Values, squares: float) -> float:
@@ -29,12 +33,19 @@ def fresh_nonce() -> bytes:
     return os.urandom(NONCE_BYTES)
 
 
-def report_draws(seed: bytes, nonce: bytes, words: int, rotations: int, size: int) -> tuple[Array, Bytes]:
-    """A report's public draws: `words` 64-bit integers, then `size` sign bits for each rotation."""
-    stream = hashlib.shake_256(seed + nonce).digest(8 * words + _bytes_for(rotations * size))
-    bits = np.frombuffer(stream, np.uint8, offset=8 * words)
-    signs = np.unpackbits(bits, count=rotations * size, bitorder="little").reshape(rotations, size)
-    return np.frombuffer(stream, "<u8", words), signs
+def report_stream(seed: bytes, nonce: bytes, words: int, signs: int) -> Bytes:
+    """A report's public draws: enough bytes for so many 64-bit words and sign bits."""
+    return np.frombuffer(Hash.hash(SHAKE256(8 * words + _bytes_for(signs)), seed + nonce), np.uint8)
+
+
+@kernel
+def split_stream(stream: Bytes, words: int, rotations: int, size: int) -> tuple[Array, Bytes]:
+    """The words, and a row of `size` signs for each rotation."""
+    packed = stream[8 * words :]
+    signs = np.empty(packed.size, np.uint64)
+    for index in range(packed.size):
+        signs[index] = _UNPACKED[u64(packed[index])]
+    return stream[: 8 * words].view(np.uint64), signs.view(np.uint8)[: rotations * size].reshape(rotations, size)
 
 
 def report_bytes(space: ReportSpace) -> int:
@@ -44,10 +55,9 @@ def report_bytes(space: ReportSpace) -> int:
 def write_report(
     nonce: bytes, indices: Array, space: ReportSpace, orthogonal: OrthogonalMask | None
 ) -> Payload:
-    # An odd count is padded with the lowest level: the mask's own padding, 0, may be no level.
-    signed = np.full(padded(indices.size), 1 - space.levels, np.int32)
-    signed[: indices.size] += 2 * indices
-    packed = np.zeros(report_bytes(space) - NONCE_BYTES, np.uint8)
+    signed = np.empty(padded(indices.size), np.int32)
+    sign_levels(indices, space.levels, signed)
+    packed = np.empty(report_bytes(space) - NONCE_BYTES, np.uint8)
     pack_levels(orthogonal.apply(signed, 0) if orthogonal else signed, space.levels, _bits(space), packed)
     return Payload(nonce, packed.tobytes())
 
@@ -56,13 +66,11 @@ def read_report(
     payload: Payload, space: ReportSpace, orthogonal: OrthogonalMask | None
 ) -> tuple[bytes, Array]:
     """The nonce, and the levels as signed integers from 1 - K to K - 1."""
-    if len(payload.hidden) != NONCE_BYTES or len(payload.integers) != report_bytes(space) - NONCE_BYTES:
-        raise MessageError("the report has the wrong length for this round")
-    size = space.size
+    size, bits = space.size, _bits(space)
     signed = np.empty(padded(size), np.int32)
-    if not unpack_levels(
-        np.frombuffer(bytes(payload.integers), np.uint8), space.levels, _bits(space), signed
-    ):
+    if len(payload.hidden) != NONCE_BYTES or len(payload.integers) != _bytes_for(signed.size * bits):
+        raise MessageError("the report has the wrong length for this round")
+    if not unpack_levels(np.frombuffer(bytes(payload.integers), np.uint8), space.levels, bits, signed):
         raise MessageError("the report holds a level that this round does not have, or stray bits")
     if orthogonal:
         signed = orthogonal.undo(signed, 0, signed.size)

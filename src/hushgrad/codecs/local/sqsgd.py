@@ -17,7 +17,8 @@ from hushgrad.codecs.local.reports import (
     fresh_nonce,
     read_report,
     report_bytes,
-    report_draws,
+    report_stream,
+    split_stream,
     write_report,
 )
 from hushgrad.codecs.pending import Pending
@@ -143,7 +144,7 @@ class SqSGD(PrivateCodec):
 
 def sample_coordinates(frame: Frame, nonce: bytes, count: int) -> tuple[Array, Bytes]:
     """`count` distinct coordinates in rising order, by Floyd's method, and the signs of their rotation."""
-    words, signs = report_draws(frame.seed, nonce, count, 1, count)
+    words, signs = split_stream(report_stream(frame.seed, nonce, count, count), count, 1, count)
     chosen: set[int] = set()
     for last, word in enumerate(words.tolist(), frame.layout.size - count):
         drawn = word % (last + 1)
