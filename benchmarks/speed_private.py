@@ -98,16 +98,23 @@ def receive_rows(codec: hg.Private, update: np.ndarray, key: hg.SecretKey) -> li
 
 
 def batch_rows() -> Iterator[Row]:
-    """`add_all` on every core beside one core. The model is small only so that the reports are quick to make."""
-    codec, key, update = hg.Private(epsilon=EPSILON, clip=1.0), hg.SecretKey.generate(), np.ones(2**13, np.float32)
+    """`add_all` on every core, beside one. The model is small so that its reports are quick to make."""
+    codec, key = hg.Private(epsilon=EPSILON, clip=1.0), hg.SecretKey.generate()
+    update, cores = np.ones(2**13, np.float32), os.cpu_count()
     round_ = hg.Round.open(codec, like=update)
     messages = [hg.Sender(codec, to=key.public_key).send(update, round_) for _ in range(BATCH)]
+
+    def seconds(count: int, threads: int | None) -> float:
+        hg.set_threads(threads)
+        return best_seconds(lambda: hg.Receiver(round_, key).add_all(messages[:count]), 3)
+
     for count in (6000, BATCH):
-        times = []
-        for cores in (os.cpu_count(), 1):
-            hg.set_threads(cores)
-            times.append(best_seconds(lambda count=count: hg.Receiver(round_, key).add_all(messages[:count]), 2))
-        yield Row(f"`add_all`, {count:,} reports, {os.cpu_count()} cores", times[0], "One core", times[1])
+        yield Row(
+            f"`add_all`, {count:,} reports, {cores} cores",
+            seconds(count, cores),
+            "One core",
+            seconds(count, 1),
+        )
 
 
 def rows() -> list[Row]:

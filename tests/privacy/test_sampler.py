@@ -1,5 +1,6 @@
 import os
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -55,6 +56,21 @@ def test_both_sets_are_drawn_from_at_a_large_epsilon(epsilon, monkeypatch):
             lambda *chance, high=high: high if chance == exact else draws.happens(*chance),
         )
         assert (Sampler(sets).pattern() @ weights > sets.kappa) == high
+
+
+@pytest.mark.parametrize("excess", [0, 1, 37])
+def test_a_try_is_kept_with_exactly_its_chance_beyond_64_bits(excess, monkeypatch):
+    sets = hg.Private(8, 1).sets
+    limit, rest = divmod(2**64 / sets.tilt**excess, 1)
+    monkeypatch.setattr("hushgrad.privacy.sampler.happens", Fraction)
+
+    def kept(draw):
+        monkeypatch.setattr("hushgrad.privacy.sampler.os", SimpleNamespace(urandom=draw.to_bytes))
+        return Sampler(sets)._keeps(excess)
+
+    assert kept(0) is kept(limit - 1) is True
+    if excess:
+        assert kept(limit) == rest and kept(limit + 1) is kept(2**64 - 1) is False
 
 
 def test_a_coin_finer_than_sixteen_bits_keeps_its_chance(monkeypatch):

@@ -99,7 +99,7 @@ class MessageCodec(Codec):
 
     @abstractmethod
     def pack(
-        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: Pending | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         """Encode. `pending` is what `take_in` gave, and is left holding the next residual."""
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64, joined
+from hushgrad.base.buffers import F64, joined
 from hushgrad.codecs.base import Frame, MessageCodec, Sum
+from hushgrad.codecs.pending import Pending
 from hushgrad.codecs.plain import add_exactly, read_exactly, write_exactly
 from hushgrad.errors import MessageError
 from hushgrad.model.layout import Layout
@@ -22,8 +23,8 @@ class Compressor(MessageCodec):
     residual_kind = "feedback"
 
     @abstractmethod
-    def compress(self, values: F32, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
-        """Encode the coded tensors, leaving in `values` what was not sent."""
+    def write(self, pending: Pending, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
+        """Encode the coded tensors, leaving in `pending` what was not sent."""
 
     @abstractmethod
     def expand(
@@ -38,16 +39,16 @@ class Compressor(MessageCodec):
         return layout.exact_bytes + self.max_compressed(layout)
 
     def pack(
-        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: Pending | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         layout = frame.layout
         if pending is None:
             zeros = np.zeros(layout.coded_size, np.float32)
-            pending = self.take_in(values, zeros, 1.0, np.empty_like(zeros)).values
+            pending = self.take_in(values, zeros, 1.0, np.empty_like(zeros))
         exact = write_exactly(Values(layout.exact_part, values.arrays[len(layout.coded) :]))
         if not layout.coded_size:
             return Payload(exact)
-        hidden, integers = self.compress(pending, layout, orthogonal)
+        hidden, integers = self.write(pending, layout, orthogonal)
         return Payload(joined([exact, hidden]), integers)
 
     def new_sum(self, frame: Frame) -> Sum:

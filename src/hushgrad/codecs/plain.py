@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64, Array, Buffer, joined, raw_bytes
+from hushgrad.base.buffers import F64, Array, Buffer, joined, raw_bytes
 from hushgrad.base.dense import add_scaled
 from hushgrad.codecs.base import Frame, MessageCodec, Sum
+from hushgrad.codecs.pending import Pending
 from hushgrad.errors import MessageError, UpdateError
 from hushgrad.model.arrays import FLOATS, numpy_dtype
+from hushgrad.model.halves import as_float32
 from hushgrad.model.layout import Entry, Layout
 from hushgrad.model.values import Values
 from hushgrad.transport.orthogonal import OrthogonalMask
@@ -36,7 +38,7 @@ class Plain(MessageCodec):
         return sum(entry.nbytes for entry in layout.sent)
 
     def pack(
-        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: Pending | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         values.check()
         return Payload(write_exactly(values))
@@ -96,5 +98,5 @@ def split_arrays(data: Buffer, entries: Sequence[Entry]) -> list[Array]:
 def add_exactly(total: F64, values: Values, weight: float) -> None:
     for array, start in zip(values.arrays, values.layout.bounds.tolist(), strict=False):
         # Float32 holds the narrower dtypes exactly, and the kernel takes no other.
-        flat = array.ravel() if array.itemsize >= 4 else array.ravel().astype(np.float32)
+        flat = array.ravel() if array.itemsize >= 4 else as_float32(array.ravel())
         add_scaled(total, start, flat, weight)

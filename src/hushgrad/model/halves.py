@@ -14,7 +14,7 @@ def as_float32(values: Array) -> F32:
     if (widen := _KERNELS.get(name_of(values.dtype))) is None:
         return np.ascontiguousarray(values, np.float32)
     wide = np.empty(values.size, np.uint32)
-    widen(np.require(values.view(np.uint16), requirements="CA"), wide)
+    widen(np.require(values.view(np.uint16), requirements=["C", "A"]), wide)
     return wide.view(np.float32)
 
 

@@ -54,8 +54,11 @@ class Values:
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, F32]]:
         """Contiguous float32 pieces that cover `start:stop` of the flat update, each with its offset."""
         stop = self.layout.size if stop is None else stop
-        offset = 0
-        for array in self.arrays:
+        first = int(self.layout.bounds.searchsorted(start, "right")) - 1 if start else 0
+        offset = int(self.layout.bounds[first]) if start else 0
+        for array in self.arrays[first:]:
+            if offset >= stop:
+                return
             end = offset + array.size
             if start <= offset < end <= stop and array.dtype is _FLOAT32 and array.flags.c_contiguous:
                 yield offset, array.ravel()

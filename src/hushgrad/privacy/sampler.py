@@ -17,8 +17,7 @@ from hushgrad.base.jit import kernel
 from hushgrad.privacy.calibration import TwoSets
 from hushgrad.privacy.draws import Coins, happens, integers_below
 
-# A draw from the high set takes about eight tries. Tossing this many at once spreads the cost of NumPy's calls.
-_TRIES_AT_ONCE = 12
+_TRIES_AT_ONCE = 12  # spreads the cost of NumPy's calls; only speed depends on it
 
 
 class Sampler:
@@ -36,7 +35,8 @@ class Sampler:
         levels = self._sets.space.levels
         if levels == 2:
             return np.asarray(indices ^ ~self.pattern())
-        return np.where(self.pattern(), indices, (indices + 1 + integers_below(levels - 1, indices.size)) % levels)
+        moves = 1 + integers_below(levels - 1, indices.size)
+        return np.where(self.pattern(), indices, (indices + moves) % levels)
 
     def pattern(self) -> NDArray[np.bool_]:
         """The coordinates where the report agrees with the input. It is drawn without seeing the input."""
@@ -53,7 +53,7 @@ class Sampler:
         return next(pattern for pattern, excess in tries if excess >= 0 and self._keeps(excess))
 
     def _keeps(self, excess: int) -> bool:
-        """True with probability tilt ** -excess. Its first 64 bits are remembered, and all but always decide."""
+        """True with probability tilt ** -excess. Its first 64 bits are kept, and nearly always decide."""
         if (limit := self._keep_limits.get(excess)) is None:
             limit = self._keep_limits[excess] = self._keep_chance(excess)[0]
         draw = int.from_bytes(os.urandom(8))

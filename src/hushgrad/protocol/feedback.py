@@ -45,7 +45,7 @@ _spares: WeakValueDictionary[str, deque[F32]] = WeakValueDictionary()
 class Draft:
     """One send's residual. The codec leaves in `pending` what it did not send."""
 
-    pending: F32
+    pending: Pending
     facts: Residual
     replaced: F32
     words: Buffer | None = None
@@ -66,7 +66,7 @@ class ErrorFeedback:
         norms = carried.update_norms if carried else ()
         pending, norms = add_update(round_.codec, values, weight, residual, norms, self._room(size))
         facts = replace(self.next_facts(carried, round_), pending_norm=pending.norm, update_norms=norms)
-        return Draft(pending.values, facts, residual)
+        return Draft(pending, facts, residual)
 
     def next_facts(self, carried: Residual | None, round_: Round) -> Residual:
         """The facts about this round's residual, before any norm is known."""
@@ -79,7 +79,7 @@ class ErrorFeedback:
         record, parts = self.replacing(record, round_, draft.facts)
         owner = draft.facts.owner
         return record, parts | {
-            f"residual {owner}": draft.pending.view(np.uint8),
+            f"residual {owner}": draft.pending.values.view(np.uint8),
             f"words {owner}": draft.words,
         }
 

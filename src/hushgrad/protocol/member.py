@@ -27,7 +27,7 @@ class Member:
         self._masks = CancellingMasks(identity, group, to)
 
     def pack(self, update: Any, round_: Round, weight: float, draft: Draft | None) -> Payload:
-        words = round_.scheme.encode(update, weight, draft.pending if draft else None)
+        words = round_.scheme.encode(update, weight, draft.pending.values if draft else None)
         words = [*words, np.ones(CHECK_LANE.length, CHECK_LANE.dtype)]
         if draft:
             draft.words = pack_words(words, round_.lanes)

@@ -45,19 +45,15 @@ class PieceFeedback:
         residual, norms = next(self._residuals), self._earlier[len(self._facts.pieces)].update_norms
         out = np.empty_like(residual) if self._room is None else self._room[: residual.size]
         pending, norms = add_update(self._round.codec, values, weight, residual, norms, out)
-        return Draft(
-            pending.values, replace(self._facts, pending_norm=pending.norm, update_norms=norms), residual
-        )
+        return Draft(pending, replace(self._facts, pending_norm=pending.norm, update_norms=norms), residual)
 
     def stage(self, draft: Draft) -> None:
-        facts = self._facts
+        facts, residual = self._facts, draft.pending.values
         words = {} if draft.words is None else {"words": draft.words}
-        for kind, data in {"residual": draft.pending.view(np.uint8), **words}.items():
+        for kind, data in {"residual": residual.view(np.uint8), **words}.items():
             part = piece_of(f"{kind} {facts.owner}", len(facts.pieces))
             self._parts[part] = self._store.stage(part, data)
-        left = ResidualPiece(
-            draft.pending.size, math.sqrt(sum_of_squares(draft.pending)), draft.facts.update_norms
-        )
+        left = ResidualPiece(residual.size, math.sqrt(sum_of_squares(residual)), draft.facts.update_norms)
         waiting = math.hypot(facts.pending_norm, draft.facts.pending_norm)
         self._facts = replace(facts, pending_norm=waiting, pieces=(*facts.pieces, left))
 

@@ -53,7 +53,9 @@ class Rule:
     def orthogonal(self) -> "OrthogonalMask | None":
         if self.mask != "orthogonal":
             return None
-        from hushgrad.transport.orthogonal import OrthogonalMask  # loads numba, which reading `Terms` must not
+        from hushgrad.transport.orthogonal import (
+            OrthogonalMask,  # loads numba, which reading `Terms` must not
+        )
 
         return OrthogonalMask(self.secret)
 

@@ -91,5 +91,5 @@ def _from_processes(
 
 if __name__ == "__main__":
     _key, _round_id, *_messages = split_parts(sys.stdin.buffer.read(), _LENGTH_BYTES, sys.maxsize)
-    with open(sys.stdout.fileno(), "wb", _RUN * RULE_BYTES) as _output:
+    with os.fdopen(sys.stdout.fileno(), "wb", _RUN * RULE_BYTES) as _output:
         _output.writelines(_in_runs(_messages, SecretKey(bytes(_key)), bytes(_round_id)))

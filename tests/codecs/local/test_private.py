@@ -96,11 +96,25 @@ def test_folding_does_not_depend_on_how_values_are_split_into_tensors(sizes, cho
 
     def folded(update):
         layout = hg.Round.open(hg.Private(8, 1), like=update).layout
-        return private._fold(private.Values.of(update, layout), mixing, choice)
+        return private._fold(private.Values.of(update, layout), mixing, choice, 1.0)
 
     (whole, norm), (pieces, _) = folded(flat), folded(np.split(flat, np.cumsum(sizes)[:-1]))
-    np.testing.assert_allclose(pieces, whole, atol=1e-14)
+    np.testing.assert_allclose(pieces, whole, atol=1e-7)
     assert norm == pytest.approx(1, rel=1e-5)
+
+
+@pytest.mark.parametrize(("scale", "clip"), [(1, 1), (1e-30, 1e-30), (1e35, 1e-30), (1e20, 1), (1e-3, 7)])
+def test_the_fold_is_the_format_s_at_any_length_and_clip(scale, clip):
+    update, choice = gaussian(512 * 40 + 7) * np.float32(scale), 0b101101
+    mixing = private._mixing(bytes(32), update.size, 512)
+    row, column = np.divmod(np.arange(update.size), 512)
+    flips = (mixing.signs[row // 8, column] >> row % 8 & 1) + np.bitwise_count(row & choice)
+    expected = np.bincount(column + mixing.shifts[row], update.astype(float) * (-1.0) ** flips, 1024)
+    values = private.Values.of(update, hg.Round.open(hg.Private(8, 1), like=update).layout)
+    folded, norm = private._fold(values, mixing, choice, clip)
+    length = np.linalg.norm(update.astype(float))
+    np.testing.assert_allclose(folded / norm, expected / length, atol=1e-6)
+    assert min(norm, 1) == pytest.approx(min(length / clip, 1), rel=1e-5)
 
 
 def test_threads_fold_the_same_row(monkeypatch):
@@ -109,8 +123,8 @@ def test_threads_fold_the_same_row(monkeypatch):
     rows = []
     for threads in ("1", "2"):
         monkeypatch.setenv("HUSHGRAD_THREADS", threads)
-        rows.append(private._fold(values, private._mixing(bytes(32), update.size, 512), 12345)[0])
-    np.testing.assert_allclose(*rows, atol=1e-13)
+        rows.append(private._fold(values, private._mixing(bytes(32), update.size, 512), 12345, 1.0)[0])
+    np.testing.assert_allclose(*rows, atol=1e-6)
 
 
 @pytest.mark.parametrize("size", [5, 512 * 23 + 1])

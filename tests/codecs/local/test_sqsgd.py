@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import hushgrad as hg
 from hushgrad.codecs.local.sqsgd import quantise, sample_coordinates
+from hushgrad.codecs.pending import Pending
 from hushgrad.model.values import Values
 from hushgrad.transport.payload import Payload
 from support.statistics import assert_frequencies, assert_mean
@@ -16,7 +17,9 @@ EXACT = {"epsilon": 1e4, "levels": 65536}
 def step(codec, update, residual):
     """One report's coordinates and what it decodes to."""
     round_ = hg.Round.open(codec, like=update)
-    payload = codec.pack(Values.of(update, round_.layout), round_.frame, residual, None)
+    payload = codec.pack(
+        Values.of(update, round_.layout), round_.frame, None if residual is None else Pending(residual), None
+    )
     chosen, _ = sample_coordinates(round_, payload.hidden, min(codec.coordinates, round_.layout.size))
     return chosen, codec.decode(bytes(payload), round_)
 

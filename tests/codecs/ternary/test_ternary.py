@@ -9,6 +9,8 @@ from hypothesis.extra.numpy import arrays
 import hushgrad as hg
 from hushgrad.codecs.ternary import entropy
 from hushgrad.codecs.ternary.trits import are_trits, pack_trits, unpack_trits
+from hushgrad.model.layout import Layout
+from hushgrad.model.values import Values
 
 
 def through(update):
@@ -106,6 +108,28 @@ def test_trits_round_trip_within_their_bound(trits):
     coded = entropy.write_trits(trits)
     assert len(coded) <= entropy.max_trit_bytes(trits.size)
     np.testing.assert_array_equal(entropy.read_trits(coded, trits.size), trits)
+
+
+def test_stretches_of_zeros_and_the_ends_of_blocks_add_nothing_and_lose_nothing():
+    rng = np.random.default_rng(4)
+    sizes = [3, 41, entropy.BLOCK_TRITS - 44, 0, 79, entropy.BLOCK_TRITS + 1, 1000]
+    kept = [np.repeat(rng.random(n // 67 + 1) < 0.5, 67)[:n] & (rng.random(n) < 0.1) for n in sizes]
+    update = [np.float32(rng.choice([-k, k], each.size) * each) for k, each in enumerate(kept, 1)]
+    for values, decoded in zip(update, through(update), strict=True):
+        np.testing.assert_array_equal(decoded, values)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_large_tensor_is_cut_after_its_residual_is_added(dtype):
+    rng = np.random.default_rng(5)
+    update, residual = rng.laplace(size=1_200_007).astype(dtype), rng.standard_normal(1_200_007, np.float32)
+    waiting = residual + 2 * update.astype(np.float32)
+    values = Values.of(update, Layout.of(update))
+    pending = hg.Ternary().take_in(values, residual, 2.0, np.empty_like(residual))
+    assert cosine(waiting, pending.trits) == pytest.approx(sorted_optimum(waiting), rel=1e-10)
+    np.testing.assert_array_equal(pending.values, waiting - pending.scales * pending.trits)
+    norms = [np.linalg.norm(each.astype(float)) for each in (waiting, 2 * update)]
+    assert [pending.norm, pending.update_norm] == pytest.approx(norms, rel=1e-6)
 
 
 def test_threads_change_no_value_whatever_the_tensors_offsets():

@@ -28,7 +28,8 @@ def fold(values: F32, offset: int, scale: float, signs: Bytes, shifts: Array, ch
             negated, common = u32(negated ^ bit), common & (common - 1)
         row_squares = f32(0)
         for index in range(u64(count)):
-            value = values[source + index] * (factor if u32(flips[sign + index] & bit) == negated else -factor)
+            stays = u32(flips[sign + index] & bit) == negated
+            value = values[source + index] * (factor if stays else -factor)
             row_squares += value * value
             out[target + index] += value
         squares, done, row, column = squares + row_squares, done + count, row + 1, 0

@@ -31,6 +31,7 @@ from hushgrad.codecs.local.reports import (
     write_report,
 )
 from hushgrad.codecs.local.row import ROTATIONS, WORDS, add_report, hadamard_row, rotate_folded
+from hushgrad.codecs.pending import Pending
 from hushgrad.model.layout import Layout
 from hushgrad.model.values import MAX_MAGNITUDE, Values
 from hushgrad.privacy.calibration import ReportSpace, TwoSets, calibrate
@@ -102,7 +103,7 @@ class Private(PrivateCodec):
         return report_bytes(self.space)
 
     def pack(
-        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: Pending | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         nonce, width = fresh_nonce(), self.space.size
         stream = report_stream(frame.seed, nonce, WORDS, ROTATIONS * width)

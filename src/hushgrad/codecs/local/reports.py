@@ -45,7 +45,9 @@ def split_stream(stream: Bytes, words: int, rotations: int, size: int) -> tuple[
     signs = np.empty(packed.size, np.uint64)
     for index in range(packed.size):
         signs[index] = _UNPACKED[u64(packed[index])]
-    return stream[: 8 * words].view(np.uint64), signs.view(np.uint8)[: rotations * size].reshape(rotations, size)
+    return stream[: 8 * words].view(np.uint64), signs.view(np.uint8)[: rotations * size].reshape(
+        rotations, size
+    )
 
 
 def report_bytes(space: ReportSpace) -> int:

@@ -119,23 +119,23 @@ class SqSGD(PrivateCodec):
     def take_in(self, values: Values, residual: F32, weight: float, out: F32) -> Pending:
         """Only a copy of the residual: `pack` adds the update, once it is clipped."""
         np.copyto(out, residual)
-        return Pending(out, 0.0, 0.0)
+        return Pending(out)
 
     def pack(
-        self, values: Values, frame: Frame, pending: F32 | None, orthogonal: OrthogonalMask | None
+        self, values: Values, frame: Frame, pending: Pending | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         nonce, sets = fresh_nonce(), self.sets(frame.layout.size)
         chosen, signs = sample_coordinates(frame, nonce, sets.space.size)
         clipping = self.clip / max(_norm(values), self.clip)
         vector = self.beta * clipping * _gather(values, chosen)
         if pending is not None:
-            vector += pending[chosen]
+            vector += pending.values[chosen]
         vector /= max(float(np.linalg.norm(vector)), self.clip)
         rotate(vector, signs, False)
         report = sampler_for(sets).randomise(quantise(vector, self.levels))
         payload = write_report(nonce, report, sets.space, orthogonal)
         if pending is not None:
-            update_residual(pending, values, self.alpha * clipping, chosen)
+            update_residual(pending.values, values, self.alpha * clipping, chosen)
         return payload
 
     def new_sum(self, frame: Frame) -> "_SampledSum":

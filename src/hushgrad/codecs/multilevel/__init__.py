@@ -27,6 +27,7 @@ from hushgrad.codecs.compressor import Compressor
 from hushgrad.codecs.multilevel import safeguard
 from hushgrad.codecs.multilevel.blocks import cut_into_blocks
 from hushgrad.codecs.multilevel.decoder import add_blocks
+from hushgrad.codecs.pending import Pending
 from hushgrad.errors import MessageError
 from hushgrad.model.layout import Layout
 from hushgrad.transport.orthogonal import OrthogonalMask
@@ -73,6 +74,9 @@ class Multilevel(Compressor):
     def max_compressed(self, layout: Layout) -> int:
         budget = int(self.bits * layout.size / 8)
         return max(budget - min(layout.exact_bytes, budget // 2), LEAST_BUDGET) - LENGTH_BYTES
+
+    def write(self, pending: Pending, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
+        return self.compress(pending.values, layout, orthogonal)
 
     def compress(self, values: F32, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
         budget = self.max_compressed(layout)

@@ -3,20 +3,31 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hushgrad.base.buffers import F32, F64
-from hushgrad.base.threads import run_all, spans
+from hushgrad.base.threads import run_all
 from hushgrad.codecs.compressor import Compressor
+from hushgrad.codecs.pending import Addition, Pending
 from hushgrad.codecs.ternary.cuts import quantise
-from hushgrad.codecs.ternary.entropy import max_trit_bytes, read_packed, read_trits, write_trits
+from hushgrad.codecs.ternary.entropy import BLOCK_TRITS, max_trit_bytes, read_packed, read_trits, write_trits
 from hushgrad.codecs.ternary.rounding import add_trits
 from hushgrad.codecs.ternary.trits import pack_trits
 from hushgrad.errors import MessageError
 from hushgrad.model.layout import Layout
+from hushgrad.model.values import Values
 from hushgrad.transport.orthogonal import OrthogonalMask, padded
 from hushgrad.transport.payload import Payload
 
 _SCALE_BYTES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rounded(Pending):
+    """Its `values` are already what the trits miss."""
+
+    trits: NDArray[np.int8]
+    scales: F32
 
 
 @dataclass(frozen=True)
@@ -42,12 +53,16 @@ class Ternary(Compressor):
     def max_compressed(self, layout: Layout) -> int:
         return _SCALE_BYTES * len(layout.coded) + max_trit_bytes(layout.coded_size + len(layout.coded))
 
-    def compress(self, values: F32, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
-        bounds = layout.coded_bounds
-        trits, scales = quantise(values, bounds)
-        return Payload(
-            scales.tobytes(), write_trits(orthogonal.apply_each(trits, bounds) if orthogonal else trits)
-        )
+    def take_in(self, values: Values, residual: F32, weight: float, out: F32) -> _Rounded:
+        """Each tensor is rounded as soon as it is added up, while it is still in the cache."""
+        addition = Addition(values, residual, weight, out)
+        trits, scales = quantise(addition, values.layout.coded_bounds)
+        return _Rounded(out, *addition.checked_norms(), trits=trits, scales=scales)
+
+    def write(self, pending: Pending, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
+        assert isinstance(pending, _Rounded)  # `take_in` made it
+        trits = orthogonal.apply_each(pending.trits, layout.coded_bounds) if orthogonal else pending.trits
+        return Payload(pending.scales.tobytes(), write_trits(trits))
 
     def expand(
         self, payload: Payload, layout: Layout, orthogonal: OrthogonalMask | None, total: F64, weight: float
@@ -60,8 +75,13 @@ class Ternary(Compressor):
             raise MessageError("the payload holds a scale that is not finite")
         if orthogonal:
             masked = read_trits(payload.integers, sum(padded(entry.size) for entry in layout.coded))
-            packed = pack_trits(orthogonal.undo_each(masked, bounds))
+            trits = orthogonal.undo_each(masked, bounds)
+            blocks = [pack_trits(trits[start : start + BLOCK_TRITS]) for start in range(0, size, BLOCK_TRITS)]
         else:
-            packed = read_packed(payload.integers, size)
+            blocks = read_packed(payload.integers, size)
         weighted = scales.astype(np.float64) * weight
-        run_all(lambda span: add_trits(total, bounds, weighted, span, packed), spans(size), size)
+
+        def add_block(index: int) -> None:
+            add_trits(total, bounds, weighted, index * BLOCK_TRITS, blocks[index])
+
+        run_all(add_block, range(len(blocks)), size)

@@ -2,34 +2,28 @@
 
 Keeping the `k` largest magnitudes, with sum `S`, gains `S**2 / k`. A histogram gives that gain at every edge
 between bins and bounds it inside each, so only the few bins that could hold the best `k` are sorted.
-
-Magnitudes are handled as their float32 bit patterns, which have the same order. Bin `i` of a histogram holds
-the patterns from `top - (i << shift)` downwards. Its cell holds the count above `_COUNT_SHIFT`, and the sum
-of the patterns' low `shift` bits below: one addition a value, with no rounding.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hushgrad.base.buffers import F32, I64
 from hushgrad.base.casts import i64, u32, u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.scan import MAGNITUDE, indices_within
+from hushgrad.codecs.ternary.histograms import (
+    COUNT_SHIFT,
+    FULL_BINS,
+    FULL_SHIFT,
+    FULL_TOP,
+    MANTISSA_BITS,
+    Cells,
+    Patterns,
+    fill_histogram,
+)
 
-Patterns = NDArray[np.uint32]
-Cells = NDArray[np.uint64]
-
-PIECE = 1 << 20
-"""The most values that one histogram can count."""
-SMALL = 1 << 17
-"""Up to this size, a histogram that is sized to suit the tensor is quicker than the full one."""
-FULL_TOP, FULL_SHIFT, FULL_BINS = 0x7F7FFFFF, 17, (0x7F7FFFFF >> 17) + 2
-"""The histogram of large tensors, which covers every finite magnitude at 64 bins an octave."""
-_INFINITY, _MANTISSA_BITS = 0x7F800000, 23
-_COUNT_SHIFT = _MANTISSA_BITS + 20
-"""Leaves room for the sum of `PIECE` mantissas."""
-_RUN, _SCAN = 512, 4096
-"""How many values are binned, or scanned, at once, so that their scratch arrays stay in the cache."""
+_INFINITY = 0x7F800000
+_SCAN = 4096
+"""How many values are scanned at once, so that their indices stay in the cache."""
 _SLACK = 1 + 1e-12
 """Covers the rounding of float64 sums, so that no bin is ruled out by mistake."""
 
@@ -39,43 +33,13 @@ def _value(pattern: int) -> float:
     return float(np.float64(u32(pattern).view(np.float32)))
 
 
-@kernel
-def fill_histogram(patterns: Patterns, top: int, shift: int, cells: Cells) -> None:
-    """The last cell takes all that lies below the others."""
-    last, low_bits = u32(cells.size - 1), u32((1 << shift) - 1)
-    bins, steps = np.empty(_RUN, np.uint32), np.empty(_RUN, np.uint64)
-    for start in range(0, patterns.size, _RUN):
-        run = patterns[start : start + _RUN]
-        # Apart from the additions, the arithmetic runs on whole vectors.
-        for index in range(run.size):
-            magnitude = u32(run[index] & MAGNITUDE)
-            bins[index] = min(u32(u32(u32(top) - magnitude) >> u32(shift)), last)
-            steps[index] = u64(1 << _COUNT_SHIFT) | u64(u32(magnitude & low_bits))
-        for index in range(run.size):
-            cells[bins[index]] += steps[index]
-
-
-@kernel
-def fill_full_histogram(patterns: Patterns, cells: Cells) -> None:
-    """`fill_histogram` from `FULL_TOP`, at twice its speed: signs and high bits are sorted out afterwards."""
-    signed, one = np.zeros(1 << 32 - FULL_SHIFT, np.uint64), u64(1 << _COUNT_SHIFT)
-    for index in range(patterns.size):
-        pattern = u64(patterns[index])
-        signed[pattern >> u64(FULL_SHIFT)] += one + pattern
-    for high_bits in range(signed.size):
-        floor = u64(high_bits << FULL_SHIFT)
-        if signed[high_bits] and i64(floor) & MAGNITUDE < _INFINITY:
-            count = signed[high_bits] // (one + floor)
-            cells[(FULL_TOP - (i64(floor) & MAGNITUDE)) >> FULL_SHIFT] += signed[high_bits] - count * floor
-
-
 @kernel(inline="always")
 def _bin(histograms: Cells, index: int, floor: int) -> tuple[int, float]:
     """The count and the sum of the bin whose least pattern is `floor`."""
     count, offsets = 0, 0
     for row in range(histograms.shape[0]):
-        count += i64(histograms[row, index] >> u64(_COUNT_SHIFT))
-        offsets += i64(histograms[row, index] & u64((1 << _COUNT_SHIFT) - 1))
+        count += i64(histograms[row, index] >> u64(COUNT_SHIFT))
+        offsets += i64(histograms[row, index] & u64((1 << COUNT_SHIFT) - 1))
     if not count:  # spares most bins the slow arithmetic of subnormal numbers
         return 0, 0.0
     return count, count * _value(floor) + offsets * (_value(floor + 1) - _value(floor))
@@ -162,23 +126,50 @@ def best_cut(patterns: Patterns, top: int, shift: int, histograms: Cells) -> tup
     return _value(cut), scale
 
 
+@kernel(inline="always")
+def _size_bits_and_octaves(size: int) -> tuple[int, int]:
+    """The best cut is at least peak / (2 sqrt(size)), so these octaves from the peak's downwards hold it."""
+    size_bits = 0
+    while 1 << size_bits < size:
+        size_bits += 1
+    return size_bits, (size_bits + 1) // 2 + 2
+
+
+@kernel
+def best_cut_of_large(patterns: Patterns, histograms: Cells) -> tuple[float, float]:
+    """`best_cut`, on those bins of the full histograms that could hold it."""
+    first = FULL_BINS - 2
+    for row in range(len(histograms)):
+        for index in range(first):
+            if histograms[row, index]:
+                first = index
+                break
+    bins = _size_bits_and_octaves(patterns.size)[1] << MANTISSA_BITS - FULL_SHIFT
+    return best_cut(
+        patterns,
+        FULL_TOP - (first << FULL_SHIFT),
+        i64(FULL_SHIFT),
+        histograms[:, first : first + bins + 1].copy(),
+    )
+
+
+@kernel
+def best_cut_of_small(patterns: Patterns) -> tuple[float, float]:
+    """`best_cut`, on a histogram sized to suit the tensor."""
+    peak = u32(0)
+    for index in range(patterns.size):
+        peak = max(peak, u32(patterns[index] & MAGNITUDE))
+    size_bits, octaves = _size_bits_and_octaves(patterns.size)
+    # About size ** 0.4 bins an octave balance the time spent on bins against that of sorting one.
+    detail = size_bits * 2 // 5
+    shift = MANTISSA_BITS - detail
+    top = i64(peak) | ((1 << shift) - 1)
+    histograms = np.zeros((1, (octaves << detail) + 1), np.uint64)
+    fill_histogram(patterns, top, shift, histograms[0])
+    return best_cut(patterns, top, shift, histograms)
+
+
 @kernel
 def best_cuts_of_small(patterns: Patterns, bounds: I64, cuts: F32, scales: F32) -> None:
-    """`best_cut` of each of these tensors, on a histogram sized to suit it."""
     for tensor in range(bounds.size - 1):
-        part = patterns[bounds[tensor] : bounds[tensor + 1]]
-        peak = u32(0)
-        for index in range(part.size):
-            peak = max(peak, u32(part[index] & MAGNITUDE))
-        size_bits = 0
-        while 1 << size_bits < part.size:
-            size_bits += 1
-        # The best cut is at least peak / (2 sqrt(size)), so these octaves hold it.
-        octaves = (size_bits + 1) // 2 + 2
-        # About size ** 0.4 bins an octave balance the time spent on bins against that of sorting one.
-        detail = size_bits * 2 // 5
-        shift = _MANTISSA_BITS - detail
-        top = i64(peak) | ((1 << shift) - 1)
-        histograms = np.zeros((1, (octaves << detail) + 1), np.uint64)
-        fill_histogram(part, top, shift, histograms[0])
-        cuts[tensor], scales[tensor] = best_cut(part, top, shift, histograms)
+        cuts[tensor], scales[tensor] = best_cut_of_small(patterns[bounds[tensor] : bounds[tensor + 1]])

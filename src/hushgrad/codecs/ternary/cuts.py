@@ -1,23 +1,36 @@
 """Quantising every tensor, in batches that threads share and that stay in the cache between passes."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
 from hushgrad.base.buffers import F32, I64
 from hushgrad.base.threads import run_all, spans, thread_count
+from hushgrad.codecs.pending import Addition
 from hushgrad.codecs.ternary import cosine
-from hushgrad.codecs.ternary.cosine import FULL_BINS, FULL_SHIFT, FULL_TOP, PIECE, SMALL, Patterns
+from hushgrad.codecs.ternary.histograms import (
+    FULL_BINS,
+    PIECE,
+    SIGNED_BINS,
+    SMALL,
+    add_and_count,
+    merge_signs,
+)
 from hushgrad.codecs.ternary.rounding import take_trits
 
 
-def quantise(values: F32, bounds: I64) -> tuple[NDArray[np.int8], F32]:
-    """The trits and each tensor's projected scale. `values` keeps what they miss."""
+def quantise(addition: Addition, bounds: I64) -> tuple[NDArray[np.int8], F32]:
+    """Carry out the addition, and give the trits and each tensor's scale. Its `out` keeps what they miss."""
+    values = addition.out
     trits, scales = np.empty(values.size, np.int8), np.empty(bounds.size - 1, np.float32)
+    if not values.size:
+        return trits, scales
 
     def quantise_batch(batch: slice, shared: bool = False) -> None:
         part = bounds[batch.start : batch.stop + 1]
         start, size = int(part[0]), int(part[-1] - part[0])
-        cuts, scales[batch] = best_cuts(values, part, shared)
+        cuts, scales[batch] = _best_cuts(addition, part, shared)
 
         def take(span: tuple[int, int]) -> None:
             take_trits(values, part, cuts, scales[batch], (start + span[0], start + span[1]), trits)
@@ -45,21 +58,21 @@ def _batches(bounds: I64) -> list[slice]:
     return list(map(slice, edges, edges[1:]))
 
 
-def best_cuts(values: F32, bounds: I64, shared: bool) -> tuple[F32, F32]:
+def _best_cuts(addition: Addition, bounds: I64, shared: bool) -> tuple[F32, F32]:
     """For each tensor of a batch, the least magnitude that keeps its sign, and the projected scale."""
-    patterns, (cuts, scales) = values.view(np.uint32), np.empty((2, bounds.size - 1), np.float32)
-    if bounds[1] - bounds[0] > SMALL:
-        cuts[0], scales[0] = _best_cut_of_large(patterns[bounds[0] : bounds[1]], shared)
-    else:
+    patterns, (cuts, scales) = addition.out.view(np.uint32), np.empty((2, bounds.size - 1), np.float32)
+    start, stop = int(bounds[0]), int(bounds[-1])
+    if bounds[1] - start <= SMALL:
+        addition.add((start, stop))
         cosine.best_cuts_of_small(patterns, bounds, cuts, scales)
-    return cuts, scales
-
-
-def _best_cut_of_large(patterns: Patterns, shared: bool) -> tuple[float, float]:
-    histograms = np.zeros((-(-patterns.size // PIECE), FULL_BINS), np.uint64)
+        return cuts, scales
+    histograms = np.zeros((-(-(stop - start) // PIECE), FULL_BINS), np.uint64)
 
     def count(row: int) -> None:
-        cosine.fill_full_histogram(patterns[row * PIECE :][:PIECE], histograms[row])
+        first, signed = start + row * PIECE, np.zeros(SIGNED_BINS, np.uint64)
+        addition.add((first, min(first + PIECE, stop)), partial(add_and_count, signed))
+        merge_signs(signed, histograms[row])
 
-    run_all(count, range(len(histograms)), patterns.size * shared)
-    return cosine.best_cut(patterns, FULL_TOP, FULL_SHIFT, histograms)
+    run_all(count, range(len(histograms)), (stop - start) * shared)
+    cuts[0], scales[0] = cosine.best_cut_of_large(patterns[start:stop], histograms)
+    return cuts, scales

@@ -58,19 +58,19 @@ def write_trits(trits: NDArray[np.int8]) -> bytes:
     return b"".join(run_all(write, range(0, trits.size, BLOCK_TRITS), trits.size))
 
 
-def read_packed(data: Buffer, count: int) -> Bytes:
-    """The bytes that `pack_trits` made of `count` trits."""
-    blocks, packed = split_blocks(data, -(-count // BLOCK_TRITS)), np.empty(-(-count // PER_BYTE), np.uint8)
+def read_packed(data: Buffer, count: int) -> list[Bytes]:
+    """The bytes that `pack_trits` made of `count` trits, block by block."""
+    contents = split_blocks(data, -(-count // BLOCK_TRITS))
 
-    def read(index: int) -> None:
-        part = packed[index * BLOCK_SYMBOLS :][:BLOCK_SYMBOLS]
-        part[:] = read_block(blocks[index], part.size)
+    def read(index: int) -> Bytes:
+        trits = min(count - index * BLOCK_TRITS, BLOCK_TRITS)
+        packed = read_block(contents[index], -(-trits // PER_BYTE))
+        if not are_trits(packed, trits):
+            raise MessageError("the payload holds a byte that stands for no ternary values")
+        return packed
 
-    run_all(read, range(len(blocks)), count)
-    if not are_trits(packed, count):
-        raise MessageError("the payload holds a byte that stands for no ternary values")
-    return packed
+    return run_all(read, range(len(contents)), count)
 
 
 def read_trits(data: Buffer, count: int) -> NDArray[np.int8]:
-    return unpack_trits(read_packed(data, count), count)
+    return unpack_trits(np.concatenate(read_packed(data, count)), count)

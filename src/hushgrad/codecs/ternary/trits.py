@@ -9,7 +9,7 @@ from hushgrad.base.jit import kernel
 PER_BYTE = 5
 TRITS = (np.arange(3**PER_BYTE)[:, None] // 3 ** np.arange(PER_BYTE) % 3 - 1).astype(np.int8)
 """The values that each byte stands for."""
-_ZEROS = 3**PER_BYTE // 2  # the byte for five zeros
+ZEROS = 3**PER_BYTE // 2  # the byte for five zeros
 _RUN = PER_BYTE * 1024
 
 
@@ -23,14 +23,14 @@ def pack_trits(trits: NDArray[np.int8]) -> Bytes:
         # With vector instructions it is quicker to make the byte for every offset, and keep each fifth.
         for at in range(run.size - PER_BYTE + 1):
             high = run[at + 2] + 3 * run[at + 3] + 9 * run[at + 4]
-            numbers[at] = _ZEROS + run[at] + 3 * run[at + 1] + 9 * high
+            numbers[at] = ZEROS + run[at] + 3 * run[at + 1] + 9 * high
         for index in range(run.size // PER_BYTE):
             out[index] = numbers[PER_BYTE * index]
     if full < trits.size:
         last = 0
         for at in range(trits.size - 1, full - 1, -1):
             last = 3 * last + trits[at]
-        packed[-1] = _ZEROS + last
+        packed[-1] = ZEROS + last
     return packed
 
 
