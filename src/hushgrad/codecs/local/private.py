@@ -45,8 +45,6 @@ COUNTS = (134, 121, 96, 69, 44, 25, 13, 10)
 MIN_WIDTH, MAX_WIDTH = 512, 65536
 # This many signs for each unit of epsilon keep the error within 5% of the limit.
 _SIGNS_PER_EPSILON = 32
-# The fold works in float32, in units of the clip. Below this sum of squares, nothing in it has overflowed.
-_MOST_SQUARES = 1e36
 
 
 @dataclass(frozen=True)
@@ -136,7 +134,7 @@ def _mixing(seed: bytes, size: int, width: int) -> _Mixing:
 def _fold(values: Values, mixing: _Mixing, choice: int, unit: float) -> tuple[F32, float]:
     """The one pass over the update: its folded row, still twice as wide, and its norm.
 
-    Both are in units of `unit`, or of the update's own norm if that is far larger.
+    Both are in units of `unit`, or of the update's own norm where its squares would overflow float32.
     """
     width, size = mixing.signs.shape[1], values.layout.size
 
@@ -147,7 +145,7 @@ def _fold(values: Values, mixing: _Mixing, choice: int, unit: float) -> tuple[F3
         return part, squares
 
     parts, squares = zip(*run_all(fold_span, spans(size), size), strict=True)
-    if sum(squares) < _MOST_SQUARES:
+    if math.isfinite(sum(squares)):
         checked_norm(values, sum(squares) * unit**2)
         return sum(parts[1:], parts[0]), math.sqrt(sum(squares))
     norm = checked_norm(values, sum(sum_of_squares(block) for _, block in values.blocks()))

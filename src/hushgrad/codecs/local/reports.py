@@ -39,15 +39,13 @@ def report_stream(seed: bytes, nonce: bytes, words: int, signs: int) -> Bytes:
 
 
 @kernel
-def split_stream(stream: Bytes, words: int, rotations: int, size: int) -> tuple[Array, Bytes]:
-    """The words, and a row of `size` signs for each rotation."""
+def sign_rows(stream: Bytes, words: int, rotations: int, size: int) -> Bytes:
+    """The signs after a stream's words: a row of `size` for each rotation."""
     packed = stream[8 * words :]
     signs = np.empty(packed.size, np.uint64)
     for index in range(packed.size):
         signs[index] = _UNPACKED[u64(packed[index])]
-    return stream[: 8 * words].view(np.uint64), signs.view(np.uint8)[: rotations * size].reshape(
-        rotations, size
-    )
+    return signs.view(np.uint8)[: rotations * size].reshape(rotations, size)
 
 
 def report_bytes(space: ReportSpace) -> int:

@@ -7,7 +7,7 @@ from hushgrad.base.casts import i64, u64
 from hushgrad.base.dense import add_scaled
 from hushgrad.base.jit import kernel
 from hushgrad.codecs.local.hadamard import rotate
-from hushgrad.codecs.local.reports import split_stream
+from hushgrad.codecs.local.reports import sign_rows
 
 WORDS, ROTATIONS = 2, 3
 """What a report draws from its stream."""
@@ -25,11 +25,10 @@ def rotate_folded(folded: F32, norm: float, stream: Bytes, row: F64, positive: I
     width, bound = row.size, max(norm, 1.0)
     for index in range(width):
         row[index] = (np.float64(folded[index]) + folded[width + index]) / bound
-    words, signs = split_stream(stream, WORDS, ROTATIONS, width)
     # The slack brings the norm to exactly 1, so no budget goes on the norm. Its sign averages it out.
-    slack = i64(words[1] % u64(2 * width))
+    slack = i64(stream[8:16].view(np.uint64)[0] % u64(2 * width))
     row[slack >> 1] += (-1 if slack & 1 else 1) * np.sqrt(1 - (norm / bound) ** 2)
-    rotate(row, signs, False)
+    rotate(row, sign_rows(stream, WORDS, ROTATIONS, width), False)
     for index in range(width):
         positive[index], row[index] = row[index] >= 0, abs(row[index])
 
@@ -38,7 +37,7 @@ def rotate_folded(folded: F32, norm: float, stream: Bytes, row: F64, positive: I
 def add_report(total: F64, blocks: I64, report: Array, stream: Bytes, weight: float) -> None:
     """Undo a report's rotations, and add it to one row in each (first, count) of `blocks`."""
     row, choice = report.astype(np.float64), hadamard_row(stream)
-    rotate(row, split_stream(stream, WORDS, ROTATIONS, row.size)[1], True)
+    rotate(row, sign_rows(stream, WORDS, ROTATIONS, row.size), True)
     for block in range(len(blocks)):
         first, count = blocks[block, 0], blocks[block, 1]
         # H[r, first + b] = H[r, first] * H[r % count, b]

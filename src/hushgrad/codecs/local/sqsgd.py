@@ -18,7 +18,7 @@ from hushgrad.codecs.local.reports import (
     read_report,
     report_bytes,
     report_stream,
-    split_stream,
+    sign_rows,
     write_report,
 )
 from hushgrad.codecs.pending import Pending
@@ -144,12 +144,12 @@ class SqSGD(PrivateCodec):
 
 def sample_coordinates(frame: Frame, nonce: bytes, count: int) -> tuple[Array, Bytes]:
     """`count` distinct coordinates in rising order, by Floyd's method, and the signs of their rotation."""
-    words, signs = split_stream(report_stream(frame.seed, nonce, count, count), count, 1, count)
+    stream = report_stream(frame.seed, nonce, count, count)
     chosen: set[int] = set()
-    for last, word in enumerate(words.tolist(), frame.layout.size - count):
+    for last, word in enumerate(stream[: 8 * count].view("<u8").tolist(), frame.layout.size - count):
         drawn = word % (last + 1)
         chosen.add(last if drawn in chosen else drawn)
-    return np.array(sorted(chosen)), signs
+    return np.array(sorted(chosen)), sign_rows(stream, count, 1, count)
 
 
 def quantise(vector: F64, levels: int) -> Array:
