@@ -11,6 +11,8 @@ from hushgrad.codecs.local.reports import sign_rows
 
 WORDS, ROTATIONS = 2, 3
 """What a report draws from its stream."""
+# Python's own two would each compile a version of `rotate`.
+_FORWARDS, _BACKWARDS = np.False_, np.True_
 
 
 @kernel
@@ -28,7 +30,7 @@ def rotate_folded(folded: F32, norm: float, stream: Bytes, row: F64, positive: I
     # The slack brings the norm to exactly 1, so no budget goes on the norm. Its sign averages it out.
     slack = i64(stream[8:16].view(np.uint64)[0] % u64(2 * width))
     row[slack >> 1] += (-1 if slack & 1 else 1) * np.sqrt(1 - (norm / bound) ** 2)
-    rotate(row, sign_rows(stream, WORDS, ROTATIONS, width), False)
+    rotate(row, sign_rows(stream, WORDS, ROTATIONS, width), _FORWARDS)
     for index in range(width):
         positive[index], row[index] = row[index] >= 0, abs(row[index])
 
@@ -37,7 +39,7 @@ def rotate_folded(folded: F32, norm: float, stream: Bytes, row: F64, positive: I
 def add_report(total: F64, blocks: I64, report: Array, stream: Bytes, weight: float) -> None:
     """Undo a report's rotations, and add it to one row in each (first, count) of `blocks`."""
     row, choice = report.astype(np.float64), hadamard_row(stream)
-    rotate(row, sign_rows(stream, WORDS, ROTATIONS, row.size), True)
+    rotate(row, sign_rows(stream, WORDS, ROTATIONS, row.size), _BACKWARDS)
     for block in range(len(blocks)):
         first, count = blocks[block, 0], blocks[block, 1]
         # H[r, first + b] = H[r, first] * H[r % count, b]
