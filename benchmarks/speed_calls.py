@@ -8,12 +8,13 @@ import numpy as np
 import phe
 import tenseal
 import torch
-from msgspec.structs import replace
 
 import hushgrad as hg
 from benchmarks.peers import Eden, flatten
 from benchmarks.timing import Row, best_seconds
 from hushgrad.base.threads import run_all, spans
+from hushgrad.privacy.ledger import Ledger
+from hushgrad.protocol.state import Record
 from hushgrad.protocol.state_folder import FolderStore
 
 KEY = hg.SecretKey.generate()
@@ -102,20 +103,19 @@ def thread_rows(update):
 
 
 def ledger_rows():
-    def seconds(answered):
+    def seconds(codec, answered, **budget):
         with tempfile.TemporaryDirectory() as folder:
             store, update = FolderStore(folder), np.ones(100, np.float32)
-            record = store.load()
-            store.commit(replace(record, ledger=record.ledger.answering(os.urandom(16 * answered))), {})
-            rounds = [hg.Round.open(TERNARY, like=update) for _ in range(21)]
+            reports = ((codec.epsilon, answered),) if budget and answered else ()
+            store.commit(Record(Ledger(reports, answered=os.urandom(16 * answered))), {})
+            rounds = [hg.Round.open(codec, like=update) for _ in range(21)]
             # A new sender each time, as in a new process, so that it reads the whole state.
-            return best_seconds(
-                lambda: hg.Sender(TERNARY, KEY.public_key, state=folder).send(update, rounds.pop()), 20
-            )
+            sender = partial(hg.Sender, codec, KEY.public_key, state=folder, **budget)
+            return best_seconds(lambda: sender().send(update, rounds.pop()), 20)
 
-    yield Row(
-        "A send with a state folder, after 100,000 rounds", seconds(100_000), "A new folder", seconds(0)
-    )
+    for name, budget in [("Ternary", {}), ("Private", {"budget": 1e9, "delta": 1e-6})]:
+        old, new = (seconds(CODECS[name], answered, **budget) for answered in (100_000, 0))
+        yield Row(f"A {name} send with a state folder, after 100,000 rounds", old, "A new folder", new)
 
 
 def encryption_rows(update):

@@ -36,7 +36,7 @@ def test_tight_totals_match_the_reference_values():
 
 
 @pytest.mark.parametrize("epsilon", [0.01, 0.3, 2, 400])
-@pytest.mark.parametrize("reports", [1, 2, 17, 3000])
+@pytest.mark.parametrize("reports", [1, 2, 17, 3000, 100_000])
 def test_the_tight_total_uses_up_delta_and_no_more(epsilon, reports):
     total, truths = total_epsilon(epsilon, reports, 1e-5), np.arange(reports + 1)
     chances = binom.pmf(truths, reports, 1 / (1 + math.exp(-epsilon)))
