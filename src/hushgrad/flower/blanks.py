@@ -17,7 +17,7 @@ from hushgrad.base.files import write_atomically
 from hushgrad.errors import BudgetExceeded
 from hushgrad.flower.node import NodeSettings
 from hushgrad.model.people import PerPerson
-from hushgrad.privacy.ledger import NAME_BYTES, Charge, Ledger, Run
+from hushgrad.privacy.ledger import Charge, Ledger, Run
 from hushgrad.protocol.budget import Budget
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
@@ -50,14 +50,14 @@ class Blanks:
         """A report of no change. It is charged first and taken off the ledger last, in case of a crash."""
         before, round_ = self._ledger(), self._round
         message = self._sender.send(self._nothing(), round_)
-        charge, name = round_.codec.charge, round_.id[:NAME_BYTES]
+        charge = round_.codec.charge
         with self._store.locked():
             record = self._store.load()
             # Otherwise another process has sent meanwhile, and both charges stay.
-            if charge and record.ledger == before.charged(charge, round_.run).answering(name):
+            if charge and record.ledger.charges == before.charged(charge, round_.run).charges:
                 held = [*self._held(), (charge, round_.run)]
                 write_atomically(self._path, msgspec.json.encode(held), private=True)
-                self._store.commit(replace(record, ledger=before.answering(name)), {})
+                self._store.commit(replace(record, ledger=replace(record.ledger, **before.charges)), {})
                 self._advise(len(held))
         return message
 

@@ -75,6 +75,11 @@ class Ledger(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Whether anything private has been released."""
         return bool(self.reports or self.reservations)
 
+    @property
+    def charges(self) -> dict[str, object]:
+        """All fields but the names."""
+        return {"reports": self.reports, "reservations": self.reservations, "exposed": self.exposed}
+
     def has_answered(self, name: bytes) -> bool:
         found = self.answered.find(name)
         while found > 0 and found % NAME_BYTES:

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from hushgrad.base.buffers import Bytes
 from hushgrad.base.dense import MAX_RESIDUAL, within
@@ -26,6 +26,7 @@ MAX_LEDGER_BYTES = 1 << 26
 ARCHIVE, _BATCH_BYTES = "answered", 256 * NAME_BYTES
 _PART = re.compile(r"(residual|message|answer|answered|round|words)-[0-9a-f]{64}")
 _UNFINISHED = re.compile(rf"\.({_PART.pattern}|{LEDGER_FILE})\.\w+\.partial")
+_Content = TypeVar("_Content", bytes, Bytes)
 _NEVER_RESET = "restore it from a backup; it is never reset, as that would forget the privacy spent"
 _REMEDIES = {
     ARCHIVE: _NEVER_RESET,
@@ -37,6 +38,15 @@ _REMEDIES = {
 def open_store(state: PathLike | Memory | None) -> Store:
     """The store that a user's `state` names."""
     return state if isinstance(state, Memory) else Memory() if state is None else FolderStore(state)
+
+
+class _ArchivedLedger(Ledger, frozen=True):
+    """Holds the earlier names apart from `answered`, so that a send does not copy them."""
+
+    archive: bytes = b""
+
+    def has_answered(self, name: bytes) -> bool:
+        return super().has_answered(name) or Ledger(answered=self.archive).has_answered(name)
 
 
 class FolderStore:
@@ -66,17 +76,16 @@ class FolderStore:
     def load(self) -> Record:
         record, self._files = read_ledger_file(self._path)
         if (name := self._files.get(ARCHIVE, "")) != self._archive[0]:
-            self._archive = name, read_part(self._folder / name).tobytes() if name else b""
-        ledger = replace(record.ledger, answered=self._archive[1] + record.ledger.answered)
-        if len(ledger.answered) < self._answered_bytes:
+            self._archive = name, _checked_part(self._folder / name, Path.read_bytes) if name else b""
+        if (answered := len(self._archive[1]) + len(record.ledger.answered)) < self._answered_bytes:
             raise StateError(f"the ledger {self._path} was replaced by an older one; restore the newest")
-        self._answered_bytes = len(ledger.answered)
-        return replace(record, ledger=ledger)
+        self._answered_bytes = answered
+        return replace(record, ledger=_ArchivedLedger(**asdict(record.ledger), archive=self._archive[1]))
 
     def read(self, part: str) -> Bytes | None:
         if part not in self._files:
             return None
-        data = read_part(path := self._folder / self._files[part])
+        data = _checked_part(path := self._folder / self._files[part], _read_array)
         if part.startswith("residual") and (data.size % 4 or not within(data.view("f4"), 10 * MAX_RESIDUAL)):
             raise StateError(f"{path} does not hold finite float32 values")
         return data
@@ -84,19 +93,21 @@ class FolderStore:
     def commit(self, record: Record, parts: Parts) -> None:
         answered = record.ledger.answered
         archived = len(answered) - len(answered) % _BATCH_BYTES
-        if archived != len(self._archive[1]):
-            parts = {**parts, ARCHIVE: answered[:archived]}
+        archive = record.ledger.archive if isinstance(record.ledger, _ArchivedLedger) else b""
+        if archived or archive != self._archive[1]:
+            parts = {**parts, ARCHIVE: archive + answered[:archived]}
         files = {part: name for part, name in self._files.items() if not is_replaced(part, parts)}
         for part, data in parts.items():
             if data is not None:
                 files[part] = data if isinstance(data, str) else self.stage(part, data)
-        recent = replace(record, ledger=replace(record.ledger, answered=answered[archived:]))
+        ledger = msgspec.convert(record.ledger, Ledger, from_attributes=True)
+        recent = replace(record, ledger=replace(ledger, answered=answered[archived:]))
         content = {"hushgrad_ledger": FORMAT_VERSION, "record": msgspec.to_builtins(recent), "files": files}
         text = json.dumps(content | {"sha256": _checksum(content)}).encode()
         if len(text) > MAX_LEDGER_BYTES:
             raise StateError(f"the ledger {self._path} has reached its limit of 64 MiB")
         write_atomically(self._path, text, private=True)
-        self._answered_bytes = len(answered)
+        self._answered_bytes = len(archive) + len(answered)
         self._keep_only(set(files.values()))
 
     def tidy(self) -> None:
@@ -125,11 +136,16 @@ class FolderStore:
         return name
 
 
-def read_part(path: Path) -> Bytes:
+def _read_array(path: Path) -> Bytes:
+    """NumPy asks for huge pages, which a residual fills several times faster."""
+    return np.fromfile(path, np.uint8)
+
+
+def _checked_part(path: Path, read: Callable[[Path], _Content]) -> _Content:
     kind, _, digest = path.name.partition("-")
     with suppress(FileNotFoundError):
-        data = np.fromfile(path, np.uint8)
-        if digest == hashlib.sha256(data.data).hexdigest():
+        data = read(path)
+        if digest == hashlib.sha256(as_array(data).data).hexdigest():
             return data
     remedy = _REMEDIES.get(kind, "restore it, or drop the residual with `forget_residual`")
     raise StateError(f"{path} is missing or damaged; {remedy}")
