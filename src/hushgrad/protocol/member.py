@@ -13,6 +13,8 @@ from hushgrad.transport.group import Group, halves
 from hushgrad.transport.keys import PublicKey, SecretKey
 from hushgrad.transport.payload import Payload
 
+_CHECK_WORD = np.ones(CHECK_LANE.length, CHECK_LANE.dtype)
+
 
 class Member:
     """It refuses a group that could not give what the codec promises."""
@@ -28,7 +30,7 @@ class Member:
 
     def pack(self, update: Any, round_: Round, weight: float, draft: Draft | None) -> Payload:
         words = round_.scheme.encode(update, weight, draft.pending.values if draft else None)
-        words = [*words, np.ones(CHECK_LANE.length, CHECK_LANE.dtype)]
+        words = [*words, _CHECK_WORD.copy()]
         if draft:
             draft.words = pack_words(words, round_.lanes)
         self._masks.mask(words, round_.id)

@@ -10,6 +10,8 @@ from hushgrad.base.casts import u64
 from hushgrad.base.jit import kernel
 from hushgrad.errors import MessageError
 
+_DTYPES = [np.dtype(f"<i{size}") for size in (1, 2, 4, 8)]
+
 
 class Lane(NamedTuple):
     """`length` signed words of `bits` each, from 1 to 64. Sums in a lane are modulo `2 ** bits`."""
@@ -20,7 +22,7 @@ class Lane(NamedTuple):
     @property
     def dtype(self) -> np.dtype[Any]:
         """The narrowest signed integer that holds a word."""
-        return np.dtype(f"<i{1 << ((self.bits - 1) // 8).bit_length()}")
+        return _DTYPES[((self.bits - 1) // 8).bit_length()]
 
     @property
     def nbytes(self) -> int:
@@ -37,17 +39,7 @@ class Lane(NamedTuple):
 
 def pack_words(words: Sequence[Array], lanes: Sequence[Lane]) -> Buffer:
     """The low `bits` of each word, lowest bit first. Each lane starts on a byte."""
-
-    def packed(lane: Lane, array: Array) -> memoryview:
-        if array.dtype != lane.dtype or array.shape != (lane.length,):
-            raise TypeError(f"words of {array.dtype} {array.shape} do not fit {lane}")
-        if not lane.spare_bits:
-            return raw_bytes(array)
-        limbs = np.zeros(lane.nbytes // 8 + 2, np.uint64)
-        _pack(array, lane.bits, limbs)
-        return raw_bytes(limbs)[: lane.nbytes]
-
-    return joined([packed(lane, array) for lane, array in zip(lanes, words, strict=True)])
+    return joined([_packed(array, lane) for array, lane in zip(words, lanes, strict=True)])
 
 
 def unpack_words(data: Buffer, lanes: Sequence[Lane]) -> list[Array]:
@@ -66,6 +58,12 @@ def signed(words: Sequence[Array], lanes: Sequence[Lane]) -> list[Array]:
     return [(array << lane.spare_bits) >> lane.spare_bits for lane, array in zip(lanes, words, strict=True)]
 
 
+def _packed(array: Array, lane: Lane) -> memoryview:
+    if array.dtype != lane.dtype or array.shape != (lane.length,):
+        raise TypeError(f"words of {array.dtype} {array.shape} do not fit {lane}")
+    return raw_bytes(array if lane.bits == 8 * array.itemsize else _pack(array, lane.bits))
+
+
 def _unpacked(data: Bytes, lane: Lane) -> Array:
     if not lane.spare_bits:
         return data.view(lane.dtype)
@@ -76,7 +74,8 @@ def _unpacked(data: Bytes, lane: Lane) -> Array:
 
 
 @kernel
-def _pack(words: Array, bits: int, limbs: Array) -> None:
+def _pack(words: Array, bits: int) -> Bytes:
+    limbs = np.empty(words.size * bits // 64 + 1, np.uint64)
     low_bits = (u64(1) << u64(bits)) - u64(1)
     limb, used, filled = u64(0), 0, 0
     for index in range(words.size):
@@ -87,6 +86,7 @@ def _pack(words: Array, bits: int, limbs: Array) -> None:
             limbs[filled], filled, used = limb, filled + 1, used - 64
             limb = word >> u64(bits - used)
     limbs[filled] = limb
+    return limbs.view(np.uint8)[: (words.size * bits + 7) // 8]
 
 
 @kernel
