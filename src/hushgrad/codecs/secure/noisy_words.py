@@ -6,13 +6,13 @@ Every length here is in units of the clip. docs/person-privacy.md proves what th
 import math
 import struct
 import zlib
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
-from hushgrad.base.buffers import F32, F64, Array
+from hushgrad.base.buffers import F32, F64, Array, Bytes
+from hushgrad.base.jit import kernel
 from hushgrad.base.streams import public_bytes
 from hushgrad.codecs.secure.base import Decoded, GroupFrame
 from hushgrad.codecs.secure.clipped_sum import MAX_PEOPLE, ClippedSum
@@ -87,25 +87,23 @@ class NoisyWords:
         largest = members * (reach / noise.step + 0.5) + _TAIL * noise.steps * math.sqrt(members)
         return math.ceil(largest).bit_length() + 1
 
-    @cached_property
-    def _signs(self) -> Array:
-        return (
-            public_bytes(self._frame.seed, b"secure-dp rotation", self.lanes[0].length).view(np.int8) >> 7 | 1
-        )
+    def _flipped(self, values: F64) -> F64:
+        """Padded with zeros, and each negated or not as the round's seed says."""
+        return _flip(values, public_bytes(self._frame.seed, b"secure-dp rotation", self.lanes[0].length))
 
     def centres(self, summed: ClippedSum) -> F64:
         """What a member adds its noise to: the values, the count, and the norm of what the clamp cut off."""
-        values, cut, size = summed.total, 0.0, self.lanes[0].length
+        values = summed.total
         if self._rotated:
-            rotated = fft.dct(values * self._signs[: values.size], n=size, norm="ortho", overwrite_x=True)
-            values = rotated.clip(-self._reach, self._reach)
-            rotated -= values
-            cut = min(math.sqrt(np.square(rotated, out=rotated).sum()), MAX_PEOPLE)
-        return np.concatenate([values, [COUNT_SHARE * summed.people, cut]])
+            values = fft.dct(self._flipped(values), norm="ortho", overwrite_x=True)
+        return _clamp(values, float(self._reach), COUNT_SHARE * summed.people)
 
     def encode(self, update: ClippedSum, weight: float, pending: F32 | None) -> list[Array]:
         noisy = rounded_gaussian(self.centres(update) / self._noise.step, float(self._noise.steps))
-        return [noisy[:-2].astype(self.lanes[0].dtype), np.append(noisy[-2:], self._stamp)]
+        return [
+            noisy[:-2].astype(self.lanes[0].dtype),
+            np.array([*noisy[-2:].tolist(), self._stamp], np.int64),
+        ]
 
     def take_back(self, words: list[Array], residual: F32) -> None:
         """There is no residual: it would carry a person into later rounds."""
@@ -120,7 +118,7 @@ class NoisyWords:
                 "go on to the next round, whose words are wider"
             )
         if self._rotated:
-            values = (fft.idct(values, norm="ortho") * self._signs)[: self._frame.layout.size]
+            values = self._flipped(fft.idct(values, norm="ortho"))[: self._frame.layout.size]
         return Decoded(values * self._clip, max(people, self._count_deviation(count), 1.0))
 
     def next_parameters(self, sums: list[Array], count: int) -> bytes:
@@ -160,3 +158,22 @@ class NoisyWords:
 
     def _harmless(self, count: int) -> float:
         return _HARMLESS * self._noise.in_sum(count) * math.sqrt(self._frame.layout.size)
+
+
+@kernel
+def _flip(values: F64, stream: Bytes) -> F64:
+    flipped = np.zeros(stream.size)
+    for index in range(values.size):
+        flipped[index] = -values[index] if stream[index] >> 7 else values[index]
+    return flipped
+
+
+@kernel(fastmath={"reassoc"})
+def _clamp(values: F64, reach: float, count: float) -> F64:
+    """The values within `reach`, then `count`, then the norm of what was cut off."""
+    centres, squares = np.empty(values.size + 2), 0.0
+    for index in range(values.size):
+        centres[index] = min(max(values[index], -reach), reach)
+        squares += (values[index] - centres[index]) ** 2
+    centres[-2], centres[-1] = count, min(math.sqrt(squares), MAX_PEOPLE)
+    return centres
