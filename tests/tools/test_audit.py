@@ -56,7 +56,7 @@ def test_the_audit_catches_a_sampler_whose_low_set_is_five_times_too_rare(monkey
 
 
 def no_clip(monkeypatch):
-    monkeypatch.setattr(clipped_sum, "_squares", lambda rows: np.zeros(len(rows)))
+    monkeypatch.setattr(clipped_sum, "_factors", lambda squares, clip: np.full(len(squares), 1 / clip))
 
 
 def halved_noise(monkeypatch):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from hushgrad.base.buffers import I64, Array
 from hushgrad.errors import UpdateError
 from hushgrad.model.arrays import is_array, readable
@@ -65,31 +67,37 @@ def _listed(batches: Iterable[Any]) -> Iterable[Any]:
     return [batches] if is_array(batches) or isinstance(batches, Mapping) else batches
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Outer:
     """A batch's matrices in factors: person `i` has the outer product of `left[i]` and `right[i]`."""
 
     left: Array
     right: Array
 
-    def __iter__(self) -> Iterator[Array]:
-        return iter((self.left, self.right))
+    def __post_init__(self) -> None:
+        if len(self.left) != len(self.right):
+            raise ValueError("the two factors differ in their number of people")
 
 
 def match_batch(batch: Any, layout: Layout) -> tuple[int, list[Array | Outer]]:
     """A batch's number of people, and its tensors in wire order, with one flat row for each person."""
+    tensors = _by_sent_name(batch, layout)
+    parts = [_part(entry, tensors) for entry in layout.sent]
+    sizes = {len(part.left if isinstance(part, Outer) else part) for part in parts}
+    if len(sizes) > 1:
+        raise UpdateError("the tensors of a batch differ in their first axis, which counts its people")
+    return sizes.pop(), parts
+
+
+def _by_sent_name(batch: Any, layout: Layout) -> Mapping[str, Any]:
+    if type(batch) is dict and batch.keys() == {entry.name for entry in layout.sent}:
+        return batch
     container, tensors = name_tensors(batch)
     if container == "array" and len(layout.sent) > 1:
         raise UpdateError("a batch is one array, but the model has several; put a single batch in a list")
     if extra := sorted(tensors.keys() - layout.by_name.keys()):
         raise UpdateError(f"a batch has a tensor {extra[0]!r} that the round's model lacks")
-    if layout.tied:
-        tensors = {layout.by_name[name].holder: tensor for name, tensor in tensors.items()}
-    parts = [_part(entry, tensors) for entry in layout.sent]
-    sizes = {len(factor) for part in parts for factor in (part if isinstance(part, Outer) else [part])}
-    if len(sizes) > 1:
-        raise UpdateError("the tensors of a batch differ in their first axis, which counts its people")
-    return sizes.pop(), parts
+    return {layout.by_name[name].holder: tensor for name, tensor in tensors.items()}
 
 
 def _part(entry: Entry, tensors: Mapping[str, Any]) -> Array | Outer:
@@ -101,8 +109,9 @@ def _part(entry: Entry, tensors: Mapping[str, Any]) -> Array | Outer:
     if isinstance(part, Outer):
         shape = part.left.shape + part.right.shape[1:]
     else:
-        part = readable(entry.name, part)
-        shape = tuple(part.shape)
+        if type(part) is not np.ndarray or part.dtype != np.float32:
+            part = readable(entry.name, part)
+        shape = part.shape
     if not shape or shape[1:] != entry.shape:
         raise UpdateError(
             f"the tensor {entry.name!r} has shape {shape} in a batch, which should be an axis of people "

@@ -63,6 +63,24 @@ def test_each_person_is_clipped_as_a_whole_and_one_who_is_not_finite_counts_as_z
     assert summed.people == 2500 and np.allclose(summed.total, expected, rtol=0, atol=1e-11)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(1, 1), (2, 100), (4, 8), (13, 17), (130, 127)])
+@pytest.mark.parametrize("people", [5, 35, 1100])
+def test_factors_give_the_sum_of_their_products_to_the_last_digits(shape, people):
+    left, right = (np.random.default_rng(each).normal(size=(people, each)).astype("f4") for each in shape)
+    clip = math.sqrt(math.prod(shape))
+    norms = np.linalg.norm(left.astype(float), axis=1) * np.linalg.norm(right.astype(float), axis=1)
+    expected = (left / np.maximum(norms, clip)[:, None])[2:-1].T @ right[2:-1]
+    left[0, -1], right[1, 0], right[-1, -1] = np.nan, np.inf, np.nan
+    summed = clipped_sum(hg.PerPerson([{"m": Outer(left, right)}]), Layout.of({"m": expected}), clip, 1)
+    assert np.allclose(summed.total, expected.ravel(), rtol=0, atol=1e-11)
+
+
+def test_factors_of_unequally_many_people_are_refused():
+    with pytest.raises(ValueError, match="number of people"):
+        Outer(np.ones((2, 3)), np.ones((1, 3)))
+
+
 def test_factors_whose_squares_leave_float64_are_still_clipped():
     person = {"matrix": Outer(np.full((1, 2), 1e-170), np.full((1, 3), 1e150)), "scalar": np.zeros(1)}
     assert np.linalg.norm(clipped_sum(hg.PerPerson(person), LAYOUT, 1e-36, 1).total) <= 1

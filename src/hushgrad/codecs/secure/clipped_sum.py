@@ -1,12 +1,12 @@
 """The sum of people's clipped contributions: all that a private round reads of a site's data."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from hushgrad.base.buffers import F64, Array
+from hushgrad.base.buffers import F32, F64, Array
 from hushgrad.base.jit import kernel
+from hushgrad.codecs.secure.outer_sums import sum_outer
 from hushgrad.errors import UpdateError
 from hushgrad.model.layout import Layout
 from hushgrad.model.people import Outer, PerPerson, match_batch
@@ -26,45 +26,32 @@ class ClippedSum:
 
     def __init__(self, layout: Layout, clip: float) -> None:
         self.total, self.people = np.zeros(layout.size), 0
-        self._spans = [slice(*ends) for ends in pairwise(layout.bounds.tolist())]
-        self._clip = clip
-        self._lost: F64 | float = 0.0
+        self._lost = np.zeros(layout.size)
+        self._bounds, self._clip = layout.bounds.tolist(), float(clip)
 
     def add(self, people: int, parts: list[Array | Outer]) -> None:
         """Add a batch, as `match_batch` returns it."""
         _check_size(self.people + people)
-        # No value may raise or warn, since that would tell on the person who holds it.
-        with np.errstate(all="ignore"):
-            for start in range(0, people, _CHUNK):
-                size = min(_CHUNK, people - start)
-                chunk = self._clipped(size, [_floats(part, slice(start, start + size)) for part in parts])
-                self._accumulate(chunk)
-                self.people += size
+        for start in range(0, people, _CHUNK):
+            size = min(_CHUNK, people - start)
+            chunk = self._clipped(size, [_floats(part, slice(start, start + size)) for part in parts])
+            _accumulate(chunk, self.total, self._lost)
+            self.people += size
 
     def _clipped(self, people: int, parts: list[Array | Outer]) -> F64:
         squares, chunk = np.zeros(people), np.zeros(self.total.size)
         for part in parts:
-            squares += (
-                _squares(part.left) * _squares(part.right) if isinstance(part, Outer) else _squares(part)
-            )
-        # NaN and infinity both give the factor 0, and the kernels skip such a person.
-        factors = np.fmax(1 / np.maximum(np.sqrt(squares), self._clip), 0.0)
-        kept = np.sign(factors)
-        for part, span in zip(parts, self._spans, strict=True):
             if isinstance(part, Outer):
-                left, right = _scaled(part.left, factors), _scaled(part.right, kept)
-                np.dot(left.T, right, out=chunk[span].reshape(left.shape[1], right.shape[1]))
+                _add_outer_squares(part.left, part.right, squares)
             else:
-                _add_scaled(part, factors, chunk[span])
+                _add_squares(part, squares)
+        factors = _factors(squares, self._clip)
+        for part, start, end in zip(parts, self._bounds, self._bounds[1:], strict=False):
+            if isinstance(part, Outer):
+                sum_outer(part.left, part.right, factors, chunk[start:end])
+            else:
+                _add_scaled(part, factors, chunk[start:end])
         return chunk
-
-    def _accumulate(self, chunk: F64) -> None:
-        """Kahan's sum, whose error does not grow with the number of chunks."""
-        if self.people:
-            chunk -= self._lost
-            total = self.total + chunk
-            self._lost, chunk = (total - self.total) - chunk, total
-        self.total = chunk
 
 
 def clipped_sum(update: Any, layout: Layout, clip: float, sampling: float) -> ClippedSum:
@@ -96,19 +83,54 @@ def _check_size(people: int) -> None:
 def _floats(part: Array | Outer, people: slice) -> Array | Outer:
     if isinstance(part, Outer):
         # Products of float32 factors, and of their squares, neither overflow nor vanish in float64.
-        return Outer(*(np.ascontiguousarray(factor[people], np.float32) for factor in part))
-    return np.ascontiguousarray(part[people], np.float64 if part.dtype == np.float64 else np.float32)
+        return Outer(_as(np.float32, part.left[people]), _as(np.float32, part.right[people]))
+    return _as(np.float64 if part.dtype == np.float64 else np.float32, part[people])
+
+
+def _as(dtype: type, rows: Array) -> Array:
+    if rows.dtype == dtype:
+        return np.ascontiguousarray(rows)
+    # No value may raise or warn, since that would tell on the person who holds it.
+    with np.errstate(all="ignore"):
+        return np.ascontiguousarray(rows, dtype)
+
+
+@kernel(fastmath={"reassoc", "contract"}, inline="always")
+def _squared_norm(rows: Array, person: int) -> float:
+    total = 0.0
+    for index in range(rows.shape[1]):
+        total += np.float64(rows[person, index]) ** 2
+    return total
 
 
 @kernel(fastmath={"reassoc", "contract"})
-def _squares(rows: Array) -> F64:
-    squares = np.empty(len(rows))
+def _add_squares(rows: Array, squares: F64) -> None:
     for person in range(len(rows)):
-        total = 0.0
-        for index in range(rows.shape[1]):
-            total += np.float64(rows[person, index]) ** 2
-        squares[person] = total
-    return squares
+        squares[person] += _squared_norm(rows, person)
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _add_outer_squares(left: F32, right: F32, squares: F64) -> None:
+    for person in range(len(left)):
+        squares[person] += _squared_norm(left, person) * _squared_norm(right, person)
+
+
+@kernel
+def _factors(squares: F64, clip: float) -> F64:
+    """What brings each person to at most 1. NaN and infinity give 0, and the kernels skip such a person."""
+    factors = np.empty(squares.size)
+    for person in range(squares.size):
+        factors[person] = 1 / max(np.sqrt(squares[person]), clip) if squares[person] < np.inf else 0.0
+    return factors
+
+
+@kernel
+def _accumulate(chunk: F64, total: F64, lost: F64) -> None:
+    """Kahan's sum, whose error does not grow with the number of chunks."""
+    for index in range(total.size):
+        term = chunk[index] - lost[index]
+        after = total[index] + term
+        lost[index], total[index] = (after - total[index]) - term, after
 
 
 @kernel
@@ -118,13 +140,3 @@ def _add_scaled(rows: Array, factors: F64, total: F64) -> None:
         if factor:
             for index in range(total.size):
                 total[index] += factor * rows[person, index]
-
-
-@kernel
-def _scaled(rows: Array, factors: F64) -> F64:
-    scaled = np.empty(rows.shape)
-    for person in range(len(rows)):
-        factor = factors[person]
-        for index in range(rows.shape[1]):
-            scaled[person, index] = factor * rows[person, index] if factor else 0.0
-    return scaled
