@@ -138,8 +138,9 @@ def test_a_loss_sees_one_persons_rows_and_keeps_its_settings(loss, target_shape,
     assert np.allclose(found.total, one_by_one(model, inputs, targets, people, 2.0, loss), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("value", [float("nan"), float("inf"), 1e30])
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), 1e30, 3e38])
 def test_one_wild_row_reaches_no_other_person(name, value):
     torch.manual_seed(1)
     build, shape, _ = MODELS[name]
@@ -150,6 +151,69 @@ def test_one_wild_row_reaches_no_other_person(name, value):
         for first in (0, 1)
     ]
     assert np.linalg.norm(totals[0] - totals[1]) <= 1 + 1e-4
+
+
+def test_a_hook_on_every_layer_sees_one_person_at_a_time():
+    model, inputs, targets = nn.Linear(5, 3), torch.randn(6, 5), torch.randint(3, (6,))
+    with nn.modules.module.register_module_forward_hook(lambda _, __, rows: rows + rows.sum(0)):
+        found = summed(model, hg.person_gradients(model, cross_entropy, inputs, targets), 1.2)
+        assert np.allclose(found.total, one_by_one(model, inputs, targets, range(6), 1.2), atol=1e-5)
+
+
+def perceptron():
+    return nn.Sequential(
+        nn.Sequential(nn.Linear(5, 9), nn.ReLU()), nn.Linear(9, 4, bias=False), nn.Tanh(), nn.Linear(4, 3)
+    )
+
+
+@pytest.mark.parametrize("drawn", [range(20), [1, 2, 5, 7, 8, 11, 12, 13, 19]])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("loss", [nn.CrossEntropyLoss(), nn.BCEWithLogitsLoss(), nn.MSELoss()])
+def test_a_perceptron_needs_no_autograd(loss, dtype, drawn, monkeypatch):
+    torch.manual_seed(3)
+    model, inputs, targets = perceptron().append(nn.Tanh()), 3 * torch.randn(5, 20).T, torch.rand(20, 3)
+    if isinstance(loss, nn.CrossEntropyLoss):
+        targets = targets.argmax(1).index_fill(0, torch.tensor(2), loss.ignore_index)
+    expected = one_by_one(model, inputs[drawn], targets[drawn], range(len(drawn)), 0.5, loss)
+    monkeypatch.delattr(torch.autograd, "grad")
+    gradients = hg.person_gradients(model, loss, inputs.to(dtype), targets, batch_size=7)
+    found = summed(model, hg.PerPerson(gradients.batches(np.array(drawn))), 0.5)
+    assert found.people == len(drawn) and np.allclose(found.total, expected, atol=1e-5)
+
+
+CHANGES = {
+    "in place": lambda model, _: model[1].weight.data.mul_(2),
+    "new storage": lambda model, _: setattr(model[1].weight, "data", torch.randn(9, 4).T),
+    "new layer": lambda model, _: model.append(nn.Linear(3, 3)),
+    "second activation": lambda model, _: model[0].append(nn.Tanh()),
+    "other activation": lambda model, _: model.__setitem__(2, nn.Sigmoid()),
+    "frozen": lambda model, _: [
+        model[0][0].weight.requires_grad_(False),
+        model[3].bias.requires_grad_(False),
+    ],
+    "shared": lambda model, _: model.extend([nn.Linear(3, 3)] * 2),
+    "hook": lambda model, _: model[1].register_forward_hook(lambda _, __, rows: 2 * rows),
+    "forward": lambda model, _: setattr(model[2], "forward", torch.sin),
+    "loss": lambda _, loss: setattr(loss, "label_smoothing", 0.5),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_update_follows_any_change_to_a_perceptron_between_sends(change):
+    torch.manual_seed(4)
+    model, loss, inputs, targets = perceptron(), nn.CrossEntropyLoss(), torch.randn(6, 5), torch.arange(6) % 3
+    update = hg.person_gradients(model, loss, inputs, targets)
+    summed(model, update, 1.0)
+    CHANGES[change](model, loss)
+    expected = one_by_one(model, inputs, targets, range(6), 1.0, loss)
+    assert np.allclose(summed(model, update, 1.0).total, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("label", [-1, 3])
+def test_a_label_out_of_range_is_refused(label):
+    model = perceptron()
+    with pytest.raises(IndexError, match="out of bounds"):
+        summed(model, hg.person_gradients(model, cross_entropy, torch.ones(1, 5), torch.tensor([label])), 1.0)
 
 
 def test_one_update_follows_the_weights_and_reads_only_the_drawn_rows():

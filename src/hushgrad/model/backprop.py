@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
-from hushgrad.model.layers import RULES, is_factored, is_rowwise, is_unaltered, prepared
+from hushgrad.model.layers import RULES, chain, is_factored, is_rowwise, prepared
 from hushgrad.model.losses import Loss, summed_loss
 
 # A batch holds about this many values of gradients (16 MB).
@@ -45,7 +45,7 @@ def backprop_for(model: nn.Module, loss: Loss) -> "Mapped | Layered":
                 f"the layer {name!r} ({type(layer).__name__}) mixes people, through a batch's statistics; "
                 "use GroupNorm or LayerNorm, or put it in eval mode and declare its statistics `frozen`"
             )
-    links = list(_chain(model, ""))
+    links = [_Link(prefix, layer, is_rowwise(layer), _trained(layer)) for prefix, layer in chain(model)]
     weights = [weight for link in links for weight in link.trained.values()]
     if not weights:
         raise ValueError("the model has no parameter that requires a gradient")
@@ -148,15 +148,6 @@ def _mixes_people(layer: _NormBase) -> bool:
 
 def _trained(module: nn.Module) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-
-
-def _chain(module: nn.Module, prefix: str) -> Iterator[_Link]:
-    if type(module).forward is not nn.Sequential.forward or not is_unaltered(module) or module._parameters:
-        yield _Link(prefix, module, is_rowwise(module), _trained(module))
-        return
-    for name, child in module._modules.items():
-        if child is not None:
-            yield from _chain(child, f"{prefix}{name}.")
 
 
 @contextmanager

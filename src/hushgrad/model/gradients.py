@@ -54,6 +54,7 @@ def person_gradients(
     import torch
 
     from hushgrad.model.backprop import backprop_for, empty_batch, most_rows
+    from hushgrad.model.perceptron import perceptron_for
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"`model` must be a torch.nn.Module, not a {type(model).__name__}")
@@ -65,14 +66,17 @@ def person_gradients(
             raise ValueError(f"`{name}` has {len(column):,} entries, but `inputs` has {len(inputs):,} rows")
     if batch_size is not None:
         whole_number_in("batch_size", batch_size, 1, 2**31)
-    rows = _Rows(len(inputs), people)
+    rows, most = _Rows(len(inputs), people), batch_size or most_rows(inputs)
     backprop_for(model, loss)  # a model that cannot serve is refused now, before any round
 
     def draw(drawn: I64) -> Iterator[dict[str, Any]]:
+        if drawn.size and people is None and (perceptron := perceptron_for(model, loss, inputs, targets)):
+            yield from map(perceptron.batch, rows.runs(drawn, most))
+            return
         backprop = backprop_for(model, loss)
         if not drawn.size:
             yield empty_batch(model)
-        for table in rows.tables(drawn, batch_size or most_rows(inputs)):
+        for table in rows.tables(drawn, most):
             yield from backprop.batches(inputs, targets, torch.from_numpy(table))
 
     return _Gradients(rows.people, draw)
@@ -103,6 +107,12 @@ class _Rows:
         _, owners, self._counts = np.unique(comparable, return_inverse=True, return_counts=True)
         self.people, self._order = len(self._counts), owners.argsort(kind="stable")
         self._starts = self._counts.cumsum() - self._counts
+
+    def runs(self, drawn: I64, most_rows: int) -> Iterator[I64 | slice]:
+        """The rows of people who have one each. Where all are drawn, slices save copying them."""
+        for start in range(0, len(drawn), most_rows):
+            run = slice(start, start + most_rows)
+            yield run if len(drawn) == self.people else drawn[run]
 
     def tables(self, drawn: I64, most_rows: int) -> Iterator[I64]:
         """Row numbers, with a line for each person. The people of one table have equally many rows."""

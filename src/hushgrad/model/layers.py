@@ -1,11 +1,12 @@
 """PyTorch layers that are known to treat each row apart, and the gradient of each person for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules import module as modules
 
 from hushgrad.model.arrays import to_numpy
 from hushgrad.model.people import Outer
@@ -15,12 +16,27 @@ _ELEMENTWISE = {
     *(nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Softplus),
 }
 _POOLS = {nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
+# PyTorch's own registers of the hooks that run on every layer.
+_GLOBAL_HOOKS = (
+    *(modules._global_forward_hooks, modules._global_forward_pre_hooks),
+    *(modules._global_backward_hooks, modules._global_backward_pre_hooks),
+)
 
 
 def is_unaltered(layer: nn.Module) -> bool:
     """Whether the layer runs its class's code alone."""
     hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
-    return not any(hooks) and "forward" not in vars(layer)
+    return not (any(hooks) or any(_GLOBAL_HOOKS) or "forward" in vars(layer))
+
+
+def chain(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """The layers that run one after another, each with the prefix of its parameters' names."""
+    if type(module).forward is not nn.Sequential.forward or not is_unaltered(module) or module._parameters:
+        yield prefix, module
+        return
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from chain(child, f"{prefix}{name}.")
 
 
 def is_rowwise(layer: Any) -> bool:
