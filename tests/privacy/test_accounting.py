@@ -3,6 +3,7 @@ import math
 import mpmath
 import numpy as np
 import pytest
+from prv_accountant.discretisers import CellCentred
 from scipy import stats
 
 import hushgrad as hg
@@ -50,6 +51,18 @@ def test_the_loss_of_an_absent_person_is_the_log_ratio_of_the_densities():
     assert np.allclose(sampled._AbsentLoss(0.3, 0.8).cdf(losses).astype(float), absent.sf(outputs))
 
 
+def test_a_long_run_at_a_small_epsilon_gets_a_fine_grid_whose_fft_is_quick(monkeypatch):
+    grids = []
+
+    def measuring(_, loss, domain):
+        grids.append(len(domain))
+        raise RuntimeError
+
+    monkeypatch.setattr(CellCentred, "discretise", measuring)
+    sampled.SampledAccountant(0.1, 1e-6, 10_000, 0.01).share_spent(37)
+    assert grids == [5 * 2**18]
+
+
 def test_where_the_accountant_gives_no_answer_sampling_earns_nothing(monkeypatch):
     def failing(*_):
         raise RuntimeError
@@ -71,4 +84,4 @@ def test_no_settings_make_the_accountant_work_without_end(settings, monkeypatch)
 
     monkeypatch.setattr(sampled, "PRVAccountant", counting)
     least_rung.__wrapped__(*settings)
-    assert sum(points) < 6e6
+    assert sum(points) < 15e6

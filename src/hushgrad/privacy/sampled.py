@@ -7,14 +7,15 @@ from functools import cache
 import numpy as np
 from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant
 from prv_accountant.accountant import compute_safe_domain_size
+from scipy.fft import next_fast_len
 from scipy.special import ndtr
 
 from hushgrad.base.buffers import Array
 
 # What the accountant's grid may add to epsilon and to delta, as shares of each.
 _EPSILON_ERROR, _DELTA_ERROR = 0.008, 0.002
-# A grid of this many points takes about a second. A run that needs more gets a coarser, looser bound.
-_MOST_POINTS = 2**19
+# A grid of the most points takes about two seconds. A run that needs more gets a coarser, looser bound.
+_MANY_POINTS, _MOST_POINTS = 2**19, 5 * 2**18
 # A round states its own settings, so the work that they can cause is limited.
 _MOST_POINTS_IN_ALL = 10 * _MOST_POINTS
 
@@ -56,10 +57,12 @@ class SampledAccountant:
 
     def _bound(self, loss: _PresentLoss) -> float:
         error, delta_error = _EPSILON_ERROR * self._epsilon, _DELTA_ERROR * self._delta
-        # The library's grid has `span / error` points.
+        # The library's grid has `span / error` points, rounded up to even, and 2 more.
         span = 2 * compute_safe_domain_size([loss], [self._rounds], error, delta_error)
         span *= math.sqrt(self._rounds / 2 * math.log(12 / delta_error))
-        error = max(error, span / _MOST_POINTS)
+        if span / error > _MANY_POINTS:
+            # The FFT of an awkward length takes several times as long.
+            error = span / (2 * next_fast_len(int(min(span / error, _MOST_POINTS) / 2), real=True) - 3)
         if error > self._epsilon / 2 or self._points_left <= 0:
             return math.inf
         self._points_left -= span / error
