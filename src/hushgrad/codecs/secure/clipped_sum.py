@@ -35,7 +35,10 @@ class ClippedSum:
         for start in range(0, people, _CHUNK):
             size = min(_CHUNK, people - start)
             chunk = self._clipped(size, [_floats(part, slice(start, start + size)) for part in parts])
-            _accumulate(chunk, self.total, self._lost)
+            if self.people:
+                _accumulate(chunk, self.total, self._lost)
+            else:
+                self.total = chunk
             self.people += size
 
     def _clipped(self, people: int, parts: list[Array | Outer]) -> F64:
