@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias, cast, get_args
 
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers import Cipher
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.ciphers.modes import GCM
 
-from hushgrad.base.buffers import Buffer, allocate
+from hushgrad.base.buffers import Buffer, allocate, joined
 from hushgrad.base.streams import derive
 from hushgrad.errors import MessageError
 from hushgrad.transport.payload import Payload
@@ -25,6 +28,8 @@ TAG_BYTES = 16
 CANNOT_OPEN = "the message cannot be opened: it was altered, cut short or sealed for another key"
 # A rule masks one message, so its key never meets this nonce twice.
 _NONCE = bytes(12)
+# From this size on, joining a payload costs more than setting up a cipher that takes it part by part.
+_STREAMED_FROM = 1 << 17
 
 
 def checked_mask(mask: str) -> MaskKind:
@@ -62,8 +67,9 @@ class Rule:
     def hide(self, payload: Payload, context: bytes) -> Buffer:
         """The body, authenticated together with `context`."""
         if self.mask == "keystream":
-            return self._encrypt(payload.framed(), context)
-        return Payload(self._encrypt(payload.hidden, context + payload.integers), payload.integers).framed()
+            return self._encrypt(payload.parts(), context)
+        hidden = self._encrypt([payload.hidden], context + payload.integers)
+        return joined(Payload(hidden, payload.integers).parts())
 
     def reveal(self, body: Buffer, context: bytes) -> Payload:
         try:
@@ -74,9 +80,16 @@ class Rule:
         except (InvalidTag, MessageError):
             raise MessageError(CANNOT_OPEN) from None
 
-    def _encrypt(self, data: Buffer, context: bytes) -> memoryview:
-        encrypted = allocate(len(data) + TAG_BYTES)
-        AESGCM(derive(self.secret, b"body")).encrypt_into(_NONCE, data, context, encrypted)
+    def _encrypt(self, parts: list[Buffer], context: bytes) -> Buffer:
+        key, size = derive(self.secret, b"body"), sum(map(len, parts))
+        if size < _STREAMED_FROM:
+            return AESGCM(key).encrypt(_NONCE, b"".join(parts), context)
+        cipher, encrypted, end = Cipher(AES(key), GCM(_NONCE)).encryptor(), allocate(size + TAG_BYTES), 0
+        cipher.authenticate_additional_data(context)
+        for part in parts:
+            end += cipher.update_into(part, encrypted[end:])
+        cipher.finalize()
+        encrypted[end:] = cipher.tag
         return encrypted
 
     def _decrypt(self, data: Buffer, context: bytes) -> memoryview:

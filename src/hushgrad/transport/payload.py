@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self
 
-from hushgrad.base.buffers import Buffer, joined
+from hushgrad.base.buffers import Buffer
 from hushgrad.base.framing import take_part
 
 LENGTH_BYTES = 4
@@ -14,11 +14,12 @@ class Payload(NamedTuple):
     hidden: Buffer
     integers: Buffer = b""
 
-    def framed(self) -> Buffer:
-        return joined([len(self.hidden).to_bytes(LENGTH_BYTES, "little"), *self])
+    def parts(self) -> list[Buffer]:
+        """Its bytes, not yet joined."""
+        return [len(self.hidden).to_bytes(LENGTH_BYTES, "little"), *self]
 
     def __bytes__(self) -> bytes:
-        return bytes(self.framed())
+        return b"".join(self.parts())
 
     @classmethod
     def from_bytes(cls, data: Buffer) -> Self:
