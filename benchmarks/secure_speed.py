@@ -1,4 +1,4 @@
-"""`Secure` against the array work of Flower's SecAgg+ client: ten members, 5 million values, one core.
+"""`Secure` against the array work of Flower's SecAgg+ client: ten members, on one core.
 
 Flower's side is its own quantising, masking and serialising functions, with no key agreement and no server.
 """
@@ -46,8 +46,8 @@ def play_round(round_, key, senders, update):
     return receiver.next_round(receiver.mean()), sends
 
 
-def compare(bits, update):
-    """Each side's least time. A round's sends count by their median."""
+def under_way(bits, update):
+    """A run's second round, the receiver's key and the members. The first round has wider words."""
     codec, key = hg.Secure(bits), hg.SecretKey.generate()
     identities = [hg.SecretKey.generate() for _ in range(MEMBERS)]
     group = hg.Group([identity.public_key for identity in identities])
@@ -56,6 +56,21 @@ def compare(bits, update):
         for identity in identities
     ]
     round_, _ = play_round(hg.Round.open(codec, like=update, group=group), key, senders, update)
+    return round_, key, senders
+
+
+def member_seconds(bits, update):
+    """A send, and one member's share of all the rest of a round."""
+    (round_, key, senders), times = under_way(bits, update), []
+    for _ in range(2):
+        (round_, sends), whole = timed(play_round, round_, key, senders, update)
+        times.append((np.median(sends), (whole - sum(sends)) / MEMBERS))
+    return np.min(times, axis=0)
+
+
+def compare(bits, update):
+    """Each side's least time. A round's sends count by their median."""
+    round_, key, senders = under_way(bits, update)
     times = []
     for _ in range(ROUNDS):
         (round_, sends), whole = timed(play_round, round_, key, senders, update)
@@ -65,7 +80,8 @@ def compare(bits, update):
     yield Row(f"Secure {bits:g}, a whole round", whole, f"{MEMBERS} of SecAgg+'s clients", MEMBERS * flower)
 
 
-def rows():
-    shapes = [each for layer in LAYERS for each in (layer, layer[:1])]
-    update = [np.random.default_rng(0).standard_normal(shape, np.float32) / 100 for shape in shapes]
+def rows(update=None):
+    if update is None:
+        shapes = [each for layer in LAYERS for each in (layer, layer[:1])]
+        update = [np.random.default_rng(0).standard_normal(shape, np.float32) / 100 for shape in shapes]
     return [row for bits in (0.3, 8) for row in compare(bits, update)]

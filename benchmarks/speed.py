@@ -42,6 +42,9 @@ def sections(updates, mnist, kept):
 
     large = real_update(TUNED, updates, mnist)
 
+    def held_out():
+        return real_update(HELD_OUT[0], updates, mnist)
+
     def compared(measure, keep=None):
         return lambda: row_table(best_rows(measure), [] if keep is None else kept[keep])
 
@@ -52,7 +55,8 @@ def sections(updates, mnist, kept):
         **{name: against_eden(name) for name in [TUNED, *HELD_OUT]},
         "private": compared(speed_private.rows, "private"),
         "batch": lambda: row_table(speed_private.batch_rows(), []),
-        "secure": lambda: row_table(secure_speed.rows(), kept["secure"]),
+        "secure": lambda: row_table(secure_speed.rows(list(held_out().values())), kept["secure"]),
+        "secure-5M": lambda: row_table(secure_speed.rows(), []),
         "people": lambda: row_table(person_speed.rows(), []),
         "ledger": compared(speed_calls.ledger_rows),
         "threads": compared(lambda: speed_calls.thread_rows(large)),

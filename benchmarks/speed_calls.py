@@ -11,6 +11,7 @@ import torch
 
 import hushgrad as hg
 from benchmarks.peers import Eden, flatten
+from benchmarks.secure_speed import member_seconds
 from benchmarks.timing import Row, best_seconds
 from hushgrad.base.threads import run_all, spans
 from hushgrad.privacy.ledger import Ledger
@@ -155,10 +156,11 @@ def coverage_table(real):
     """Milliseconds to send and to add, for each codec and input."""
     columns = {name: (codec, "keystream") for name, codec in CODECS.items()}
     columns["Ternary, orthogonal"] = (TERNARY, "orthogonal")
-    yield ["Input", *columns]
+    yield ["Input", *columns, "Secure 0.3"]
     for label, update, repeats in shapes(real):
         times = [
             [1e3 * seconds(codec, update, mask, repeats) for seconds in (send_seconds, add_seconds)]
             for codec, mask in columns.values()
         ]
+        times.append(1e3 * member_seconds(0.3, update))
         yield [label, *(f"{float(f'{send:.2g}'):g} / {float(f'{add:.2g}'):g}" for send, add in times)]
