@@ -171,6 +171,7 @@ def test_the_senders_own_terms_decide():
     open_round("private")
     assert "no epsilon holds" in succeeds(f"{PACK} --budget 16 -o m").out
     assert facts("home/hushgrad/sender")["epsilon_spent"] is None
+    assert "epsilon spent: unlimited" in succeeds("inspect home/hushgrad/sender").out
 
 
 def test_with_a_delta_the_budget_is_named_as_the_guarantee():
@@ -200,6 +201,25 @@ def test_secret_keys_and_inputs_are_never_overwritten():
     assert Path("server.key").stat().st_mode & 0o777 == 0o600
 
 
+def test_an_output_never_replaces_a_model_a_public_key_or_a_ledger():
+    open_round("plain")
+    succeeds(f"{PACK} --state state -o m")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    fails("round base.safetensors --method plain -o a.safetensors", "holds tensors")
+    fails("round base.safetensors --method plain -o server.pub", "is a key")
+    fails(f"{PACK} --state state --resend -o b.safetensors", "holds tensors")
+    fails(f"{PACK} --state state --resend -o state/ledger.json", "is a ledger")
+    fails("merge r m --key server.key -o base.safetensors", "give it as --base")
+    assert {path: path.read_bytes() for path in before} == before
+    succeeds("merge r m --key server.key -o b.safetensors")
+    succeeds("merge r m --key server.key --base base.safetensors -o base.safetensors")
+
+
+def test_a_key_s_name_may_come_with_its_ending():
+    succeeds("keygen -o bank.key")
+    assert facts("bank.key")["fingerprint"] == facts("bank.pub")["fingerprint"]
+
+
 def test_mistakes_get_one_line():
     Path("pickled.pt").write_bytes(b"\x80\x04K\x01.")
     np.savez("objects.npz", w=np.array([{}]))
@@ -210,7 +230,9 @@ def test_mistakes_get_one_line():
         ("round base.safetensors --method ternary --bits 1 -o r", "no setting 'bits'"),
         ("round base.safetensors --method zip -o r", "'zip' is not one of"),
         ("round base.safetensors -o r", "--method"),
-        ("round absent.npz --method plain -o r", "absent.npz"),
+        ("round absent.npz --method plain -o r", "there is no file absent.npz"),
+        ("keygen -o absent/bank", "absent/bank.key: its folder does not exist"),
+        ("keygen -o .", "takes a name"),
         ("round pickled.pt --method plain -o r", "a pickle is never opened"),
         ("round objects.npz --method plain -o r", "cannot be read as an npz"),
         ("round empty.npz --method plain -o r", "cannot be read as an npz"),

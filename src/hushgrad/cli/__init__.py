@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import typer
 
 from hushgrad.base.compiling import on_first_compile
-from hushgrad.cli.wording import in_options
+from hushgrad.cli.wording import file_trouble, in_options
 from hushgrad.errors import HushgradError
 
 COMMANDS = [
@@ -41,7 +41,9 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words in ([], ["study"]):
+        words.append("--help")
     try:
         with on_first_compile(lambda: print(COMPILING, file=sys.stderr, flush=True)):
             sys.exit(build_app()(words, prog_name="hushgrad", standalone_mode=False))
@@ -49,8 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(error.format_message(), error.exit_code)
     except typer.Abort:
         _fail("interrupted", _INTERRUPTED)
-    except (HushgradError, ValueError, OSError) as error:
+    except (HushgradError, ValueError) as error:
         _fail(str(error))
+    except OSError as error:
+        _fail(file_trouble(error))
     except MemoryError as error:
         _fail(f"there is not enough memory: {error}" if str(error) else "there is not enough memory")
     except ModuleNotFoundError as error:

@@ -19,5 +19,14 @@ def inspect(
         print(json.dumps(facts))
         return
     for label, fact in facts.items():
-        lines = [f"\n  {line}" for line in fact] if isinstance(fact, list) else [f" {fact}"]
-        print(f"{label.replace('_', ' ')}:{''.join(lines)}")
+        print(f"{label.replace('_', ' ')}:{_in_words(label, fact)}")
+
+
+def _in_words(label: str, fact: object) -> str:
+    if isinstance(fact, list):
+        return "".join(f"\n  {line}" for line in fact)
+    if isinstance(fact, bool):
+        return " yes" if fact else " no"
+    if fact is None:
+        return " unlimited, as updates have left with no privacy" if label.endswith("_spent") else " none"
+    return f" {fact}"

@@ -14,6 +14,9 @@ def keygen(
     """Make a key pair, for a receiver or as a sender's identity."""
     from hushgrad.transport.keys import SecretKey
 
+    if name.name in ("", ".."):
+        raise ValueError("--output takes a name for the two files, such as north or keys/north")
+    name = name.with_suffix("") if name.suffix in (".key", ".pub") else name
     secret_path, public_path = Path(f"{name}.key"), Path(f"{name}.pub")
     for path in (secret_path, public_path):
         if path.exists():

@@ -34,14 +34,13 @@ def merge(
     from hushgrad.base.files import write_atomically
     from hushgrad.model.checkpoint import Checkpoint
     from hushgrad.protocol.round import read_round
-    from hushgrad.tools.exchange.base import checked_base
+    from hushgrad.tools.exchange.base import checked_base, is_base
     from hushgrad.tools.exchange.merging import Merge
 
     answers, model = answer or [], Checkpoint(base) if base else None
     if request or not (model and model.copies_to_folder(output)):
-        check_output(
-            output, [round_file, *messages, *answers, key, *(sender or ()), base if request else None]
-        )
+        inputs = [round_file, *messages, *answers, key, *(sender or ()), base if request else None]
+        check_output(output, inputs, of_tensors=not request)
     _require_files([*messages, *answers])
     round_ = read_round(round_file)
     if round_.group and weights:
@@ -58,6 +57,11 @@ def merge(
         keep_rules=True,
     )
     with progress_bars() as progress:
+        if not (model or request) and is_base(output, round_, progress):
+            raise ValueError(
+                f"{output} is the round's model, which the mean alone would replace; to add the mean to it, "
+                "give it as --base too"
+            )
         checked = checked_base(model, round_, progress) if model else None
         for path, weight in zip(messages, _weights(weights, len(messages)), strict=True):
             _naming_refusal(partial(receiver.add, weight=weight), path)

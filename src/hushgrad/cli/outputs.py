@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 
-def check_output(output: Path, inputs: Iterable[Path | None] = ()) -> None:
+def check_output(output: Path, inputs: Iterable[Path | None] = (), of_tensors: bool = False) -> None:
+    """Only an output `of_tensors` may replace a model or an update."""
     if output.is_dir():
         raise ValueError(f"the output {output} is a folder; name a file")
     if not output.is_file():
@@ -14,8 +15,14 @@ def check_output(output: Path, inputs: Iterable[Path | None] = ()) -> None:
             if each.exists() and output.samefile(each):
                 raise ValueError(f"the output {output} is also an input, which is never overwritten")
     with output.open("rb") as file:
-        if b"PRIVATE KEY-----" in file.read(64):
-            raise ValueError(f"{output} is a secret key, which is never overwritten")
+        if b" KEY-----" in file.read(64):
+            raise ValueError(f"{output} is a key, which is never overwritten")
+    from hushgrad.protocol.state_folder import LEDGER_FILE  # loads numba
+
+    if output.name == LEDGER_FILE:
+        raise ValueError(f"{output} is a ledger, which is never overwritten")
+    if output.suffix.lower() in (".safetensors", ".npz") and not of_tensors:
+        raise ValueError(f"{output} holds tensors, which this output would replace; give it another name")
 
 
 def _is_in_checkpoint(output: Path) -> bool:

@@ -1,6 +1,8 @@
-"""The library names a setting as `name` or `name=value`. On the command line that reads as its option."""
+"""Errors in the words of the command line."""
 
+import os
 import re
+from pathlib import Path
 
 _SETTING = re.compile(r"(?<!['\"])`([a-z_]+)(?:=([^`]*))?`")
 # Where the library's name for a setting is not the option's own.
@@ -12,5 +14,15 @@ def option(setting: str) -> str:
 
 
 def in_options(text: str) -> str:
-    """`text` with `header_row=3` written as --header-row 3."""
+    """The library names a setting as `name` or `name=value`. This writes `header_row=3` as --header-row 3."""
     return _SETTING.sub(lambda found: " ".join(filter(None, [option(found[1]), found[2]])), text)
+
+
+def file_trouble(error: OSError) -> str:
+    """The path and what is wrong with it, with no error number."""
+    if not (isinstance(error.filename, str | os.PathLike) and error.strerror):
+        return str(error)
+    path = Path(error.filename)
+    if isinstance(error, FileNotFoundError):
+        return f"there is no file {path}" if path.parent.is_dir() else f"{path}: its folder does not exist"
+    return f"{path}: {error.strerror.lower()}"

@@ -1,6 +1,8 @@
 """The model that a round was opened from."""
 
-from hushgrad.errors import UpdateError
+from pathlib import Path
+
+from hushgrad.errors import DataError, UpdateError
 from hushgrad.model.checkpoint import Checkpoint
 from hushgrad.model.from_files import Matched
 from hushgrad.model.pieces import Watched
@@ -25,3 +27,14 @@ def checked_base(model: Checkpoint, round_: Round, progress: Progress) -> Matche
             "is from another round"
         ) from None
     return base
+
+
+def is_base(path: Path, round_: Round, progress: Progress) -> bool:
+    """Whether a file holds the weights that the round records."""
+    if not (round_.model and path.is_file()):
+        return False
+    try:
+        checked_base(Checkpoint(path), round_, progress)
+    except (DataError, UpdateError):
+        return False
+    return True
