@@ -12,7 +12,7 @@ from hushgrad.protocol.round import Succession
 from hushgrad.protocol.state_folder import read_ledger_file
 from hushgrad.training.agreement import Agreement
 from hushgrad.training.coordinator import Coordinator
-from hushgrad.training.link import Request
+from hushgrad.training.link import AnotherRun, Request
 from hushgrad.training.site import Site
 from support.training_runs import write_table
 
@@ -35,7 +35,7 @@ class Study:
         self.rows = {name: read_site(path, self.description) for name, path in tables.items()}
         self.group = hg.Group(public, keepers={name: public[name] for name in keepers})
         self.agreement = self.agreed(**settings)
-        self.requests, self.kill_at, self.absent = [], (), lambda name: False
+        self.requests, self.kill_at, self.absent, self.budget = [], (), lambda name: False, None
 
     def agreed(self, **settings):
         return Agreement.of_study(
@@ -43,9 +43,8 @@ class Study:
         )
 
     def site(self, name, agreement=None):
-        return Site.of_study(
-            agreement or self.agreement, self.rows[name], self.keys[name], self.folder / name
-        )
+        own = self.rows[name], self.keys[name], self.folder / name
+        return Site.of_study(agreement or self.agreement, *own, self.budget)
 
     def coordinator(self, checkpoint="checkpoint"):
         return Coordinator(self.agreement, self.key, self.folder / checkpoint)
@@ -103,11 +102,13 @@ def test_with_keepers_a_site_may_be_absent_and_the_coordinator_killed(tmp_path, 
     assert study.site("east").compare()[0].joint["auc"] > 0.8
 
 
-def test_a_coordinator_that_starts_afresh_is_refused_before_anything_is_sent(tmp_path):
+def test_a_coordinator_that_starts_afresh_is_refused_though_the_budget_has_room(tmp_path):
     study = Study(tmp_path)
+    study.budget = 100
     study.first_request()
-    with pytest.raises(hg.BudgetExceeded):
+    with pytest.raises(AnotherRun):
         study.coordinator("another").run(study)
+    assert len(study.ledger("north", "training").reservations) == 1
 
 
 def test_a_site_answers_only_what_was_agreed(tmp_path):
@@ -154,6 +155,8 @@ def test_a_site_refuses_other_weights_or_classes_than_the_round_s(tmp_path):
 def test_the_split_cannot_change_under_a_ledger(tmp_path):
     study = Study(tmp_path)
     study.site("north")
+    with pytest.raises(hg.StateError, match="another key"):
+        Site.of_study(study.agreement, study.rows["north"], study.keys["south"], tmp_path / "north")
     study.description = replace(study.description, person="patient")
     with pytest.raises(hg.StateError, match="changed sides"):
         study.site("north", study.agreed())

@@ -70,7 +70,7 @@ def cases(count=20_000):
     )
 
 
-@pytest.mark.parametrize(("tallies", "rows", "name", "exact"), cases())
+@pytest.mark.parametrize(("tallies", "rows", "name", "exact"), list(cases()))
 def test_sums_give_the_exact_score_and_show_good_calibration(tallies, rows, name, exact):
     total = tallies.total(rows)
     card, noisy = tallies.scorecard(total, 0.0), tallies.scorecard(total, 10.0)
@@ -140,7 +140,7 @@ def test_a_number_and_a_time_go_from_training_to_predictions(tmp_path, privacy):
     assert np.corrcoef(by_time[:, 3], rows["dose"])[0, 1] > 0.7
 
 
-def test_each_file_is_a_site_that_learns_whether_to_join(tmp_path):
+def test_each_file_is_a_site_that_learns_whether_to_join(tmp_path, seeded_rounds):
     files = [
         write_table(tmp_path / f"{name}.csv", rows, seed=rows) for name, rows in (("big", 500), ("small", 60))
     ]
@@ -152,7 +152,7 @@ def test_each_file_is_a_site_that_learns_whether_to_join(tmp_path):
     assert "do not apply" in refusal(*files, "--label", "y", "--clients", 3)
 
 
-def test_a_secure_sum_ends_as_plain_does(tmp_path):
+def test_a_secure_sum_ends_as_plain_does(tmp_path, seeded_rounds):
     options = ("--model", "linear", "--dirichlet", 0.5, "--clients", 3, "--rounds", 4, "--bits", 32)
     train("--method", "plain", "--method", "secure", *options, "--out", tmp_path)
     plain, secure = (read_tensors(tmp_path / f"{name}.safetensors") for name in ("plain", "secure"))
@@ -160,7 +160,7 @@ def test_a_secure_sum_ends_as_plain_does(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["multilevel", "secure"])
-def test_batch_norm_statistics_fit_the_final_weights(tmp_path, method):
+def test_batch_norm_statistics_fit_the_final_weights(tmp_path, method, seeded_rounds):
     from sklearn.datasets import load_wine
 
     wine = load_wine()

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 from filelock import FileLock
@@ -15,6 +14,13 @@ from support.cli import run
 from support.training_runs import model, refusal, train, write_table
 
 QUICK = ("--method", "ternary", "--model", "linear", "--clients", 3, "--rounds", 2)
+# The command line, in a process that ends with no warning as message 15 arrives.
+DYING = """
+import itertools, os, hushgrad.cli
+add, arrived = hushgrad.Receiver.add, itertools.count(1)
+hushgrad.Receiver.add = lambda *given: os._exit(9) if next(arrived) == 15 else add(*given)
+hushgrad.cli.main()
+"""
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -74,14 +80,10 @@ def test_an_interrupted_run_ends_with_the_same_model_and_figures(tmp_path, inter
 
 
 def test_a_killed_run_ends_with_the_same_model(tmp_path):
-    command = ("--method", "ternary", "--model", "linear", "--clients", 2, "--rounds", 300, "--out")
+    command = ("--method", "ternary", "--model", "linear", "--clients", 2, "--rounds", 20, "--out")
     train(*command, tmp_path / "whole")
-    arguments = [sys.executable, "-m", "hushgrad", "train", *map(str, command), tmp_path / "killed"]
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while not (tmp_path / "killed/checkpoints/ternary.safetensors").exists():
-            assert process.poll() is None
-            time.sleep(0.005)
-        process.kill()
+    arguments = [sys.executable, "-c", DYING, "train", *map(str, command), tmp_path / "killed"]
+    assert subprocess.run(arguments, capture_output=True).returncode == 9
     assert "resuming" in run("train", *command, tmp_path / "killed").err
     saved = [(tmp_path / name / "ternary.safetensors").read_bytes() for name in ("whole", "killed")]
     assert saved[0] == saved[1]

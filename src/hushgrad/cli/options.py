@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +23,11 @@ IsUpdate = Annotated[
 Channel = Annotated[
     str | None, typer.Option("--rule-channel", help="A folder or fsspec URL that carries the rules.")
 ]
+
+
+def in_panel(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
+    """An option that the help lists under the heading `panel`."""
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
 def state_folder(state: Path | None) -> Path:

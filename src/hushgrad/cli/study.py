@@ -60,12 +60,14 @@ def join(
     """Take part in a study as a site, or with no table as a keeper. Repeat the command to resume."""
     from hushgrad.cli.study_display import print_result, progress
     from hushgrad.training.study import joining
+    from hushgrad.training.study.folders import check_outside
     from hushgrad.training.study.store import Store
     from hushgrad.training.study.study_file import Study
     from hushgrad.training.study.waiting import Limits
     from hushgrad.transport.keys import SecretKey
 
     agreed, store, limits = Study.load(path), Store(via), Limits(timeout)
+    check_outside(store, key)
     own = joining.Premises(
         key=SecretKey.load(key), data=data, reading=reading, state=state, out=out, budget=budget
     )
@@ -89,12 +91,14 @@ def run(
     """Coordinate a study, and write its model and report. Repeat the command to resume."""
     from hushgrad.cli.study_display import print_result, progress
     from hushgrad.training.study.coordinating import coordinate
+    from hushgrad.training.study.folders import check_outside
     from hushgrad.training.study.store import Store
     from hushgrad.training.study.study_file import Study
     from hushgrad.training.study.waiting import Limits
     from hushgrad.transport.keys import SecretKey
 
     agreed, store, limits = Study.load(path), Store(via), Limits(timeout, patience)
+    check_outside(store, key)
     with progress(agreed) as display:
         result = coordinate(agreed, SecretKey.load(key), store, out, limits, display)
     print_result(agreed, result, None, out, as_json)

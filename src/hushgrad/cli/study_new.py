@@ -1,31 +1,27 @@
 """`hushgrad study new`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from hushgrad.base.settings import settings_from
 from hushgrad.cli import table_options as table
-from hushgrad.cli.options import Output
+from hushgrad.cli.options import Output, in_panel
 from hushgrad.data.options import Reading, Roles
-
-
-def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
 @table.with_reading
 def new(
     sample: Annotated[Path, typer.Argument(help="A table with the study's columns, such as one site's own.")],
     output: Output,
-    coordinator: Annotated[Path, _option("Parties", "The coordinator's public key.", "NAME.pub")],
-    site: Annotated[list[str], _option("Parties", "A site and its public key. Repeat it.", "NAME=NAME.pub")],
+    coordinator: Annotated[Path, in_panel("Parties", "The coordinator's public key.", "NAME.pub")],
+    site: Annotated[list[str], in_panel("Parties", "A site and its public key. Repeat it.", "NAME=NAME.pub")],
     keeper: Annotated[
-        list[str] | None, _option("Parties", "A keeper, which lets sites drop out.", "NAME=NAME.pub")
+        list[str] | None, in_panel("Parties", "A keeper, which lets sites drop out.", "NAME=NAME.pub")
     ] = None,
     quorum: Annotated[
-        int | None, _option("Parties", "With keepers, the fewest sites in a sum. Default: a majority.", "N")
+        int | None, in_panel("Parties", "With keepers, the fewest sites in a sum. Default: a majority.", "N")
     ] = None,
     label: table.Label = None,
     event: table.Event = None,
@@ -35,15 +31,15 @@ def new(
     categories: table.Category = None,
     numbers: table.Number = None,
     schema: table.Schema = None,
-    epsilon: Annotated[float | None, _option("Privacy", "Each person's total (default 3).", "E")] = None,
-    delta: Annotated[float | None, _option("Privacy", "Its delta (default 1e-6).", "D")] = None,
+    epsilon: Annotated[float | None, in_panel("Privacy", "Each person's total (default 3).", "E")] = None,
+    delta: Annotated[float | None, in_panel("Privacy", "Its delta (default 1e-6).", "D")] = None,
     no_epsilon: Annotated[
-        bool, _option("Privacy", "Add no noise: the model then protects nobody.", None, "--no-epsilon")
+        bool, in_panel("Privacy", "Add no noise: the model then protects nobody.", None, "--no-epsilon")
     ] = False,
-    title: Annotated[str | None, _option("Training", "The study's name in its report.", "TEXT")] = None,
-    model: Annotated[str, _option("Training", "linear (default) or mlp.", "NAME")] = "linear",
-    rounds: Annotated[int | None, _option("Training", "Usually 100.", "N")] = None,
-    bits: Annotated[float | None, _option("Training", "With --no-epsilon, the bits a value.", "B")] = None,
+    title: Annotated[str | None, in_panel("Training", "The study's name in its report.", "TEXT")] = None,
+    model: Annotated[str, in_panel("Training", "linear (default) or mlp.", "NAME")] = "linear",
+    rounds: Annotated[int | None, in_panel("Training", "Usually 100.", "N")] = None,
+    bits: Annotated[float | None, in_panel("Training", "With --no-epsilon, the bits a value.", "B")] = None,
     *,
     reading: Reading,
 ) -> None:
@@ -52,6 +48,7 @@ def new(
     from hushgrad.base.files import write_atomically
     from hushgrad.cli.study_display import print_lines
     from hushgrad.data.draft import draft
+    from hushgrad.training.report.wording import guarantee
     from hushgrad.training.study.study_file import DEFAULT_DELTA, DEFAULT_EPSILON, Privacy, Study, StudyFile
 
     if output.exists():
@@ -79,9 +76,12 @@ def new(
         keepers=keepers,
     )
     text = lines.to_toml()
-    digest = Study.parse(text).digest
+    study = Study.parse(text)
     write_atomically(output, text.encode(), overwrite=False)
-    print_lines([*notes, f"Wrote {output}, digest {digest}", "Review it, and send it to every party."])
+    promise = guarantee(study.epsilon, lines.privacy.delta, description)
+    print_lines(
+        [*notes, *promise, f"Wrote {output}, digest {study.digest}", "Review it, and send it to every party."]
+    )
 
 
 def _parties(option: str, pairs: list[str]) -> dict[str, str]:

@@ -2,22 +2,18 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hushgrad.base.settings import settings_from
 from hushgrad.cli import table_options as table
-from hushgrad.cli.options import Method
+from hushgrad.cli.options import Method, in_panel
 from hushgrad.cli.wording import in_options, option
 from hushgrad.data.options import Reading, Roles
 
 if TYPE_CHECKING:
     from hushgrad.training.experiment import Experiment
-
-
-def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
 @table.with_reading
@@ -34,51 +30,51 @@ def train(
     person: table.Person = None,
     rows_are_people: table.RowsArePeople = False,
     clients: Annotated[
-        str | None, _option("Clients", "How many share the rows (default 10), or one for each.", "N|per-row")
+        str | None, in_panel("Clients", "How many share the rows (default 10), or one for each.", "N|per-row")
     ] = None,
     dirichlet: Annotated[
-        float | None, _option("Clients", "Share the classes unevenly: smaller is more uneven.", "ALPHA")
+        float | None, in_panel("Clients", "Share the classes unevenly: smaller is more uneven.", "ALPHA")
     ] = None,
     cohort: Annotated[
-        int | None, _option("Clients", "The most clients that take part in a round.", "N")
+        int | None, in_panel("Clients", "The most clients that take part in a round.", "N")
     ] = None,
-    method: Annotated[list[Method] | None, _option("Training", "Repeat it to compare methods.")] = None,
+    method: Annotated[list[Method] | None, in_panel("Training", "Repeat it to compare methods.")] = None,
     model: Annotated[
-        str | None, _option("Training", "linear, mlp, lenet, cnn or MODULE:FACTORY.", "NAME")
+        str | None, in_panel("Training", "linear, mlp, lenet, cnn or MODULE:FACTORY.", "NAME")
     ] = None,
-    rounds: Annotated[int | None, _option("Training", "Usually 100.", "N")] = None,
+    rounds: Annotated[int | None, in_panel("Training", "Usually 100.", "N")] = None,
     bits: Annotated[
-        float | None, _option("Training", "Bits a value for multilevel and secure (default 0.25).", "B")
+        float | None, in_panel("Training", "Bits a value for multilevel and secure (default 0.25).", "B")
     ] = None,
     compress_download: Annotated[
-        bool, _option("Training", "Compress the model on its way down too.", None, "--compress-download")
+        bool, in_panel("Training", "Compress the model on its way down too.", None, "--compress-download")
     ] = False,
-    local_steps: Annotated[int | None, _option("Training", "A client's SGD steps in a round.", "N")] = None,
-    step_scale: Annotated[float, _option("Training", "Multiply the chosen step size by this.", "X")] = 1.0,
+    local_steps: Annotated[int | None, in_panel("Training", "A client's SGD steps in a round.", "N")] = None,
+    step_scale: Annotated[float, in_panel("Training", "Multiply the chosen step size by this.", "X")] = 1.0,
     seed: Annotated[
-        int, _option("Training", "Fixes the split, the start and the batches, never the privacy draws.", "S")
+        int, in_panel("Training", "Fixes the split, the start and the batches, never the privacy draws.", "S")
     ] = 0,
     epsilon: Annotated[
         float | None,
-        _option("Privacy", "The run's total: for each person under secure, else each client.", "E"),
+        in_panel("Privacy", "The run's total: for each person under secure, else each client.", "E"),
     ] = None,
-    epsilon_per_round: Annotated[float | None, _option("Privacy", "The cost of each report.", "E")] = None,
+    epsilon_per_round: Annotated[float | None, in_panel("Privacy", "The cost of each report.", "E")] = None,
     delta: Annotated[
-        float | None, _option("Privacy", "The delta that goes with epsilon: 1e-6 under secure, else 0.", "D")
+        float | None, in_panel("Privacy", "The delta that goes with epsilon: 1e-6 under secure, else 0.", "D")
     ] = None,
     public: Annotated[
         Path | None,
-        _option("Privacy", "A table that is not private, to take scales and categories from.", "FILE"),
+        in_panel("Privacy", "A table that is not private, to take scales and categories from.", "FILE"),
     ] = None,
     mask: Annotated[
-        str | None, _option("Privacy", "What hides a message: keystream (default) or orthogonal.", "NAME")
+        str | None, in_panel("Privacy", "What hides a message: keystream (default) or orthogonal.", "NAME")
     ] = None,
     out: Annotated[
         Path | None,
-        _option("Output", "Keep models, a report and checkpoints here. Repeat a run to resume.", "DIR"),
+        in_panel("Output", "Keep models, a report and checkpoints here. Repeat a run to resume.", "DIR"),
     ] = None,
     as_json: Annotated[
-        bool, _option("Output", "Print one JSON object for each method.", None, "--json")
+        bool, in_panel("Output", "Print one JSON object for each method.", None, "--json")
     ] = False,
     drop: table.Drop = None,
     categories: table.Category = None,

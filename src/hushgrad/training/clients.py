@@ -15,6 +15,7 @@ from hushgrad.errors import MessageError, StateError
 from hushgrad.protocol.keeper import Keeper
 from hushgrad.protocol.sender import Sender
 from hushgrad.protocol.state import Memory
+from hushgrad.protocol.state_folder import LEDGER_FILE, read_ledger_file
 from hushgrad.training.agenda import Purpose
 from hushgrad.training.agreement import Agreement
 from hushgrad.training.checkpoint import stored, under
@@ -32,6 +33,9 @@ class Clients(Protocol):
         """Unless `returning`, the client will send no more after this."""
 
     def keeper(self) -> Keeper: ...
+
+    def reserved_runs(self) -> list[str]:
+        """The ids of the agreement's runs that a real site has reserved an epsilon for."""
 
 
 def _sender(agreement: Agreement, codec: Codec, budget: float | None, **own: Any) -> Sender:
@@ -78,6 +82,11 @@ class OwnClient:
             raise MessageError("this site is asked as a keeper, and is none")
         return Keeper(self._key, self._group, self._agreement.coordinator, self._folder / "training")
 
+    def reserved_runs(self) -> list[str]:
+        ledgers = (read_ledger_file(path)[0].ledger for path in self._folder.glob(f"*/{LEDGER_FILE}"))
+        runs = (each.run.id for ledger in ledgers for each in ledger.reservations)
+        return [run for run in runs if run.startswith(self._agreement.digest)]
+
     def split_key(self, person: str | None) -> bytes:
         """Test people have a budget of their own only while nobody changes sides, so the split is fixed."""
         key = hashlib.sha256(b"hushgrad split" + self._key.raw).digest()
@@ -85,7 +94,14 @@ class OwnClient:
         record, path = json.dumps(split), self._folder / "split.json"
         if not path.exists():
             write_atomically(path, record.encode(), private=True)
-        if (earlier := path.read_text(errors="replace")) != record:
+        if (fingerprint := self._key.public_key.fingerprint) not in (
+            earlier := path.read_text(errors="replace")
+        ):
+            raise StateError(
+                f"the ledgers in {self._folder} belong to another key than {fingerprint}; "
+                "check `key`, and give each party a `state` of its own"
+            )
+        if earlier != record:
             raise StateError(
                 f"the ledgers in {self._folder} are for people split by {earlier}, and this run has "
                 f"{record}; people who changed sides would spend both budgets"
@@ -131,6 +147,9 @@ class SimulatedClients:
 
     def keeper(self) -> Keeper:
         raise MessageError("a simulation has no keepers")
+
+    def reserved_runs(self) -> list[str]:
+        return []
 
     def state(self) -> Weights:
         self._close_ledger()

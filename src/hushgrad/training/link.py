@@ -19,6 +19,10 @@ from hushgrad.transport.keys import SecretKey
 Reply = list[tuple[bytes, float]]
 
 
+class AnotherRun(MessageError):
+    """The coordinator has started afresh, and the site's epsilon is reserved for the earlier start."""
+
+
 class Link(Protocol):
     """A way to reach the sites. It need not be trusted, but requests are not secret unless it seals them."""
 

@@ -20,7 +20,7 @@ from hushgrad.training.clients import Clients, OwnClient
 from hushgrad.training.comparison import compare
 from hushgrad.training.holding import Holding
 from hushgrad.training.learners import Learner
-from hushgrad.training.link import Request, write_reply
+from hushgrad.training.link import AnotherRun, Request, write_reply
 from hushgrad.training.network import Weights
 from hushgrad.training.partition import Partition
 from hushgrad.training.results import Comparison, Result
@@ -45,7 +45,7 @@ class Site:
     ) -> None:
         self.agreement, self._agenda = agreement, Agenda(agreement)
         self._holding, self._clients, self._final = holding, clients, final
-        self._replica, self._findings = Replica(), b""
+        self._replica, self._findings, self._run_id = Replica(), b"", ""
         self._updates: Updates | None = None
         self.progress = 0, len(self._agenda.steps) - 1
         self.result: Result | None = None
@@ -133,7 +133,9 @@ class Site:
                 yield write_reply(in_flight)
 
     def check_room(self) -> None:
-        """Raise as the first round would, if the ledger has no room for one more run."""
+        """Raise as the first round would, if that is still to come and the ledger has no room for it."""
+        if self.finished or self._clients.reserved_runs():
+            return
         codec = self._agenda.summing_codec("moments", 1.0)
         first = Round.open(codec, np.zeros(1), group=self.agreement.group)
         self._clients.sender(0, codec, "training", True).check_budget(first)
@@ -161,6 +163,12 @@ class Site:
         # Each ledger answers a round once. A round that could pass for both would be answered twice.
         if run.standalone or run.id.split(":")[::2] != [self.agreement.digest, step.purpose]:
             raise MessageError("the round belongs to another run than the agreed one")
+        if run.id != self._run_id:
+            # Whatever the budget has room for, a study spends its epsilon once.
+            starts = {each.split(":")[1] for each in self._clients.reserved_runs()}
+            if starts - {run.id.split(":")[1]}:
+                raise AnotherRun("the coordinator has started this study afresh, after it had begun here")
+            self._run_id = run.id
         return step
 
     def _take_in(self, asked: Request) -> Weights:

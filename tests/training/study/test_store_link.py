@@ -2,6 +2,8 @@
 
 import shutil
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,8 +15,16 @@ from support.letters import LAST, Post
 from support.sftp_server import PASSWORD, SftpServer
 
 
-def later(action, seconds=0.3):
-    threading.Timer(seconds, action).start()
+def once_told(post, texts, action):
+    """Act when each party, or under None the coordinator, has said its text. No delay is then too short."""
+
+    def wait():
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline and not all(texts[n] in " ".join(post.told[n]) for n in texts):
+            time.sleep(0.01)
+        action()
+
+    threading.Thread(target=wait).start()
 
 
 def test_requests_reach_everyone_and_only_foreign_files_remain(tmp_path):
@@ -60,8 +70,11 @@ def test_a_fault_in_the_store_ends_in_a_retry(slot, fault, tmp_path, monkeypatch
 
 
 def test_everyone_hears_who_is_missing_and_the_wait_ends(tmp_path):
-    post = Post(tmp_path, timeout=1.5)
+    post = Post(tmp_path)
+    post.limits = post.link._limits = limits = SimpleNamespace(timeout=120, patience=120)
     north, south = post.start("north"), post.start("south", digest="cd" * 32)
+    heard = {None: "for 'south', 'east' ('south' has", "north": "for 'south', 'east'.", "south": "abab"}
+    once_told(post, heard, lambda: setattr(limits, "timeout", 0))
     with pytest.raises(TimeoutError, match=r"for 'south', 'east' \('south' has joined another study, cdcd"):
         post.link.call_roll(post.names, 3)
     with pytest.raises(TimeoutError, match="for 'south', 'east'"):
@@ -72,8 +85,16 @@ def test_everyone_hears_who_is_missing_and_the_wait_ends(tmp_path):
     assert not post.parties["north"].requests
 
 
+def test_a_party_says_when_its_store_holds_no_request(tmp_path):
+    post = Post(tmp_path, names=["north"])
+    post.limits = SimpleNamespace(timeout=120)
+    once_told(post, {"north": "Waiting"}, lambda: setattr(post.limits, "timeout", 0))
+    with pytest.raises(TimeoutError, match="no request from it"):
+        post.start("north").result()
+
+
 def test_an_absent_party_is_waited_for_once_and_may_come_back(tmp_path):
-    post = Post(tmp_path, patience=0.5)
+    post = Post(tmp_path, patience=0)
     attending = [post.start("north"), post.start("south")]
     assert post.ask(b"first", needed=2) == post.echoes(b"first", ["north", "south"])
     assert "Going on without 'east'." in post.told[None]
@@ -100,8 +121,11 @@ def test_a_replayed_reply_does_not_make_rounds_wait_for_an_absent_party(tmp_path
 
 
 def test_a_party_that_comes_after_the_end_finds_the_results_and_tidies_up(tmp_path):
-    post = Post(tmp_path, patience=0.5)
-    post.finish([post.start("north"), post.start("south")])
+    post = Post(tmp_path, patience=0)
+    attending = [post.start("north"), post.start("south")]
+    post.ask(b"first", needed=2)
+    post.link._limits = Limits(60, 60)
+    post.finish(attending)
     assert len(list(tmp_path.iterdir())) == 1
     post.start("east").result(60)
     assert post.parties["east"].requests == [LAST]
@@ -132,7 +156,7 @@ def test_an_sftp_outage_is_ridden_out_and_the_password_never_shows(tmp_path):
         attending = [post.start(name) for name in post.names]
         post.ask(b"first")
         server.stop()
-        later(server.start, 0.5)
+        once_told(post, {None: "the store cannot be used"}, server.start)
         assert post.ask(b"second") == post.echoes(b"second")
         post.finish(attending)
     finally:

@@ -38,6 +38,12 @@ def test_the_default_is_epsilon_3_and_no_value_but_the_classes_is_copied(parties
     assert again.code == 1 and "never overwritten" in again.err
 
 
+def test_a_draft_says_what_it_promises_and_names_a_bad_option(parties):
+    assert "--title has over 200" in run(*parties.new("--label", "outcome", "--title", "x" * 201)).err
+    assert "no meaningful guarantee" in run(*parties.new("--label", "outcome", "--epsilon", 100)).out
+    assert "join" in run("study").out
+
+
 def test_how_the_file_is_written_does_not_change_the_digest(text, load):
     head, _, sites = text.partition("[sites]\n")
     same = [

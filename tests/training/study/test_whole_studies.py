@@ -109,7 +109,9 @@ def test_slips_stop_a_party_before_anything_is_spent_or_sent(parties, tables):
         (parties.command("south"), "lacks the described columns 'years'"),
         (parties.command("north", "--key", hub), "the coordinator's key is not one of"),
         (parties.command("hub", "--key", north), "is not the study's coordinator's"),
-        (parties.command("north", "--state", parties.via / "state"), "--state lies inside --via"),
+        (parties.command("north", "--state", parties.via / "state"), "state lies inside --via"),
+        (parties.command("hub", "--out", parties.via, via=hub.parent), "own.key lies inside --via"),
+        (parties.command("north", "--out", parties.via, via=north.parent), "own.key lies inside --via"),
         (parties.command("hub", via="sftp:/me:secret@host/x"), "--via looks like a URL"),
     ]:
         result = run(*words)
@@ -126,6 +128,33 @@ def test_nobody_spends_until_every_site_has_come(parties):
         with pytest.raises(TimeoutError, match="'east'"):
             hub.result()
     assert spent(parties, "north") == [0]
+
+
+def test_a_site_that_only_waited_is_held_to_its_state_and_its_budget(parties):
+    run(*parties.new("--label", "outcome"))
+    briefly = ("north", "--timeout", 0.1)
+    assert "of waiting for" in run(*parties.command(*briefly)).err
+    assert "another --state" in run(*parties.command(*briefly, "--state", parties.folder / "typo")).err
+    assert not (parties.folder / "typo").exists()
+    assert "past the budget of 1" in run(*parties.command(*briefly, "--budget", 1)).err
+
+
+def test_sites_outlast_a_coordinator_that_is_given_another_folder(parties):
+    def stop(*_):
+        raise Killed
+
+    def slipping(parties, name):
+        if name == "hub":
+            given = Study.load(parties.study), hg.SecretKey.load(parties.folder / "hub" / "own.key")
+            store, stopping = Store(parties.via), SimpleNamespace(advance=stop, tell=QUIET.tell)
+            with pytest.raises(Killed):
+                coordinate(*given, store, parties.out(name), Limits(120), stopping)
+            with pytest.raises(hg.StateError, match="only with the `out` that it had"):
+                coordinate(*given, store, parties.folder / "typo", Limits(120), QUIET)
+        return take_part(parties, name)
+
+    play(parties, "--label", "outcome", part=slipping)
+    assert spent(parties, "north") == [3, 3]
 
 
 def test_with_a_keeper_a_site_is_left_out_and_gets_the_model_later(tmp_path, tables):

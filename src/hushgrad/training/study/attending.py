@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from hushgrad.errors import BudgetExceeded, ChannelError, MessageError, StateError
+from hushgrad.training.link import AnotherRun
 from hushgrad.training.study.letters import Correspondence, Letter
 from hushgrad.training.study.store import Slot, Store
 from hushgrad.training.study.waiting import Limits, Wait
@@ -12,6 +13,7 @@ from hushgrad.training.study.waiting import Limits, Wait
 # All that the coordinator hears of a failure. An error's own text is for the site's staff.
 _SPENT = b"has spent its privacy budget"
 _FINISHED = b"has finished this study already; a new run needs a study file with another title"
+_BEGUN = b"began this study under an earlier start, which goes on only with the `out` that it had"
 # A request that the ledger refuses may be an old one put back, which the coordinator soon replaces. If it
 # stays for this many seconds, the fault is this party's own.
 _REPLAY_SECONDS = 30.0
@@ -75,7 +77,8 @@ class Attendance:
             with wait.riding_out_outages():
                 self._look(wait)
                 self._flush()
-                if wait.review_is_due():
+                # After the last answer, a review could put back a reply that the coordinator has tidied away.
+                if not self._party.finished and wait.review_is_due():
                     wait.tell(whom := self._review(wait))
             if len(self._answered) > count or self._party.finished:
                 return
@@ -111,6 +114,9 @@ class Attendance:
             except BudgetExceeded:
                 self._post(letter, _SPENT)
                 raise
+            except AnotherRun:
+                self._post(letter, _BEGUN)
+                raise
 
     def _post(self, letter: Letter, refusal: bytes | None, reply: bytes = b"") -> None:
         answer = Letter(letter.topic, "refusal" if refusal else "reply", refusal or reply)
@@ -130,8 +136,13 @@ class Attendance:
         if self._seen is not None and self._reply and self._store.read(self._box, "reply") != self._reply:
             self._unsent["reply"] = self._reply
         self._flush()
-        if not self._answered and (other := self._coordinator.other_study(self._store.boxes("request"))):
-            wait.trouble = f"it runs another study, {other}: compare study files"
+        if not self._answered and self._seen is None:
+            other = self._coordinator.other_study(self._store.boxes("request"))
+            wait.trouble = (
+                f"it runs another study, {other}: compare study files"
+                if other
+                else "no request from it is in this `via`"
+            )
         with suppress(MessageError):
             notice = self._coordinator.open(self._store.read(self._box, "notice") or b"")
             if notice.kind == "notice" and notice.topic in self._answered[-1:]:

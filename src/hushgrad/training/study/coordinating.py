@@ -30,7 +30,7 @@ def coordinate(
             f"the key {key.public_key.fingerprint} is not the study's coordinator's, "
             f"which is {study.coordinator.fingerprint}"
         )
-    check_outside(store, out=out)
+    check_outside(store, out)
     claim_output(out, study.digest, "its coordinator")
     with locked(out):
         coordinator = Coordinator(study.agreement, key, checkpoint=out / _CHECKPOINT)

@@ -14,10 +14,10 @@ MODEL, REPORT, LOCAL_REPORT = "model.safetensors", "report.html", "local-report.
 _OWNER = "study.txt"
 
 
-def check_outside(store: Store, **folders: Path) -> None:
-    for setting, folder in folders.items():
-        if store.holds(folder):
-            raise ValueError(f"`{setting}` lies inside `via`, which others can read; name a folder outside")
+def check_outside(store: Store, *paths: Path | None) -> None:
+    for path in filter(None, paths):
+        if store.holds(path):
+            raise ValueError(f"{path} lies inside `via`, which others can read; keep the two apart")
 
 
 @contextmanager
@@ -33,9 +33,16 @@ def locked(folder: Path) -> Iterator[None]:
 
 def claim_output(folder: Path, digest: str, role: str) -> None:
     """Refuse a folder that holds anyone else's results, which would be overwritten."""
-    owner, text = folder / _OWNER, f"The results of study {digest}, for {role}.\n".encode()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not (owner.exists() or (folder / REPORT).exists() or any(folder.glob("*.safetensors"))):
-        write_atomically(owner, text)
-    if not owner.exists() or owner.read_bytes() != text:
+    if not ((folder / _OWNER).exists() or (folder / REPORT).exists() or any(folder.glob("*.safetensors"))):
+        write_atomically(folder / _OWNER, _claim(digest, role))
+    if not is_claimed(folder, digest, role):
         raise StateError(f"{folder} holds the results of another study, party or run; name another `out`")
+
+
+def is_claimed(folder: Path, digest: str, role: str) -> bool:
+    return (folder / _OWNER).exists() and (folder / _OWNER).read_bytes() == _claim(digest, role)
+
+
+def _claim(digest: str, role: str) -> bytes:
+    return f"The results of study {digest}, for {role}.\n".encode()

@@ -12,7 +12,7 @@ from hushgrad.training.results import Comparison, Result
 from hushgrad.training.site import Site
 from hushgrad.training.study.attending import Attendance
 from hushgrad.training.study.display import Display
-from hushgrad.training.study.folders import check_outside, claim_output, locked
+from hushgrad.training.study.folders import check_outside, claim_output, is_claimed, locked
 from hushgrad.training.study.letters import Correspondence
 from hushgrad.training.study.outputs import write_joint_results, write_local_results
 from hushgrad.training.study.store import Store
@@ -41,12 +41,19 @@ def join(
     if (name in study.sites) != (own.data is not None):
         role = "a site, and needs its table" if own.data is None else "only a keeper, and takes no table"
         raise ValueError(f"{name!r} is {role}")
-    check_outside(store, state=own.state, out=own.out)
+    check_outside(store, own.data, own.state, own.out)
+    joined = own.state / f"joined-{study.digest[:16]}"
+    if is_claimed(own.out, study.digest, repr(name)) and not joined.exists():
+        raise StateError(
+            f"{own.out} shows that {name!r} joined this study with another `state` than {own.state}; "
+            "give that one, which knows what was sent and spent"
+        )
     rows = None if own.data is None else study.read(own.data, own.reading)
     with locked(own.state):
         site = Site.of_study(study.agreement, rows, own.key, own.state, budget=own.budget)
         if rows is not None:
-            _check_room_once(site, own.state / f"joined-{study.digest[:16]}")
+            _check_room(site, own.state)
+        joined.touch(0o600)
         claim_output(own.out, study.digest, repr(name))
         coordinator = Correspondence(study.digest, own.key, study.coordinator, coordinating=False)
         Attendance(store, coordinator, site, display.tell).attend(
@@ -64,10 +71,8 @@ def join(
     return result, comparison
 
 
-def _check_room_once(site: Site, joined: Path) -> None:
+def _check_room(site: Site, state: Path) -> None:
     """Before the roll call, so that the others spend nothing on a study that this site cannot afford."""
-    if joined.exists():
-        return
     try:
         site.check_room()
     except BudgetExceeded as error:
@@ -78,6 +83,5 @@ def _check_room_once(site: Site, joined: Path) -> None:
         if site.agreement.private:
             raise
         raise StateError(
-            f"the ledger in {joined.parent} holds a private study, which one without an epsilon would undo"
+            f"the ledger in {state} holds a private study, which one without an epsilon would undo"
         ) from None
-    joined.touch(0o600)

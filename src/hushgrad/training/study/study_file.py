@@ -5,11 +5,11 @@ import json
 import tomllib
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import msgspec
 import tomli_w
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from hushgrad.base.files import read_at_most
 from hushgrad.data.description import Description
@@ -21,6 +21,7 @@ from hushgrad.transport.group import MAX_FILE_BYTES, Group
 from hushgrad.transport.keys import HALF_BYTES, PublicKey
 
 DEFAULT_EPSILON, DEFAULT_DELTA = 3.0, 1e-6
+_LONGEST_TITLE = 200
 _HEADING = """\
 # A hushgrad study. Every party keeps a copy, and compares its digest: hushgrad study check FILE
 # Comments and spacing do not count. Any other change makes another study.
@@ -43,7 +44,7 @@ class StudyFile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     """The lines of a study file. Keys are in hex, and `data` is a `Description`."""
 
     hushgrad_study: Literal[1]
-    title: Annotated[str, Meta(max_length=200)]
+    title: str
     model: str
     rounds: int | None = None
     bits: float | None = None
@@ -130,6 +131,8 @@ class Study:
 
     def _check(self) -> None:
         lines = self.lines
+        if len(lines.title) > _LONGEST_TITLE:
+            raise ValueError(f"`title` has over {_LONGEST_TITLE} characters")
         if (lines.privacy.unit == "person") != (self.description.person is not None):
             raise ValueError('unit = "person" goes with a person column under [data], and "row" with none')
         if bool(self.keepers) != (lines.quorum is not None):
