@@ -76,6 +76,8 @@ def loaded(weights):
 
 
 def test_batch_norm_still_evaluates(nodes, public_codec):
+    torch.manual_seed(0)
+
     def train(weights, node, number):
         network = loaded(weights)
         optimizer = torch.optim.SGD(network.parameters(), lr=0.1)

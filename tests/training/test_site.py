@@ -10,7 +10,7 @@ from hushgrad.data.options import Roles
 from hushgrad.data.site_rows import read_site
 from hushgrad.protocol.round import Succession
 from hushgrad.protocol.state_folder import read_ledger_file
-from hushgrad.training.agreement import Agreement
+from hushgrad.training.agreement import Agreement, Findings
 from hushgrad.training.coordinator import Coordinator
 from hushgrad.training.link import AnotherRun, Request
 from hushgrad.training.site import Site
@@ -150,6 +150,17 @@ def test_a_site_refuses_other_weights_or_classes_than_the_round_s(tmp_path):
     fewer = replace(latest, findings=latest.findings.replace(b'["no","yes"]', b'["no"]'))
     with pytest.raises(hg.MessageError, match="another label"):
         study.site("north").answer(fewer.signed(study.agreement, study.key))
+
+
+def test_no_test_person_is_trained_on_and_both_sums_hold_everyone(tmp_path):
+    study = Study(tmp_path, epsilon=None, rounds=1)
+    result = study.run()
+    sizes = np.array(
+        [[each.train_rows, each.test_rows] for each, _ in map(Site.compare, map(study.site, NAMES))]
+    )
+    assert (sizes.sum(axis=1) == 400).all()
+    trained = Findings.from_bytes(study.coordinator().tally.findings).people
+    assert [trained, result.scorecard.people] == pytest.approx(sizes.sum(axis=0), abs=0.1)
 
 
 def test_the_split_cannot_change_under_a_ledger(tmp_path):
