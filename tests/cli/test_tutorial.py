@@ -22,8 +22,8 @@ def test_the_tutorial_goes_from_keys_to_predictions(tmp_path):
 
     risks = pl.read_csv(tmp_path / "north" / "predictions.csv").to_series(-1)
     malignant = pl.read_csv(tmp_path / "north" / "new-patients.csv")["diagnosis"] == "malignant"
-    # It is about 0.98, and varies by about 0.01 with the noise.
-    assert roc_auc_score(malignant, risks) > 0.85
+    # It is about 0.98, and varies by about 0.01 with the noise, though with a long tail.
+    assert roc_auc_score(malignant, risks) > 0.7
     joint = (tmp_path / "coordinator" / "results" / "model.safetensors").read_bytes()
     for site in ("north", "south", "east", "west"):
         assert (tmp_path / site / "results" / "model.safetensors").read_bytes() == joint

@@ -13,7 +13,7 @@ from hushgrad.training.simulation import Simulation
 from support.cli import run
 from support.training_runs import on_digits, train, write_table
 
-pytestmark = pytest.mark.usefixtures("no_charts")
+pytestmark = pytest.mark.usefixtures("no_charts", "seeded_noise")
 
 
 def matrix(weights):
@@ -46,15 +46,14 @@ def test_a_sum_holds_every_person_s_clipped_gradient(sums):
     errors = 0.1 - np.eye(10)[holding.train.classes]
     norms = np.linalg.norm(errors, axis=1) * np.linalg.norm(rows, axis=1)
     expected = (errors.T * np.minimum(codec.clip / norms, 1)) @ rows
-    # Seven deviations, on 650 values: a false alarm is below 1e-6.
-    np.testing.assert_allclose(sums[0][0], expected, atol=7 * codec.noise_deviation(2))
+    np.testing.assert_allclose(sums[0][0], expected, atol=5 * codec.noise_deviation(2))
 
 
 def test_all_of_a_person_s_rows_count_and_are_clipped_as_one(tmp_path, sums):
     rows = pl.read_csv(write_table(tmp_path / "rows.csv", rows=1000))
     rows.with_columns(who=np.arange(1000) % 200).write_csv(table := tmp_path / "visits.csv")
     train(table, "--label", "y", "--person", "who", "--clients", 2, "--epsilon", 50, "--rounds", 1)
-    # About 160 of the 200 people are trained on. The count's noise has a deviation under 5, so this is sure.
+    # About 160 of the 200 people are trained on.
     assert 100 < sums[0][1] < 250
 
 
@@ -81,9 +80,7 @@ def test_steps_have_momentum_are_as_long_as_the_noise_allows_and_end_in_their_me
     )
 
 
-def test_a_rare_class_is_predicted_as_often_as_it_occurs(tmp_path, monkeypatch, seeded_rounds):
-    noiseless = "hushgrad.codecs.secure.noisy_words.rounded_gaussian"
-    monkeypatch.setattr(noiseless, lambda centres, _: np.rint(centres).astype(np.int64))
+def test_a_rare_class_is_predicted_as_often_as_it_occurs(tmp_path, monkeypatch):
     monkeypatch.setattr("hushgrad.training.agenda._WIDEST_CLIP", 1.0)
     random = np.random.default_rng(0)
     dose = random.standard_normal(3000)

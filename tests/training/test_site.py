@@ -11,12 +11,15 @@ from hushgrad.data.site_rows import read_site
 from hushgrad.protocol.round import Succession
 from hushgrad.protocol.state_folder import read_ledger_file
 from hushgrad.training.agreement import Agreement, Findings
+from hushgrad.training.clients import simulated_key
 from hushgrad.training.coordinator import Coordinator
 from hushgrad.training.link import AnotherRun, Request
 from hushgrad.training.site import Site
 from support.training_runs import write_table
 
 NAMES = ("north", "south", "east")
+
+pytestmark = pytest.mark.usefixtures("seeded_noise")
 
 
 class Killed(Exception):
@@ -28,7 +31,8 @@ class Study:
 
     def __init__(self, folder, keepers=(), **settings):
         self.folder, self.key = folder, hg.SecretKey.generate()
-        self.keys = {name: hg.SecretKey.generate() for name in NAMES}
+        # A site's key decides who its test people are.
+        self.keys = {name: simulated_key(b"", name) for name in NAMES}
         public = {name: key.public_key for name, key in self.keys.items()}
         tables = {name: write_table(folder / f"{name}.csv", 400, seed) for seed, name in enumerate(NAMES)}
         self.description, _ = draft(tables["north"], Roles(label="y"))
@@ -87,7 +91,6 @@ def test_kills_cost_no_budget_and_every_site_ends_with_the_model(tmp_path):
     for name, weights in study.coordinator().model.weights.items():
         assert weights.equal(site.model.weights[name])
     comparison, models = site.compare()
-    # Both are about 0.99, with a deviation of 0.01: a false alarm is far below 1e-6.
     assert comparison.joint["auc"] > 0.85 and result.scorecard.scores["auc"].value > 0.8
     assert models["own"].epsilon is None and models["tuned"].epsilon is None
 

@@ -127,10 +127,10 @@ def write_outcomes(path, count=1500):
 
 
 @pytest.mark.parametrize("privacy", [("--method", "plain", "--model", "linear"), ("--epsilon", 8)])
-def test_a_number_and_a_time_go_from_training_to_predictions(tmp_path, privacy):
+def test_a_number_and_a_time_go_from_training_to_predictions(tmp_path, privacy, seeded_noise):
     table, common = write_outcomes(tmp_path / "rows.csv"), (*privacy, "--clients", 2, "--rounds", 20, "--out")
     rows = pl.read_csv(table)
-    # The truth gives an R2 of 0.8 and a concordance of 0.74. Noise moves either by under 0.01.
+    # The truth gives an R2 of 0.8 and a concordance of 0.74.
     [line] = train(table, "--label", "weight", "--drop", "days", *common, tmp_path / "number").values()
     predicted = pl.read_csv(io.StringIO(run("predict", tmp_path / "number", table).out))
     assert line["r2"] > 0.65 and (predicted["prediction"] - rows["weight"]).abs().mean() < 6

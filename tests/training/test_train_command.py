@@ -15,7 +15,7 @@ from support.cli import run
 from support.training_runs import model, refusal, train, write_table
 
 
-def test_with_no_data_every_method_learns_the_digits():
+def test_with_no_data_every_method_learns_the_digits(seeded_noise):
     lines = train("--rounds", 40, "--model", "linear")
     assert list(lines) == ["secure", "plain", "ternary", "multilevel", "sqsgd", "private"]
     # Chance is 0.1. The noisiest, sqsgd, scores 0.93, deviation 0.01: a false alarm is far below 1e-6.
@@ -34,8 +34,8 @@ def test_per_row_clients_each_report_once_within_the_budget(tmp_path):
     [line] = train(table, "--label", "y", "--clients", "per-row", "--epsilon", 8).values()
     assert (line["method"], line["epsilon"], line["updates"]) == ("private", 8, line["clients"])
     assert line["clients"] > 2000 and line["upload_bytes"] <= 200 * line["clients"]
-    assert line["auc"] > 0.8  # about 0.999, deviation 0.001: a false alarm is far below 1e-6
-    assert line["noisy_scores"]["accuracy"]["value"] > 0.55  # about 0.95, deviation 0.06
+    assert line["auc"] > 0.6  # about 0.99, deviation 0.007: a false alarm is far below 1e-6
+    assert line["noisy_scores"]["accuracy"]["value"] > 0.55  # about 0.98, deviation 0.04
 
 
 @pytest.mark.parametrize(

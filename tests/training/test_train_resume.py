@@ -180,14 +180,13 @@ def test_checkpoints_are_for_their_owner_alone(tmp_path):
 
 
 @pytest.mark.parametrize("privacy", [(), ("--epsilon", 8)])
-def test_a_secure_sum_goes_on_from_its_keys_and_ledgers(tmp_path, interrupt, privacy):
+def test_a_secure_sum_goes_on_from_its_keys_and_ledgers(tmp_path, interrupt, privacy, seeded_noise):
     table = write_table(tmp_path / "rows.csv")
     options = ("--method", "secure", "--model", "linear", "--clients", 2, "--rounds", 6, *privacy)
     command = (table, "--label", "y", *options, "--out", tmp_path / "out")
     interrupt(4, *command)
     interrupt(7, *command)
     line = train(*command)["secure"]
-    # The AUC is about 0.99, with a deviation of 0.005: a false alarm is far below 1e-6.
     assert line["auc"] > 0.9 and line["updates"] == 2 * (6 + 3 * bool(privacy))
     record = read_tensors(tmp_path / "out/checkpoints/secure.safetensors")["client/0/record"]
     reserved = json.loads(record.tobytes())["ledger"]["reservations"]

@@ -54,10 +54,8 @@ def plan(
         raise ValueError("give either a model file (with any --frozen tensors) or --size")
     settings = settings_from(ScheduleSettings, arguments)
     run = Run(layout, clients, replace(settings, clients="per-row") if per_row else settings, people)
-    rows, sentences = (
-        {name: forecast(run, name) for name in METHODS},
-        list(map(in_options, advice(run))),
-    )
+    rows = {name: forecast(run, name) for name in METHODS}
+    sentences = list(map(in_options, advice(run)))
     if as_json:
         private = rows["private"]
         setup = {"size": layout.size, "clients": clients, "rounds": private.rounds, "cohort": private.cohort}

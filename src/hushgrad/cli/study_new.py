@@ -48,8 +48,10 @@ def new(
     from hushgrad.base.files import write_atomically
     from hushgrad.cli.study_display import print_lines
     from hushgrad.data.draft import draft
+    from hushgrad.protocol.terms import DEFAULT_DELTA
+    from hushgrad.training.agreement import STUDY_EPSILON
     from hushgrad.training.report.wording import guarantee
-    from hushgrad.training.study.study_file import DEFAULT_DELTA, DEFAULT_EPSILON, Privacy, Study, StudyFile
+    from hushgrad.training.study.study_file import Privacy, Study, StudyFile
 
     if output.exists():
         raise ValueError(f"{output} exists, and a study file is never overwritten; choose another name")
@@ -67,7 +69,7 @@ def new(
         quorum=len(sites) // 2 + 1 if keepers and quorum is None else quorum,
         coordinator=_key(coordinator),
         privacy=Privacy(
-            epsilon="none" if no_epsilon else DEFAULT_EPSILON if epsilon is None else epsilon,
+            epsilon="none" if no_epsilon else STUDY_EPSILON if epsilon is None else epsilon,
             delta=None if no_epsilon else DEFAULT_DELTA if delta is None else delta,
             unit="row" if description.person is None else "person",
         ),

@@ -11,14 +11,10 @@ from rich.table import Table
 
 from hushgrad.cli.console import plain_console
 from hushgrad.training.protection import WEAK_EPSILON, hidden
+from hushgrad.training.report.wording import score_form
 from hushgrad.training.simulation import MOST_COMPARED, Simulation
 
-_SCORES = {
-    "accuracy": ("accuracy", ".1%"),
-    "auc": ("AUC", ".3f"),
-    "r2": ("R2", ".3f"),
-    "concordance": ("concordance", ".3f"),
-}
+_SCORES = {"accuracy": "accuracy", "auc": "AUC", "r2": "R2", "concordance": "concordance"}
 
 
 class ProgressBars:
@@ -40,19 +36,15 @@ class ProgressBars:
         self._points = 0
 
     def __call__(self, simulation: Simulation) -> None:
-        method, rounds, done = (
-            simulation.agreement.name,
-            simulation.agreement.schedule.rounds,
-            simulation.rounds_done,
-        )
-        history = simulation.coordinator.tally.history
+        method, rounds = simulation.agreement.name, simulation.agreement.schedule.rounds
+        done, history = simulation.rounds_done, simulation.coordinator.tally.history
         if method not in self._tasks:
             self._console.print(_opening_line(simulation))
             self._tasks[method] = self.bars.add_task(method, total=rounds, completed=done, score="")
         elif history:
             # A private run has no scores on the way, since a crash discards rounds that must stay unseen.
             first = next(iter(history[-1].scores), None)
-            score = f"{_SCORES[first][0]} {_score(history[-1].scores, first)}" if first else ""
+            score = f"{_SCORES[first]} {_score(history[-1].scores, first)}" if first else ""
             self.bars.update(self._tasks[method], completed=done, score=score)
             if self.bars.disable and len(history) != self._points and len(history) % 4 == 1:
                 self._console.print(f"{method}: round {done} of {rounds} {score}".rstrip())
@@ -108,7 +100,7 @@ def _table(first: str, *figures: str) -> Table:
 
 
 def _score(scores: Mapping[str, Any], name: str) -> str:
-    return "-" if scores.get(name) is None else format(scores[name], _SCORES[name][1])
+    return "-" if scores.get(name) is None else format(scores[name], score_form(name))
 
 
 def _results(summaries: Sequence[dict[str, Any]]) -> Table:
@@ -116,7 +108,7 @@ def _results(summaries: Sequence[dict[str, Any]]) -> Table:
     with_delta = any(line["delta"] for line in summaries)
     last = "delta" if with_delta else "updates/s"
     table = _table(
-        "method", *(_SCORES[name][0] for name in scores), "upload", "smaller", "download", "epsilon", last
+        "method", *(_SCORES[name] for name in scores), "upload", "smaller", "download", "epsilon", last
     )
     for line in summaries:
         delta = "-" if line["delta"] is None else f"{line['delta']:g}"
@@ -138,7 +130,7 @@ def _print_sites(console: Console, line: dict[str, Any]) -> None:
     for site in sorted(line["sites"], key=lambda site: -site["train_rows"])[:MOST_COMPARED]:
         scores = (_score(each, name) for each in (site["own"], site, site["tuned"]))
         table.add_row(site["name"], f"{site['train_rows']:,}", f"{site['test_rows']:,}", *scores)
-    console.print(f"\n{line['method']}: {_SCORES[name][0]} on each site's own test rows", table, sep="\n")
+    console.print(f"\n{line['method']}: {_SCORES[name]} on each site's own test rows", table, sep="\n")
     console.print(
         f"On all test rows: {_score(line, name)}, and {_score(line['pooled'], name)} by pooled training."
     )

@@ -14,7 +14,6 @@ from flwr.common.constant import ErrorCode
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import ChannelError, HushgradError, MessageError
 from hushgrad.flower import records
-from hushgrad.flower.app import App, redacting, run_app
 from hushgrad.flower.legacy_client import call_either_kind
 from hushgrad.flower.node import (
     PREFIX,
@@ -26,6 +25,7 @@ from hushgrad.flower.node import (
     read_settings,
 )
 from hushgrad.flower.records import Instruction
+from hushgrad.flower.users_app import App, redacting, run_app
 from hushgrad.transport.keys import SecretKey
 
 REPLICA_FILE = "model.replica"

@@ -165,10 +165,8 @@ class Strategy(flower.Strategy):
         run, measuring = self._run_for(arrays, grid), server_round == self._statistics_round
         run.server_round = server_round
         run.downloads.publish(arrays, exactly=measuring)
-        layout, weights = (
-            run.model.statistics_layout() if measuring else run.model.layout,
-            run.downloads.weights(),
-        )
+        layout = run.model.statistics_layout() if measuring else run.model.layout
+        weights = run.downloads.weights()
         if self._sums_metrics:
             names = self._instruction.metrics
             layout, weights = metric_sums.with_metrics(layout, names), weights | metric_sums.zeros(names)
@@ -219,10 +217,8 @@ class Strategy(flower.Strategy):
             if type(self.strategy).aggregate_evaluate is flower.FedAvg.aggregate_evaluate:
                 collector.keep_comparable(self.strategy.weighted_by_key)
             # A private node's reply is empty, and only confirms the download.
-            shared, counts = (
-                [reply for reply in collector.accepted.values() if reply.content],
-                collector.counts(),
-            )
+            shared = [reply for reply in collector.accepted.values() if reply.content]
+            counts = collector.counts()
         self._started().downloads.confirm(collector.accepted)
         metrics = self.strategy.aggregate_evaluate(server_round, shared)
         return MetricRecord({**(metrics or {}), **counts}) if collector.asked else metrics

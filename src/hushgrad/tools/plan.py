@@ -60,7 +60,7 @@ class Forecast:
 
 
 def flat_layout(size: int) -> Layout:
-    number_in("size", size, 1, MAX_SENT_VALUES)
+    number_in("`size`", size, 1, MAX_SENT_VALUES)
     return Layout("array", (Entry("values", (size,), "float32"),))
 
 
@@ -137,10 +137,10 @@ def advice(run: Run) -> list[str]:
 
 def _which_fits(run: Run) -> list[str]:
     shared = forecast(run, "secure-dp")
-    if shared.refusal or run.clients >= CROWD:
-        return ["With this many clients, `methods=private` fits: each adds its own noise."] * (
-            run.clients >= CROWD
-        )
+    if run.clients >= CROWD:
+        return ["With this many clients, `methods=private` fits: each adds its own noise."]
+    if shared.refusal:
+        return []
     fits = (
         f"For {run.clients:,} sites, `methods=secure` with `epsilon` fits: it protects each person, and "
         "the sites share the noise. Local privacy hides a client's whole data set, which takes thousands of "
@@ -159,12 +159,9 @@ def _which_fits(run: Run) -> list[str]:
 def _local_advice(run: Run) -> list[str]:
     private = forecast(run, "private")
     if private.noise_per_run is None:
-        sentences = [f"The private methods cannot take this model: {private.refusal}."]
-    else:
-        sentences = [_verdict(private.noise_per_run)]
-        if private.noise_per_run > WORKABLE:
-            sentences += _remedies(run, private.noise_per_run)
-    return sentences
+        return [f"The private methods cannot take this model: {private.refusal}."]
+    remedies = _remedies(run, private.noise_per_run) if private.noise_per_run > WORKABLE else []
+    return [_verdict(private.noise_per_run), *remedies]
 
 
 def rough(number: float) -> str:

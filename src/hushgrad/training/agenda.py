@@ -126,9 +126,8 @@ class Agenda:
         """A linear model's gradient is its error times its input, and a column adds about 1 to its square."""
         recipe = recipe_in(findings)
         if self._agreement.sampling < 1:
-            return (
-                1.0  # a network's gradients are longer, so all that still have something to say count alike
-            )
+            # A network's gradients are longer, so all that still have something to say count alike.
+            return 1.0
         usual = objective_of(recipe).usual_error * math.sqrt((len(recipe.columns) or recipe.width) + 1)
         multiplier: float = self._shared("train", 1.0).noise_multiplier  # type: ignore[attr-defined]
         signal = (findings.people or 0) * math.sqrt(len(self.training)) / multiplier

@@ -15,6 +15,7 @@ from hushgrad.data.description import Description, Range
 from hushgrad.data.moments import declared_ranges
 from hushgrad.data.recipe import Recipe
 from hushgrad.privacy.composition import total_epsilon
+from hushgrad.protocol.terms import DEFAULT_DELTA
 from hushgrad.tools.schedule import Schedule, schedule_for
 from hushgrad.training.settings import Settings, shown_name
 from hushgrad.transport.group import Group, GroupFields
@@ -22,6 +23,7 @@ from hushgrad.transport.keys import PublicKey
 
 # A study names its model, and a site runs no code that it was sent.
 STUDY_MODELS = ("linear", "mlp")
+STUDY_EPSILON = 3.0
 
 
 @dataclass(frozen=True)
@@ -92,12 +94,11 @@ class Agreement:
         coordinator: PublicKey,
         group: Group,
         *,
-        epsilon: float | None = 3.0,
-        delta: float = 1e-6,
+        epsilon: float | None = STUDY_EPSILON,
+        delta: float = DEFAULT_DELTA,
         model: str = "linear",
         rounds: int | None = None,
         bits: float | None = None,
-        seed: int = 0,
         label: str = "",
     ) -> Self:
         """A secure sum between real sites, with noise unless `epsilon` is None.
@@ -110,7 +111,7 @@ class Agreement:
         if epsilon is not None and not delta > 0:
             raise ValueError("a secure sum with an epsilon needs a `delta` above 0")
         privacy = {} if epsilon is None else {"epsilon": epsilon, "delta": delta}
-        chosen = {"methods": ["secure"], "model": model, "rounds": rounds, "bits": bits, "seed": seed}
+        chosen = {"methods": ["secure"], "model": model, "rounds": rounds, "bits": bits}
         settings = settings_from(Settings, {"clients": "per-site", **chosen, **privacy}).completed()
         (method,) = settings.methods
         schedule = schedule_for(method, settings, len(group.members), size=1)

@@ -39,7 +39,7 @@ _POINTS = 20
 _ROUNDING = 1e-3
 
 
-class Progress(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class Tally(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """All of a coordinator's state but its arrays.
 
     Attributes:
@@ -97,9 +97,9 @@ class Coordinator:
         self._memory: Weights = {}
         if checkpoint and checkpoint.exists():
             state = read_checkpoint(checkpoint, "start a new study")
-        self.tally = Progress(digest=agreement.digest, run=urandom(16).hex(), findings=bytes(agreement.known))
+        self.tally = Tally(digest=agreement.digest, run=urandom(16).hex(), findings=bytes(agreement.known))
         if state:
-            self.tally = msgspec.json.decode(state["coordinator"].tobytes(), type=Progress)
+            self.tally = msgspec.json.decode(state["coordinator"].tobytes(), type=Tally)
             self.weights, self._memory = part("server", state), part("memory", state)
         if checkpoint and self.tally.digest != agreement.digest:
             raise StateError(f"the checkpoint {checkpoint} belongs to a run with other settings")

@@ -23,6 +23,8 @@ _ELSEWHERE = "give `out` another folder"
 
 
 class RunFolder:
+    """The `out` of `train`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.page = path / "report.html"

@@ -140,7 +140,7 @@ class Site:
         first = Round.open(codec, np.zeros(1), group=self.agreement.group)
         self._clients.sender(0, codec, "training", True).check_budget(first)
 
-    def compare(self, client: int = 0) -> tuple[Comparison, dict[str, SavedModel]]:
+    def compare(self) -> tuple[Comparison, dict[str, SavedModel]]:
         """The site's "own" model, the "joint" one and the joint one "tuned" here, on its own test people.
 
         No epsilon covers the scores, nor any of the models but the joint one.
@@ -148,7 +148,7 @@ class Site:
         joint = self.model
         if self._holding is None:
             raise StateError("a party that is only a keeper has no rows to compare models on")
-        comparison, weights = compare(self.learner, self._holding, client, self._replica.weights)
+        comparison, weights = compare(self.learner, self._holding, 0, self._replica.weights)
         local = {
             name: replace(SavedModel.of(self.agreement, joint.recipe, each), epsilon=None, delta=None)
             for name, each in weights.items()

@@ -86,11 +86,10 @@ class Updates:
             rule = PrivateRule(learner.network.layout, 1.0, 0.0, 1)
             for client in clients:
                 change = learner.change(weights, rows_of(client), pace, draws(seed, turn, client))
-                yield (
-                    (client, rule.direction(change), 1.0)
-                    if private
-                    else (client, change, self._weight(client))
-                )
+                if private:
+                    yield client, rule.direction(change), 1.0
+                else:
+                    yield client, change, self._weight(client)
 
     def _weight(self, client: int) -> float:
         return float(max(len(self._holding.clients.rows_of(client)), 1e-3))

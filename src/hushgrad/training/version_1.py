@@ -14,7 +14,7 @@ from hushgrad.protocol.state import Memory
 from hushgrad.protocol.state_folder import record_of_version_1
 from hushgrad.training.agreement import Agreement
 from hushgrad.training.checkpoint import digest, stored, under
-from hushgrad.training.coordinator import Progress
+from hushgrad.training.coordinator import Tally
 from hushgrad.training.inputs import Inputs, Source, from_dataset
 from hushgrad.training.network import Network, Weights
 from hushgrad.training.results import Point
@@ -50,7 +50,7 @@ def migrated(old: Weights, agreement: Agreement, network: Network) -> Weights:
         return old
     progress = json.loads(old["progress"].tobytes())
     tally = progress["tally"]
-    coordinator = Progress(
+    coordinator = Tally(
         run=os.urandom(16).hex(),
         findings=bytes(agreement.known),
         float32_bytes=4 * network.layout.size * tally["updates"],

@@ -64,7 +64,7 @@ def _number(value: float | None, form: str) -> str:
 
 
 def _score(value: float | None, name: str) -> str:
-    return _number(value, ".1%" if name == "accuracy" else ".3f")
+    return _number(value, wording.score_form(name))
 
 
 def _setting(value: object) -> str:

@@ -16,6 +16,11 @@ SCORE_MEANINGS = {
 _CLASSES_SHOWN = 10
 
 
+def score_form(name: str) -> str:
+    """How to format a score."""
+    return ".1%" if name == "accuracy" else ".3f"
+
+
 def task_in_words(description: Description) -> str:
     label, classes, count = description.label, description.classes, len(description.columns)
     if description.task == "time":

@@ -16,11 +16,11 @@ from hushgrad.data.description import Description
 from hushgrad.data.options import Reading
 from hushgrad.data.site_rows import SiteRows, read_site
 from hushgrad.errors import DataError, StateError
+from hushgrad.protocol.terms import DEFAULT_DELTA
 from hushgrad.training.agreement import Agreement
 from hushgrad.transport.group import MAX_FILE_BYTES, Group
 from hushgrad.transport.keys import HALF_BYTES, PublicKey
 
-DEFAULT_EPSILON, DEFAULT_DELTA = 3.0, 1e-6
 _LONGEST_TITLE = 200
 _HEADING = """\
 # A hushgrad study. Every party keeps a copy, and compares its digest: hushgrad study check FILE
