@@ -10,13 +10,16 @@ from hushgrad.data.options import Roles
 from hushgrad.data.site_rows import read_site
 from hushgrad.protocol.round import Succession
 from hushgrad.protocol.state_folder import read_ledger_file
-from hushgrad.training.agreement import Agreement
+from hushgrad.training.agreement import Agreement, Findings
+from hushgrad.training.clients import simulated_key
 from hushgrad.training.coordinator import Coordinator
-from hushgrad.training.link import Request
+from hushgrad.training.link import AnotherRun, Request
 from hushgrad.training.site import Site
 from support.training_runs import write_table
 
 NAMES = ("north", "south", "east")
+
+pytestmark = pytest.mark.usefixtures("seeded_noise")
 
 
 class Killed(Exception):
@@ -28,14 +31,15 @@ class Study:
 
     def __init__(self, folder, keepers=(), **settings):
         self.folder, self.key = folder, hg.SecretKey.generate()
-        self.keys = {name: hg.SecretKey.generate() for name in NAMES}
+        # A site's key decides who its test people are.
+        self.keys = {name: simulated_key(b"", name) for name in NAMES}
         public = {name: key.public_key for name, key in self.keys.items()}
         tables = {name: write_table(folder / f"{name}.csv", 400, seed) for seed, name in enumerate(NAMES)}
         self.description, _ = draft(tables["north"], Roles(label="y"))
         self.rows = {name: read_site(path, self.description) for name, path in tables.items()}
         self.group = hg.Group(public, keepers={name: public[name] for name in keepers})
         self.agreement = self.agreed(**settings)
-        self.requests, self.kill_at, self.absent = [], (), lambda name: False
+        self.requests, self.kill_at, self.absent, self.budget = [], (), lambda name: False, None
 
     def agreed(self, **settings):
         return Agreement.of_study(
@@ -43,9 +47,8 @@ class Study:
         )
 
     def site(self, name, agreement=None):
-        return Site.of_study(
-            agreement or self.agreement, self.rows[name], self.keys[name], self.folder / name
-        )
+        own = self.rows[name], self.keys[name], self.folder / name
+        return Site.of_study(agreement or self.agreement, *own, self.budget)
 
     def coordinator(self, checkpoint="checkpoint"):
         return Coordinator(self.agreement, self.key, self.folder / checkpoint)
@@ -88,7 +91,6 @@ def test_kills_cost_no_budget_and_every_site_ends_with_the_model(tmp_path):
     for name, weights in study.coordinator().model.weights.items():
         assert weights.equal(site.model.weights[name])
     comparison, models = site.compare()
-    # Both are about 0.99, with a deviation of 0.01: a false alarm is far below 1e-6.
     assert comparison.joint["auc"] > 0.85 and result.scorecard.scores["auc"].value > 0.8
     assert models["own"].epsilon is None and models["tuned"].epsilon is None
 
@@ -103,11 +105,13 @@ def test_with_keepers_a_site_may_be_absent_and_the_coordinator_killed(tmp_path, 
     assert study.site("east").compare()[0].joint["auc"] > 0.8
 
 
-def test_a_coordinator_that_starts_afresh_is_refused_before_anything_is_sent(tmp_path):
+def test_a_coordinator_that_starts_afresh_is_refused_though_the_budget_has_room(tmp_path):
     study = Study(tmp_path)
+    study.budget = 100
     study.first_request()
-    with pytest.raises(hg.BudgetExceeded):
+    with pytest.raises(AnotherRun):
         study.coordinator("another").run(study)
+    assert len(study.ledger("north", "training").reservations) == 1
 
 
 def test_a_site_answers_only_what_was_agreed(tmp_path):
@@ -151,9 +155,22 @@ def test_a_site_refuses_other_weights_or_classes_than_the_round_s(tmp_path):
         study.site("north").answer(fewer.signed(study.agreement, study.key))
 
 
+def test_no_test_person_is_trained_on_and_both_sums_hold_everyone(tmp_path):
+    study = Study(tmp_path, epsilon=None, rounds=1)
+    result = study.run()
+    sizes = np.array(
+        [[each.train_rows, each.test_rows] for each, _ in map(Site.compare, map(study.site, NAMES))]
+    )
+    assert (sizes.sum(axis=1) == 400).all()
+    trained = Findings.from_bytes(study.coordinator().tally.findings).people
+    assert [trained, result.scorecard.people] == pytest.approx(sizes.sum(axis=0), abs=0.1)
+
+
 def test_the_split_cannot_change_under_a_ledger(tmp_path):
     study = Study(tmp_path)
     study.site("north")
+    with pytest.raises(hg.StateError, match="another key"):
+        Site.of_study(study.agreement, study.rows["north"], study.keys["south"], tmp_path / "north")
     study.description = replace(study.description, person="patient")
     with pytest.raises(hg.StateError, match="changed sides"):
         study.site("north", study.agreed())
