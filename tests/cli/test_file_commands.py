@@ -225,7 +225,7 @@ def test_mistakes_get_one_line():
     np.savez("objects.npz", w=np.array([{}]))
     Path("empty.npz").touch()
     for command, cause in [
-        ("round base.safetensors --method private --epsilon 1 -o r", "needs clip"),
+        ("round base.safetensors --method private --epsilon 1 -o r", "needs --clip"),
         ("round base.safetensors --method private --epsilon 0 --clip 1 -o r", "epsilon must be"),
         ("round base.safetensors --method ternary --bits 1 -o r", "no setting 'bits'"),
         ("round base.safetensors --method zip -o r", "'zip' is not one of"),

@@ -52,7 +52,7 @@ def codec_named(method: str, /, **settings: Any) -> "Codec":
     if unknown := sorted(settings.keys() - defaults.keys()):
         raise ValueError(f"the method {method} has no setting {unknown[0]!r}")
     if missing := [setting for setting, value in (defaults | settings).items() if value is MISSING]:
-        raise ValueError(f"the method {method} needs {' and '.join(missing)}")
+        raise ValueError(f"the method {method} needs {' and '.join(f'`{name}`' for name in missing)}")
     return METHODS[method].codec_class(**settings)
 
 

@@ -62,7 +62,10 @@ def read_request(data: Buffer, receiver: PublicKey | None) -> Request:
 
 
 def read_request_file(path: PathLike) -> bytes:
-    REQUEST.check(read_at_most(path, MARKER_BYTES))  # before a large file of another kind is read
+    try:
+        REQUEST.check(read_at_most(path, MARKER_BYTES))  # before a large file of another kind is read
+    except MessageError as error:
+        raise MessageError(f"{path}: {error}") from None
     return read_at_most(path, MAX_ROUND_BYTES)
 
 
