@@ -1,6 +1,7 @@
-"""Time and memory to read a table, beside a bare polars read, at one size and at ten times that size.
+"""Time and memory that `train` and `predict` take to read a table, beside a bare polars read.
 
-python -m benchmarks.table_size TABLE --label COL
+python -m benchmarks.table_size TABLE --label COL    # its rows, repeated
+python -m benchmarks.table_size                      # made-up measurements, no two alike
 """
 
 import argparse
@@ -12,14 +13,18 @@ from itertools import cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from hushgrad.data.dataset import load_dataset
+from hushgrad.data.new_rows import read_new_rows
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.table import read_table
+from hushgrad.training.inputs import Source, load_inputs
+from hushgrad.training.settings import Settings
 
-SIZES = (50_000, 500_000)
-REPEATS = 5
+MEASUREMENTS = 40
+# Wall time is shown too where it is this far from CPU time: threads shorten it, and a busy machine adds to it.
+NOTABLE = 0.1
 
 
 def peak_megabytes():
@@ -27,36 +32,55 @@ def peak_megabytes():
 
 
 def seconds(call):
-    start = time.process_time()
+    cpu, wall = time.process_time(), time.perf_counter()
     call()
-    return time.process_time() - start
+    return time.process_time() - cpu, time.perf_counter() - wall
 
 
-def bare_read(path, separator):
-    if path.suffix == ".parquet":
-        return pl.read_parquet(path)
-    return pl.read_csv(path, separator=separator)
+def bare_read(path, layout):
+    return pl.read_parquet(path) if path.suffix == ".parquet" else pl.read_csv(path, **layout)
 
 
-def measure(path, label, separator):
-    """The least CPU time of a bare read, of file to table and of file to features; then peak memory."""
-    calls = (
-        lambda: bare_read(path, separator),
-        lambda: read_table(path, Reading(), [label]),
-        lambda: load_dataset(path, Roles(label=label)),
-    )
+def measure(path, layout, label, reading, repeats):
+    """Each call's least CPU and wall time, and the peak memory of reading for `train`."""
+    source = Source([path], Roles(label=label, rows_are_people=True), reading)
     memory = peak_megabytes()
-    calls[-1]()
+    recipe = load_inputs(source, Settings()).exact.recipe
     memory = peak_megabytes() - memory
-    runs = [[seconds(call) for call in calls] for _ in range(REPEATS)]
-    return *map(min, zip(*runs, strict=True)), memory
+    shape = len(bare_read(path, layout)), recipe.width
+    calls = {
+        "polars alone": lambda: bare_read(path, layout),
+        f"fill {recipe.width} features": lambda: np.ones(shape, np.float32),
+        "to a table": lambda: read_table(path, reading, [label]),
+        "predict": lambda: read_new_rows(path, recipe, Reading()),
+        "train": lambda: load_inputs(source, Settings()),
+    }
+    runs = np.min([[seconds(call) for call in calls.values()] for _ in range(repeats)], axis=0)
+    private = seconds(lambda: load_inputs(source, Settings(methods=("secure-dp",), epsilon=3.0)))
+    return dict(zip(calls, runs, strict=True)) | {"train, private (once)": private}, memory
 
 
-def write_files(source, size, separator, text, parquet):
-    header, *rows = source.read_bytes().splitlines()
-    with text.open("wb") as file:
-        file.writelines(line + b"\n" for line in (header, *islice(cycle(rows), size)))
-    bare_read(text, separator).write_parquet(parquet)
+def write_repeated(source, label, reading, rows, path):
+    """Returns what polars must be told of the file."""
+    table, lines = read_table(source, reading, [label]), source.read_bytes().splitlines()
+    top, body = lines[: table.lines[0] - 1], [lines[line - 1] for line in table.lines]
+    path.write_bytes(b"\n".join([*top, *islice(cycle(body), rows), b""]))
+    return {"separator": table.separator, "has_header": bool(top), "skip_rows": max(len(top) - 1, 0)}
+
+
+def write_measurements(label, rows, path):
+    values = np.random.default_rng(0).normal(size=(rows, MEASUREMENTS))
+    pl.DataFrame(values).with_columns(pl.Series(label, values[:, 0] > values[:, 1])).write_csv(path)
+    return {}
+
+
+def write_files(arguments, reading, text, parquet):
+    if arguments.table:
+        layout = write_repeated(arguments.table, arguments.label, reading, arguments.rows, text)
+    else:
+        layout = write_measurements(arguments.label, arguments.rows, text)
+    bare_read(text, layout | {"infer_schema_length": None}).write_parquet(parquet)
+    return layout
 
 
 def in_fresh_process(function, *arguments):
@@ -64,23 +88,32 @@ def in_fresh_process(function, *arguments):
         return process.submit(function, *arguments).result()
 
 
+def report(times):
+    bare_cpu, bare_wall = times["polars alone"]
+    for name, (cpu, wall) in times.items():
+        differs = abs(wall / cpu - 1) > NOTABLE or abs(bare_wall / bare_cpu - 1) > NOTABLE
+        on_the_wall = f"; wall {wall:.3f} s, {wall / bare_wall:.1f}x" if differs else ""
+        print(f"  {name:<24}CPU {cpu:.3f} s, {cpu / bare_cpu:.1f}x{on_the_wall}")
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", type=Path, help="a CSV file with one header line; its rows are repeated")
-    parser.add_argument("--label", required=True)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("table", type=Path, nargs="?", help="a CSV file with one line for each row")
+    parser.add_argument("--label", default="last")
+    parser.add_argument("--no-header", action="store_true")
+    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
-    separator = read_table(arguments.table, Reading(), [arguments.label]).separator
+    reading = Reading(no_header=arguments.no_header)
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder) / "table.csv", Path(folder) / "table.parquet"
-        for size in SIZES:
-            in_fresh_process(write_files, arguments.table, size, separator, *paths)
-            for path in paths:
-                bare, table, features, memory = in_fresh_process(measure, path, arguments.label, separator)
-                print(
-                    f"{size:>7,} rows of {path.suffix:<8} polars {bare:.3f} s; "
-                    f"to a table {table:.3f} s ({table / bare:.1f}x); "
-                    f"to features {features:.2f} s ({features / bare:.1f}x), {memory:.0f} MB"
-                )
+        layout = in_fresh_process(write_files, arguments, reading, *paths)
+        for path in paths:
+            times, memory = in_fresh_process(
+                measure, path, layout, arguments.label, reading, arguments.repeats
+            )
+            print(f"{arguments.rows:,} rows of {path.suffix}, {memory:.0f} MB")
+            report(times)
 
 
 if __name__ == "__main__":

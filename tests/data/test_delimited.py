@@ -51,9 +51,9 @@ def test_cells_and_lines_are_those_of_the_csv_module(tmp_path_factory, rows, end
             parsed = [([cell.strip() for cell in row], reader.line_num) for row in reader]
         except csv.Error:
             with pytest.raises(DataError, match="quote"):
-                delimited.read_delimited(path, Reading(separator=","))
+                delimited.read_delimited(path, "utf-8", ",")
             return
-        grid, _ = delimited.read_delimited(path, Reading(separator=","))
+        grid, _ = delimited.read_delimited(path, "utf-8", ",")
     starts = [1, *(last + 1 for _, last in parsed)]
     expected = [(line, row) for line, (row, _) in zip(starts, parsed, strict=False) if any(row)]
     assert [(grid.lines[at], grid.row(at)) for at in range(len(grid))] == expected
@@ -63,7 +63,10 @@ def test_polars_parses_a_regular_table(tmp_path, monkeypatch):
     monkeypatch.delattr(delimited, "_parse_any")
     (tmp_path / "t.csv").write_bytes(b'a;"b"\r\n1;"x;""y"""\r\n;z')
     columns = read_table(tmp_path / "t.csv", Reading(), ["a"]).columns
-    assert {name: cells.to_list() for name, cells in columns.items()} == {"a": ["1", ""], "b": ['x;"y"', "z"]}
+    assert {name: cells.cells().to_list() for name, cells in columns.items()} == {
+        "a": ["1", ""],
+        "b": ['x;"y"', "z"],
+    }
 
 
 @pytest.mark.parametrize("start", [b"", b"a,b\n1,2\n", b'a,b\n1,"' + b"x\n" * 60_000])

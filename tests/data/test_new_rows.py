@@ -98,7 +98,7 @@ def test_a_column_in_other_units_or_codes_is_refused(trained, new, roles, tmp_pa
 def test_labels_match_in_another_spelling_or_are_not_scored(tmp_path):
     recipe, _ = train(save(tmp_path / "t.csv", table(AMOUNTS, ("False", "True"))))
     rows = read_new_rows(save(tmp_path / "t.csv", table([5, 6], (0, 1))), recipe, Reading())
-    assert indices_in(rows.labels, recipe.classes, -1).tolist() == [0, 1]
+    assert indices_in(rows.labels.cells(), recipe.classes, -1).tolist() == [0, 1]
     rows = read_new_rows(save(tmp_path / "t.csv", table([5, 6], "ab")), recipe, Reading())
     assert rows.labels is None
     assert "none of the classes" in rows.notes[-1]

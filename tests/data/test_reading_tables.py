@@ -232,6 +232,6 @@ def test_bad_reading_options_are_refused(settings):
 def test_parquet_s_numbers_stay_typed_and_heed_missing_marks(tmp_path):
     pl.DataFrame({"x": [1.5, 999.0, None, None], "n": [1, 2, 3, None]}).write_parquet(tmp_path / "t.parquet")
     table = read_table(tmp_path / "t.parquet", Reading())
-    assert [cells.dtype for cells in table.columns.values()] == [pl.Float64, pl.Int64]
-    assert table.categories("x").to_list() == ["1.5", "999", ""]
+    assert [cells.values.dtype for cells in table.columns.values()] == [pl.Float64, pl.Int64]
+    assert table.categories("x").cells().to_list() == ["1.5", "999", ""]
     assert str(numbers_in(tmp_path / "t.parquet", missing=("999",))) == "[1.5, nan, nan]"

@@ -2,10 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
+
+from hushgrad.base.buffers import F64
 
 MISSING_MARKS = ("", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", "#n/a", "#na")
 SPREADSHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
@@ -24,38 +28,36 @@ DATE = (
 )
 # A laboratory writes <0.12 for a value that is too small to measure.
 LIMIT = "^([<>]=?|[\u2264\u2265]) ?"
+# Every number has one of these, however much of "inf" a currency sign has pushed apart.
+_DIGITS = "[0-9]|(?i:n.*f)"
 
-Cells = TypeVar("Cells", pl.Series, pl.Expr)
+
+class Numbers(NamedTuple):
+    """Cells read with a decimal point and with a decimal comma; NaN where that gives no number.
+
+    `plain` marks the numbers that are written as a program writes them.
+    """
+
+    with_point: F64
+    with_comma: F64
+    plain: NDArray[np.bool_]
+
+    @property
+    def readable(self) -> NDArray[np.bool_]:
+        return ~(np.isnan(self.with_point) & np.isnan(self.with_comma))
+
+    @property
+    def ambiguous(self) -> NDArray[np.bool_]:
+        return (self.with_point < self.with_comma) | (self.with_point > self.with_comma)
+
+    @property
+    def comma_lead(self) -> NDArray[np.int8]:
+        """1 for a cell that only a decimal comma explains, and -1 for one that only a point does."""
+        return np.isnan(self.with_point).astype(np.int8) - np.isnan(self.with_comma)
 
 
-def stripped(cells: Cells) -> Cells:
+def stripped(cells: pl.Series) -> pl.Series:
     return cells.str.strip_chars(PADDING)
-
-
-def any_filled(columns: Iterable[pl.Series], height: int) -> pl.Series:
-    """Whether each row holds anything."""
-    return any_true((c != "" if c.dtype == pl.String else c.is_not_null() for c in columns), height)
-
-
-def any_true(columns: Iterable[pl.Series], height: int) -> pl.Series:
-    """Each row's `any`. It stops at the first column that settles all rows, which is usually the first."""
-    found = pl.repeat(False, height, eager=True)
-    for column in columns:
-        found |= column
-        if found.all():
-            break
-    return found
-
-
-def per_distinct(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """`convert(cells)`, worked out once for each different cell."""
-    distinct = cells.unique()
-    if len(distinct) == len(cells):
-        return convert(cells)
-    converted = convert(distinct)
-    if converted.equals(distinct, check_dtypes=True):
-        return cells
-    return cells.replace_strict(distinct, converted, return_dtype=converted.dtype)
 
 
 def name_key(name: str) -> str:
@@ -81,7 +83,8 @@ def as_text(cells: pl.Series) -> pl.Series:
     """A column of typed numbers as text that can be read in only one way. Text stays as it is."""
     if cells.dtype == pl.String:
         return cells
-    return cells.cast(pl.String).fill_null("").str.replace(THREE_DECIMALS, "${1}0")
+    text = cells.cast(pl.String).fill_null("")
+    return text if cells.dtype.is_integer() else text.str.replace(THREE_DECIMALS, "${1}0")
 
 
 def is_missing(cells: pl.Series, marks: Sequence[str]) -> pl.Series:
@@ -125,38 +128,42 @@ def is_genotype(value: str) -> bool:
     return bool(pairs) and not re.fullmatch(r"(([a-zA-Z])[/|]?\2 ?)+", value)
 
 
-def looks_numeric(cells: pl.Series) -> pl.Series:
-    with_point, with_comma = parse_numbers(cells)
-    return with_point.is_not_null() | with_comma.is_not_null()
+def looks_numeric(cells: pl.Series | Sequence[str]) -> NDArray[np.bool_]:
+    return parse_numbers(pl.Series(cells, dtype=pl.String)).readable
 
 
-def parse_numbers(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Each cell as a number with a decimal point, and with a decimal comma; null where it is not one."""
-    plain = cells.cast(pl.Float64, strict=False).fill_nan(None)
-    if plain.null_count() == 0:
-        pointed = cells.str.contains(".", literal=True)
-        grouped = cells.str.contains(THREE_DECIMALS) if pointed.any() else pointed
-        return plain, plain.set(pointed & ~grouped, None).zip_with(~grouped, (plain * 1000).round())
-    distinct = cells.unique()
-    if 2 * len(distinct) < len(cells):
-        with_point, with_comma = parse_numbers(distinct)
-        return cells.replace_strict(distinct, with_point), cells.replace_strict(distinct, with_comma)
-    signed = _without_ornaments(cells)
-    percent = 100 ** cells.str.ends_with("%").cast(pl.Float64)
-    return _read(signed, ".", ",") / percent, _read(signed, ",", ".") / percent
+def parse_numbers(cells: pl.Series) -> Numbers:
+    """What a cell reads as depends on that cell alone."""
+    with_point = cells.cast(pl.Float64, strict=False).to_numpy()
+    plain = ~np.isnan(with_point)
+    if cells.dtype.is_numeric():
+        return Numbers(with_point, with_point, plain)
+    with_comma = with_point
+    if (pointed := cells.str.contains(".", literal=True)).any():
+        with_comma = np.where(pointed.to_numpy(), np.nan, with_point)
+        grouped = cells.str.contains(THREE_DECIMALS).arg_true().to_numpy()
+        with_comma[grouped] = (with_point[grouped] * 1000).round()
+    others = np.flatnonzero(~plain)
+    if len(others) and (text := cells.gather(others).str.normalize("NFKC")).str.contains(_DIGITS).any():
+        signed = _without_ornaments(text)
+        percent = np.where(cells.gather(others).str.ends_with("%").to_numpy(), 100, 1)
+        with_point, with_comma = with_point.copy(), with_comma.copy()
+        with_point[others] = _read(signed, ".", ",") / percent
+        with_comma[others] = _read(signed, ",", ".") / percent
+    return Numbers(with_point, with_comma, plain)
 
 
 def _without_ornaments(cells: pl.Series) -> pl.Series:
     """Drop currency, percent and limit signs, and write the minus of `(12)` and `12-` in front."""
-    text = cells.str.normalize("NFKC").str.replace(LIMIT, "").str.replace("[\u2212\u2013]", "-")
+    text = cells.str.replace(LIMIT, "").str.replace("[\u2212\u2013]", "-")
     text = text.str.replace(r" ?\p{Sc} ?| ?%$", "")
     return text.str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
 
 
-def _read(text: pl.Series, decimal: str, thousands: str) -> pl.Series:
+def _read(text: pl.Series, decimal: str, thousands: str) -> F64:
     gap = f"[{thousands} '\u2019]"
     grouped, fraction = rf"[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+", f"([{decimal}][0-9]*)?"
     number = f"{grouped}{fraction}|[0-9]*{fraction}(e[+-]?[0-9]+)?|inf(inity)?"
     valid = text.str.contains(f"(?i)^[+-]?({number})$")
     digits = text.str.replace_all(gap, "").str.replace(",", ".", literal=True)
-    return digits.cast(pl.Float64, strict=False).set(~valid, None)
+    return np.where(valid.to_numpy(), digits.cast(pl.Float64, strict=False).to_numpy(), np.nan)

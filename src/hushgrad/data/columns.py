@@ -2,14 +2,18 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import category_key, folded, per_distinct, uses_case
+from hushgrad.base.buffers import F32, I64
+from hushgrad.data.cells import category_key, folded, uses_case
+from hushgrad.data.coded import Coded
 
 # These bound the features of one column, and the size of one feature.
 MAX_CATEGORIES = 100
@@ -48,13 +52,15 @@ class NumberColumn:
 
     @classmethod
     def fit(cls, name: str, values: NDArray[np.float64]) -> "NumberColumn":
-        finite = values[np.abs(values) < _HUGE]
+        usable = (values < _HUGE) & (values > -_HUGE)
+        finite = values if usable.all() else values[usable]
         if not len(finite):
             return cls(name, 0.0, 1.0)
-        low = np.quantile(finite, _TAIL, method="higher")
-        high = np.quantile(finite, 1 - _TAIL, method="lower")
+        last = len(finite) - 1
+        low, high = np.sort(finite)[[math.ceil(last * _TAIL), math.floor(last * (1 - _TAIL))]]
         clipped = finite.clip(low, high) if low < high else finite
-        return cls(name, float(clipped.mean()), float(clipped.std()) or 1.0, float(np.isnan(values).mean()))
+        missing_share = np.count_nonzero(np.isnan(values)) / len(values)
+        return cls(name, float(clipped.mean()), float(clipped.std()) or 1.0, missing_share)
 
     @property
     def width(self) -> int:
@@ -62,14 +68,36 @@ class NumberColumn:
 
     def write(self, values: NDArray[np.float64], out: NDArray[np.float32]) -> None:
         limit = MAX_DEVIATIONS * self.scale
-        out[:, 0] = np.nan_to_num((values - self.centre).clip(-limit, limit) / self.scale)
+        scaled, gaps = (values - self.centre).clip(-limit, limit), np.isnan(values)
+        scaled /= self.scale
+        scaled[gaps] = 0
+        out[:, 0] = scaled
         if self.missing_share:
-            out[:, 1] = np.isnan(values) - self.missing_share
+            out[:, 1] = gaps - self.missing_share
+
+
+class _OneHot:
+    """One feature a category, less its share of the rows. An unlisted category reads as the average row."""
+
+    shares: Sequence[float]
+
+    @property
+    def width(self) -> int:
+        return len(self.shares)
+
+    def write(self, indices: I64, out: F32) -> None:
+        # With a row's features as one item, NumPy copies them in one step.
+        out.view(self._features.dtype)[:, 0] = self._features.take(indices)
+
+    @cached_property
+    def _features(self) -> NDArray[np.void]:
+        features = np.vstack([np.eye(self.width) - self.shares, np.zeros(self.width)]).astype(np.float32)
+        return features.view(f"V{features[0].nbytes}")[:, 0]
 
 
 @dataclass(frozen=True)
-class CategoryColumn:
-    """One feature a category, less its share of the rows. An unlisted category reads as the average row."""
+class CategoryColumn(_OneHot):
+    """Categories that are known by their text."""
 
     name: str
     categories: Sequence[str]
@@ -80,27 +108,20 @@ class CategoryColumn:
             raise ValueError(f"column {self.name!r} needs distinct categories, each with a share")
 
     @classmethod
-    def fit(cls, name: str, values: pl.Series) -> "CategoryColumn":
-        counts = values.rename("value").value_counts()
+    def fit(cls, name: str, values: Coded) -> "CategoryColumn":
+        counts = values.tally()
         if not uses_case(counts["value"]):
             counts = counts.with_columns(folded(counts["value"])).group_by("value").sum()
         common = counts.sort("count", "value", descending=[True, False]).head(MAX_CATEGORIES).sort("value")
         return cls(name, common["value"].to_list(), (common["count"] / len(values)).to_list())
 
-    @property
-    def width(self) -> int:
-        return len(self.categories)
-
-    def indices(self, values: pl.Series) -> NDArray[np.int64]:
+    def indices(self, values: pl.Series) -> I64:
         """Each value's feature, or `width` for a value that has none."""
         return indices_in(values, self.categories, self.width)
 
-    def write(self, values: pl.Series, out: NDArray[np.float32]) -> None:
-        _write_centred(self.indices(values), self.shares, out)
-
 
 @dataclass(frozen=True)
-class HashedColumn:
+class HashedColumn(_OneHot):
     """Like a `CategoryColumn`, but it knows its categories only by their `buckets_of`, and holds no text."""
 
     name: str
@@ -114,52 +135,32 @@ class HashedColumn:
                 f"column {self.name!r} needs distinct buckets below {BUCKETS}, each with a share"
             )
 
-    @property
-    def width(self) -> int:
-        return len(self.buckets)
-
     def indices(self, values: pl.Series) -> NDArray[np.int64]:
         """Each value's feature, or `width` for a value that has none."""
         features = np.full(BUCKETS, self.width)
         features[list(self.buckets)] = np.arange(self.width)
         return features[buckets_of(values, self.cased)]
 
-    def write(self, values: pl.Series, out: NDArray[np.float32]) -> None:
-        _write_centred(self.indices(values), self.shares, out)
-
 
 Column = NumberColumn | CategoryColumn | HashedColumn
 
 
-def _write_centred(indices: NDArray[np.int64], shares: Sequence[float], out: NDArray[np.float32]) -> None:
-    features = np.vstack([np.eye(len(shares)) - shares, np.zeros(len(shares))]).astype(np.float32)
-    out[:] = features.take(indices, axis=0)
-
-
-def buckets_of(values: pl.Series, cased: bool) -> NDArray[np.int64]:
+def buckets_of(values: pl.Series, cased: bool) -> I64:
     """The first two bytes of the SHA-256 of each category's key, big-endian, modulo `BUCKETS`."""
-
-    def hashed(distinct: pl.Series) -> pl.Series:
-        digests = (
-            hashlib.sha256(key.encode()).digest() for key in (distinct if cased else category_key(distinct))
-        )
-        return pl.Series([int.from_bytes(digest[:2], "big") % BUCKETS for digest in digests], dtype=pl.Int64)
-
-    return per_distinct(values, hashed).to_numpy()
+    coded = Coded.of(values)
+    keys = coded.values if cased else category_key(coded.values)
+    digests = (hashlib.sha256(key.encode()).digest() for key in keys)
+    return coded.spread(np.array([int.from_bytes(each[:2], "big") % BUCKETS for each in digests], np.int64))
 
 
-def indices_in(values: pl.Series, known: Sequence[str], default: int) -> NDArray[np.int64]:
+def indices_in(values: pl.Series, known: Sequence[str], default: int) -> I64:
     """Each value's index in `known`. Letter case, `01` for `1` and so on count only where they must."""
-    listed = pl.Series(known, dtype=pl.String)
-
-    def find(distinct: pl.Series) -> pl.Series:
-        found = distinct.replace_strict(listed, range(len(listed)), default=None, return_dtype=pl.Int64)
-        for key in (folded, category_key):
-            (unambiguous,) = np.nonzero(key(listed).is_unique().to_numpy())
-            keys = key(listed).gather(unambiguous)
-            found = found.fill_null(
-                key(distinct).replace_strict(keys, unambiguous, default=None, return_dtype=pl.Int64)
-            )
-        return found.fill_null(default)
-
-    return per_distinct(values, find).to_numpy(writable=True)
+    coded, listed = Coded.of(values), pl.Series(known, dtype=pl.String)
+    found = np.full(len(coded.values), -1)
+    for key in (pl.Series.clone, folded, category_key):
+        if len(left := np.flatnonzero(found < 0)):
+            keys = key(listed).to_list()
+            uses = Counter(keys)
+            index_of = {each: index for index, each in enumerate(keys) if uses[each] == 1}
+            found[left] = [index_of.get(each, -1) for each in key(coded.values.gather(left))]
+    return coded.spread(np.where(found < 0, default, found))

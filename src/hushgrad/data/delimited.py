@@ -1,6 +1,6 @@
 """Reads delimited text as a grid, a block of lines at a time.
 
-Polars parses a block whose lines are all alike. It can tell neither how many cells a ragged row has, nor on
+Polars splits a block whose lines are all alike. It can tell neither how many cells a ragged row has, nor on
 which line a row starts after a quoted line break, so such a block goes to the standard library's parser.
 """
 
@@ -16,23 +16,28 @@ from typing import IO
 import numpy as np
 import polars as pl
 
+from hushgrad.base.buffers import Bytes
 from hushgrad.data.cells import PADDING, looks_numeric, stripped
+from hushgrad.data.coded import Coded
 from hushgrad.data.grid import HEAD_ROWS, Grid, Line, check_size, check_text_length, open_data
-from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
 
 MAX_LINE_LENGTH = 4_000_000
 _SEPARATORS = "\t;|,"
 # Characters in a block: enough that polars' fixed cost for a call, and for each column, is small.
 _BLOCK = 2**20
-_BLOCK_PER_COLUMN = 10_000
+_BLOCK_PER_COLUMN = 250_000
+_LARGEST_BLOCK = 2**25
+_WELL_QUOTED = r'^([^"]*| *("[^"]*")+)$'
+_QUOTE_OR_PADDING = f'["{PADDING}]'
+_LF, _CR, _QUOTE = b'\n\r"'
 
 
-def read_delimited(path: Path, reading: Reading) -> tuple[Grid, str]:
+def read_delimited(path: Path, encoding: str, separator: str | None) -> tuple[Grid, str]:
     """The file's cells, and the separator between them."""
-    with _text_errors(path, reading), open_data(path, "rt", encoding=reading.encoding, newline="") as file:
+    with _text_errors(path, encoding), open_data(path, "rt", encoding=encoding, newline="") as file:
         first = _next_block(path, file, _BLOCK)
-        separator = reading.separator or _likeliest_separator(list(islice(_lines(first), HEAD_ROWS)))
+        separator = separator or _likeliest_separator(list(islice(_lines(first), HEAD_ROWS)))
         return Grid.joined(path, _blocks(path, file, first, separator)), separator
 
 
@@ -53,54 +58,84 @@ def _blocks(path: Path, file: IO[str], text: str, separator: str) -> Iterator[Gr
     while text:
         length += len(text)
         check_text_length(path, length)
-        if (cells := _parse_regular(path, text, separator)) is not None:
-            count = len(cells)
-            grid = Grid(cells, np.full(count, cells.width), np.arange(line, line + count))
+        # Many files end with an empty line, which should not make the last block ragged.
+        filled = text.rstrip("\r\n") if text.endswith(("\n\n", "\n\r\n")) else text
+        if (columns := _parse_regular(path, filled, separator)) is not None:
+            count = len(columns[0])
+            grid = Grid(columns, np.full(count, len(columns)), np.arange(line, line + count))
+            count += len(text[len(filled) :].splitlines()[1:])
         else:
             further_lines = iter(lambda: _next_block(path, file, 0), "")
             rows, count = _parse_any(path, list(_lines(text)), further_lines, separator, line)
             grid = Grid.of_lines(path, rows)
         yield grid
         line += count
-        text = _next_block(path, file, max(_BLOCK, _BLOCK_PER_COLUMN * grid.cells.width))
+        text = _next_block(
+            path, file, min(max(_BLOCK, _BLOCK_PER_COLUMN * len(grid.columns)), _LARGEST_BLOCK)
+        )
 
 
-def _parse_regular(path: Path, text: str, separator: str) -> pl.DataFrame | None:
-    """The cells, if every line is one row, all are equally wide, and quotes stand only around cells."""
-    text = text.replace("\r\n", "\n") if "\r" in text else text
+def _parse_regular(path: Path, text: str, separator: str) -> list[Coded] | None:
+    """The columns, if every line is one row, all are equally wide, and quotes stand only around cells.
+
+    Polars is told nothing of quotes. They are checked and removed afterwards, once for each different cell.
+    """
+    if separator not in _SEPARATORS:
+        return None
     text = text if text.endswith("\n") else text + "\n"
-    if separator not in _SEPARATORS or "\r" in text:
-        return None
-    # Searching the text once for padding is faster than stripping each cell.
-    unpadded = _is_cells(text, separator, f"[^{PADDING}]")
-    if not unpadded and '"' in text and not _is_cells(text, separator, r"[^\n]"):
-        return None
     outside_quotes = text[: text.index("\n")].split('"')[::2]
     width = 1 + sum(part.count(separator) for part in outside_quotes)
     check_size(path, width, 0)
-    # Polars pads a short row with empty cells, so each line gets one more cell that shows where it ended.
-    marked = f"{separator.join(map(str, range(width)))}{separator}end\n".encode()
-    marked += text.encode().replace(b"\n", f"{separator}.\n".encode())
+    # With a header of ours, polars cannot take the first cell for a byte-order mark or a packed file's start.
+    content = (separator.join(map(str, range(width))) + "\n" + text).encode()
+    data, mark = np.frombuffer(content, np.uint8), ord(separator)
+    returns = np.flatnonzero(data == _CR) if "\r" in text else np.zeros(0, np.int64)
+    if (data[returns + 1] != _LF).any():
+        return None
+    lines, separators = np.count_nonzero(data == _LF), np.count_nonzero(data == mark)
+    if separators > lines * (width - 1) and '"' in text:
+        data = _hide_quoted(data, mark)
+        content, separators = data.tobytes(), np.count_nonzero(data == mark)
+    # Polars refuses a long row but pads a short one. If none is long, this count shows that none is short.
+    if separators != lines * (width - 1):
+        return None
     try:
-        cells = pl.read_csv(marked, separator=separator, infer_schema=False, empty_string_is_null=False)
+        cells = pl.read_csv(
+            content, separator=separator, quote_char=None, infer_schema=False, empty_string_is_null=False
+        )
     except pl.exceptions.PolarsError:
         return None
-    if not (cells["end"] == ".").all():
-        return None
-    return cells.drop("end") if unpadded else cells.drop("end").select(stripped(pl.all()))
+    columns = [Coded.if_repetitive(column) for column in cells]
+    # As signed bytes, quotes, spaces, control characters and all that is not ASCII are the lowest.
+    unusual = np.count_nonzero(data.view(np.int8) <= _QUOTE) - lines - len(returns)
+    return _unquoted(columns, separator) if unusual > separators * (mark <= _QUOTE) else columns
 
 
-def _is_cells(text: str, separator: str, edge: str) -> bool:
-    """Whether `text` is cells with no line break or stray quote, each starting and ending with an `edge`."""
-    mark = rf"\x{ord(separator):02x}"
+def _hide_quoted(data: Bytes, separator: int) -> Bytes:
+    """With a carriage return, which no cell holds, for each separator between quotes."""
+    quoted = np.logical_xor.accumulate(data == _QUOTE)
+    return np.where(quoted & (data == separator), np.uint8(_CR), data)
 
-    def content(inner: str, barred: str) -> str:
-        end = rf'[[^"\n{barred}]&&{edge}]'
-        return f"({end}({inner}*{end})?)?"
 
-    bare = content(rf'[^"\n{mark}]', mark)
-    quoted = content(r'[^"\n]', "")
-    return bool(pl.Series([text]).str.contains(rf'\A((("{quoted}")+|{bare})[\n{mark}])*\z').item())
+def _unquoted(columns: list[Coded], separator: str) -> list[Coded] | None:
+    """The cells without their quotes and padding, or None if a quote is out of place."""
+    # Columns with codes have few values, so one call for all of them saves time.
+    chosen = [
+        at
+        for at, column in enumerate(columns)
+        if column.codes is not None or column.values.str.contains(_QUOTE_OR_PADDING).any()
+    ]
+    values = pl.concat([pl.Series(dtype=pl.String), *(columns[at].values for at in chosen)])
+    if values.str.contains('"', literal=True).any():
+        if not values.str.contains(_WELL_QUOTED).all():
+            return None
+        values = values.str.strip_chars_start(" ").str.strip_prefix('"').str.strip_suffix('"')
+        values = values.str.replace_many(['""', "\r"], ['"', separator])
+    values, columns = stripped(values), columns.copy()
+    for at in chosen:
+        count = len(columns[at].values)
+        columns[at], values = Coded(values[:count], columns[at].codes), values[count:]
+    return columns
 
 
 def _parse_any(
@@ -119,16 +154,16 @@ def _parse_any(
 
 
 @contextmanager
-def _text_errors(path: Path, reading: Reading) -> Iterator[None]:
+def _text_errors(path: Path, encoding: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
         raise DataError(
-            f"{path.name} is not {reading.encoding.removesuffix('-sig')} text; name its encoding, "
+            f"{path.name} is not {encoding.removesuffix('-sig')} text; name its encoding, "
             "for example `encoding=cp1252` or `encoding=utf-16`"
         ) from error
     except LookupError as error:
-        raise ValueError(f"`encoding` {reading.encoding!r} is not a known text encoding") from error
+        raise ValueError(f"`encoding` {encoding!r} is not a known text encoding") from error
 
 
 def _likeliest_separator(head: list[str]) -> str:
@@ -151,5 +186,5 @@ def _fit(head: list[str], separator: str) -> float:
         return 0.0
     width, count = widths.most_common(1)[0]
     cells = pl.Series([cell for row in rows if len(row) == width for cell in row], dtype=pl.String)
-    clean = ~cells.str.contains(f"[{_SEPARATORS}]") | looks_numeric(stripped(cells))
+    clean = ~cells.str.contains(f"[{_SEPARATORS}]").to_numpy() | looks_numeric(stripped(cells))
     return count / len(rows) * (int(clean.sum()) + 1) / (len(cells) + 1)

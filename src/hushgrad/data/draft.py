@@ -6,16 +6,17 @@ import polars as pl
 from msgspec.structs import replace
 
 from hushgrad.data.cells import category_key, quoted
+from hushgrad.data.coded import Coded
 from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
 from hushgrad.data.description import Description, Feature
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.persons import identities, names_people, repeating_identifiers
-from hushgrad.data.roles import resolve_roles
+from hushgrad.data.roles import resolve_declared, resolve_roles
 from hushgrad.data.sample import OpenSample, Sample
 from hushgrad.data.schema import Schema, read_schema
 from hushgrad.data.site_rows import SiteRows, check_people
 from hushgrad.data.split import MIN_ROWS
-from hushgrad.data.table import Table, read_table
+from hushgrad.data.table import Table, TableFile, read_table
 from hushgrad.errors import DataError
 
 # As `category_key` spells them, so "1" also stands for true and yes.
@@ -23,19 +24,20 @@ _EVENT_WORDS = ("1", "y", "event", "dead", "died", "death", "deceased", "failed"
 
 
 def draft(
-    path: Path, roles: Roles, reading: Reading | None = None, *, private: bool = True
+    file: Path | TableFile, roles: Roles, reading: Reading | None = None, *, private: bool = True
 ) -> tuple[Description, list[str]]:
-    """Describe the table at `path`.
+    """Describe a table.
 
     Args:
-        path: The sample.
+        file: The sample.
         roles: What the user says of its columns.
         reading: How it was saved, where that cannot be told.
         private: If False, every row has a say: a class of one row is listed, a stray word among numbers is
             refused, and an identifier that repeats is taken for `person`.
 
     Returns:
-        The description, and notes on the columns that it leaves out. If `private`, both may be published.
+        The description, and notes on the columns that it leaves out unasked. If `private`, both may be
+        published.
 
     Raises:
         DataError: Among other things, where a few people would decide a column's kind or a class. The
@@ -43,24 +45,22 @@ def draft(
     """
     reading = reading or Reading()
     schema = read_schema(roles.schema) if roles.schema else Schema([], [])
-    table = read_table(path, reading, roles.named, private=private)
+    table = read_table(file, reading, roles.named, private=private)
     role_of, label_kind = resolve_roles(table, roles)
     if not (private or roles.person or roles.rows_are_people):
         role_of |= dict.fromkeys(_likely_person(table, role_of)[:1], "person")
     column_of = {role: name for name, role in role_of.items()}
     label, event, person = column_of["label"], column_of.get("event"), column_of.get("person")
-    sample = (
-        Sample(table.filter(identities(table, person).is_first_distinct())) if private else OpenSample(table)
-    )
+    sample = Sample(_first_row_of_each(table, person)) if private else OpenSample(table)
     if len(sample.table) < MIN_ROWS:
         raise DataError(f"{table.file} has fewer than {MIN_ROWS} people, too few to tell its columns' kinds")
     task = "time" if event else "classes" if schema.classes else sample.task(label, label_kind)
     classes = [] if task == "number" else schema.classes or sample.classes(event or label)
     kinds = _declared(table, role_of, schema) if schema.columns else sample.kinds(role_of)
-    notes = [f"Dropped ({kind}): {name!r}." for name, kind in kinds.items() if isinstance(kind, str)]
     columns = {name: kind for name, kind in kinds.items() if isinstance(kind, Feature)}
+    notes = {name: f"Dropped ({kind}): {name!r}." for name, kind in kinds.items() if name not in columns}
     if not columns:
-        raise DataError(" ".join([f"{table.file} has no column to learn from.", *notes]))
+        raise DataError(" ".join([f"{table.file} has no column to learn from.", *notes.values()]))
     description = Description(
         label=label,
         task=task,
@@ -74,7 +74,7 @@ def draft(
         columns=columns,
     )
     check_people(table, description, [name for name, role in role_of.items() if role != "drop"])
-    return description, notes
+    return description, [note for name, note in notes.items() if role_of.get(name) != "drop"]
 
 
 def holds_plain_classes(table: Table, roles: Roles) -> bool:
@@ -95,16 +95,20 @@ def with_public_values(description: Description, public: SiteRows) -> Descriptio
             fitted = NumberColumn.fit(name, public.numbers[name])
             columns[name] = replace(feature, mean=fitted.centre, deviation=fitted.scale)
         elif feature.kind == "category" and not feature.values:
-            values = CategoryColumn.fit(name, public.categories[name]).categories
+            values = CategoryColumn.fit(name, Coded.of(public.categories[name])).categories
             columns[name] = replace(feature, values=tuple(values))
     return replace(description, columns=columns)
+
+
+def _first_row_of_each(table: Table, person: str | None) -> Table:
+    return table if person is None else table.filter(identities(table, person).is_first_distinct().to_numpy())
 
 
 def _likely_person(table: Table, role_of: dict[str, str]) -> list[str]:
     """An identifier with few values, unless named after people, is something like a shop: a category."""
     repeating = repeating_identifiers(table, [name for name, role in role_of.items() if role != "drop"])
     named = [name for name in repeating if names_people(name)]
-    return named or [name for name in repeating if table.columns[name].n_unique() > MAX_CATEGORIES]
+    return named or [name for name in repeating if table.columns[name].values.n_unique() > MAX_CATEGORIES]
 
 
 def _event_last(event: str, values: list[str]) -> list[str]:
@@ -119,14 +123,8 @@ def _event_last(event: str, values: list[str]) -> list[str]:
 
 
 def _declared(table: Table, role_of: dict[str, str], schema: Schema) -> dict[str, Feature | str]:
-    kinds: dict[str, Feature | str] = {}
-    for column in schema.columns:
-        name = table.find(column.name, "schema")
-        role = "schema" if name in kinds else role_of.get(name)
-        if role not in (None, "drop"):
-            raise ValueError(f"column {name!r} is given to both `{role}` and `schema`")
-        kinds[name] = "`drop`" if role else _feature(column, schema)
-    return kinds | {name: "not in the schema" for name in table.columns if name not in (*kinds, *role_of)}
+    columns = resolve_declared(table, role_of, schema.columns).items()
+    return {name: each if isinstance(each, str) else _feature(each, schema) for name, each in columns}
 
 
 def _feature(column: Column, schema: Schema) -> Feature:

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.data.cells import folded, normalized, quoted
+from hushgrad.data.coded import Coded
 from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn, indices_in
-from hushgrad.data.inference import Dropped, Fitter, find_classes, unwanted
+from hushgrad.data.inference import Dropped, Fitter, find_classes
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Roles
 from hushgrad.data.recipe import Recipe
-from hushgrad.data.roles import resolve_roles
+from hushgrad.data.roles import resolve_declared, resolve_roles
 from hushgrad.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
 from hushgrad.data.schema import Schema, read_schema
 from hushgrad.data.split import Split, at_random, by_class, with_public_slice
@@ -40,19 +40,21 @@ def from_table(table: Table, roles: Roles, seed: int, private: bool = False) -> 
     labels = table.categories(uses.label)
     if private:
         split = _blind_split(labels, schema, seed)
-        classes, class_notes = _classes(uses.label, labels.gather(split.public), schema, private)
+        classes, class_notes = _classes(uses.label, labels[split.public], schema, private)
+        codes = labels.spread(indices_in(labels.values, classes, UNKNOWN))
         reader, fitted_on = NumberReader(table, split.public), split.public
     else:
         classes, class_notes = _classes(uses.label, labels, schema, private)
-        split = by_class(_known_labels(table, labels, classes), seed)
-        reader, fitted_on = NumberReader(table, np.arange(len(table))), split.train
+        codes = _known_labels(table, labels, classes)
+        split = by_class(codes, seed)
+        reader, fitted_on = NumberReader.of_all(table), split.train
     fitter = Fitter(reader, fitted_on)
     columns = _declared(reader, uses, schema) if schema.columns else fitter.columns(uses.role_of)
     recipe = _recipe(reader, uses.label, classes, columns)
-    names, sites = site_names(table.text(uses.site)) if uses.site else ((), None)
+    names, sites = site_names(table.columns[uses.site]) if uses.site else ((), None)
     features = recipe.table_features(reader, split.order)
-    codes = indices_in(labels, classes, UNKNOWN)[split.order]
-    train, test, public = Rows(features, codes, None if sites is None else sites[split.order]).divide(split)
+    rows = Rows(features, codes[split.order], None if sites is None else sites[split.order])
+    train, test, public = rows.divide(split)
     site_notes = [f"Sites: {len(names):,}, from the column {uses.site!r}."] if uses.site else []
     notes = (*table.notes, *class_notes, *site_notes, *_describe(columns), *_origin(split, schema, private))
     return Dataset(table.file, train, test, public, recipe, (*notes, *describe_unknown(test)), names)
@@ -65,24 +67,24 @@ def _resolve(table: Table, roles: Roles) -> _Uses:
 
 
 def _labelled(table: Table, label: str) -> Table:
-    present = table.categories(label) != ""
+    present = table.categories(label).filled()
     if present.all():
         return table
-    first = int(present.to_numpy().argmin())
+    first = int(present.argmin())
     note = f"Rows left out for having no label: {(~present).sum():,} (the first is {table.locate(first)})."
     return replace(table.filter(present), notes=(*table.notes, note))
 
 
-def _blind_split(labels: pl.Series, schema: Schema, seed: int) -> Split:
+def _blind_split(labels: Coded, schema: Schema, seed: int) -> Split:
     """Only a test row's label matters here: without one it cannot be scored."""
     split = at_random(len(labels), seed)
-    split = replace(split, test=split.test[(labels.gather(split.test) != "").to_numpy()])
+    split = replace(split, test=split.test[labels.filled()[split.test]])
     if not len(split.test):
         raise DataError("none of the test rows has a label; check `label`")
     return split if schema.columns else with_public_slice(split, seed)
 
 
-def _classes(label: str, seen: pl.Series, schema: Schema, private: bool) -> tuple[list[str], list[str]]:
+def _classes(label: str, seen: Coded, schema: Schema, private: bool) -> tuple[list[str], list[str]]:
     classes, merged = (schema.classes, []) if schema.classes else find_classes(label, seen)
     check_classes(classes, f"the label {label!r}", private)
     notes = [f"Label {label!r}, with the classes {quoted(classes)}."]
@@ -91,11 +93,11 @@ def _classes(label: str, seen: pl.Series, schema: Schema, private: bool) -> tupl
     return classes, notes
 
 
-def _known_labels(table: Table, labels: pl.Series, classes: list[str]) -> NDArray[np.int64]:
-    codes = indices_in(labels, classes, UNKNOWN)
+def _known_labels(table: Table, labels: Coded, classes: list[str]) -> NDArray[np.int64]:
+    codes = labels.spread(indices_in(labels.values, classes, UNKNOWN))
     if (codes == UNKNOWN).any():
         row = int(codes.argmin())
-        raise DataError(f"{table.locate(row)}: the class {quoted([labels[row]])} is not in the schema")
+        raise DataError(f"{table.locate(row)}: the class {quoted([labels.cell(row)])} is not in the schema")
     return codes
 
 
@@ -126,26 +128,20 @@ def _remembering(recipe: Recipe, reader: NumberReader) -> Recipe:
 
 
 def _declared(reader: NumberReader, uses: _Uses, schema: Schema) -> list[Column | Dropped]:
-    table = reader.table
-    columns: dict[str, Column | Dropped] = {}
-    for column in schema.columns:
-        name = table.find(column.name, "schema")
-        role = "schema" if name in columns else uses.role_of.get(name)
-        if role not in (None, "drop"):
-            raise ValueError(f"column {name!r} is given to both `{role}` and `schema`")
-        columns[name] = unwanted(name) if role else replace(column, name=name)
-        if isinstance(columns[name], NumberColumn):
+    columns: list[Column | Dropped] = []
+    for name, column in resolve_declared(reader.table, uses.role_of, schema.columns).items():
+        columns.append(Dropped(name, column) if isinstance(column, str) else replace(column, name=name))
+        if isinstance(column, NumberColumn):
             reader.refuse_text(name)
-    others = [name for name in table.columns if name not in (*columns, uses.label, uses.site)]
-    return [*columns.values(), *(Dropped(name, "not in the schema") for name in others)]
+    return columns
 
 
-def site_names(cells: pl.Series) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+def site_names(column: Coded) -> tuple[tuple[str, ...], NDArray[np.int64]]:
     """The sites in a column, whatever their letter case, and each cell's index among them."""
-    cells = normalized(cells).replace("", _NO_SITE)
-    spellings = cells.unique().sort()
+    cells = column.text().map(lambda values: normalized(values).replace("", _NO_SITE))
+    spellings = cells.values.unique().sort()
     names = spellings.filter(folded(spellings).is_first_distinct()).to_list()
-    return tuple(names), indices_in(cells, names, 0)
+    return tuple(names), cells.spread(indices_in(cells.values, names, 0))
 
 
 def _describe(columns: Sequence[Column | Dropped]) -> list[str]:

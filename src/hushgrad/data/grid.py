@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import any_filled, stripped
+from hushgrad.data.cells import stripped
+from hushgrad.data.coded import Coded
 from hushgrad.errors import DataError
 
 MAX_CELLS = 200_000_000
@@ -32,7 +33,7 @@ Line = tuple[int, Sequence[str]]
 class Grid:
     """Rows of `widths` cells, padded with empty ones. `lines` holds each row's line in the file."""
 
-    cells: pl.DataFrame
+    columns: Sequence[Coded]
     widths: NDArray[np.int64]
     lines: NDArray[np.int64]
 
@@ -44,36 +45,59 @@ class Grid:
         check_size(path, width, width * len(rows))
         padded = [cell for row in rows.values() for cell in (*row, *[""] * (width - len(row)))]
         cells = stripped(pl.Series(padded, dtype=pl.String))
-        columns = {str(index): cells.gather_every(width, index) for index in range(width)}
-        return cls(pl.DataFrame(columns), widths, np.array(list(rows), np.int64))
+        columns = [Coded.if_repetitive(cells.gather_every(width, index)) for index in range(width)]
+        return cls(columns, widths, np.array(list(rows), np.int64))
 
     @classmethod
     def joined(cls, path: Path, parts: Iterable["Grid"]) -> "Grid":
         """`parts` one below another, without the rows that have nothing in them."""
-        kept, width, height = [cls.of_lines(path, [])], 1, 0
+        kept, width, height = [], 1, 0
         for part in parts:
             kept.append(part)
-            width, height = max(width, part.cells.width), height + len(part)
+            width, height = max(width, len(part.columns)), height + len(part)
             check_size(path, width, width * height)
-        cells = pl.concat([part.cells for part in kept], how="diagonal").fill_null("")
+        if not height:
+            return cls.of_lines(path, [])
+        columns = [Coded.joined([part._padded(at) for part in kept if len(part)]) for at in range(width)]
         widths = np.concatenate([part.widths for part in kept])
         lines = np.concatenate([part.lines for part in kept])
-        return cls(cells, widths, lines).filter(any_filled(cells, len(cells)).to_numpy())
+        return cls(columns, widths, lines).filter(any_filled(columns, height))
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: slice) -> "Grid":
-        return Grid(self.cells[rows], self.widths[rows], self.lines[rows])
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Grid":
+        return Grid([column[rows] for column in self.columns], self.widths[rows], self.lines[rows])
 
     def filter(self, kept: NDArray[np.bool_]) -> "Grid":
-        return self if kept.all() else Grid(self.cells.filter(kept), self.widths[kept], self.lines[kept])
+        return self if kept.all() else self[np.flatnonzero(kept)]
 
     def row(self, index: int) -> list[str]:
-        return list(self.cells.row(index)[: self.widths[index]])
+        return [column.cell(index) for column in self.columns[: self.widths[index]]]
 
     def head(self) -> list[list[str]]:
-        return [self.row(index) for index in range(min(len(self), HEAD_ROWS))]
+        rows = zip(*(column.cells(slice(HEAD_ROWS)).to_list() for column in self.columns), strict=True)
+        return [list(row[:width]) for row, width in zip(rows, self.widths, strict=False)]
+
+    def _padded(self, at: int) -> Coded:
+        if at < len(self.columns):
+            return self.columns[at]
+        return Coded(pl.Series([""]), np.zeros(len(self), np.uint32))
+
+
+def any_filled(columns: Iterable[Coded], height: int) -> NDArray[np.bool_]:
+    """Whether each row holds anything."""
+    return any_true((column.filled() for column in columns), height)
+
+
+def any_true(columns: Iterable[NDArray[np.bool_]], height: int) -> NDArray[np.bool_]:
+    """Each row's `any`. It stops at the first column that settles all rows, which is usually the first."""
+    found = np.zeros(height, bool)
+    for column in columns:
+        found |= column
+        if found.all():
+            break
+    return found
 
 
 @contextmanager

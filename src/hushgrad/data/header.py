@@ -8,8 +8,8 @@ from itertools import takewhile
 import numpy as np
 import polars as pl
 
-from hushgrad.data.cells import MISSING_NUMBER_MARKS, any_true, is_missing, looks_numeric, name_key
-from hushgrad.data.grid import HEAD_ROWS, Grid
+from hushgrad.data.cells import MISSING_NUMBER_MARKS, is_missing, looks_numeric, name_key
+from hushgrad.data.grid import HEAD_ROWS, Grid, any_true
 from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
 
@@ -65,9 +65,9 @@ def end_of_data(grid: Grid, first: int, width: int) -> int:
 def _is_footer(grid: Grid, row: int, first: int, width: int) -> bool:
     cells = grid.row(row)
     if _filled(cells) == 1 and len(cells) < width:
-        return not looks_numeric(pl.Series(cells)).any()
+        return not looks_numeric(cells).any()
     column, text = next(((index, cell) for index, cell in enumerate(cells) if cell), (0, ""))
-    return bool(re.match(TOTAL, text)) and text not in grid.cells.to_series(column)[first:row]
+    return bool(re.match(TOTAL, text)) and not grid.columns[column].holds(text)[first:row].any()
 
 
 def _certain_header(grid: Grid, head: list[list[str]], candidates: list[int], keys: set[str]) -> int | None:
@@ -79,11 +79,10 @@ def _certain_header(grid: Grid, head: list[list[str]], candidates: list[int], ke
         return None
     # Where a user has named columns, the others may be called anything, such as 2024.
     checked = [at for at, name in enumerate(names) if name and (not named or name_key(name) in keys)]
-    if not named and looks_numeric(pl.Series(names)).any():
+    if not named and looks_numeric(names).any():
         return None
-    below = grid.cells[row + 1 :]
-    again = [(below.to_series(at) == names[at]) for at in range(len(names))]
-    not_a_copy = any_true((~same for same in again), len(below))
+    again = [column.holds(name)[row + 1 :] for column, name in zip(grid.columns, names, strict=False)]
+    not_a_copy = any_true((~same for same in again), len(grid) - row - 1)
     return None if any((again[at] & not_a_copy).sum() >= _RECURRING for at in checked) else row
 
 
@@ -91,7 +90,7 @@ def _names_in(head: list[list[str]], row: int, keys: set[str]) -> int:
     """How many of `keys` the row holds, unless it is a row of data that happens to hold one as a value."""
     found = {name_key(cell): at for at, cell in enumerate(head[row]) if name_key(cell) in keys}
     repeated = _repeated(head, row) if found else set()
-    if repeated & {*found.values()} and (len(repeated) > 1 or looks_numeric(pl.Series(head[row])).any()):
+    if repeated & {*found.values()} and (len(repeated) > 1 or looks_numeric(head[row]).any()):
         return 0
     return len(found)
 
@@ -116,7 +115,7 @@ def _well_filled(head: list[list[str]]) -> list[int]:
 def _last_row_of_names(head: list[list[str]], candidates: list[int], reading: Reading) -> int | None:
     width = max(map(len, head))
     cells = pl.Series([cell for row in head for cell in row + [""] * (width - len(row))], dtype=pl.String)
-    numeric = looks_numeric(cells).to_numpy().reshape(-1, width)
+    numeric = looks_numeric(cells).reshape(-1, width)
     missing = is_missing(cells, (*reading.missing, *MISSING_NUMBER_MARKS)).to_numpy().reshape(-1, width)
     text = ~numeric & ~missing
     lower = slice(len(head) // 2, None)

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import DATE, LIMIT, as_text, folded, quoted, uses_case
+from hushgrad.data.cells import DATE, LIMIT, folded, quoted, uses_case
+from hushgrad.data.coded import Coded
 from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
 from hushgrad.data.numbers import NumberReader, units_of
 from hushgrad.errors import DataError
@@ -16,6 +17,8 @@ from hushgrad.errors import DataError
 MAX_CLASSES = 1000
 # Up to this many different values are a plausible list of categories, however few the rows.
 FEW = 20
+_FEW_NUMBERS = FEW // 2
+_GLANCE = 1000
 # Words in a column of numbers are stray when they fill less than this share of it.
 _STRAY_SHARE = 0.05
 # Row numbers span at most this many times their count, as when a fifth of the rows were deleted.
@@ -51,42 +54,35 @@ class Fitter:
 
     def numbers(self, name: str) -> NumberColumn:
         """A column that the user calls numbers: a few words in it count as missing."""
-        column = replace(self._fit(name, self._unit(name)), text_is_missing=True)
+        column = replace(self._fit(name), text_is_missing=True)
         text_rows = self.reader.text_rows(name, column.unit)
-        if len(text_rows) and np.isnan(self.reader.values(name, column.unit)[self.reader.evidence]).all():
-            cell = quoted([self.reader.table.columns[name][int(text_rows[0])]])
+        if len(text_rows) and np.isnan(self.reader.seen(self.reader.values(name, column.unit))).all():
+            cell = self.reader.table.quote(name, int(text_rows[0]))
             raise DataError(
                 f"`numbers` names column {name!r}, but it holds no number, only text such as {cell}"
             )
         return column
 
     def categories(self, name: str) -> CategoryColumn:
-        return CategoryColumn.fit(name, self.reader.table.categories(name).gather(self.rows))
+        return CategoryColumn.fit(name, self.reader.table.categories(name)[self.rows])
 
     def infer(self, name: str) -> Column | Dropped:
-        distinct = self.reader.table.columns[name].gather(self.reader.evidence).unique()
-        units = units_of(distinct)
-        words = units.filter(~units.is_in(["", "%"]))
-        # A few values such as "4 doors" or "<30" are better kept apart, as categories.
-        many = len(distinct) > FEW // 2
-        unit = words[0] if words.n_unique() == 1 and len(words) > FEW // 2 else None
+        cells = self.reader.seen(self.reader.table.columns[name])
+        worded = _worded(cells)
+        unit = _common_unit(worded)
         text_rows = self.reader.text_rows(name, unit)
-        if (
-            len(text_rows)
-            or IDENTIFIER.search(name)
-            or (not many and as_text(distinct).str.contains(LIMIT).any())
-        ):
+        if len(text_rows) or IDENTIFIER.search(name) or _few_limits(cells, worded):
             return self._categories_if_useful(name, text_rows)
-        seen = self.reader.evidence
-        values = self.reader.values(name, unit)[seen]
+        values = self.reader.seen(self.reader.values(name, unit))
         if np.isnan(values).all() or (values == values[0]).all():
             return self._categories_if_useful(name, text_rows)
-        if not unit and _counts_rows(values, seen):
+        if not unit and _counts_rows(values, self.reader.evidence):
             return Dropped(name, "a row number")
-        return self._fit(name, self._unit(name))
+        return self._fit(name)
 
-    def _fit(self, name: str, unit: str | None) -> NumberColumn:
-        return replace(NumberColumn.fit(name, self.reader.values(name, unit)[self.rows]), unit=unit)
+    def _fit(self, name: str) -> NumberColumn:
+        unit = self._unit(name)
+        return replace(NumberColumn.fit(name, self.reader.values(name, unit).take(self.rows)), unit=unit)
 
     def _unit(self, name: str) -> str | None:
         """The column's one unit. A bare number may stand beside `98 kg`, but beside `12%` it is unclear."""
@@ -101,12 +97,12 @@ class Fitter:
         return max(units, default=None)
 
     def _categories_if_useful(self, name: str, text_rows: NDArray[np.int64]) -> Column | Dropped:
-        seen = self.reader.table.categories(name).gather(self.reader.evidence)
-        values = seen.unique()
+        seen = self.reader.seen(self.reader.table.categories(name))
+        values = seen.values.unique()
         distinct = values.filter(values != "")
         if len(values) == 1:
             return Dropped(name, "one value" if len(distinct) else "empty")
-        mostly_distinct = 2 * len(distinct) > (seen != "").sum()
+        mostly_distinct = 2 * len(distinct) > seen.count(seen.values != "")
         if IDENTIFIER.search(name):
             repeats = len(distinct) <= MAX_CATEGORIES and not mostly_distinct
             return self.categories(name) if repeats else Dropped(name, "an identifier")
@@ -120,31 +116,57 @@ class Fitter:
 
     def _refuse_stray_text(self, name: str, text_rows: NDArray[np.int64], distinct: int) -> None:
         """Many numbers and a few words: the words may be missing marks, errors, or codes like the rest."""
-        words = self.reader.table.columns[name].gather(text_rows).n_unique()
+        cells = self.reader.table.columns[name]
+        words = (cells if len(text_rows) == len(cells) else cells[text_rows]).values.n_unique()
         numbers = distinct - words
         rare = len(text_rows) < _STRAY_SHARE * len(self.reader.evidence)
-        if numbers > words and (rare or (numbers > FEW // 2 and words <= FEW)):
+        if numbers > words and (rare or (numbers > _FEW_NUMBERS and words <= FEW)):
             raise DataError(
                 f"{self.reader.not_a_number(name, int(text_rows[0]))}; or pass `numbers`, `categories` or "
                 f"`drop` {name!r}; or `header_row=N` if that row holds the column names"
             )
 
 
+def _worded(cells: Coded) -> pl.Series:
+    """The different cells that are not plain numbers."""
+    if cells.values.dtype.is_numeric() or cells.numbers.plain.all():
+        return pl.Series(dtype=pl.String)
+    return cells.values.filter(~cells.numbers.plain).unique()
+
+
+def _common_unit(worded: pl.Series) -> str | None:
+    """The one word that follows many different numbers. A few, such as "4 doors", are categories."""
+    if len(worded) <= _FEW_NUMBERS:
+        return None
+    words = [unit for unit in units_of(Coded(worded)).cells() if unit not in (None, "", "%")]
+    return words[0] if len(words) > _FEW_NUMBERS and len(set(words)) == 1 else None
+
+
+def _few_limits(cells: Coded, worded: pl.Series) -> bool:
+    """Whether the cells are a few values such as "<30", which are better kept apart, as categories."""
+    return (
+        len(worded) > 0 and bool(worded.str.contains(LIMIT).any()) and cells.values.n_unique() <= _FEW_NUMBERS
+    )
+
+
 def _counts_rows(values: NDArray[np.float64], rows: NDArray[np.int64]) -> bool:
     """Whether `values` go up in step with their rows, or are different integers with few gaps."""
-    if len(values) <= FEW or not np.isfinite(values).all() or (values % 1).any():
+    # The first values settle most columns.
+    if len(values) <= FEW or len(set(values[:_GLANCE])) < len(values[:_GLANCE]):
+        return False
+    if not all((np.isfinite(part) & (part == part.round())).all() for part in (values[:_GLANCE], values)):
         return False
     dense = np.ptp(values) < _ROW_NUMBER_SPAN * len(values) and len(np.unique(values)) == len(values)
     return bool(dense or np.ptp(values - rows) == 0)
 
 
-def find_classes(name: str, labels: pl.Series) -> tuple[list[str], list[str]]:
+def find_classes(name: str, labels: Coded) -> tuple[list[str], list[str]]:
     """The classes in order, each in its commonest spelling, and the other spellings merged into them."""
-    counts = labels.filter(labels != "").rename("value").value_counts()
+    counts = labels.tally().filter(pl.col("value") != "")
     spellings = counts.sort("count", "value", descending=[True, False])["value"]
     is_first = (spellings if uses_case(spellings) else folded(spellings)).is_first_distinct()
     classes = spellings.filter(is_first)
-    numbers = classes.str.replace(",", ".").cast(pl.Float64, strict=False)
+    numbers = _as_numbers(classes)
     fractions = numbers.null_count() == 0 and (numbers != numbers.round()).any()
     scattered = fractions or 2 * len(classes) > counts["count"].sum()
     if len(classes) > MAX_CLASSES or (len(classes) > FEW and scattered):
@@ -159,6 +181,10 @@ def find_classes(name: str, labels: pl.Series) -> tuple[list[str], list[str]]:
 def in_class_order(classes: pl.Series) -> list[str]:
     """By value if all are numbers, and otherwise by the alphabet."""
     classes = classes.sort()
-    numbers = classes.str.replace(",", ".").cast(pl.Float64, strict=False)
+    numbers = _as_numbers(classes)
     order = numbers if numbers.null_count() == 0 else folded(classes)
     return classes.gather(np.argsort(order.to_numpy(), kind="stable")).to_list()
+
+
+def _as_numbers(classes: pl.Series) -> pl.Series:
+    return classes.str.replace(",", ".").cast(pl.Float64, strict=False)

@@ -10,12 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.data import idx
-from hushgrad.data.cells import quoted
+from hushgrad.data.cells import as_text, quoted
+from hushgrad.data.coded import Coded
 from hushgrad.data.columns import Column, NumberColumn, indices_in
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading
 from hushgrad.data.recipe import Pixels, Recipe
-from hushgrad.data.table import Table, read_table
+from hushgrad.data.table import Table, TableFile
 from hushgrad.errors import DataError
 
 _HOW_SAVED = ("encoding", "separator", "sheet", "header_row")
@@ -31,7 +32,7 @@ class NewRows:
 
     features: NDArray[np.float32]
     lines: NDArray[np.int64]
-    labels: pl.Series | None = None
+    labels: Coded | None = None
     kept: dict[str, pl.Series] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -45,14 +46,14 @@ def read_new_rows(path: Path, recipe: Recipe, reading: Reading, keep: Sequence[s
         raise DataError("this model knows its columns by name, so the table needs a header")
     table, kept = _read_like_training(path, recipe, reading, keep)
     same_export = recipe.reading.separator in (None, table.separator)
-    reader = NumberReader(table, np.arange(len(table)), recipe.usual_decimal if same_export else None)
+    reader = NumberReader.of_all(table, recipe.usual_decimal if same_export else None)
     notes = [note for column in recipe.columns for note in _check(reader, column)]
     label = table.named(recipe.label)
     labels = table.categories(label) if label else None
     if (
         labels is not None
         and not (recipe.number or recipe.time)
-        and (indices_in(labels, recipe.classes, -1) < 0).all()
+        and (indices_in(labels.values, recipe.classes, -1) < 0).all()
     ):
         notes += [f"No accuracy is given: {label!r} holds none of the classes {quoted(recipe.classes)}."]
         labels = None
@@ -73,23 +74,25 @@ def _read_like_training(
     )
     unset = [name for name in _HOW_SAVED if getattr(given, name) == getattr(Reading, name)]
     carried = [name for name in unset if getattr(trained, name) != getattr(Reading, name)]
-    errors = []
+    file, errors = TableFile(path), []
     for count in range(len(carried) + 1 if path.is_file() else 1):
         for names in combinations(carried, count):
             try:
                 settings = {name: getattr(trained, name) for name in names}
-                return _read(path, recipe, replace(reading, **settings), keep)
+                return _read(file, recipe, replace(reading, **settings), keep)
             except DataError as error:
                 errors.append(error)
     raise errors[0]
 
 
 def _read(
-    path: Path, recipe: Recipe, reading: Reading, keep: Sequence[str]
+    file: TableFile, recipe: Recipe, reading: Reading, keep: Sequence[str]
 ) -> tuple[Table, dict[str, pl.Series]]:
     names = [column.name for column in recipe.columns]
-    table = read_table(path, reading, () if recipe.positions else names)
-    kept = {name: table.text(name) for name in (table.find(column, "keep") for column in keep)}
+    table = file.read(reading, () if recipe.positions else names)
+    kept = {
+        name: as_text(table.columns[name].cells()) for name in (table.find(each, "keep") for each in keep)
+    }
     if recipe.positions:
         table = table.numbered(recipe.positions, optional=recipe.label)
     table.require(names, "the model's")
@@ -101,17 +104,18 @@ def _check(reader: NumberReader, column: Column) -> list[str]:
     name = reader.table.named(column.name) or column.name
     if isinstance(column, NumberColumn):
         return _check_numbers(reader, column, name)
-    values = reader.table.categories(name)
-    new = values.filter(column.indices(values) == column.width)
-    count, examples = len(new), quoted(new.unique().sort(), 5)
-    present = int((values != "").sum())
-    unlisted = int((new != "").sum()) / max(present, 1)
+    cells = reader.table.categories(name)
+    is_new, filled = column.indices(cells.values) == column.width, (cells.values != "").to_numpy()
+    if not is_new.any():
+        return []
+    examples, present = quoted(cells.values.filter(is_new).unique().sort(), 5), cells.count(filled)
+    unlisted = cells.count(is_new & filled) / max(present, 1)
     if present >= _ENOUGH_ROWS and unlisted - (1 - sum(column.shares)) > _MAX_MORE_UNLISTED:
         raise DataError(
             f"{reader.table.file}: {unlisted:.0%} of column {name!r} are categories that the model does not "
             f"know ({examples}). Write them as in training, or pass `missing` for each to do without them"
         )
-    return [f"New categories in {name!r}, read as the average: {count:,} ({examples})."] if count else []
+    return [f"New categories in {name!r}, read as the average: {cells.count(is_new):,} ({examples})."]
 
 
 def _check_numbers(reader: NumberReader, column: NumberColumn, name: str) -> list[str]:
@@ -124,7 +128,7 @@ def _check_numbers(reader: NumberReader, column: NumberColumn, name: str) -> lis
             f"{reader.table.file}: column {name!r} has numbers with {found!r}, but the model was trained "
             f"on numbers with {trained!r}; write them as in training"
         )
-    gaps = np.isnan(reader.values(name, column.unit)).sum()
+    gaps = np.count_nonzero(np.isnan(reader.values(name, column.unit)))
     text_rows = reader.text_rows(name, column.unit)
     if gaps == len(reader.table) and len(text_rows) >= _ENOUGH_ROWS:
         raise DataError(reader.not_a_number(name, int(text_rows[0])))
@@ -138,7 +142,7 @@ def _images(path: Path, pixels: Pixels) -> NewRows:
         part = idx.read_part(path, idx.TEST)
         if part is None:
             raise DataError(f"{path} has no test images (t10k-images-idx3-ubyte); name an IDX file")
-        images, labels = part[0], pl.Series(part[1]).cast(pl.String)
+        images, labels = part[0], Coded(pl.Series(part[1])).text()
     else:
         images = idx.read_images(path)
     if images.shape[1:] != tuple(pixels.shape):

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import as_text, category_key, is_missing, name_key, normalized, per_distinct
+from hushgrad.data.cells import category_key, is_missing, name_key, normalized
+from hushgrad.data.coded import Coded
 from hushgrad.data.inference import IDENTIFIER
 from hushgrad.data.split import TEST_SHARE
 from hushgrad.data.table import Table
@@ -37,8 +38,8 @@ def repeating_identifiers(table: Table, other_uses: Collection[str] = ()) -> lis
     for name in table.columns:
         if name not in other_uses and is_identifier(name):
             keys = _canonical(table.columns[name])
-            present = keys.filter(keys != "")
-            if _FLAG_VALUES < present.n_unique() < len(present):
+            present = keys.values != ""
+            if _FLAG_VALUES < keys.values.filter(present).n_unique() < keys.count(present):
                 found.append(name)
     return found
 
@@ -51,19 +52,15 @@ def identities(table: Table, person: str | None) -> pl.Series:
     Copies of a row are numbered, so that they are as many people.
     """
     if person is not None:
-        return _canonical(table.columns[person])
+        return _canonical(table.columns[person]).cells()
     names = sorted(table.columns, key=name_key)
-    cells = pl.DataFrame({str(at): _canonical(table.columns[name]) for at, name in enumerate(names)})
+    cells = pl.DataFrame({str(at): _canonical(table.columns[name]).cells() for at, name in enumerate(names)})
     rows = cells.select(row=pl.concat_str(pl.all(), separator="\x1f"))
     return rows.select(pl.format("{}\x1e{}", "row", pl.int_range(pl.len()).over("row"))).to_series()
 
 
-def _canonical(cells: pl.Series) -> pl.Series:
-    def convert(distinct: pl.Series) -> pl.Series:
-        text = as_text(distinct)
-        return category_key(normalized(text)).set(is_missing(text, ()), "")
-
-    return per_distinct(cells, convert)
+def _canonical(cells: Coded) -> Coded:
+    return cells.text().map(lambda text: category_key(normalized(text)).set(is_missing(text, ()), ""))
 
 
 def in_test(people: pl.Series, key: bytes, share: float = TEST_SHARE) -> NDArray[np.bool_]:

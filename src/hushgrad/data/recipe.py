@@ -1,8 +1,9 @@
 """Everything needed to turn new rows into a model's input. It is saved with the model."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from types import GenericAlias
 from typing import Any, get_type_hints
 
@@ -10,6 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from hushgrad.base.buffers import I64, Array
+from hushgrad.data.coded import Coded
 from hushgrad.data.columns import CategoryColumn, Column, HashedColumn, NumberColumn
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading
@@ -19,6 +22,8 @@ from hushgrad.errors import DataError
 
 # As float32, 4 GB.
 MAX_FEATURE_VALUES = 2**30
+# Features are written for this many rows at a time, which then stay in the cache from column to column.
+_ROWS_AT_ONCE = 4096
 # Time is cut into intervals up to this many deviations above its mean, which covers 95% of most cohorts.
 _HORIZON_DEVIATIONS = 2.0
 
@@ -101,30 +106,41 @@ class Recipe:
         horizon = max(label.centre, 0) + _HORIZON_DEVIATIONS * label.scale
         return replace(self, time=TimeTarget.up_to(event, horizon))
 
-    def features(self, count: int, columns: Iterable[Any]) -> NDArray[np.float32]:
-        """Features for `count` rows, from the numbers or categories of each of the recipe's columns."""
-        if count * self.width > MAX_FEATURE_VALUES:
+    def features(
+        self, rows: I64, numbers: Callable[[NumberColumn], Array], categories: Callable[[str], Coded]
+    ) -> NDArray[np.float32]:
+        """Features for `rows`, in that order, given each column of numbers, and the categories by name."""
+        if len(rows) * self.width > MAX_FEATURE_VALUES:
             raise DataError(
-                f"{count:,} rows of {self.width:,} features pass the limit of {MAX_FEATURE_VALUES:,} "
+                f"{len(rows):,} rows of {self.width:,} features pass the limit of {MAX_FEATURE_VALUES:,} "
                 "values; use fewer rows, or `drop` columns with many categories"
             )
-        features = np.empty((count, self.width), np.float32)
-        start = 0
-        for column, values in zip(self.columns, columns, strict=True):
-            column.write(values, features[:, start : start + column.width])
-            start += column.width
+
+        def cells(column: Column) -> Array:
+            if isinstance(column, NumberColumn):
+                return numbers(column)
+            coded = categories(column.name)
+            return coded.spread(column.indices(coded.values).astype(np.min_scalar_type(column.width)))
+
+        ends = accumulate(column.width for column in self.columns)
+        columns = [
+            (each, cells(each), end) for each, end in zip(self.columns, ends, strict=True) if each.width
+        ]
+        features = np.empty((len(rows), self.width), np.float32)
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            block, chosen = features[first : first + _ROWS_AT_ONCE], rows[first : first + _ROWS_AT_ONCE]
+            for column, values, end in columns:
+                column.write(values.take(chosen), block[:, end - column.width : end])
         return features
 
-    def table_features(self, reader: NumberReader, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+    def table_features(self, reader: NumberReader, rows: I64) -> NDArray[np.float32]:
         """Features for `rows`, in that order, of a table that has every column of the recipe."""
-
-        def values(column: Column) -> Any:
-            name = reader.table.named(column.name) or column.name
-            if isinstance(column, NumberColumn):
-                return reader.values(name, column.unit)[rows]
-            return reader.table.categories(name).gather(rows)
-
-        return self.features(len(rows), map(values, self.columns))
+        table = reader.table
+        return self.features(
+            rows,
+            lambda column: reader.values(table.named(column.name) or column.name, column.unit),
+            lambda name: table.categories(table.named(name) or name),
+        )
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Recipe":

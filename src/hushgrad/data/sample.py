@@ -43,7 +43,7 @@ class Sample:
     def task(self, label: str, kind: str | None) -> Task:
         if kind:
             return "number" if kind == "numbers" else "classes"
-        distinct = category_key(self._present(label)).n_unique()
+        distinct = category_key(self._present(label)["value"]).n_unique()
         support = min(distinct - FEW + NO_SAY, -self._words_over_numbers(label, ""))
         advice = f"say whether the label {label!r} is a number or classes, with `numbers` or `categories`"
         return "number" if carried(support, advice) else "classes"
@@ -53,7 +53,7 @@ class Sample:
         advice = (
             f"too few people have one of the classes of {name!r} to publish it; declare them with `schema`"
         )
-        spelled = self._present(name).rename("value").value_counts(sort=True)
+        spelled = self._present(name).sort("count", descending=True)
         keys = spelled["value"] if self._category(name).cased else folded(spelled["value"])
         groups = spelled.group_by(keys.alias("key")).agg("value", "count").select("value", "count")
         classes = []
@@ -73,16 +73,17 @@ class Sample:
         unit, advice = self._unit(name), _say_kind(name)
         if not carried(self._words_over_numbers(name, unit), advice):
             return Feature("number", unit=unit)
-        present = self._present(name)
-        if carried(2 * int(present.str.contains(DATE).sum()) - len(present), advice):
+        values, counts = self._present(name)
+        people = int(counts.sum())
+        if carried(2 * int(counts.filter(values.str.contains(DATE)).sum()) - people, advice):
             return "dates"
-        distinct = folded(present).n_unique()
-        if carried(min(distinct - len(present) / 2, distinct - FEW), advice):
+        distinct = folded(values).n_unique()
+        if carried(min(distinct - people / 2, distinct - FEW), advice):
             return "free text or an identifier"
         return self._category(name)
 
     def _category(self, name: str) -> Feature:
-        counts = self._present(name).rename("value").value_counts()
+        counts = self._present(name)
         # Aa alone is not enough, since it could be a numeral capitalised like a name: Ii.
         mixed = pl.Series([is_genotype(value) for value in counts["value"]], dtype=pl.Boolean)
         counts = counts.with_columns(folded(counts["value"]), mixed=counts["count"] * mixed)
@@ -94,32 +95,35 @@ class Sample:
     def _unit(self, name: str) -> str:
         """What follows most of the column's numbers."""
         cells = self.table.columns[name]
-        units = units_of(cells.filter(self.table.categories(name) != "")).drop_nulls()
-        commonest: str = units.mode().sort()[0] if len(units) else ""
-        others = int((units != commonest).sum())
-        lead = int((units == commonest).sum()) - others
+        if cells.values.dtype.is_numeric() or cells.numbers.plain.all():
+            return ""
+        present = np.flatnonzero(self.table.categories(name).filled())
+        units = units_of(cells if len(present) == len(cells) else cells[present]).tally().drop_nulls()
+        commonest: str
+        commonest, count = min(units.rows(), key=lambda unit: (-unit[1], unit[0]), default=("", 0))
+        lead = count - (units["count"].sum() - count)
         return commonest if commonest and carried(lead, f"write all of column {name!r} in one unit") else ""
 
     def _words_over_numbers(self, name: str, unit: str) -> int:
-        reader = NumberReader(self.table, np.arange(len(self.table)))
-        numbers = ~np.isnan(reader.readings(name, unit)).all(axis=0)
-        return len(reader.text_rows(name, unit)) - int(numbers.sum())
+        reader = NumberReader.of_all(self.table)
+        cells, numbers = reader.readings(name, unit)
+        return len(reader.text_rows(name, unit)) - cells.count(numbers.readable)
 
-    def _present(self, name: str) -> pl.Series:
-        values = self.table.categories(name)
-        return values.filter(values != "")
+    def _present(self, name: str) -> pl.DataFrame:
+        """Each `value` that is not missing, with its `count`."""
+        return self.table.categories(name).tally().filter(pl.col("value") != "")
 
 
 class OpenSample(Sample):
     """A sample that is not private."""
 
     def kinds(self, role_of: dict[str, str]) -> dict[str, Feature | str]:
-        rows = np.arange(len(self.table))
-        columns = Fitter(NumberReader(self.table, rows), rows).columns(role_of)
+        reader = NumberReader.of_all(self.table)
+        columns = Fitter(reader, reader.evidence).columns(role_of)
         return {column.name: self._undeclared(column) for column in columns}
 
     def task(self, label: str, kind: str | None) -> Task:
-        if kind is None and self._present(label).n_unique() > FEW and self._words_over_numbers(label, "") < 0:
+        if kind is None and len(self._present(label)) > FEW and self._words_over_numbers(label, "") < 0:
             return "number"
         return super().task(label, kind or "categories")
 
@@ -133,7 +137,7 @@ class OpenSample(Sample):
             return column.reason
         if isinstance(column, NumberColumn):
             return Feature("number", unit=column.unit or "")
-        return Feature("category", cased=uses_case(self._present(column.name).unique()))
+        return Feature("category", cased=uses_case(self._present(column.name)["value"]))
 
 
 def _say_kind(name: str) -> str:

@@ -10,7 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.base.buffers import F64
-from hushgrad.data.cells import per_distinct, quoted
+from hushgrad.data.cells import quoted
+from hushgrad.data.coded import Coded
 from hushgrad.data.columns import indices_in
 from hushgrad.data.description import Description
 from hushgrad.data.header import TOTAL
@@ -18,7 +19,7 @@ from hushgrad.data.numbers import NumberReader, units_of
 from hushgrad.data.options import Reading
 from hushgrad.data.persons import identities, repeating_identifiers
 from hushgrad.data.recipe import Recipe
-from hushgrad.data.table import Table, read_table
+from hushgrad.data.table import Table, TableFile, read_table
 from hushgrad.data.votes import QUORUM, decimal_marks
 from hushgrad.errors import DataError
 
@@ -73,8 +74,11 @@ class SiteRows:
         return self.take(np.flatnonzero(chosen[self.persons]))
 
     def features(self, recipe: Recipe) -> NDArray[np.float32]:
-        columns = {**self.numbers, **self.categories}
-        return recipe.features(len(self), (columns[column.name] for column in recipe.columns))
+        return recipe.features(
+            np.arange(len(self)),
+            lambda column: self.numbers[column.name],
+            lambda name: Coded.of(self.categories[name]),
+        )
 
     def labels(self, recipe: Recipe) -> NDArray[Any]:
         """Each row's class, or what the recipe's `number` or `time` makes of its label."""
@@ -91,7 +95,9 @@ class SiteRows:
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The cells and whose they are, for a fingerprint."""
         numbers = {f"number {name}": values for name, values in self.numbers.items()}
-        texts = {f"text {name}": "\x1f".join(cells).encode() for name, cells in self.categories.items()}
+        texts = {
+            f"text {name}": cells.str.join("\x1f").item().encode() for name, cells in self.categories.items()
+        }
         own = {"classes": self.classes, "amounts": self.amounts, "persons": self.persons}
         return numbers | {name: np.frombuffer(text, np.uint8) for name, text in texts.items()} | own
 
@@ -111,12 +117,12 @@ class SiteRows:
 
 
 def read_site(
-    path: Path, description: Description, reading: Reading | None = None, site: str | None = None
+    file: Path | TableFile, description: Description, reading: Reading | None = None, site: str | None = None
 ) -> SiteRows:
     """Read a table by `description`, whatever its separator, order of columns and letter case.
 
     Args:
-        path: The site's file.
+        file: The site's file.
         description: What all sites agreed on.
         reading: How this file was saved, where that cannot be told.
         site: In a simulation, the column that says which site holds each row.
@@ -126,22 +132,21 @@ def read_site(
             and the description does not say who the people are. The message can quote a cell, so it is
             for the site's own staff.
     """
-    table = _described_table(path, description, reading or Reading())
+    table = _described_table(file, description, reading or Reading())
     site = site and table.find(site, "site")
     name_of = {name: table.named(name) or name for name in description.names}
     check_people(table, description, [*name_of.values(), *([site] if site else [])])
     who = identities(table, name_of[description.person] if description.person else None)
-    voters = who.arg_unique().to_numpy().astype(np.int64)
+    voters, persons = _first_rows(who) if description.person else (np.arange(len(table)),) * 2
     numbers = _numbers(table, description, name_of, voters)
     amounts = numbers.pop(description.label, np.zeros(len(table)))
     classes = _classes(table, description, name_of)
     categories = {
-        name: table.categories(name_of[name]) for name in description.columns if name not in numbers
+        name: table.categories(name_of[name]).cells() for name in description.columns if name not in numbers
     }
-    persons = who.replace_strict(who.gather(voters), np.arange(len(voters))).to_numpy().astype(np.int64)
     labelled = (classes >= 0) & np.isfinite(amounts) & ((amounts >= 0) | (description.task != "time"))
     (kept,) = np.nonzero(labelled & ~_is_total(table, [name_of[name] for name in categories]))
-    sites = table.categories(site) if site else pl.repeat("", len(table), eager=True)
+    sites = table.categories(site).cells() if site else pl.repeat("", len(table), eager=True)
     notes = (*table.notes, *_left_out(len(table) - len(kept)), *_gaps(numbers))
     rows = SiteRows(numbers, categories, classes, amounts, persons, who.gather(voters), sites, notes)
     return rows.take(kept[np.argsort(persons[kept], kind="stable")])
@@ -157,11 +162,17 @@ def check_people(table: Table, description: Description, other_uses: list[str]) 
         )
 
 
-def _described_table(path: Path, description: Description, reading: Reading) -> Table:
+def _first_rows(who: pl.Series) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each person's first row, in order, and each row's index among those people."""
+    firsts = who.arg_unique().to_numpy().astype(np.int64)
+    return firsts, who.replace_strict(who.gather(firsts), np.arange(len(firsts))).to_numpy().astype(np.int64)
+
+
+def _described_table(file: Path | TableFile, description: Description, reading: Reading) -> Table:
     count = description.column_count
     no_header = count is not None and reading.header_row is None
     reading = replace(reading, no_header=no_header, missing=(*reading.missing, *description.missing))
-    table = read_table(path, reading, () if count else description.names, private=True)
+    table = read_table(file, reading, () if count else description.names, private=True)
     if count:
         table = table.numbered(count)
     table.require(description.names, "the described")
@@ -179,21 +190,20 @@ def _numbers(
         units[description.label] = ""
     in_file = {name_of[name]: unit for name, unit in units.items()}
     marks = decimal_marks(NumberReader(table, voters), in_file, description.decimal)
+    reader = NumberReader.of_all(table)
+    return {
+        name: _fitting_values(reader, name_of[name], unit, marks[name_of[name]])
+        for name, unit in units.items()
+    }
 
-    def values(name: str) -> F64:
-        settled = replace(table, reading=replace(table.reading, decimal=marks[name]))
-        return _fitting_values(NumberReader(settled, np.arange(len(table))), name, in_file[name])
 
-    return {name: values(name_of[name]) for name in units}
-
-
-def _fitting_values(reader: NumberReader, name: str, unit: str) -> F64:
+def _fitting_values(reader: NumberReader, name: str, unit: str, mark: str) -> F64:
     """A bare number fits any unit but percent, since 12 could be 12% or 1,200%."""
-    values, unfit = reader.values(name, unit), np.zeros(len(reader.table), bool)
+    values, unfit = reader.values(name, unit, mark), np.zeros(len(reader.table), bool)
     unfit[reader.text_rows(name, unit)] = True
     if unit == "%" or "%" in reader.units(name):
-        units = per_distinct(reader.table.columns[name], units_of)
-        unfit |= ((units == "%") != (unit == "%")).fill_null(False).to_numpy() & ~np.isnan(values)
+        units = units_of(reader.table.columns[name])
+        unfit |= units.where(((units.values == "%") != (unit == "%")).fill_null(False)) & ~np.isnan(values)
     values = np.where(unfit, np.nan, values)
     _refuse_misfit(reader.table, name, unfit, ~np.isnan(values), f"numbers{unit and f' in {unit}'}")
     return values
@@ -204,8 +214,8 @@ def _classes(table: Table, description: Description, name_of: Mapping[str, str])
         return np.zeros(len(table), np.int64)
     name = name_of[description.event or description.label]
     cells = table.categories(name)
-    classes = indices_in(cells, description.classes, -1)
-    unfit = (classes < 0) & (cells != "").to_numpy()
+    classes = cells.spread(indices_in(cells.values, description.classes, -1))
+    unfit = (classes < 0) & cells.filled()
     _refuse_misfit(table, name, unfit, classes >= 0, f"the classes {quoted(description.classes)}")
     return classes
 
@@ -218,16 +228,16 @@ def _refuse_misfit(
         row = int(unfit.argmax())
         raise DataError(
             f"column {name!r} should hold {kind}, but most of it does not, "
-            f"such as {quoted([table.text(name)[row]])} in {table.locate(row)}"
+            f"such as {table.quote(name, row)} in {table.locate(row)}"
         )
 
 
 def _is_total(table: Table, categories: list[str]) -> NDArray[np.bool_]:
     """A row of totals starts with that word. Among categories the word can be one of them."""
     name, cells = next(iter(table.columns.items()))
-    if name in categories or cells.dtype != pl.String:
+    if name in categories or cells.values.dtype != pl.String:
         return np.zeros(len(table), bool)
-    return cells.str.contains(TOTAL).to_numpy()
+    return cells.where(cells.values.str.contains(TOTAL))
 
 
 def _left_out(count: int) -> list[str]:

@@ -1,6 +1,7 @@
 """Divides rows into training, test and public ones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +19,7 @@ class Split:
     test: I64
     public: I64
 
-    @property
+    @cached_property
     def order(self) -> I64:
         return np.concatenate([self.train, self.test, self.public])
 
@@ -33,14 +34,14 @@ def at_random(count: int, seed: int) -> Split:
 def by_class(labels: I64, seed: int) -> Split:
     """A fifth of each class for testing. Every class keeps a row for training."""
     order = _shuffled(len(labels), seed)
-    order = order[np.argsort(labels[order], kind="stable")]
-    counts = np.bincount(labels)
-    rank = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
-    held_out = np.maximum(np.round(counts * TEST_SHARE), counts > 1)
-    is_test = rank < np.repeat(held_out, counts)
+    # NumPy sorts small integers several times faster.
+    order = order[np.argsort(labels.astype(np.min_scalar_type(labels.max()))[order], kind="stable")]
+    counts, is_test = np.bincount(labels), np.zeros(len(labels), bool)
+    for start, count in zip(counts.cumsum() - counts, counts, strict=True):
+        is_test[order[start : start + max(round(count * TEST_SHARE), int(count > 1))]] = True
     if not is_test.any():
         raise DataError("no class has more than one row, so there is nothing to test on; check `label`")
-    return Split(np.sort(order[~is_test]), np.sort(order[is_test]), order[:0])
+    return Split(np.flatnonzero(~is_test), np.flatnonzero(is_test), order[:0])
 
 
 def with_public_slice(split: Split, seed: int) -> Split:

@@ -2,30 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import (
-    any_filled,
-    any_true,
-    as_text,
-    is_missing,
-    name_key,
-    normalized,
-    per_distinct,
-    quoted,
-)
+from hushgrad.data.cells import as_text, is_missing, name_key, normalized, quoted
+from hushgrad.data.coded import Coded
 from hushgrad.data.delimited import read_delimited
-from hushgrad.data.grid import Grid
+from hushgrad.data.grid import Grid, any_filled, any_true
 from hushgrad.data.header import end_of_data, find_header, first_data_row
 from hushgrad.data.options import Reading
 from hushgrad.data.parquet import read_parquet
-from hushgrad.data.workbook import read_workbook
+from hushgrad.data.workbook import choose_sheet, read_sheets
 from hushgrad.errors import DataError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -41,20 +33,22 @@ class Table:
     """
 
     file: str
-    columns: dict[str, pl.Series]
+    columns: dict[str, Coded]
     lines: NDArray[np.int64]
     reading: Reading
     separator: str | None = None
     notes: tuple[str, ...] = ()
+    _categories: dict[str, Coded] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def filter(self, kept: pl.Series) -> "Table":
+    def filter(self, kept: NDArray[np.bool_]) -> "Table":
         if kept.all():
             return self
-        columns = {name: cells.filter(kept) for name, cells in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[kept.to_numpy()])
+        rows = np.flatnonzero(kept)
+        columns = {name: cells[rows] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows])
 
     def numbered(self, count: int, optional: str | None = None) -> "Table":
         """With the names of a table of `count` columns and no header, less `optional` if one is missing."""
@@ -73,15 +67,17 @@ class Table:
     def locate(self, row: int) -> str:
         return f"{self.file}, {'line' if self.separator else 'row'} {self.lines[row]}"
 
-    def text(self, name: str) -> pl.Series:
-        return as_text(self.columns[name])
+    def quote(self, name: str, row: int) -> str:
+        """A cell, for a message."""
+        return quoted(as_text(self.columns[name].cells(slice(row, row + 1))))
 
-    def categories(self, name: str) -> pl.Series:
+    def categories(self, name: str) -> Coded:
         """A column's values in a uniform spelling, with every missing mark as the empty string."""
-        return per_distinct(self.columns[name], self._uniform)
+        if name not in self._categories:
+            self._categories[name] = self.columns[name].text().map(self._uniform)
+        return self._categories[name]
 
-    def _uniform(self, cells: pl.Series) -> pl.Series:
-        text = as_text(cells)
+    def _uniform(self, text: pl.Series) -> pl.Series:
         uniform = normalized(text)
         marks = self.reading.missing
         return uniform.set(is_missing(text, marks) | is_missing(uniform, marks), "")
@@ -123,27 +119,45 @@ def unnamed(index: int) -> str:
     return f"column {index + 1}"
 
 
-def read_table(path: Path, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False) -> Table:
-    """Read a table. `wanted` holds names that its header should have, which help to find that row.
+class TableFile:
+    """A file that may be read as a table in several ways, and is parsed once. So it can be a pipe."""
 
-    With `private`, no row of data can become the header, add a column, or have another row skipped. A row
-    of totals then stays in the table.
-    """
-    suffix = path.suffix.lower()
-    wanted = [name for name in wanted if not name.isdecimal() and name_key(name) != "last"]
-    if not path.is_file() and not path.is_fifo():
-        raise DataError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-    if path.name.lower().endswith(_ARCHIVES):
-        raise DataError(f"{path.name} is an archive; unpack it, and name the table inside")
-    if suffix in _PARQUET:
-        table = _from_parquet(path, reading)
-    elif suffix in _WORKBOOKS:
-        table = _from_grid(path, read_workbook(path, reading.sheet, wanted), None, reading, wanted, private)
-    else:
-        table = _from_grid(path, *read_delimited(path, reading), reading, wanted, private)
-    if not len(table):
-        raise DataError(f"{path.name} has column names but no rows")
-    return table
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._delimited = cache(partial(read_delimited, path))
+        self._sheets = cache(partial(read_sheets, path))
+        self._parquet = cache(partial(read_parquet, path))
+
+    def read(self, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False) -> Table:
+        """`wanted` holds names that the header should have, which help to find that row.
+
+        With `private`, no row of data can become the header, add a column, or have another row skipped. A
+        row of totals then stays in the table.
+        """
+        path, suffix = self.path, self.path.suffix.lower()
+        wanted = [name for name in wanted if not name.isdecimal() and name_key(name) != "last"]
+        if not path.is_file() and not path.is_fifo():
+            raise DataError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+        if path.name.lower().endswith(_ARCHIVES):
+            raise DataError(f"{path.name} is an archive; unpack it, and name the table inside")
+        if suffix in _PARQUET:
+            table = _from_parquet(path, *self._parquet(), reading)
+        elif suffix in _WORKBOOKS:
+            sheet = choose_sheet(path, self._sheets(reading.sheet), wanted)
+            table = _from_grid(path, sheet, None, reading, wanted, private)
+        else:
+            grid, separator = self._delimited(reading.encoding, reading.separator)
+            table = _from_grid(path, grid, separator, reading, wanted, private)
+        if not len(table):
+            raise DataError(f"{path.name} has column names but no rows")
+        return table
+
+
+def read_table(
+    file: Path | TableFile, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False
+) -> Table:
+    """`TableFile.read`, for a path too."""
+    return (file if isinstance(file, TableFile) else TableFile(file)).read(reading, wanted, private=private)
 
 
 def _from_grid(
@@ -158,11 +172,11 @@ def _from_grid(
     width = max((index + 1 for index, cell in enumerate(first) if cell), default=1)
     end = len(grid) if private else end_of_data(grid, start, width)
     body = _without_notes(grid[start:], width) if private else grid[start:end]
-    _check_widths(path, body, grid[top : top + 1], width, separator)
+    _check_widths(path, body, len(first), int(grid.lines[top]), width, separator)
     header = [""] * len(first) if reading.no_header else first
     used = _used_columns(body, header, reading, private)
     names = _distinct_names([header[index] or unnamed(index) for index in used])
-    columns = {name: body.cells.to_series(index) for name, index in zip(names, used, strict=True)}
+    columns = {name: body.columns[index] for name, index in zip(names, used, strict=True)}
     table = Table(path.name, columns, body.lines, reading, separator, _skipped(grid, top, end))
     return table if reading.no_header else _without_repeated_header(table, [header[index] for index in used])
 
@@ -171,26 +185,25 @@ def _without_notes(body: Grid, width: int) -> Grid:
     """A note is a short row of one cell, wherever it stands."""
     if (body.widths >= width).all():
         return body
-    filled = body.cells.select(pl.sum_horizontal(pl.all() != "")).to_series().to_numpy()
+    filled = np.sum([column.filled() for column in body.columns], axis=0)
     return body.filter((body.widths >= width) | (filled > 1))
 
 
 def _used_columns(body: Grid, header: list[str], reading: Reading, private: bool) -> Sequence[int]:
     """Separators at the ends of lines make columns with neither a name nor cells."""
-    used = [at for at, name in enumerate(header) if name or (body.cells.to_series(at) != "").any()]
     if private:
         return range(max((at + 1 for at, name in enumerate(header) if name), default=len(header)))
+    used = [at for at, name in enumerate(header) if name or body.columns[at].filled().any()]
     return range(max(used, default=0) + 1) if reading.no_header else used
 
 
-def _check_widths(path: Path, body: Grid, top: Grid, width: int, separator: str | None) -> None:
-    """Refuse rows whose cells may have slid into other columns."""
-    most = int(top.widths[0])
-    wrong = (body.widths < width) | any_filled(body.cells.get_columns()[most:], len(body)).to_numpy()
+def _check_widths(path: Path, body: Grid, most: int, top: int, width: int, separator: str | None) -> None:
+    """Refuse rows whose cells may have slid into other columns. Line `top` has `most` cells."""
+    wrong = (body.widths < width) | any_filled(body.columns[most:], len(body))
     if wrong.any():
         row = wrong.argmax()
         raise DataError(
-            f"{path.name}, line {body.lines[row]} has {body.widths[row]} cells, but line {top.lines[0]} has "
+            f"{path.name}, line {body.lines[row]} has {body.widths[row]} cells, but line {top} has "
             f"{most}. Quote any cell that holds {separator!r}, or pass `separator` or `header_row`"
         )
 
@@ -204,7 +217,7 @@ def _skipped(grid: Grid, top: int, end: int) -> tuple[str, ...]:
 
 def _without_repeated_header(table: Table, header: list[str]) -> Table:
     """Files that were joined end to end carry a header each."""
-    differs = (cells != name for cells, name in zip(table.columns.values(), header, strict=True))
+    differs = (~cells.holds(name) for cells, name in zip(table.columns.values(), header, strict=True))
     return table.filter(any_true(differs, len(table)))
 
 
@@ -219,10 +232,10 @@ def _distinct_names(names: Sequence[str]) -> Iterator[str]:
         yield name if seen[name] == 1 else _repeat_name(name, seen[name])
 
 
-def _from_parquet(path: Path, reading: Reading) -> Table:
-    flat, left_out = read_parquet(path)
+def _from_parquet(path: Path, flat: dict[str, Coded], left_out: list[str], reading: Reading) -> Table:
     notes = (f"Dropped, as lists or bytes: {quoted(left_out)}.",) if left_out else ()
-    columns = dict(zip(_distinct_names([name.strip() for name in flat.columns]), flat, strict=True))
-    lines = np.arange(1, len(flat) + 1)
+    columns = dict(zip(_distinct_names([name.strip() for name in flat]), flat.values(), strict=True))
+    height = max(map(len, flat.values()), default=0)
+    lines = np.arange(1, height + 1)
     table = Table(path.name, columns, lines, replace(reading, no_header=False), notes=notes)
-    return table.filter(any_filled(flat, len(flat)))
+    return table.filter(any_filled(flat.values(), height))

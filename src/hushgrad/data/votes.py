@@ -9,7 +9,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hushgrad.data.cells import quoted
 from hushgrad.data.numbers import NumberReader
 from hushgrad.errors import DataError
 
@@ -33,18 +32,19 @@ def decimal_marks(reader: NumberReader, units: Mapping[str, str], usual: str | N
     table = reader.table
     shown, ambiguous, unexplained = {}, {}, np.zeros(len(table), bool)
     for name, unit in units.items():
-        with_point, with_comma = reader.readings(name, unit)
-        shown[name] = (np.isnan(with_point).astype(np.int8) - np.isnan(with_comma))[reader.evidence]
-        differs = (with_point < with_comma) | (with_point > with_comma)
+        cells, numbers = reader.readings(name, unit)
+        shown[name] = reader.seen(cells.spread(numbers.comma_lead))
+        differs = numbers.ambiguous
         if differs.any():
-            ambiguous[name] = int(differs.argmax())
-        # Between commas, or in a typed file, 1.234 has a decimal point unless the table shows otherwise.
-        unexplained |= differs & ((table.separator not in (",", None)) | (abs(with_point) > abs(with_comma)))
+            ambiguous[name] = int(cells.where(differs).argmax())
+            # Between commas, or in a typed file, 1.234 has a decimal point unless the table shows otherwise.
+            has_comma = abs(numbers.with_point) > abs(numbers.with_comma)
+            unexplained |= cells.where(differs & ((table.separator not in (",", None)) | has_comma))
     if table.reading.decimal or not ambiguous:
         return dict.fromkeys(units, table.reading.decimal or ".")
     name, row = next(iter(ambiguous.items()))
     unclear = (
-        f"{table.locate(row)}: {quoted([table.text(name)[row]])} can be read in two ways, and too few "
+        f"{table.locate(row)}: {table.quote(name, row)} can be read in two ways, and too few "
         "numbers show which is meant; pass `decimal=.` or `decimal=,`"
     )
     comma_lead = int(np.sign(np.sum(list(shown.values()), axis=0)).sum())

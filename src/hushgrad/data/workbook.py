@@ -22,15 +22,19 @@ _MIN_FILLED_SHARE = 0.02
 _FILLED_CELL = re.compile(rb"<(?:\w+:)?c\s[^>]*?\br=.([A-Z]{1,3})([0-9]{1,9})[^>]*(?<!/)>")
 
 
-def read_workbook(path: Path, sheet: str | None, wanted: Sequence[str]) -> Grid:
-    """The named sheet, or else the only one with data, or else the only one that mentions `wanted`."""
+def read_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
+    """The named sheet, or else all that are visible."""
     try:
         _refuse_stray_cells(path)
         with CalamineWorkbook.from_path(path) as book:
             names = _sheets_to_read(path, book, sheet)
-            grids = {name: Grid.joined(path, _batches(path, book, name)) for name in names}
+            return {name: Grid.joined(path, _batches(path, book, name)) for name in names}
     except (CalamineError, BadZipFile, ZlibError) as error:
         raise DataError(f"{path.name} is not a workbook that can be read: {error}") from error
+
+
+def choose_sheet(path: Path, grids: dict[str, Grid], wanted: Sequence[str]) -> Grid:
+    """The only one with data, or else the only one that mentions `wanted`."""
     filled = [name for name, grid in grids.items() if len(grid)] or list(grids)[:1]
     chosen = [name for name in filled if _mentions(grids[name], wanted)] or filled
     if len(chosen) != 1:

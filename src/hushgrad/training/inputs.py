@@ -10,6 +10,7 @@ import polars as pl
 from hushgrad.base.buffers import I64
 from hushgrad.data import persons
 from hushgrad.data.cells import quoted
+from hushgrad.data.coded import Coded
 from hushgrad.data.dataset import Dataset, Rows, image_classes, is_table, load_dataset
 from hushgrad.data.description import Description
 from hushgrad.data.draft import draft, holds_plain_classes, with_public_values
@@ -20,7 +21,7 @@ from hushgrad.data.private_images import private_images
 from hushgrad.data.ranges import first_stage
 from hushgrad.data.recipe import Recipe
 from hushgrad.data.site_rows import SiteRows, read_site
-from hushgrad.data.table import read_table
+from hushgrad.data.table import TableFile
 from hushgrad.data.votes import carried
 from hushgrad.errors import DataError
 from hushgrad.training.agreement import Findings
@@ -72,11 +73,12 @@ def load_inputs(source: Source, settings: Settings) -> Inputs:
         if settings.private:
             return _from_private_images(path, roles, settings)
         return from_dataset(load_dataset(path, roles, seed=settings.seed), settings)
-    if path and not settings.private and len(source.paths) == 1:
-        table = read_table(path, source.reading, roles.named)
+    first = TableFile(source.paths[0])
+    if not settings.private and len(source.paths) == 1:
+        table = first.read(source.reading, roles.named)
         if holds_plain_classes(table, roles):
             return from_dataset(from_table(table, roles, settings.seed), settings)
-    return _from_people(source, settings)
+    return _from_people(source, first, settings)
 
 
 def from_dataset(data: Dataset, settings: Settings) -> Inputs:
@@ -140,10 +142,12 @@ def _from_private_images(folder: Path | None, roles: Roles, settings: Settings) 
     return Inputs(images.name, holding, exact, free, images.notes, None, (_sizes(holding),))
 
 
-def _from_people(source: Source, settings: Settings) -> Inputs:
+def _from_people(source: Source, first: TableFile, settings: Settings) -> Inputs:
+    """`first` is the first of the source's files, which is read twice."""
     paths, private = source.paths, settings.private
-    description, dropped = draft(paths[0], source.roles, source.reading, private=private)
-    parts = [read_site(path, description, source.reading, source.roles.site) for path in paths]
+    description, dropped = draft(first, source.roles, source.reading, private=private)
+    files = [first, *map(TableFile, paths[1:])]
+    parts = [read_site(file, description, source.reading, source.roles.site) for file in files]
     rows, sites, names = _with_sites(parts, source, private)
     held_out = persons.in_test(rows.people, _key(settings))
     train, test = rows.of_people(~held_out), rows.of_people(held_out)
@@ -190,7 +194,7 @@ def _with_sites(
     if source.roles.site is None:
         return rows, np.zeros(0, np.int64), ()
     # A person belongs to the site of their first row.
-    names, sites = site_names(rows.sites.gather(rows.bounds[:-1]))
+    names, sites = site_names(Coded(rows.sites.gather(rows.bounds[:-1])))
     if not private:
         return rows, sites, names
     # The number of sites is published, so no one person may decide it.

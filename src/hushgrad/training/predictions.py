@@ -23,17 +23,11 @@ def predictions(model: torch.nn.Module, recipe: Recipe, features: F32) -> dict[s
 
 def describe_accuracy(rows: NewRows, recipe: Recipe, predicted: dict[str, Array]) -> list[str]:
     """A line about the rows that came with a class, if any did."""
-    if (
-        recipe.number
-        or recipe.time
-        or rows.labels is None
-        or not (labelled := (rows.labels != "").to_numpy()).any()
-    ):
+    labels = rows.labels
+    if recipe.number or recipe.time or labels is None or not (labelled := labels.filled()).any():
         return []
-    right = (
-        np.array([*recipe.classes, ""], object)[indices_in(rows.labels, recipe.classes, -1)]
-        == predicted["prediction"]
-    )
+    classes = np.array([*recipe.classes, ""], object)[indices_in(labels.values, recipe.classes, -1)]
+    right = labels.spread(classes) == predicted["prediction"]
     return [f"Accuracy {right[labelled].mean():.1%} on the {labelled.sum():,} rows that have a label."]
 
 
