@@ -2,12 +2,14 @@ import csv
 import io
 import json
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
+from hushgrad.cli import main
 from hushgrad.data.dataset import load_dataset
 from hushgrad.training.models import build_model
 from hushgrad.training.saved_model import SavedModel, load_model
@@ -64,6 +66,14 @@ def test_new_rows_get_the_scores_that_they_had_in_training(tmp_path):
     assert [(row["line"], row["id"]) for row in answers] == [
         (str(n), str(r[3])) for n, r in enumerate(rows, 2)
     ]
+
+
+def test_a_pipe_gets_utf_8_whatever_the_locale(table, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(pipe := io.BytesIO(), "cp1252"))
+    with suppress(SystemExit):
+        main(["predict", str(table.parent / "m.safetensors"), str(table), "--keep", "job"])
+    sys.stdout.flush()
+    assert "café".encode() in pipe.getvalue()
 
 
 def test_a_trained_model_predicts_from_its_folder(tmp_path):

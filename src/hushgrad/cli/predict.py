@@ -1,5 +1,6 @@
 """`hushgrad predict`"""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -43,6 +44,9 @@ def predict(
     if out:
         write_atomically(out, as_csv(rows, predicted).encode())
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A pipe gets UTF-8 as a file does, whatever the locale.
+            sys.stdout.reconfigure(encoding="utf-8")
         sys.stdout.write(as_csv(rows, predicted))
     for note in (*rows.notes, *describe_accuracy(rows, trained.recipe, predicted)):
         typer.echo(in_options(note), err=True)
