@@ -1,6 +1,8 @@
 """A description hinges on no one person, and by it each row's features depend on that row alone."""
 
+import os
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ from hushgrad.data.draft import draft, with_public_values
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.site_rows import read_site
 from hushgrad.errors import DataError
+from hushgrad.training.inputs import Source, load_inputs
+from hushgrad.training.settings import Settings
 from support.tables import HEADER, customers, exact_recipe, save, with_column
 
 ROWS = customers(60)
@@ -147,6 +151,25 @@ def test_a_cell_that_does_not_fit_is_missing(tmp_path):
 def test_a_file_that_does_not_fit_is_refused(rows, message, tmp_path):
     with pytest.raises(DataError, match=message):
         read_site(save(tmp_path / "t.csv", rows), DESCRIPTION)
+
+
+def test_a_schema_for_a_label_of_numbers_needs_no_classes(tmp_path):
+    (tmp_path / "schema.toml").write_text("[numbers]\nage = [18, 90]")
+    roles = Roles(label="balance", schema=tmp_path / "schema.toml")
+    description, _ = draft(save(tmp_path / "t.csv", [HEADER, *ROWS]), roles)
+    assert (description.task, description.columns) == ("number", {"age": Feature("number", (18, 90))})
+
+
+@pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="pipes have no names here")
+def test_a_table_that_is_described_and_then_read_can_be_a_pipe(tmp_path):
+    reading_end, writing_end = os.pipe()
+    with os.fdopen(writing_end, "wb") as pipe:
+        pipe.write(save(tmp_path / "t.csv", [HEADER, *ROWS]).read_bytes())
+    with os.fdopen(reading_end, "rb"):
+        source = Source([Path(f"/dev/fd/{reading_end}")], Roles(label="balance", drop=("job",)))
+        inputs = load_inputs(source, Settings())
+    assert len(inputs.holding.train) + len(inputs.holding.test) == len(ROWS)
+    assert sum("'job'" in note for note in inputs.notes) == 1
 
 
 def test_a_schema_and_a_public_table_declare_values(tmp_path):

@@ -33,7 +33,7 @@ def ids(dataset, rows):
     return [int(dataset.site_names[site]) for site in rows.sites]
 
 
-@pytest.mark.parametrize("schema", [None, SCHEMA, 'classes = ["no", "yes"]'])
+@pytest.mark.parametrize("schema", [None, SCHEMA, 'classes = ["no", "yes"]', "[numbers]\nage = [18, 90]"])
 @settings(max_examples=25)
 @given(cells=st.lists(CELLS, min_size=4, max_size=4), every=st.sampled_from([1, 2, 50]))
 def test_changing_private_rows_changes_nothing_else(schema, cells, every, tmp_path_factory):
@@ -86,7 +86,7 @@ def test_a_schema_gives_the_declared_features_and_takes_no_slice(tmp_path):
     ("schema", "message"),
     [
         ("classes = [", "cannot be used"),
-        ("[numbers]\nage = [1, 2]", "'classes' needs a list"),
+        ("[numbers]", "'classes' needs a list"),
         ("classes = [0, 0]", "different values"),
         ("classes = [0, 1]\n[number]", "'number'"),
         ("classes = [0, 1]\n[numbers]\nage = [2, 1]", "low < high"),

@@ -46,4 +46,8 @@ def image_classes(roles: Roles) -> list[str] | None:
     """The classes that a schema declares, which is all that `roles` can say of images."""
     if roles != Roles(schema=roles.schema):
         raise ValueError("`label`, `site` and the like are for tables; this data is images")
-    return read_schema(roles.schema).classes if roles.schema else None
+    if roles.schema is None:
+        return None
+    if not (classes := read_schema(roles.schema).classes):
+        raise DataError(f"the schema {roles.schema.name} has no classes, which is all that images can use")
+    return classes

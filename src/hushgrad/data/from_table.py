@@ -1,4 +1,4 @@
-"""Makes a data set of a table. When rows are private, the recipe depends on none of them."""
+"""Makes a data set of a table of classes, with a recipe that is fitted on its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +33,7 @@ class _Uses:
 
 
 def from_table(table: Table, roles: Roles, seed: int, private: bool = False) -> Dataset:
+    """With `private`, the recipe comes from the schema or a public slice of the rows, as in release 0.1."""
     schema = read_schema(roles.schema) if roles.schema else Schema([], [])
     uses = _resolve(table, roles)
     if not private:
@@ -81,7 +82,7 @@ def _blind_split(labels: Coded, schema: Schema, seed: int) -> Split:
     split = replace(split, test=split.test[labels.filled()[split.test]])
     if not len(split.test):
         raise DataError("none of the test rows has a label; check `label`")
-    return split if schema.columns else with_public_slice(split, seed)
+    return split if schema.columns and schema.classes else with_public_slice(split, seed)
 
 
 def _classes(label: str, seen: Coded, schema: Schema, private: bool) -> tuple[list[str], list[str]]:
@@ -161,6 +162,7 @@ def _origin(split: Split, schema: Schema, private: bool) -> list[str]:
     learned = "Scaling and categories" if schema.classes else "Scaling, categories and classes"
     sizes, origin = describe_rows(split, learned)
     if schema.columns:
-        origin = "Scaling, categories and classes come from the declared schema, and from no row."
+        declared = "Scaling, categories and classes" if schema.classes else "Scaling and categories"
+        origin = f"{declared} come from the declared schema, and from no row."
     unfit = "In a private row, a value that does not fit them counts as missing."
     return [sizes, origin, unfit] if private else [sizes, origin]

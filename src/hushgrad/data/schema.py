@@ -14,7 +14,7 @@ from hushgrad.errors import DataError
 
 @dataclass(frozen=True)
 class Schema:
-    """With no `columns`, only the classes are declared. `ranges` holds the columns given as one."""
+    """Either `classes` or `columns` may be empty. `ranges` holds the columns given as one."""
 
     classes: list[str]
     columns: list[Column]
@@ -38,7 +38,9 @@ def _schema(document: dict[str, object]) -> Schema:
     for name, value in categories.items():
         listed = _values(f"column {name!r}", value, MAX_CATEGORIES)
         columns.append(CategoryColumn(name, listed, [1 / len(listed)] * len(listed)))
-    classes = _values("'classes'", document.get("classes"), MAX_CLASSES)
+    # A label that is a number has no classes to declare.
+    declares_classes = "classes" in document or not columns
+    classes = _values("'classes'", document.get("classes"), MAX_CLASSES) if declares_classes else []
     if "" in classes:
         raise ValueError("a class needs a name")
     ranges = {

@@ -257,7 +257,7 @@ def _origin(source: Source, private: bool, free: Recipe | None) -> str:
     if source.public:
         return f"Scaling and categories come from {source.public.name}, which was named as public."
     if free:
-        return "Ranges, categories and classes come from the declared schema."
+        return "Ranges and categories come from the declared schema."
     return (
         "Under an epsilon, the scaling and categories that no schema declares come from noisy sums within it."
     )
