@@ -23,7 +23,7 @@ from hushgrad.training.inputs import Source, load_inputs
 from hushgrad.training.settings import Settings
 
 MEASUREMENTS = 40
-# Wall time is shown too where it is this far from CPU time: threads shorten it, and a busy machine adds to it.
+# Wall time is shown too where it is this far from CPU time, through threads or a busy machine.
 NOTABLE = 0.1
 
 

@@ -33,13 +33,16 @@ CELLS = [
     '" k"',
     "\t",
 ]
-ROWS = st.lists(st.sampled_from(CELLS), min_size=2, max_size=3).map(",".join) | st.just("")
+ROWS = st.lists(st.sampled_from(CELLS), min_size=1, max_size=3).map(",".join) | st.just("")
 
 
 @given(st.lists(ROWS, max_size=8), st.sampled_from(["\n", "\r\n", "\r"]), st.sampled_from([1, 12, 1000]))
 @example(["a,b,c", "d,e", "", "f,g,h"], "\n", 1000)
 @example(["a,b", "c,d,.", "e,f"], "\r\n", 1000)
 @example(["a,b", '" c", d'], "\n", 1000)
+@example(["a,b", "c", "d,e,"], "\n", 1000)
+@example(["a,b", "", "", "c,d"], "\r\n", 5)
+@example(["a,b", 'c"d,e",f'], "\n", 1000)
 def test_cells_and_lines_are_those_of_the_csv_module(tmp_path_factory, rows, end, block):
     text, path = end.join(rows), tmp_path_factory.getbasetemp() / "blocks.csv"
     path.write_bytes(text.encode())
@@ -61,7 +64,7 @@ def test_cells_and_lines_are_those_of_the_csv_module(tmp_path_factory, rows, end
 
 def test_polars_parses_a_regular_table(tmp_path, monkeypatch):
     monkeypatch.delattr(delimited, "_parse_any")
-    (tmp_path / "t.csv").write_bytes(b'a;"b"\r\n1;"x;""y"""\r\n;z')
+    (tmp_path / "t.csv").write_bytes(b'a;"b"\r\n1;"x;""y"""\r\n;z\r\n\r\n')
     columns = read_table(tmp_path / "t.csv", Reading(), ["a"]).columns
     assert {name: cells.cells().to_list() for name, cells in columns.items()} == {
         "a": ["1", ""],

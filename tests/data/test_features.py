@@ -106,7 +106,9 @@ def test_rare_classes_stay_in_training_and_unlabelled_rows_are_counted(with_extr
     assert any("no label: 7" in note for note in dataset.notes)
 
 
-@pytest.mark.parametrize(("label", "message"), [("balance", "classifiers"), ("extra", "only the class 'a'")])
+@pytest.mark.parametrize(
+    ("label", "message"), [("balance", "cannot be classes"), ("extra", "only the class 'a'")]
+)
 def test_a_label_that_is_not_a_set_of_classes_is_refused(label, message, with_extra):
     with pytest.raises(DataError, match=message):
         with_extra(["a"] * 200, label=label)
@@ -134,6 +136,22 @@ def test_the_seed_decides_the_split_and_test_rows_do_not_reach_the_scaling(tmp_p
     tested = {int(by_row.site_names[site]) for site in by_row.test.sites}
     rows = [with_column([row], 1, lambda age: age + 7)[0] if row[0] in tested else row for row in ROWS]
     assert load(save(path, [HEADER, *rows])).recipe == first.recipe
+
+
+def test_features_are_the_same_in_blocks_of_any_size(with_extra, monkeypatch):
+    values = [index % 7 or "" for index in range(200)]
+    whole = with_extra(values)
+    monkeypatch.setattr(recipe, "_ROWS_AT_ONCE", 7)
+    assert_same_rows(with_extra(values), whole)
+
+
+@pytest.mark.parametrize("count", [2, 100, 101, 102, 555])
+def test_statistics_ignore_the_outer_hundredths(count):
+    values = np.random.default_rng(count).standard_cauchy(count)
+    low, high = np.quantile(values, 0.01, method="higher"), np.quantile(values, 0.99, method="lower")
+    clipped = values.clip(low, high) if low < high else values
+    column = NumberColumn.fit("x", np.append(values, np.nan))
+    assert column == NumberColumn("x", clipped.mean(), clipped.std(), 1 / (count + 1))
 
 
 def test_too_many_features_are_refused(with_extra, monkeypatch):

@@ -55,13 +55,14 @@ class Coded:
 
     @classmethod
     def joined(cls, parts: Sequence["Coded"]) -> "Coded":
+        """`parts` one below another."""
         if len(parts) == 1:
             return parts[0]
         values = pl.concat([part.values for part in parts])
         if 2 * len(values) > sum(map(len, parts)):
             return cls(pl.concat([part.cells() for part in parts]))
         merged, ends = cls.of(values), np.cumsum([len(part.values) for part in parts])
-        assert merged.codes is not None
+        assert merged.codes is not None  # `of` always makes them
         codes = np.split(merged.codes, ends[:-1])
         return cls(merged.values, np.concatenate(list(map(cls.spread, parts, codes))))
 

@@ -59,7 +59,7 @@ class NumberColumn:
         last = len(finite) - 1
         low, high = np.sort(finite)[[math.ceil(last * _TAIL), math.floor(last * (1 - _TAIL))]]
         clipped = finite.clip(low, high) if low < high else finite
-        missing_share = np.count_nonzero(np.isnan(values)) / len(values)
+        missing_share = int(np.count_nonzero(np.isnan(values))) / len(values)
         return cls(name, float(clipped.mean()), float(clipped.std()) or 1.0, missing_share)
 
     @property

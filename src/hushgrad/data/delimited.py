@@ -70,9 +70,8 @@ def _blocks(path: Path, file: IO[str], text: str, separator: str) -> Iterator[Gr
             grid = Grid.of_lines(path, rows)
         yield grid
         line += count
-        text = _next_block(
-            path, file, min(max(_BLOCK, _BLOCK_PER_COLUMN * len(grid.columns)), _LARGEST_BLOCK)
-        )
+        size = min(max(_BLOCK, _BLOCK_PER_COLUMN * len(grid.columns)), _LARGEST_BLOCK)
+        text = _next_block(path, file, size)
 
 
 def _parse_regular(path: Path, text: str, separator: str) -> list[Coded] | None:
@@ -106,9 +105,10 @@ def _parse_regular(path: Path, text: str, separator: str) -> list[Coded] | None:
     except pl.exceptions.PolarsError:
         return None
     columns = [Coded.if_repetitive(column) for column in cells]
-    # As signed bytes, quotes, spaces, control characters and all that is not ASCII are the lowest.
-    unusual = np.count_nonzero(data.view(np.int8) <= _QUOTE) - lines - len(returns)
-    return _unquoted(columns, separator) if unusual > separators * (mark <= _QUOTE) else columns
+    # As signed bytes, no padding is above a quote. If only line ends and tabs are so low, cells are bare.
+    between_cells = lines + len(returns) + (separators if separator == "\t" else 0)
+    bare = np.count_nonzero(data.view(np.int8) <= _QUOTE) == between_cells
+    return columns if bare else _unquoted(columns, separator)
 
 
 def _hide_quoted(data: Bytes, separator: int) -> Bytes:

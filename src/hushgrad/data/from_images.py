@@ -26,6 +26,12 @@ class Pictures:
     labels: NDArray[np.int64]
     first_test: int | None = None
 
+    def indices_in(self, classes: list[str], default: int) -> NDArray[np.int64]:
+        return indices_in(pl.Series(self.labels).cast(pl.String), classes, default)
+
+    def describe(self, classes: list[str]) -> str:
+        return f"Images of {'x'.join(map(str, self.images.shape[1:]))}, in the classes {quoted(classes)}."
+
 
 def read_pictures(folder: Path | None) -> Pictures:
     if folder is None:
@@ -33,11 +39,8 @@ def read_pictures(folder: Path | None) -> Pictures:
 
         digits = load_digits()
         return Pictures("digits", digits.images[:, None], digits.target)
-    name, train, test = (
-        folder.resolve().name,
-        idx.read_part(folder, idx.TRAIN),
-        idx.read_part(folder, idx.TEST),
-    )
+    name = folder.resolve().name
+    train, test = idx.read_part(folder, idx.TRAIN), idx.read_part(folder, idx.TEST)
     if train is None:
         raise DataError(
             f"{folder} has no IDX files such as train-images-idx3-ubyte and train-labels-idx1-ubyte; "
@@ -59,12 +62,9 @@ def _split(pictures: Pictures, seed: int, private: bool) -> Split:
 
 
 def from_pictures(pictures: Pictures, declared: list[str] | None, seed: int, private: bool) -> Dataset:
-    name, images, labels, split = (
-        pictures.name,
-        pictures.images,
-        pictures.labels,
-        _split(pictures, seed, private),
-    )
+    """With `private`, scaling and classes come from a public slice of the images, as in release 0.1."""
+    name, images, labels = pictures.name, pictures.images, pictures.labels
+    split = _split(pictures, seed, private)
     if private:
         split = with_public_slice(split, seed)
     classes = declared or [str(value) for value in np.unique(labels[split.public] if private else labels)]
@@ -72,12 +72,12 @@ def from_pictures(pictures: Pictures, declared: list[str] | None, seed: int, pri
     if len(classes) > MAX_CLASSES:
         raise DataError(f"{name} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
     pixels = Pixels.fit(images[split.public if private else split.train])
-    codes = indices_in(pl.Series(labels).cast(pl.String), classes, UNKNOWN)
+    codes = pictures.indices_in(classes, UNKNOWN)
     if not private and (codes == UNKNOWN).any():
         raise DataError(f"{name} has the class {labels[codes.argmin()]}, which is not in the schema")
     train, test, public = Rows(pixels.features(images[split.order]), codes[split.order]).divide(split)
     notes = (
-        f"Images of {'x'.join(map(str, pixels.shape))}, in the classes {quoted(classes)}.",
+        pictures.describe(classes),
         *describe_rows(split, "Pixel means and scale" if declared else "Scaling and classes"),
         *describe_unknown(test),
     )

@@ -17,7 +17,9 @@ from hushgrad.errors import DataError
 MAX_CLASSES = 1000
 # Up to this many different values are a plausible list of categories, however few the rows.
 FEW = 20
+# For values that could also be read as numbers, the bar is lower.
 _FEW_NUMBERS = FEW // 2
+# A column's first values, which show of most columns that they are no row numbers.
 _GLANCE = 1000
 # Words in a column of numbers are stray when they fill less than this share of it.
 _STRAY_SHARE = 0.05
@@ -151,7 +153,6 @@ def _few_limits(cells: Coded, worded: pl.Series) -> bool:
 
 def _counts_rows(values: NDArray[np.float64], rows: NDArray[np.int64]) -> bool:
     """Whether `values` go up in step with their rows, or are different integers with few gaps."""
-    # The first values settle most columns.
     if len(values) <= FEW or len(set(values[:_GLANCE])) < len(values[:_GLANCE]):
         return False
     if not all((np.isfinite(part) & (part == part.round())).all() for part in (values[:_GLANCE], values)):
@@ -172,7 +173,7 @@ def find_classes(name: str, labels: Coded) -> tuple[list[str], list[str]]:
     if len(classes) > MAX_CLASSES or (len(classes) > FEW and scattered):
         raise DataError(
             f"the label {name!r} has {len(classes):,} different values, such as {quoted(classes.head(3))}. "
-            f"hushgrad trains classifiers, of up to {MAX_CLASSES:,} classes: group the values, "
+            f"They cannot be classes, which must repeat and be at most {MAX_CLASSES:,}: group the values, "
             "or choose another `label`"
         )
     return in_class_order(classes), spellings.filter(~is_first).to_list()

@@ -55,8 +55,13 @@ def identities(table: Table, person: str | None) -> pl.Series:
         return _canonical(table.columns[person]).cells()
     names = sorted(table.columns, key=name_key)
     cells = pl.DataFrame({str(at): _canonical(table.columns[name]).cells() for at, name in enumerate(names)})
-    rows = cells.select(row=pl.concat_str(pl.all(), separator="\x1f"))
-    return rows.select(pl.format("{}\x1e{}", "row", pl.int_range(pl.len()).over("row"))).to_series()
+    return copies_numbered(cells.select(pl.concat_str(pl.all(), separator="\x1f")).to_series(), "\x1e")
+
+
+def copies_numbered(texts: pl.Series, gap: str) -> pl.Series:
+    """Each text, then `gap`, then how many times it came before."""
+    copy = pl.int_range(pl.len()).over("text").cast(pl.String)
+    return texts.to_frame("text").select(pl.concat_str("text", copy, separator=gap)).to_series()
 
 
 def _canonical(cells: Coded) -> Coded:

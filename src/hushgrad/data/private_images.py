@@ -8,11 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import quoted
-from hushgrad.data.columns import indices_in
 from hushgrad.data.from_images import Pictures, read_pictures
 from hushgrad.data.inference import MAX_CLASSES
-from hushgrad.data.persons import in_test
+from hushgrad.data.persons import copies_numbered, in_test
 from hushgrad.data.recipe import Pixels, Recipe
 from hushgrad.data.rows import Rows
 from hushgrad.data.transforms import Transform
@@ -39,16 +37,13 @@ def private_images(
     """An IDX folder or, for None, scikit-learn's digits. `key` decides the split, where there is none."""
     pictures = read_pictures(folder)
     classes = declared or _common_classes(pictures)
-    codes = indices_in(pl.Series(pictures.labels).cast(pl.String), classes, -1)
+    codes = pictures.indices_in(classes, -1)
     people, pixels = _identities(pictures), Pixels(list(pictures.images.shape[1:]), transform=transform)
     held_out = (
         in_test(people, key) if pictures.first_test is None else np.arange(len(codes)) >= pictures.first_test
     )
     train, test = (np.flatnonzero(side & (codes >= 0)) for side in (~held_out, held_out))
-    notes = (
-        f"Images of {'x'.join(map(str, pixels.shape))}, in the classes {quoted(classes)}.",
-        "Each image is scaled by itself, by a fixed rule.",
-    )
+    notes = pictures.describe(classes), "Each image is scaled by itself, by a fixed rule."
     sides = [Rows(pixels.features(pictures.images[rows]), codes[rows]) for rows in (train, test)]
     recipe = Recipe(classes=tuple(classes), pixels=pixels)
     return PrivateImages(pictures.name, sides[0], sides[1], people[train], people[test], recipe, notes)
@@ -70,5 +65,4 @@ def _identities(pictures: Pictures) -> pl.Series:
     images: NDArray[np.generic] = pictures.images
     pairs = zip(images, pictures.labels, strict=True)
     hashes = [hashlib.sha256(b"%d " % label + image.tobytes()).hexdigest() for image, label in pairs]
-    numbered = pl.format("{} {}", "hash", pl.int_range(pl.len()).over("hash"))
-    return pl.DataFrame({"hash": hashes}, {"hash": pl.String}).select(numbered).to_series()
+    return copies_numbered(pl.Series(hashes, dtype=pl.String), " ")

@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
 
 Transform = Literal["standard", "coarse"]
 
@@ -27,6 +26,9 @@ def transformed(images: NDArray[np.generic], transform: Transform) -> NDArray[np
 
 
 def _coarse(images: NDArray[np.float32]) -> NDArray[np.float32]:
+    # Tables need no transform, and would wait a fifth of a second for this import.
+    from scipy import fft
+
     frequency = np.hypot(*np.indices(images.shape[2:])) / _PEAK
     gain = (frequency * np.exp(-(frequency**2) / 2)) ** _STEEPNESS
     waves = fft.dctn(images, axes=(2, 3), norm="ortho") * gain.astype(np.float32)
