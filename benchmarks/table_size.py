@@ -41,7 +41,7 @@ def bare_read(path, layout):
     return pl.read_parquet(path) if path.suffix == ".parquet" else pl.read_csv(path, **layout)
 
 
-def measure(path, layout, label, reading, repeats):
+def measure(path, layout, label, reading, repeats, private):
     """Each call's least CPU and wall time, and the peak memory of reading for `train`."""
     source = Source([path], Roles(label=label, rows_are_people=True), reading)
     memory = peak_megabytes()
@@ -55,9 +55,10 @@ def measure(path, layout, label, reading, repeats):
         "predict": lambda: read_new_rows(path, recipe, Reading()),
         "train": lambda: load_inputs(source, Settings()),
     }
+    if private:
+        calls["train, private"] = lambda: load_inputs(source, Settings(methods=("secure-dp",), epsilon=3.0))
     runs = np.min([[seconds(call) for call in calls.values()] for _ in range(repeats)], axis=0)
-    private = seconds(lambda: load_inputs(source, Settings(methods=("secure-dp",), epsilon=3.0)))
-    return dict(zip(calls, runs, strict=True)) | {"train, private (once)": private}, memory
+    return dict(zip(calls, runs, strict=True)), memory
 
 
 def write_repeated(source, label, reading, rows, path):
@@ -101,6 +102,9 @@ def main():
     parser.add_argument("table", type=Path, nargs="?", help="a CSV file with one line for each row")
     parser.add_argument("--label", default="last")
     parser.add_argument("--no-header", action="store_true")
+    parser.add_argument(
+        "--private", action="store_true", help="time a private run too, up to its sites' rows"
+    )
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
@@ -110,7 +114,7 @@ def main():
         layout = in_fresh_process(write_files, arguments, reading, *paths)
         for path in paths:
             times, memory = in_fresh_process(
-                measure, path, layout, arguments.label, reading, arguments.repeats
+                measure, path, layout, arguments.label, reading, arguments.repeats, arguments.private
             )
             print(f"{arguments.rows:,} rows of {path.suffix}, {memory:.0f} MB")
             report(times)

@@ -32,8 +32,9 @@ def test_joined_chosen_and_mapped_cells_are_those_of_a_list(parts, data):
 
 def test_parts_whose_codes_fit_a_byte_can_have_more_values_together():
     parts = [[str(first + index % 200) for index in range(1000)] for first in (0, 150, 300)]
+    parts[0][0] = "header"
     joined = Coded.joined(list(map(column, parts)))
-    assert len(joined.values) == 500
+    assert len(joined.values) == 501
     assert joined[1:].cells().to_list() == [cell for part in parts for cell in part][1:]
 
 

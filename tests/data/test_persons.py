@@ -39,6 +39,13 @@ def test_the_split_is_the_stated_hash():
     assert in_test(PEOPLE, b"key").tolist() == [int.from_bytes(d, "little") < 2**64 / 5 for d in digests]
 
 
+def test_a_row_s_identity_is_its_cells_in_one_spelling_and_the_number_of_its_copy(tmp_path):
+    rows = [["b", "a"], ["1.50", "07"], ["-0.25", "0"], ["1.5", "7.0"], ["?", "Yes"], ["1,5", "7"]]
+    expected = ["7|1.5#0", "0|-0.25#0", "7|1.5#1", "1|#0", "7|1.5#2"]
+    spelled = identities(table_of(tmp_path, rows), None).str.replace_many(["\x1f", "\x1e"], ["|", "#"])
+    assert spelled.to_list() == expected
+
+
 def test_sides_and_clients_are_even_and_independent():
     """False alarms: 1e-6."""
     side, client, _ = places(PEOPLE, GROUPS).T

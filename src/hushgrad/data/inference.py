@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hushgrad.data.cells import DATE, LIMIT, folded, quoted, uses_case
 from hushgrad.data.coded import Coded
 from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
-from hushgrad.data.numbers import NumberReader, units_of
+from hushgrad.data.numbers import NumberReader, units_of, worded
 from hushgrad.errors import DataError
 
 MAX_CLASSES = 1000
@@ -70,10 +70,10 @@ class Fitter:
 
     def infer(self, name: str) -> Column | Dropped:
         cells = self.reader.seen(self.reader.table.columns[name])
-        worded = _worded(cells)
-        unit = _common_unit(worded)
+        texts = worded(cells)
+        unit = _common_unit(texts)
         text_rows = self.reader.text_rows(name, unit)
-        if len(text_rows) or IDENTIFIER.search(name) or _few_limits(cells, worded):
+        if len(text_rows) or IDENTIFIER.search(name) or _few_limits(cells, texts):
             return self._categories_if_useful(name, text_rows)
         values = self.reader.seen(self.reader.values(name, unit))
         if np.isnan(values).all() or (values == values[0]).all():
@@ -129,26 +129,17 @@ class Fitter:
             )
 
 
-def _worded(cells: Coded) -> pl.Series:
-    """The different cells that are not plain numbers."""
-    if cells.values.dtype.is_numeric() or cells.numbers.plain.all():
-        return pl.Series(dtype=pl.String)
-    return cells.values.filter(~cells.numbers.plain).unique()
-
-
-def _common_unit(worded: pl.Series) -> str | None:
+def _common_unit(texts: pl.Series) -> str | None:
     """The one word that follows many different numbers. A few, such as "4 doors", are categories."""
-    if len(worded) <= _FEW_NUMBERS:
+    if len(texts) <= _FEW_NUMBERS:
         return None
-    words = [unit for unit in units_of(Coded(worded)).cells() if unit not in (None, "", "%")]
+    words = [unit for unit in units_of(Coded(texts)).cells() if unit not in (None, "", "%")]
     return words[0] if len(words) > _FEW_NUMBERS and len(set(words)) == 1 else None
 
 
-def _few_limits(cells: Coded, worded: pl.Series) -> bool:
+def _few_limits(cells: Coded, texts: pl.Series) -> bool:
     """Whether the cells are a few values such as "<30", which are better kept apart, as categories."""
-    return (
-        len(worded) > 0 and bool(worded.str.contains(LIMIT).any()) and cells.values.n_unique() <= _FEW_NUMBERS
-    )
+    return bool(texts.str.contains(LIMIT).any()) and cells.values.n_unique() <= _FEW_NUMBERS
 
 
 def _counts_rows(values: NDArray[np.float64], rows: NDArray[np.int64]) -> bool:

@@ -20,6 +20,13 @@ _WITH_UNIT = r"^([<>\u2264\u2265=+ -]*[0-9][0-9.,' ]*?) ?([\p{L}\u00b0]\S{0,11})
 PerRow = TypeVar("PerRow", Coded, Array)
 
 
+def worded(cells: Coded) -> pl.Series:
+    """The different cells of text that are not plain numbers."""
+    if cells.values.dtype.is_numeric() or cells.numbers.plain.all():
+        return pl.Series(dtype=pl.String)
+    return cells.values.filter(~cells.numbers.plain).unique()
+
+
 def units_of(cells: Coded) -> Coded:
     """Each cell's unit in lower case, "%", or "" for a bare number. Null for text, and for a bare zero."""
     numbers = cells.numbers
@@ -82,10 +89,11 @@ class NumberReader:
         if marks:
             cells = Coded(cells.values.unique())
             cells = Coded(cells.values.filter(~is_missing(normalized(as_text(cells.values)), marks)))
-        if cells.values.dtype.is_numeric() or cells.numbers.plain.all():
-            numbers = cells.numbers.with_point
-            return [""] if (numbers > 0).any() or (numbers < 0).any() else []
-        return sorted(units_of(cells).values.drop_nulls().unique())
+        numbers = cells.numbers
+        units = {""} if (numbers.plain & (numbers.with_point != 0)).any() else set()
+        if len(words := worded(cells)):
+            units |= set(units_of(Coded(words)).values.drop_nulls())
+        return sorted(units)
 
     def refuse_text(self, name: str, unit: str | None = None) -> None:
         if len(rows := self.text_rows(name, unit)):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import category_key, is_missing, name_key, normalized
+from hushgrad.data.cells import as_text, category_key, is_missing, name_key, normalized
 from hushgrad.data.coded import Coded
 from hushgrad.data.inference import IDENTIFIER
 from hushgrad.data.split import TEST_SHARE
@@ -21,6 +21,8 @@ _PERSON = re.compile(
 )
 # Yes and no in a column called "patient" say something of a person, and do not name one.
 _FLAG_VALUES = 2
+# A number in the spelling that `category_key` would give it. Most cells of a table of measurements are.
+_CANONICAL_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$"
 
 
 def names_people(name: str) -> bool:
@@ -60,12 +62,22 @@ def identities(table: Table, person: str | None) -> pl.Series:
 
 def copies_numbered(texts: pl.Series, gap: str) -> pl.Series:
     """Each text, then `gap`, then how many times it came before."""
-    copy = pl.int_range(pl.len()).over("text").cast(pl.String)
-    return texts.to_frame("text").select(pl.concat_str("text", copy, separator=gap)).to_series()
+    # Counting within groups is slow for many groups, and most texts come once.
+    again = texts.to_frame("text").with_row_index().filter(~pl.col("text").is_first_distinct())
+    copies = again.select(pl.int_range(1, pl.len() + 1).over("text")).to_series()
+    numbers = pl.zeros(len(texts), pl.Int64, eager=True).scatter(again["index"], copies)
+    return pl.select(pl.concat_str(texts.alias("text"), numbers.alias("copy"), separator=gap)).to_series()
 
 
 def _canonical(cells: Coded) -> Coded:
-    return cells.text().map(lambda text: category_key(normalized(text)).set(is_missing(text, ()), ""))
+    text = as_text(cells.values).clone()
+    others = (~text.str.contains(_CANONICAL_NUMBER)).arg_true()
+    keys = Coded.of(text.gather(others)).map(_key)
+    return Coded(text.scatter(others, keys.cells()), cells.codes)
+
+
+def _key(text: pl.Series) -> pl.Series:
+    return category_key(normalized(text)).set(is_missing(text, ()), "")
 
 
 def in_test(people: pl.Series, key: bytes, share: float = TEST_SHARE) -> NDArray[np.bool_]:

@@ -9,7 +9,7 @@ from hushgrad.data.cells import DATE, category_key, folded, is_genotype, uses_ca
 from hushgrad.data.columns import Column, NumberColumn
 from hushgrad.data.description import Feature, Task
 from hushgrad.data.inference import FEW, MAX_CLASSES, Dropped, Fitter, find_classes, in_class_order
-from hushgrad.data.numbers import NumberReader, units_of
+from hushgrad.data.numbers import NumberReader, units_of, worded
 from hushgrad.data.persons import is_identifier
 from hushgrad.data.rows import check_classes
 from hushgrad.data.table import Table, unnamed
@@ -95,10 +95,12 @@ class Sample:
     def _unit(self, name: str) -> str:
         """What follows most of the column's numbers."""
         cells = self.table.columns[name]
-        if cells.values.dtype.is_numeric() or cells.numbers.plain.all():
+        if (worded(cells) == "").all():
             return ""
-        present = np.flatnonzero(self.table.categories(name).filled())
-        units = units_of(cells if len(present) == len(cells) else cells[present]).tally().drop_nulls()
+        # Only a user's mark for a missing value can look like a number.
+        if self.table.reading.missing:
+            cells = cells[np.flatnonzero(self.table.categories(name).filled())]
+        units = units_of(cells).tally().drop_nulls()
         commonest: str
         commonest, count = min(units.rows(), key=lambda unit: (-unit[1], unit[0]), default=("", 0))
         lead = count - (units["count"].sum() - count)
