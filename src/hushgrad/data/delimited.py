@@ -24,7 +24,8 @@ from hushgrad.errors import DataError
 
 MAX_LINE_LENGTH = 4_000_000
 _SEPARATORS = "\t;|,"
-# Characters in a block: enough that polars' fixed cost for a call, and for each column, is small.
+# Characters in a block: enough that polars' fixed cost for a call, and for each column, is small. Ragged text
+# stays at the least, since its cells pass through Python strings.
 _BLOCK = 2**20
 _BLOCK_PER_COLUMN = 250_000
 _LARGEST_BLOCK = 2**25
@@ -64,13 +65,13 @@ def _blocks(path: Path, file: IO[str], text: str, separator: str) -> Iterator[Gr
             count = len(columns[0])
             grid = Grid(columns, np.full(count, len(columns)), np.arange(line, line + count))
             count += len(text[len(filled) :].splitlines()[1:])
+            size = min(max(_BLOCK, _BLOCK_PER_COLUMN * len(columns)), _LARGEST_BLOCK)
         else:
             further_lines = iter(lambda: _next_block(path, file, 0), "")
             rows, count = _parse_any(path, list(_lines(text)), further_lines, separator, line)
-            grid = Grid.of_lines(path, rows)
+            grid, size = Grid.of_lines(path, rows), _BLOCK
         yield grid
         line += count
-        size = min(max(_BLOCK, _BLOCK_PER_COLUMN * len(grid.columns)), _LARGEST_BLOCK)
         text = _next_block(path, file, size)
 
 
