@@ -1,14 +1,14 @@
 """Everything needed to turn new rows into a model's input. It is saved with the model."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 from types import GenericAlias
 from typing import Any, get_type_hints
 
 import msgspec
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.base.buffers import I64, Array
@@ -106,41 +106,40 @@ class Recipe:
         horizon = max(label.centre, 0) + _HORIZON_DEVIATIONS * label.scale
         return replace(self, time=TimeTarget.up_to(event, horizon))
 
-    def features(
-        self, rows: I64, numbers: Callable[[NumberColumn], Array], categories: Callable[[str], Coded]
-    ) -> NDArray[np.float32]:
-        """Features for `rows`, in that order, given each column of numbers, and the categories by name."""
+    def features(self, count: int, columns: Iterable[Any]) -> NDArray[np.float32]:
+        """Features for `count` rows, from the numbers or categories of each of the recipe's columns."""
+        coded = (Coded.of(each) if isinstance(each, pl.Series) else each for each in columns)
+        return self._features(np.arange(count), coded)
+
+    def table_features(self, reader: NumberReader, rows: I64) -> NDArray[np.float32]:
+        """Features for `rows`, in that order, of a table that has every column of the recipe."""
+
+        def values(column: Column) -> Array | Coded:
+            name = reader.table.named(column.name) or column.name
+            if isinstance(column, NumberColumn):
+                return reader.values(name, column.unit)
+            return reader.table.categories(name)
+
+        return self._features(rows, map(values, self.columns))
+
+    def _features(self, rows: I64, columns: Iterable[Any]) -> NDArray[np.float32]:
         if len(rows) * self.width > MAX_FEATURE_VALUES:
             raise DataError(
                 f"{len(rows):,} rows of {self.width:,} features pass the limit of {MAX_FEATURE_VALUES:,} "
                 "values; use fewer rows, or `drop` columns with many categories"
             )
-
-        def cells(column: Column) -> Array:
-            if isinstance(column, NumberColumn):
-                return numbers(column)
-            coded = categories(column.name)
-            return coded.spread(column.indices(coded.values).astype(np.min_scalar_type(column.width)))
-
-        ends = accumulate(column.width for column in self.columns)
-        columns = [
-            (each, cells(each), end) for each, end in zip(self.columns, ends, strict=True) if each.width
-        ]
+        parts, start = [], 0
+        for column, cells in zip(self.columns, columns, strict=True):
+            values = cells if isinstance(column, NumberColumn) else _indices(column, cells)
+            if column.width:
+                parts.append((column, values, slice(start, start + column.width)))
+            start += column.width
         features = np.empty((len(rows), self.width), np.float32)
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             block, chosen = features[first : first + _ROWS_AT_ONCE], rows[first : first + _ROWS_AT_ONCE]
-            for column, values, end in columns:
-                column.write(values.take(chosen), block[:, end - column.width : end])
+            for column, values, span in parts:
+                column.write(values.take(chosen), block[:, span])
         return features
-
-    def table_features(self, reader: NumberReader, rows: I64) -> NDArray[np.float32]:
-        """Features for `rows`, in that order, of a table that has every column of the recipe."""
-        table = reader.table
-        return self.features(
-            rows,
-            lambda column: reader.values(table.named(column.name) or column.name, column.unit),
-            lambda name: table.categories(table.named(name) or name),
-        )
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Recipe":
@@ -152,6 +151,10 @@ class Recipe:
         except msgspec.ValidationError as error:
             # Backticks would read as the names of settings.
             raise ValueError(str(error).replace("`", "'")) from error
+
+
+def _indices(column: CategoryColumn | HashedColumn, cells: Coded) -> Array:
+    return cells.spread(column.indices(cells.values).astype(np.min_scalar_type(column.width)))
 
 
 def _kind(saved: dict[str, object]) -> type[Column]:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from hushgrad.base.buffers import F64
 from hushgrad.data.cells import quoted
-from hushgrad.data.coded import Coded
 from hushgrad.data.columns import indices_in
 from hushgrad.data.description import Description
 from hushgrad.data.header import TOTAL
@@ -74,11 +73,8 @@ class SiteRows:
         return self.take(np.flatnonzero(chosen[self.persons]))
 
     def features(self, recipe: Recipe) -> NDArray[np.float32]:
-        return recipe.features(
-            np.arange(len(self)),
-            lambda column: self.numbers[column.name],
-            lambda name: Coded.of(self.categories[name]),
-        )
+        columns = {**self.numbers, **self.categories}
+        return recipe.features(len(self), (columns[column.name] for column in recipe.columns))
 
     def labels(self, recipe: Recipe) -> NDArray[Any]:
         """Each row's class, or what the recipe's `number` or `time` makes of its label."""
