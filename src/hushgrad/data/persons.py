@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import as_text, category_key, is_missing, name_key, normalized, per_distinct
+from hushgrad.data.cells import as_text, category_key, is_missing, name_key, normalized
+from hushgrad.data.coded import Coded
 from hushgrad.data.inference import IDENTIFIER
 from hushgrad.data.split import TEST_SHARE
 from hushgrad.data.table import Table
@@ -20,6 +21,8 @@ _PERSON = re.compile(
 )
 # Yes and no in a column called "patient" say something of a person, and do not name one.
 _FLAG_VALUES = 2
+# A number in the spelling that `category_key` would give it. Most cells of a table of measurements are.
+_CANONICAL_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$"
 
 
 def names_people(name: str) -> bool:
@@ -37,8 +40,8 @@ def repeating_identifiers(table: Table, other_uses: Collection[str] = ()) -> lis
     for name in table.columns:
         if name not in other_uses and is_identifier(name):
             keys = _canonical(table.columns[name])
-            present = keys.filter(keys != "")
-            if _FLAG_VALUES < present.n_unique() < len(present):
+            present = keys.values != ""
+            if _FLAG_VALUES < keys.values.filter(present).n_unique() < keys.count(present):
                 found.append(name)
     return found
 
@@ -51,19 +54,30 @@ def identities(table: Table, person: str | None) -> pl.Series:
     Copies of a row are numbered, so that they are as many people.
     """
     if person is not None:
-        return _canonical(table.columns[person])
+        return _canonical(table.columns[person]).cells()
     names = sorted(table.columns, key=name_key)
-    cells = pl.DataFrame({str(at): _canonical(table.columns[name]) for at, name in enumerate(names)})
-    rows = cells.select(row=pl.concat_str(pl.all(), separator="\x1f"))
-    return rows.select(pl.format("{}\x1e{}", "row", pl.int_range(pl.len()).over("row"))).to_series()
+    cells = pl.DataFrame({str(at): _canonical(table.columns[name]).cells() for at, name in enumerate(names)})
+    return copies_numbered(cells.select(pl.concat_str(pl.all(), separator="\x1f")).to_series(), "\x1e")
 
 
-def _canonical(cells: pl.Series) -> pl.Series:
-    def convert(distinct: pl.Series) -> pl.Series:
-        text = as_text(distinct)
-        return category_key(normalized(text)).set(is_missing(text, ()), "")
+def copies_numbered(texts: pl.Series, gap: str) -> pl.Series:
+    """Each text, then `gap`, then how many times it came before."""
+    # Counting within groups is slow for many groups, and most texts come once.
+    again = texts.to_frame("text").with_row_index().filter(~pl.col("text").is_first_distinct())
+    copies = again.select(pl.int_range(1, pl.len() + 1).over("text")).to_series()
+    numbers = pl.zeros(len(texts), pl.Int64, eager=True).scatter(again["index"], copies)
+    return pl.select(pl.concat_str(texts.alias("text"), numbers.alias("copy"), separator=gap)).to_series()
 
-    return per_distinct(cells, convert)
+
+def _canonical(cells: Coded) -> Coded:
+    text = as_text(cells.values).clone()
+    others = (~text.str.contains(_CANONICAL_NUMBER)).arg_true()
+    keys = Coded.of(text.gather(others)).map(_key)
+    return Coded(text.scatter(others, keys.cells()), cells.codes)
+
+
+def _key(text: pl.Series) -> pl.Series:
+    return category_key(normalized(text)).set(is_missing(text, ()), "")
 
 
 def in_test(people: pl.Series, key: bytes, share: float = TEST_SHARE) -> NDArray[np.bool_]:

@@ -8,8 +8,11 @@ from typing import Any, get_type_hints
 
 import msgspec
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
+from hushgrad.base.buffers import I64, Array
+from hushgrad.data.coded import Coded
 from hushgrad.data.columns import CategoryColumn, Column, HashedColumn, NumberColumn
 from hushgrad.data.numbers import NumberReader
 from hushgrad.data.options import Reading
@@ -19,6 +22,8 @@ from hushgrad.errors import DataError
 
 # As float32, 4 GB.
 MAX_FEATURE_VALUES = 2**30
+# Features are written for this many rows at a time, which then stay in the cache from column to column.
+_ROWS_AT_ONCE = 4096
 # Time is cut into intervals up to this many deviations above its mean, which covers 95% of most cohorts.
 _HORIZON_DEVIATIONS = 2.0
 
@@ -103,28 +108,38 @@ class Recipe:
 
     def features(self, count: int, columns: Iterable[Any]) -> NDArray[np.float32]:
         """Features for `count` rows, from the numbers or categories of each of the recipe's columns."""
-        if count * self.width > MAX_FEATURE_VALUES:
-            raise DataError(
-                f"{count:,} rows of {self.width:,} features pass the limit of {MAX_FEATURE_VALUES:,} "
-                "values; use fewer rows, or `drop` columns with many categories"
-            )
-        features = np.empty((count, self.width), np.float32)
-        start = 0
-        for column, values in zip(self.columns, columns, strict=True):
-            column.write(values, features[:, start : start + column.width])
-            start += column.width
-        return features
+        coded = (Coded.of(each) if isinstance(each, pl.Series) else each for each in columns)
+        return self._features(np.arange(count), coded)
 
-    def table_features(self, reader: NumberReader, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+    def table_features(self, reader: NumberReader, rows: I64) -> NDArray[np.float32]:
         """Features for `rows`, in that order, of a table that has every column of the recipe."""
 
-        def values(column: Column) -> Any:
+        def values(column: Column) -> Array | Coded:
             name = reader.table.named(column.name) or column.name
             if isinstance(column, NumberColumn):
-                return reader.values(name, column.unit)[rows]
-            return reader.table.categories(name).gather(rows)
+                return reader.values(name, column.unit)
+            return reader.table.categories(name)
 
-        return self.features(len(rows), map(values, self.columns))
+        return self._features(rows, map(values, self.columns))
+
+    def _features(self, rows: I64, columns: Iterable[Any]) -> NDArray[np.float32]:
+        if len(rows) * self.width > MAX_FEATURE_VALUES:
+            raise DataError(
+                f"{len(rows):,} rows of {self.width:,} features pass the limit of {MAX_FEATURE_VALUES:,} "
+                "values; use fewer rows, or `drop` columns with many categories"
+            )
+        parts, start = [], 0
+        for column, cells in zip(self.columns, columns, strict=True):
+            values = cells if isinstance(column, NumberColumn) else _indices(column, cells)
+            if column.width:
+                parts.append((column, values, slice(start, start + column.width)))
+            start += column.width
+        features = np.empty((len(rows), self.width), np.float32)
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            block, chosen = features[first : first + _ROWS_AT_ONCE], rows[first : first + _ROWS_AT_ONCE]
+            for column, values, span in parts:
+                column.write(values.take(chosen), block[:, span])
+        return features
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Recipe":
@@ -136,6 +151,10 @@ class Recipe:
         except msgspec.ValidationError as error:
             # Backticks would read as the names of settings.
             raise ValueError(str(error).replace("`", "'")) from error
+
+
+def _indices(column: CategoryColumn | HashedColumn, cells: Coded) -> Array:
+    return cells.spread(column.indices(cells.values).astype(np.min_scalar_type(column.width)))
 
 
 def _kind(saved: dict[str, object]) -> type[Column]:
