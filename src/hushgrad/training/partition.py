@@ -20,7 +20,9 @@ class Partition:
     def by_owner(cls, owners: I64, clients: int) -> Self:
         """A client may own nothing."""
         counts = np.bincount(owners, minlength=clients)
-        return cls(np.argsort(owners, kind="stable"), np.append(0, np.cumsum(counts)))
+        # NumPy sorts small integers several times faster.
+        order = np.argsort(owners.astype(np.min_scalar_type(clients)), kind="stable")
+        return cls(order, np.append(0, np.cumsum(counts)))
 
     @classmethod
     def by_person(cls, persons: I64, seed: int) -> Self:

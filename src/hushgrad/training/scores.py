@@ -1,7 +1,6 @@
 """Exact scores of predictions. They are shown, and never steer the training."""
 
 import numpy as np
-from scipy.stats import rankdata
 
 from hushgrad.base.buffers import F64, I64, Array
 
@@ -19,6 +18,8 @@ def auc(scores: F64, labels: I64) -> float | None:
 
 def _area(scores: F64, positive: Array) -> float:
     """By Mann and Whitney's sum of ranks."""
+    from scipy.stats import rankdata  # takes half a second, and `predict` seldom needs it
+
     count = int(positive.sum())
     return float(rankdata(scores)[positive].mean() - (count + 1) / 2) / (len(positive) - count)
 
