@@ -5,16 +5,13 @@ which names a range, and raw bits, which name the offset in that range. A stream
 As in JPEG, the two numbers are called the run and the size. Each has its own coder state and its own model.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hushgrad.base.buffers import F32, I64, Bytes
-from hushgrad.base.casts import f32, i32, i64, u64
+from hushgrad.base.buffers import F32, I32, I64, Bytes
+from hushgrad.base.casts import f32, i32, i64, u32, u64
 from hushgrad.base.jit import kernel
-
-I32: TypeAlias = NDArray[np.int32]
 
 STATE_BITS = 11
 STATES = 1 << STATE_BITS

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64, I64
+from hushgrad.base.buffers import F32, F64, I32, I64
 from hushgrad.base.casts import f32, i32
 from hushgrad.base.jit import kernel
-from hushgrad.codecs.multilevel.ans import I32, LIMIT, Sparse
+from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
 
 CLASSES = 16

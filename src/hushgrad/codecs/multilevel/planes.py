@@ -11,9 +11,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64, I64, Bytes
+from hushgrad.base.buffers import F32, F64, I32, I64, Bytes
 from hushgrad.codecs.multilevel import groups
-from hushgrad.codecs.multilevel.ans import I32, LIMIT, Sparse
+from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.classes import (
     CLASSES,

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64, I64, Array, Buffer
+from hushgrad.base.buffers import F32, F64, I32, I64, Array, Buffer
 from hushgrad.codecs.multilevel import ans
-from hushgrad.codecs.multilevel.ans import I32, Sparse
+from hushgrad.codecs.multilevel.ans import Sparse
 
 _SHAPES = [(1.0, 0.0, 1, 4 * ans.LIMIT), (1.0, 0.0, 3, 256), (1.0, 0.0, 10, 24), (0.64, 0.22, 10, 12)]
 """Four distributions, as the arguments of `_shares`: two power laws, a geometric and a half-Gaussian one."""
