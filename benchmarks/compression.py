@@ -86,13 +86,13 @@ def fixed_thresholds(tails, sizes, peak, step, planned=planes.groups.plan_roundi
     return np.full(sizes.size, 0.6 * step, np.float32), planned(tails, sizes, peak, step)[1]
 
 
-def one_group(*_):
-    return 0, 0
+def one_group(block, by_row, by_column, _, classify=planes.classify):
+    return classify(block, by_row, by_column, False)
 
 
 REMOVALS = {
     "The low-rank part": (low_rank, "most_rank", lambda block: 0),
-    "Row and column classes": (planes, "choose_groups", one_group),
+    "Row and column classes": (planes, "classify", one_group),
     "Thresholds set by rate": (planes.groups, "plan_rounding", fixed_thresholds),
 }
 

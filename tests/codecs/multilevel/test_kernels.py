@@ -4,11 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
+from hushgrad.codecs.multilevel import thin
 from hushgrad.codecs.multilevel.ans import LIMIT, STATES
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.low_rank import strongest
+from hushgrad.codecs.multilevel.classes import arrange, survey
 from hushgrad.codecs.multilevel.planes import Plane
-from hushgrad.codecs.multilevel.products import add_product, product
+from hushgrad.codecs.multilevel.products import add_product
+from hushgrad.codecs.multilevel.selection import select_few, select_many
+from hushgrad.codecs.multilevel.subspace import strongest
 from hushgrad.codecs.multilevel.vectors import Reader, frequencies, to_dense, to_sparse, write_vectors
 
 
@@ -29,6 +32,18 @@ def assert_round_trip(dense):
 @given(st.lists(st.lists(st.integers(-2, 2) | st.integers(-LIMIT, LIMIT)), min_size=1, max_size=5))
 def test_any_vectors_come_back(lists):
     assert_round_trip([np.array(each, np.int32) for each in lists])
+
+
+@pytest.mark.parametrize("run_bits", range(4, 18))
+def test_raw_bits_come_back_at_every_width(run_bits):
+    """Past 32 raw bits an integer takes two words."""
+    random = np.random.default_rng(run_bits)
+    runs = random.integers(1 << run_bits, 2 << run_bits, 16)
+    vector = np.zeros(runs.sum(), np.int32)
+    vector[runs.cumsum() - 1] = (
+        random.choice([-1, 1], 16) * random.integers(LIMIT // 2, LIMIT, 16) >> np.arange(16) % 8
+    )
+    assert_round_trip([vector])
 
 
 def test_the_longest_run_before_the_largest_integer_comes_back():
@@ -60,30 +75,85 @@ def test_any_bytes_decode_to_rising_positions_in_range(data, lengths):
 @given(st.integers(1, 40), st.sampled_from([1, 2, 31, 33, 128]), st.sampled_from([1, 31, 32, 70, 1024, 2100]))
 def test_products_are_running_float32_sums(rows, depth, columns):
     random = np.random.default_rng(rows)
-    a, b = (
-        random.standard_normal((rows, depth), np.float32),
-        random.standard_normal((depth, columns), np.float32),
+    factors, weights = (
+        random.standard_normal((depth, rows + columns), np.float32),
+        random.random(depth, np.float32),
     )
     expected = np.zeros((rows, columns), np.float32)
     for k in range(depth):
-        expected += np.outer(a[:, k], b[k])
-    np.testing.assert_array_equal(product(a, b), expected)
-    total = np.ones((rows, columns))
-    add_product(total, a, b, 0.3, 7.0)
-    np.testing.assert_array_equal(total, 1 + 7 * (0.3 * expected.astype(np.float64)))
+        expected += np.outer(factors[k, :rows] * weights[k], factors[k, rows:])
+    total = np.ones((rows + 1, columns))
+    add_product(total[:rows], factors, weights, 0.3, 7.0)
+    np.testing.assert_array_equal(total[:rows], 1 + 7 * (0.3 * expected.astype(np.float64)))
+    assert (total[rows] == 1).all()
 
 
-@pytest.mark.parametrize("shape, sampled", [((100, 700), False), ((700, 100), False), ((100, 2101), True)])
-def test_the_strongest_components_match_the_svd(shape, sampled):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("factor, scale, part", [(1e6, 1e30, 1e38), (1e6, 1e-46, 2e-34)])
+def test_a_product_saturates_and_takes_any_scale(dtype, factor, scale, part):
+    target = np.zeros((8, 64), dtype)
+    add_product(target, np.full((2, 72), factor, np.float32), np.ones(2, np.float32), scale, -1.0)
+    np.testing.assert_allclose(target, -part, rtol=1e-6)
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 70))
+def test_thin_products_match_numpys(count, rows, columns):
+    random = np.random.default_rng(count)
+    a, b, c = (
+        np.float32(random.integers(-9, 10, s)) for s in [(count, rows), (rows, columns), (count, columns)]
+    )
+    np.testing.assert_array_equal(thin.product(a, b), a @ b)
+    thin.write_dots(a, c, b)
+    np.testing.assert_array_equal(a, c @ b.T)
+
+
+@pytest.mark.parametrize("counts", [[32], [8, 16, 32]])
+@pytest.mark.parametrize("shape", [(100, 700), (700, 100), (100, 2101)])
+def test_the_strongest_components_match_the_svd(shape, counts):
     random = np.random.default_rng(0)
     left, _, right = np.linalg.svd(random.standard_normal(shape), full_matrices=False)
     singular = 0.8 ** np.arange(100)
-    matrix = (left * singular @ right).astype(np.float32)
+    matrix, found = (left * singular @ right).astype(np.float32), None
     squares = np.square(matrix, dtype=np.float64)
-    vectors, energies = strongest(matrix, np.r_[squares.sum(axis=1), squares.sum(axis=0)], 32, sampled)
-    np.testing.assert_allclose(np.sqrt(energies[:20]), singular[:20], rtol=1e-3)
-    rebuilt = vectors[:20, : shape[0]].T * singular[:20] @ vectors[:20, shape[0] :]
+    for count in counts:
+        found = strongest(matrix, np.r_[squares.sum(axis=1), squares.sum(axis=0)], count, found)
+    np.testing.assert_allclose(np.sqrt(found.energies[:20]), singular[:20], rtol=1e-3)
+    rebuilt = found.vectors[:20, : shape[0]].T * singular[:20] @ found.vectors[:20, shape[0] :]
     assert np.square(matrix - rebuilt).sum() < 1.01 * np.square(singular[20:]).sum()
+
+
+@pytest.mark.parametrize("select", [select_few, select_many])
+@given(
+    st.integers(1, 12),
+    st.sampled_from([1, 17, 256, 600]),
+    st.integers(0, 20),
+    st.integers(1, 12),
+    st.booleans(),
+)
+def test_selection_lists_each_groups_large_values_in_the_formats_order(
+    select, rows, width, first, count, flat
+):
+    random = np.random.default_rng([rows, first, count])
+    values, block = np.float32(random.integers(-9, 10, (rows, width))), Block.matrix(0, rows, width)
+    row_classes, column_classes = (random.integers(16, size=size, dtype=np.int32) for size in (rows, width))
+    if flat:
+        block, column_classes[:] = block._replace(lengths=random.integers(1, width + 1, rows)), 0
+    thresholds = np.float32(random.integers(1, 11, count))
+    grouping = arrange(block, row_classes, column_classes, first, count)
+    vectors = select(values.ravel(), grouping, np.abs(values).max(axis=1), thresholds)
+    order = column_classes.argsort(kind="stable")
+    groups = np.clip(row_classes[:, None] + column_classes[order] - first, 0, count - 1)
+    for group, threshold in enumerate(thresholds):
+        members = values[:, order][(groups == group) & (order < block.lengths[:, None])]
+        picked = to_dense(vectors, group, members.size).view(np.float32)
+        np.testing.assert_array_equal(picked, np.where(abs(members) >= threshold, members, 0))
+
+
+@pytest.mark.parametrize("step", [1e-30, 1e-9, 1.0, 1e30])
+def test_a_survey_finds_the_energy_at_any_step(step):
+    values = np.random.default_rng(0).standard_normal(6000, np.float32)
+    *_, energy = survey(values, Block.matrix(0, 20, 300), step)
+    assert energy == pytest.approx(np.square(values, dtype=np.float64).sum(), rel=1e-6)
 
 
 @pytest.mark.parametrize("resolution", [-4, 0, 8, 24])
@@ -102,4 +172,4 @@ def test_each_groups_scale_is_its_projection():
     decoded = np.zeros(values.size)
     rounded.add_to(decoded, 1.0)
     assert decoded @ values / (decoded @ decoded) == pytest.approx(1, abs=1 / 200)
-    assert abs(rounded.scales / rounded.step - 1).max() > 0.02
+    assert abs((64.0 + rounded.scale_codes) / 128 - 1).max() > 0.02

@@ -141,6 +141,12 @@ def test_structure_takes_the_error_below_the_baselines(kind, share):
     assert measure([tensor(kind)], 1)[0] < share * one_step_error(flat([tensor(kind)]), 1)
 
 
+def test_the_rank_grows_while_components_are_worth_it():
+    random = np.random.default_rng(0)
+    update = [np.float32(random.standard_normal((200, 50)) @ random.standard_normal((50, 300)))]
+    assert measure(update, 3)[0] < 1e-3
+
+
 @pytest.mark.parametrize("kind", ["sparse", "constant"])
 def test_simple_tensors_are_nearly_exact(kind):
     assert measure([tensor(kind)], 1)[0] < 1e-8

@@ -4,13 +4,15 @@ The sender works in this order. The receiver undoes steps 6 to 3; docs/format-mu
 
 1. `blocks`: the flat update, shape `(size,)`, is cut into *blocks*. A block is a matrix `(m, n)`, or rows of
    up to 256 values from the tensors that are too small to count as matrices.
-2. `forecast`: the energy (sum of squares) of each row `(m,)` and column `(n,)` predicts bits and error at any
-   quantisation *step*. That gives each matrix a rank `r`, and the whole model a first step.
+2. `forecast`, `ranks`: the energy (sum of squares) of each row `(m,)` and column `(n,)` predicts bits and
+   error at any quantisation *step*. With the strongest components that `subspace` finds, that gives each
+   matrix a rank `r`, and the whole model a first step.
 3. `low_rank`: a matrix's factors `(r, m + n)` are coded, and their product `(m, n)` is subtracted from it.
 4. `classes`: a *plane* is an array to be quantised: a block's factors, or what remains of the block. Its rows
    and columns get one of 16 *classes* each. A value's *group* follows from the sum of its two classes, so
    values of like magnitude share a group.
-5. `groups`, `planes`: each group becomes a sparse vector of integers (quantisation levels), with one scale.
+5. `groups`, `selection`, `planes`: each group becomes a sparse vector of integers (quantisation levels), with
+   one scale.
 6. `vectors`, `ans`: the vectors' zero runs and magnitudes are entropy coded.
 
 `encoder` runs these steps, and `budget` adjusts the step until the bytes fit. Steps are searched on a

@@ -22,15 +22,21 @@ RAW_BITS = np.array([int(width).bit_length() - 1 for width in np.diff(EDGES)])
 SYMBOLS = RAW_BITS.size
 LIMIT = int(EDGES[-1])
 """The largest magnitude, and the longest vector."""
-_UNCHECKED = 64
-"""The reader checks for the end once in this many integers, each of which takes under 8 bytes."""
-PADDING = 8 * _UNCHECKED + 8
 _WIDTH_BITS = 5
 """The bits that say how many bits a vector's count has."""
-_WORD_BITS = 64 - 8
-"""What `_put` can append to the part of a byte that it holds."""
-_SAMPLES, _CHUNK = 512, 1024
+_SHORT = 32
+"""This many raw bits fit one word beside both states' bits and part of a byte. More are rare."""
+_SAMPLES, _CHUNK = 256, 512
 """About how many integers choose a vector's models, and how many are tokenised at once, within the cache."""
+_MOST_BYTES_AN_INTEGER, _MOST_BYTES_A_VECTOR = 8, 6
+"""Two states' 22 bits, two numbers' 40 raw bits and a sign; a header of at most 44 bits."""
+_UNCHECKED = 256
+"""The reader checks for the end once in this many integers, whose runs together fit 31 bits."""
+PADDING = _MOST_BYTES_AN_INTEGER * _UNCHECKED + 8
+_TABLE = STATES + 2 * SYMBOLS
+_FIELDS, _LOWS, _HIGHS, _DESK = (2 * _TABLE + part * _CHUNK for part in range(4))
+"""A *desk* holds the tables for runs and sizes, then three words for each integer of a chunk. As one array,
+it takes one register, and the coder's loops have none to spare."""
 
 
 class Sparse(NamedTuple):
@@ -46,10 +52,11 @@ class Sparse(NamedTuple):
 def build_tables(frequencies: I64) -> tuple[I32, I32]:
     """For each model, the writer's table (next states, then two offsets a symbol) and the reader's.
 
-    A reader's entry packs the next state's base, the symbol, its raw bits and the bits to read for the state.
+    A reader's entry packs the next state's base, the number's first three bits, and two counts of bits to
+    read, a byte each: the raw ones and the state's.
     The stride 1283 is Zstandard's, 5/8 of the table plus 3: it is odd, so it visits every state.
     """
-    writing = np.empty((MODELS, STATES + 2 * SYMBOLS), np.int32)
+    writing = np.empty((MODELS, _TABLE), np.int32)
     reading = np.empty((MODELS, STATES), np.int32)
     owners, seen = np.empty(STATES, np.int64), np.empty(SYMBOLS, np.int64)
     widths = np.zeros(2 * STATES, np.int64)
@@ -69,8 +76,8 @@ def build_tables(frequencies: I64) -> tuple[I32, I32]:
             number, width = seen[symbol], widths[seen[symbol]]
             seen[symbol] += 1
             table[table[STATES + SYMBOLS + symbol] + number] = STATES + state
-            base = (number << width) - STATES
-            reading[model, state] = base << 20 | symbol << 14 | RAW_BITS[symbol] << 8 | width
+            base, raw = (number << width) - STATES, RAW_BITS[symbol]
+            reading[model, state] = base << 19 | EDGES[symbol] >> raw << 16 | raw << 8 | width
     return writing, reading
 
 
@@ -115,16 +122,22 @@ def _top(word: Any, width: int) -> Any:
 
 
 @kernel
+def _low(bits: int, width: int) -> int:
+    """The last `width` bits."""
+    return bits & ~(-1 << width)
+
+
+@kernel
 def _get(data: Bytes, bit: int, width: int) -> int:
     """`width` bits from position `bit`. Past the end lies only the padding of zeros."""
     return int(_top(_peek(data, min(bit, 8 * (data.size - PADDING))), width))
 
 
 @kernel
-def _fetch(tables: I32, model: int, copy: I32) -> None:
-    """Copying a table in order is far quicker than missing the cache for each of its entries in turn."""
+def _fetch(tables: I32, run_model: int, size_model: int, desk: I32) -> None:
+    """Copying tables in order is far quicker than missing the cache for each of their entries in turn."""
     for index in range(tables.shape[1]):
-        copy[index] = tables[model, index]
+        desk[index], desk[_TABLE + index] = tables[run_model, index], tables[size_model, index]
 
 
 @kernel
@@ -135,10 +148,11 @@ def _choose_model(tallies: I64, largest: int, costs: F32) -> int:
     for symbol in range(SYMBOLS):
         for model in range(MODELS if tallies[symbol] else 0):
             bits[model] += f32(tallies[symbol]) * costs[symbol, model]
-    best = 0
+    # Bit patterns sort as the costs do. With the model in their last byte, one minimum finds it.
+    best = i32(2**31 - 1)
     for model in range(MODELS):
-        best = model if bits[model] < bits[best] else best
-    return best
+        best = min(best, i32(f32(bits[model]).view(np.int32) & -MODELS | model))
+    return int(best % MODELS)
 
 
 @kernel
@@ -151,57 +165,69 @@ def _choose_models(indices: I32, signed: I32, costs: F32) -> tuple[int, int]:
     runs, sizes = np.zeros(SYMBOLS, np.int64), np.zeros(SYMBOLS, np.int64)
     stride = indices.size // _SAMPLES | 1
     for index in range(stride, indices.size, stride):
-        runs[_symbol(i32(indices[index] - indices[index - 1] - 1))[0]] += stride
-        sizes[_symbol(i32(abs(signed[index]) - 1))[0]] += stride
+        runs[u64(_symbol(i32(indices[u64(index)] - indices[u64(index - 1)] - 1))[0])] += stride
+        sizes[u64(_symbol(i32(abs(signed[u64(index)]) - 1))[0])] += stride
     return _choose_model(runs, i64(longest), costs), _choose_model(sizes, largest - 1, costs)
 
 
 @kernel
-def _tokenise(indices: I32, signed: I32, before: int, tokens: I64) -> None:
-    """Each integer's raw bits, their count, and its two symbols, in one word."""
-    for index in range(indices.size):
-        tokens[index] = indices[index]
+def _low_32(bits: int, width: int) -> Any:
+    """`_low`, with casts that keep a vectorised loop in 32-bit lanes."""
+    return u32(u32(bits) & ~u32(u32(0xFFFFFFFF) << u32(width & 31)))
+
+
+@kernel
+def _tokenise(indices: I32, signed: I32, before: int, desk: I32) -> None:
+    """Each integer's symbols and count of raw bits, a byte each; its last 32 raw bits; and the others."""
+    fields, lows, highs = desk[_FIELDS:], desk[_LOWS:], desk[_HIGHS:]
+    fields[0] = indices[0] - before - 1
     for index in range(indices.size - 1):
-        tokens[index + 1] -= indices[index] + 1
-    tokens[0] -= before + 1
+        fields[index + 1] = indices[index + 1] - indices[index] - 1
     for index in range(indices.size):
-        run, size = i32(tokens[index]), i32(abs(signed[index]) - 1)
+        run, size = fields[index], i32(abs(signed[index]) - 1)
         (run_symbol, run_raw), (size_symbol, size_raw) = _symbol(run), _symbol(size)
-        raw = (signed[index] < 0) << run_raw | run & ((1 << run_raw) - 1)
-        raw = raw << size_raw | size & ((1 << size_raw) - 1)
-        tokens[index] = raw << 22 | (run_raw + size_raw + 1) << 16 | run_symbol << 8 | size_symbol
+        head = u32(u32(u32(signed[index] < 0) << u32(run_raw & 31)) | _low_32(run, run_raw))
+        fields[index] = (run_raw + size_raw + 1) << 16 | run_symbol << 8 | size_symbol
+        lows[index] = u32(head << u32(size_raw & 31)) | _low_32(size, size_raw)
+        highs[index] = u32(head >> u32(1)) >> u32(~size_raw & 31)
+
+
+@kernel
+def _write_symbol(desk: I32, table: int, symbol: int, state: int) -> tuple[int, int, int]:
+    """The next state, and the bits that leave this one, with their count."""
+    width = i64(state + desk[u64(table + STATES + symbol)]) >> 16
+    offset = desk[u64(table + STATES + SYMBOLS + symbol)]
+    return i64(desk[u64(table + offset + (state >> width))]), _low(state, width), width
 
 
 @kernel
 def _write_tokens(
-    out: Bytes, tokens: I64, runs: I32, sizes: I32, state: tuple[int, int, int, int, int]
+    out: Bytes, desk: I32, count: int, state: tuple[int, int, int, int, int]
 ) -> tuple[int, int, int, int, int]:
-    at, held, fill, run_state, size_state = state
-    for done in range(tokens.size):
-        token = i64(tokens[u64(tokens.size - 1 - done)])
-        run, size, width, bits = token >> 8 & 255, token & 255, token >> 16 & 63, token >> 22
-        if width > _WORD_BITS - 2 * STATE_BITS:
-            at, held, fill = _put(out, at, held, fill, bits, width)
-            width = bits = 0
-        run_width, size_width = (
-            (run_state + runs[STATES + run]) >> 16,
-            (size_state + sizes[STATES + size]) >> 16,
-        )
-        bits |= (
-            (run_state & ((1 << run_width) - 1)) << size_width | size_state & ((1 << size_width) - 1)
-        ) << width
-        at, held, fill = _put(out, at, held, fill, bits, width + run_width + size_width)
-        run_state = i64(runs[u64((run_state >> run_width) + runs[STATES + SYMBOLS + run])])
-        size_state = i64(sizes[u64((size_state >> size_width) + sizes[STATES + SYMBOLS + size])])
+    (at, held, fill, run_state, size_state), octets, index = state, desk.view(np.uint8), count
+    while index:
+        index -= 1
+        fields = 4 * (_FIELDS + index)
+        size, run, width = octets[u64(fields)], octets[u64(fields + 1)], i64(octets[u64(fields + 2)])
+        bits = i64(u32(desk[u64(_LOWS + index)]))
+        if width > _SHORT:
+            at, held, fill = _put(out, at, held, fill, bits, i64(_SHORT))
+            bits, width = i64(desk[u64(_HIGHS + index)]), width - _SHORT
+        size_state, more, extra = _write_symbol(desk, i64(_TABLE), i64(size), size_state)
+        held, fill = held | (more << width | bits) << fill, fill + width + extra
+        run_state, more, extra = _write_symbol(desk, i64(0), i64(run), run_state)
+        at, held, fill = _put(out, at, held, fill, more, extra)
     return at, held, fill, run_state, size_state
 
 
 @kernel
-def write_vectors(vectors: Sparse, costs: F32, tables: I32, out: Bytes) -> int:
-    """Write the stream backwards into `out`. Returns its length."""
-    begins, counts, positions, integers = vectors
-    tokens = np.empty(_CHUNK, np.int64)
-    runs, sizes = np.empty(tables.shape[1], np.int32), np.empty(tables.shape[1], np.int32)
+def write_vectors(vectors: Sparse, costs: F32, tables: I32) -> Bytes:
+    """The stream, which is written backwards and then turned round."""
+    (begins, counts, positions, integers), room = vectors, PADDING
+    for count in counts:
+        room += _MOST_BYTES_A_VECTOR + _MOST_BYTES_AN_INTEGER * count
+    out = np.empty(room, np.uint8)
+    desk = np.empty(_DESK, np.int32)
     at = held = fill = i64(0)
     run_state = size_state = i64(STATES)
     for vector in range(counts.size - 1, -1, -1):
@@ -209,15 +235,12 @@ def write_vectors(vectors: Sparse, costs: F32, tables: I32, out: Bytes) -> int:
         if count:
             indices, signed = positions[begins[vector] :][:count], integers[begins[vector] :][:count]
             run_model, size_model = _choose_models(indices, signed, costs)
-            _fetch(tables, run_model, runs)
-            _fetch(tables, size_model, sizes)
+            _fetch(tables, run_model, size_model, desk)
             for end in range(count, 0, -_CHUNK):
                 first = max(end - _CHUNK, 0)
-                _tokenise(indices[first:end], signed[first:end], indices[first - 1] if first else -1, tokens)
+                _tokenise(indices[first:end], signed[first:end], indices[first - 1] if first else -1, desk)
                 state = (at, held, fill, run_state, size_state)
-                at, held, fill, run_state, size_state = _write_tokens(
-                    out, tokens[: end - first], runs, sizes, state
-                )
+                at, held, fill, run_state, size_state = _write_tokens(out, desk, end - first, state)
             octave = _octave(count)
             header = (1 << _WIDTH_BITS | octave) << octave | count - (1 << octave)
             header, width = header << 16 | run_model << 8 | size_model, 1 + _WIDTH_BITS + octave + 16
@@ -225,34 +248,53 @@ def write_vectors(vectors: Sparse, costs: F32, tables: I32, out: Bytes) -> int:
     # Zeros and a one fill the first byte, and the states follow.
     states = (STATES | run_state - STATES) << STATE_BITS | size_state - STATES
     at, _, fill = _put(out, at, held, fill, states, i64(2 * STATE_BITS + 1))
-    return at + (fill > 0)
+    stream = np.empty(at + (fill > 0), np.uint8)
+    for index in range(stream.size):
+        stream[index] = out[u64(stream.size - 1 - index)]
+    return stream
+
+
+@kernel
+def _turned(word: Any, width: int) -> Any:
+    """`word` with its first `width` bits moved to its end."""
+    return word << u64(width & 63) | word >> u64(-width & 63)
 
 
 @kernel
 def _read_integers(
-    data: Bytes, indices: I32, signed: I32, runs: I32, sizes: I32, state: tuple[int, int, int]
-) -> tuple[int, int, int]:
-    (bit, run_state, size_state), position = state, -1
-    for first in range(0, indices.size, _UNCHECKED):
-        bit, position = min(bit, 8 * (data.size - PADDING)), min(position, LIMIT)
-        for index in range(first, min(first + _UNCHECKED, indices.size)):
-            run, size = i64(runs[u64(run_state)]), i64(sizes[u64(size_state)])
-            word, state_width, raw_width = _peek(data, bit), (run + size) & 63, (run + size) >> 8 & 63
-            run_state = (run >> 20) + _top(word, run)
-            size_state = (size >> 20) + _top(word << u64(run & 63), size)
-            word = _peek(data, bit + state_width)
-            bit += state_width + raw_width + 1
-            position += 1 + EDGES[run >> 14 & 63] + _top(word << u64(1), run >> 8)
-            magnitude = 1 + EDGES[size >> 14 & 63] + _top(word << u64(1) << u64(run >> 8 & 63), size >> 8)
-            indices[u64(index)], signed[u64(index)] = position, -magnitude if i64(word) < 0 else magnitude
-    return bit, run_state, size_state
+    data: Bytes, indices: I32, signed: I32, desk: I32, state: tuple[int, int, int, int]
+) -> tuple[int, int, int, int]:
+    # Counts are loaded as bytes, which is quicker than cutting them out of their words.
+    (bit, run_state, size_state, position), octets = state, desk.view(np.uint8)
+    for index in range(indices.size):
+        run, size = 4 * run_state, 4 * (_TABLE + size_state)
+        run_width, run_raw = i64(octets[u64(run)]), i64(octets[u64(run + 1)])
+        size_width, size_raw = i64(octets[u64(size)]), i64(octets[u64(size + 1)])
+        run_entry, size_entry = i64(desk[u64(run_state)]) >> 16, i64(desk[u64(_TABLE + size_state)]) >> 16
+        word = _turned(_peek(data, bit), run_width)
+        run_state = (run_entry >> 3) + _low(i64(word), run_width)
+        word = _turned(word, size_width)
+        size_state = (size_entry >> 3) + _low(i64(word), size_width)
+        bit += run_width + size_width
+        if run_raw + size_raw >= _SHORT:
+            word = _peek(data, bit)
+        bit += run_raw + size_raw + 1
+        sign, word = i64(word) >> 63, _turned(word, run_raw + 1)
+        position += 1 + ((run_entry & 7) << run_raw) + _low(i64(word), run_raw)
+        magnitude = 1 + ((size_entry & 7) << size_raw) + _low(i64(_turned(word, size_raw)), size_raw)
+        indices[index], signed[index] = position, (magnitude ^ sign) - sign
+    return bit, run_state, size_state, position
 
 
 @kernel
-def read_vectors(data: Bytes, at: int, lengths: I64, tables: I32, out: Sparse) -> int:
-    """Fill `out`, and return where the stream ends. Any bytes decode, to positions in range."""
-    begins, counts, positions, integers = out
-    runs, sizes = np.empty(STATES, np.int32), np.empty(STATES, np.int32)
+def read_vectors(data: Bytes, at: int, lengths: I64, tables: I32) -> tuple[Sparse, int]:
+    """The vectors, and where their stream ends. Any bytes decode, to positions in range."""
+    begins, counts, room = np.zeros(lengths.size, np.int64), np.zeros(lengths.size, np.int64), 0
+    for length in lengths:
+        room = min(room + length, 8 * (data.size - PADDING))  # each integer takes at least its sign bit
+    lists = np.empty(2 * room, np.int32)
+    positions, integers = lists[:room], lists[room:]
+    desk = np.empty(_DESK, np.int32)
     bit = 8 * at + 8 - _octave(max(_get(data, 8 * at, i64(8)), 1))
     states = _get(data, bit, i64(2 * STATE_BITS))
     bit, run_state, size_state, used = bit + 2 * STATE_BITS, states >> STATE_BITS, states & (STATES - 1), 0
@@ -263,13 +305,17 @@ def read_vectors(data: Bytes, at: int, lengths: I64, tables: I32, out: Sparse) -
             continue
         header = _get(data, bit + 1 + _WIDTH_BITS, octave + 16)
         count = min((1 << octave) + (header >> 16), positions.size - used)
-        _fetch(tables, header >> 8 & 255, runs)
-        _fetch(tables, header & 255, sizes)
-        indices, bit = positions[used:][:count], bit + 1 + _WIDTH_BITS + octave + 16
-        state = (bit, run_state, size_state)
-        bit, run_state, size_state = _read_integers(data, indices, integers[used:], runs, sizes, state)
+        _fetch(tables, header >> 8 & 255, header & 255, desk)
+        indices, signed = positions[used:][:count], integers[used:][:count]
+        bit += 1 + _WIDTH_BITS + octave + 16
+        position = i64(-1)
+        for first in range(0, count, _UNCHECKED):
+            state = (min(bit, 8 * (data.size - PADDING)), run_state, size_state, min(position, LIMIT))
+            bit, run_state, size_state, position = _read_integers(
+                data, indices[first : first + _UNCHECKED], signed[first:], desk, state
+            )
         begins[vector], used = used, used + count
         while count and indices[count - 1] >= lengths[vector]:
             count -= 1
         counts[vector] = count
-    return (bit + 7) >> 3
+    return Sparse(begins, counts, positions, integers), (bit + 7) >> 3

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from hushgrad.codecs.multilevel.ans import Sparse
+from hushgrad.codecs.multilevel.classes import arrange
 from hushgrad.codecs.multilevel.planes import Classes, Draft, Plane, Selection
 from hushgrad.codecs.multilevel.vectors import spliced
 
@@ -50,7 +51,7 @@ def _as_two_groups(plane: Plane, head: Selection, tail: Selection, rows: int, cu
     """The first `rows` form a group apart, which takes a header but has its own scale and models."""
     block = plane.block
     row_classes = (np.arange(block.rows) >= rows).astype(np.int32)
-    classes = Classes.of(block, row_classes, np.zeros(block.width, np.int32), 0, 2)
+    classes = Classes.of(arrange(block, row_classes, np.zeros(block.width, np.int32), 0, 2), 0)
     (_, [count], positions, chosen), [leading] = spliced(head.vectors, tail.vectors, np.array([cut]))
     first = positions.searchsorted(first_size := classes.grouping.sizes[0])
     positions[first:] -= first_size

@@ -15,8 +15,9 @@ _WAVES, _WAVE_SHARE = 3, 0.8
 """Planes are coded in waves. Each takes this share of what is left, and makes up for the last one's miss."""
 _SLACK, _SLACK_RESOLUTION = 0.25, 2
 """A wave's miss may move the bytes of later waves by this share, and their resolution by about this much."""
-_UNUSED = 0.015
-"""The share of the budget that may stay unused, so that few planes are coded twice."""
+_UNUSED, _LARGE_BUDGET = 0.015, 1 << 18
+"""The share of the budget that may stay unused, so that few planes are coded twice. Forecasts of more bytes
+are closer, so past a large budget the share falls, to half."""
 _LOAN, _LOAN_PRICE = 0.75, 4
 """A wave may borrow this share of the later bytes, if it gains so many times their usual price."""
 _ATTEMPTS = 8
@@ -79,7 +80,7 @@ def share_out(
 
 
 def unused_of(budget: int) -> float:
-    return _UNUSED * budget + 2
+    return _UNUSED * max(min(budget, _LARGE_BUDGET), budget / 2) + 2
 
 
 def fitted(plane: Plane, resolution: float, allowance: Allowance) -> Draft:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I32, I64
-from hushgrad.base.casts import f32, i32
+from hushgrad.base.casts import f32, i32, i64, u32, u64
+from hushgrad.base.dense import sum_of_squares
 from hushgrad.base.jit import kernel
 from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
@@ -16,6 +17,10 @@ from hushgrad.codecs.multilevel.blocks import Block
 CLASSES = 16
 _LEAST_COUNTED = 0.8
 """In steps: smaller magnitudes mostly round to zero."""
+_FLOAT32_STEPS = 1024
+"""While a row's peak is within this factor of the step, float32 sums its squares closely enough."""
+_LEAST_IN_A_GROUP = 100.0
+"""A group with fewer integers would not repay its scale and header (fitted)."""
 _CHANGE_BITS, _SIXTEENTHS = 7, 16
 """About what a change of class costs to send. Costs are counted in sixteenths of a bit."""
 
@@ -25,7 +30,7 @@ class Grouping(NamedTuple):
 
     Attributes:
         starts, lengths: The block's rows, each `(rows,)`.
-        row_classes: `(rows,)`.
+        row_classes, column_classes: `(rows,)` and `(width,)`.
         order: The columns, sorted by class: `(width,)`.
         edges: In a row of class `c`, group `g` has the columns `order[edges[c, g] : edges[c, g + 1]]`.
         sizes: How many values each group has: `(groups,)`.
@@ -34,35 +39,35 @@ class Grouping(NamedTuple):
     starts: I64
     lengths: I64
     row_classes: I32
+    column_classes: I32
     order: I32
     edges: I64
     sizes: I64
 
-    @classmethod
-    def of(cls, block: Block, rows: I32, columns: I32, first: int, count: int) -> "Grouping":
-        """The `count` groups that these classes make. Group 0 takes the class sums up to `first`."""
-        return cls(block.starts, block.lengths, rows, *_arrange(rows, columns, block.lengths, first, count))
-
 
 @kernel(fastmath=True)
-def survey(values: F32, block: Block, step: float) -> tuple[F32, F32, F32, float]:
-    """About the sum of the levels at `step`, by row and by column; each row's peak; and the energy."""
+def survey(values: F32, block: Block, step: float) -> tuple[F32, F32, F32, float, float]:
+    """About the sums of the levels at `step`, by row and by column; the rows' peaks; the peak; the energy."""
     starts, lengths, by_column = block.starts, block.lengths, np.zeros(block.width, np.float32)
     by_row, peaks = np.empty(starts.size, np.float32), np.empty(starts.size, np.float32)
     inverse, least, most, energy = f32(1 / step), f32(_LEAST_COUNTED), f32(LIMIT), 0.0
+    highest = 0.0
     for index in range(starts.size):
-        row, total, peak = values[starts[index] :][: lengths[index]], f32(0), i32(0)
+        row, total, squares, peak = values[starts[index] :][: lengths[index]], f32(0), f32(0), i32(0)
         for column in range(row.size):
             magnitude = f32(abs(row[column]))
             # Bit patterns sort as magnitudes do, and their maximum vectorises.
             peak = max(peak, magnitude.view(np.int32))
-            energy += np.float64(magnitude) ** 2
             level = min(magnitude * inverse, most)
+            squares += level * level
             level = level if level >= least else f32(0)
             total += level
             by_column[column] += level
         by_row[index], peaks[index] = total, i32(peak).view(np.float32)
-    return by_row, by_column, peaks, energy
+        precise = 1 / _FLOAT32_STEPS < peaks[index] / step < _FLOAT32_STEPS
+        energy += squares * step * step if precise else sum_of_squares(row)
+        highest = max(highest, peaks[index])
+    return by_row, by_column, peaks, highest, energy
 
 
 @kernel(fastmath=True)
@@ -100,10 +105,8 @@ def choose_classes(sums: F32, lengths: I64) -> I32:
 
 
 @kernel
-def choose_groups(
-    rows: I32, by_row: F32, lengths: I64, columns: I32, by_column: F32, least: float
-) -> tuple[int, int]:
-    """The first and last class sums to keep apart: beyond each lie under `least` expected integers."""
+def choose_groups(rows: I32, by_row: F32, lengths: I64, columns: I32, by_column: F32) -> tuple[int, int]:
+    """The first and last class sums to keep apart: beyond each lie too few integers for a group."""
     row_classes, column_classes, total = np.zeros((CLASSES, 2)), np.zeros((CLASSES, 2)), 1e-30
     for row in range(rows.size):
         row_classes[rows[row], 0] += lengths[row]
@@ -119,21 +122,21 @@ def choose_groups(
             levels = row_classes[row, 1] * column_classes[column, 1]
             expected[row + column] += size * levels / (size + levels + 1e-30)
     first, last = 0, expected.size - 1
-    while first < last and expected[last] < least:
+    while first < last and expected[last] < _LEAST_IN_A_GROUP:
         expected[last - 1] += expected[last]
         last -= 1
-    while first < last and expected[first] < least:
+    while first < last and expected[first] < _LEAST_IN_A_GROUP:
         expected[first + 1] += expected[first]
         first += 1
     return first, last
 
 
 @kernel
-def _arrange(rows: I32, columns: I32, lengths: I64, first: int, groups: int) -> tuple[I32, I64, I64]:
-    """The columns in class order; where each group starts in that order, by row class; the groups' sizes."""
+def arrange(block: Block, rows: I32, columns: I32, first: int, groups: int) -> Grouping:
+    """The groups that these classes make. Group 0 takes the class sums up to `first`."""
     firsts = np.zeros(CLASSES + 1, np.int64)
     for class_ in columns:
-        firsts[class_ + 1] += 1
+        firsts[u64(class_ + 1)] += 1
     for class_ in range(CLASSES):
         firsts[class_ + 1] += firsts[class_]
     edges = np.zeros((CLASSES, groups + 1), np.int64)
@@ -143,14 +146,28 @@ def _arrange(rows: I32, columns: I32, lengths: I64, first: int, groups: int) -> 
         edges[class_, groups] = columns.size
     order = np.empty(columns.size, np.int32)
     for column in range(columns.size):
-        order[firsts[columns[column]]] = column
-        firsts[columns[column]] += 1
+        class_ = u32(columns[column])
+        order[u64(firsts[class_])] = column
+        firsts[class_] += 1
     sizes = np.zeros(groups, np.int64)
     for row in range(rows.size):
-        edge, length = edges[rows[row]], lengths[row]
+        edge, length = edges[rows[row]], block.lengths[row]
         for group in range(groups):
             sizes[group] += min(edge[group + 1], length) - min(edge[group], length)
-    return order, edges, sizes
+    return Grouping(block.starts, block.lengths, rows, columns, order, edges, sizes)
+
+
+@kernel
+def classify(block: Block, by_row: F32, by_column: F32, classed: bool) -> tuple[Grouping, int]:
+    """The groups that suit lines with these sums of levels, and their first class sum."""
+    if classed:
+        rows, columns = choose_classes(by_row, block.lengths), np.zeros(block.width, np.int32)
+        if block.is_matrix:
+            columns = choose_classes(by_column, np.full(block.width, by_row.size))
+        first, last = choose_groups(rows, by_row, block.lengths, columns, by_column)
+        if first < last:
+            return arrange(block, rows, columns, first, last - first + 1), first
+    return arrange(block, np.zeros(by_row.size, np.int32), np.zeros(block.width, np.int32), i64(0), i64(1)), 0
 
 
 @kernel
@@ -162,7 +179,7 @@ def changes(rows: I32, columns: I32) -> Sparse:
     for axis, classes in enumerate((rows, columns)):
         begins[axis], before = used, 0
         for line in range(classes.size):
-            positions[used], jumps[used] = line, classes[line] - before
+            positions[u64(used)], jumps[u64(used)] = line, classes[line] - before
             used += classes[line] != before
             before = classes[line]
         counts[axis] = used - begins[axis]

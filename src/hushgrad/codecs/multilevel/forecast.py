@@ -24,9 +24,15 @@ _FINEST_RATIO = 12.0 * LIMIT**2
 
 
 @kernel(fastmath=True)
-def line_energies(values: F32, block: Block, cap: float) -> tuple[F64, F64, float]:
-    """The sums of squares of a plane's rows and of its columns, and of all magnitudes clipped to `cap`."""
-    by_row, by_column, clipped, most = np.empty(block.starts.size), np.zeros(block.width), 0.0, cap * cap
+def measure(values: F32, block: Block, cap: float, histogram: F64) -> tuple[F64, float, float, float]:
+    """Fill in a block's histogram.
+
+    Returns:
+        Sums of squares: of each row, then each column; of the block; of its strongest line; and of its
+        magnitudes clipped to `cap`.
+    """
+    lines, whole, clipped, most = np.zeros(block.starts.size + block.width), 0.0, 0.0, cap * cap
+    by_row, by_column = lines[: block.starts.size], lines[block.starts.size :]
     for index in range(by_row.size):
         row, total = values[block.starts[index] :][: block.lengths[index]], 0.0
         for column in range(row.size):
@@ -34,27 +40,59 @@ def line_energies(values: F32, block: Block, cap: float) -> tuple[F64, F64, floa
             total += square
             by_column[column] += square
             clipped += square if square < most else most
-        by_row[index] = total
-    return by_row, by_column, clipped
+        by_row[index], whole = total, whole + total
+    if block.is_matrix:
+        _fill_for_matrix(by_row, by_column, np.float64(1), histogram)
+    else:
+        _fill_for_rows(by_row, block.lengths, histogram)
+    return lines, whole, _peak(lines), clipped
 
 
-@kernel(fastmath=True)
+@kernel
+def _peak(energies: F64) -> float:
+    """Bit patterns sort as the energies do, and their maximum vectorises."""
+    patterns, peak = energies.view(np.int64), 0
+    for index in range(patterns.size):
+        peak = max(peak, patterns[index])
+    return float(np.int64(peak).view(np.float64))
+
+
+@kernel
+def _octaves_below(peak: float, energy: float) -> int:
+    return max(int(np.float64(peak).view(np.int64) - np.float64(energy).view(np.int64)) >> 52, 0)
+
+
+@kernel
+def _fill_for_rows(by_row: F64, lengths: I64, histogram: F64) -> None:
+    """The histogram of a flat block, whose columns mean nothing."""
+    peak = 1e-200
+    for row in range(by_row.size):
+        peak = max(peak, by_row[row] / lengths[row])
+    for row in range(by_row.size):
+        octave = min(_octaves_below(peak, by_row[row] / lengths[row]), BINS - 1)
+        histogram[octave, 0] += lengths[row]
+        histogram[octave, 1] += by_row[row]
+
+
+@kernel
 def _profile(energy: F64) -> tuple[F64, float]:
     """The count and energy of the lines in each octave below the strongest, and the whole energy."""
-    peak = total = 1e-200
+    # Neighbours tend to share an octave, so each of four has its own bins, and need not wait for the others.
+    shared, peak, total = np.zeros((4, _OCTAVES, 2)), _peak(energy), 1e-200
     for line in range(energy.size):
-        peak = max(peak, energy[line])
-        total += energy[line]
-    bins, top = np.zeros((_OCTAVES, 2)), np.float64(peak).view(np.int64)
-    for line in range(energy.size):
-        octave = u64(min((top - np.float64(energy[line]).view(np.int64)) >> 52, _OCTAVES - 1))
-        bins[octave, 0] += 1
-        bins[octave, 1] += energy[line]
+        octave = u64(min(_octaves_below(peak, energy[line]), _OCTAVES - 1))
+        shared[line & 3, octave, 0] += 1
+        shared[line & 3, octave, 1] += energy[line]
+    bins = shared[0]
+    for octave in range(_OCTAVES):
+        for kind in range(2):
+            bins[octave, kind] += shared[1, octave, kind] + shared[2, octave, kind] + shared[3, octave, kind]
+        total += bins[octave, 1]
     return bins, total
 
 
 @kernel
-def fill_histogram(by_row: F64, by_column: F64, gain: float, histogram: F64) -> None:
+def _fill_for_matrix(by_row: F64, by_column: F64, gain: float, histogram: F64) -> None:
     """The histogram of a plane whose rows have `gain` times these energies, shared out as `by_column`."""
     (rows, _), (columns, total) = _profile(by_row), _profile(by_column)
     for row in range(_OCTAVES):
@@ -64,13 +102,19 @@ def fill_histogram(by_row: F64, by_column: F64, gain: float, histogram: F64) -> 
 
 
 @kernel(fastmath=True)
-def fill_histograms(energy: F64, rows: int, factors: F32, energies: F64, ranks: I64, histograms: F64) -> None:
-    """For each rank, the histograms of what is left of the matrix and of the factors.
+def fill_histograms(
+    energy: F64, rows: int, factors: F32, energies: F64, grid: I64, ranks: I64, histograms: F64
+) -> None:
+    """List the `ranks` of the `grid` that the factors reach, each with histograms of remainder and factors.
 
-    `energy` lists the rows, then the columns; so does each row of `factors`, as two unit vectors.
+    `energy` lists the rows, then the columns; so does each row of `factors`, as two unit vectors. Rank 0
+    is left as it is.
     """
     taken, usage, left, done = np.zeros(energy.size), np.zeros(energy.size), np.empty(energy.size), 0
-    for index in range(ranks.size):
+    for index in range(1, grid.size):
+        if done == len(factors):
+            break
+        ranks[index], histograms[index] = min(grid[index], len(factors)), 0
         for component in range(done, ranks[index]):
             # A fourth root, or the first component alone would decide which lines count as busy.
             weight = np.sqrt(np.sqrt(energies[component]))
@@ -82,8 +126,9 @@ def fill_histograms(energy: F64, rows: int, factors: F32, energies: F64, ranks: 
         for line in range(energy.size):
             # The floor is the rounding noise of float32 factors.
             left[line] = max(energy[line] - taken[line], 1e-7 * energy[line])
-        fill_histogram(left[:rows], left[rows:], 1.0, histograms[index, 0])
-        fill_histogram(energies[:done], usage, 2.0, histograms[index, 1])  # two vectors a component
+        _fill_for_matrix(left[:rows], left[rows:], np.float64(1), histograms[index, 0])
+        # A component has two vectors.
+        _fill_for_matrix(energies[:done], usage, np.float64(2), histograms[index, 1])
 
 
 @kernel(fastmath=True)
@@ -119,20 +164,22 @@ def _with_header(bits: float) -> float:
 def plane_bits(histograms: F64, step: float) -> float:
     """The bits of all these planes."""
     total = 0.0
-    for histogram in histograms:
-        total += _with_header(bits_and_error(histogram, step)[0])
+    for plane in range(len(histograms)):
+        total += _with_header(bits_and_error(histograms[plane], step)[0])
     return total
 
 
 @kernel
-def best_ranks(histograms: F64, ranks: I64, step: float) -> tuple[I64, F64, float]:
+def best_ranks(histograms: F64, ranks: I64, step: float) -> tuple[I64, F64, float, F64]:
     """For each block, the choice of rank with the least error at a bit's price, and its factors' step.
 
-    Last comes the number of bits in all. A block's choices end at the first negative rank.
+    Then come the number of bits in all, and what each of a block's last components is worth, as a share of
+    the whole error. A block's choices end at the first negative rank.
     """
-    choices, steps, total = np.zeros(len(ranks), np.int64), np.zeros(len(ranks)), 0.0
+    choices, steps, worth = np.zeros(len(ranks), np.int64), np.zeros(len(ranks)), np.zeros(len(ranks))
+    all_bits, all_error = 0.0, 1e-200
     for block in range(len(ranks)):
-        least, spent = np.inf, 0.0
+        least, spent, left = np.inf, 0.0, 0.0
         for choice in range(ranks.shape[1]):
             if ranks[block, choice] < 0:
                 break
@@ -144,8 +191,12 @@ def best_ranks(histograms: F64, ranks: I64, step: float) -> tuple[I64, F64, floa
             bits += _FACTOR_HEADER_BITS * (choice > 0) + _COMPONENT_BITS * ranks[block, choice]
             error += noise_share * factor_error
             cost = error + BIT_PRICE * step * step * bits
+            if choice:
+                worth[block] = (least - cost) / (ranks[block, choice] - ranks[block, choices[block]])
             if cost < least:
-                least, spent = cost, bits
+                least, spent, left = cost, bits, error
                 choices[block], steps[block] = choice, factor_step
-        total += spent
-    return choices, steps, total
+        all_bits, all_error = all_bits + spent, all_error + left
+    for block in range(len(ranks)):
+        worth[block] /= all_error
+    return choices, steps, all_bits, worth

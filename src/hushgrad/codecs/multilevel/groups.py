@@ -6,11 +6,10 @@ row, and within a row in the columns' class order.
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64, I64, Bytes
+from hushgrad.base.buffers import F32, F64, I32, I64, Bytes
 from hushgrad.base.casts import f32, i32, u32, u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.prefetch import prefetch
-from hushgrad.base.scan import MAGNITUDE, indices_within
 from hushgrad.codecs.multilevel.ans import EDGES, LIMIT, RAW_BITS, SYMBOLS, Sparse
 from hushgrad.codecs.multilevel.classes import Grouping
 
@@ -28,8 +27,6 @@ _BINS, _BIN_SHIFT = 208, 20
 """A histogram covers 26 octaves in eighths: a float32 has 23 mantissa bits, and the top three count."""
 _SAMPLES, _LONGEST_STRIDE = 2048, 61
 """The values sampled from a group, at least. The stride is prime, so that it falls in step with few rows."""
-_LINE = 16
-"""The values in a cache line."""
 _HEADER_BITS = 36
 """About what a vector's count and two models take."""
 
@@ -43,7 +40,7 @@ def _depth(peak: float, magnitude: float) -> int:
 @kernel
 def sample_tails(values: F32, grouping: Grouping, peaks: F32, peak: float) -> F32:
     """For each group, about how many magnitudes lie within each depth below `peak`."""
-    starts, lengths, row_classes, order, edges, sizes = grouping
+    starts, lengths, row_classes, _, order, edges, sizes = grouping
     tails = np.zeros((sizes.size, _BINS + 1), np.float32)
     strides, skips = np.empty(sizes.size, np.int64), np.zeros(sizes.size, np.int64)
     for group in range(sizes.size):
@@ -115,47 +112,21 @@ def plan_rounding(tails: F32, sizes: I64, peak: float, step: float) -> tuple[F32
     return thresholds, total
 
 
-@kernel
-def select(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> Sparse:
-    """The values that reach their group's threshold, as sparse vectors of float32 bit patterns."""
-    starts, lengths, row_classes, order, edges, sizes = grouping
-    begins, counts = np.empty(sizes.size, np.int64), np.zeros(sizes.size, np.int64)
-    passed, ordered = np.zeros(sizes.size, np.int64), np.empty(order.size, np.int32)
-    indices, patterns = np.empty(order.size, np.uint32), values.view(np.int32)
-    room = 0
-    for group in range(sizes.size):
-        begins[group], room = room, room + sizes[group]
-    # One allocation, not two: malloc then reuses it in the next call, with no new page faults.
-    lists = np.empty(2 * room, np.int32)
-    positions, chosen = lists[:room], lists[room:]
-    for index in range(starts.size):
-        start, edge, length = starts[index], edges[row_classes[index]], lengths[index]
-        row = patterns[start:]
-        for group in range(sizes.size):
-            low, high = min(edge[group], length), min(edge[group + 1], length)
-            threshold, offset = thresholds[group], passed[group] - low
-            passed[group] += high - low
-            if peaks[index] < threshold:
-                continue
-            part, columns = ordered[: high - low], order[low:high]
-            for first in range(0, part.size, _LINE):
-                # The processor cannot guess from this order that the next row will be wanted.
-                prefetch(values, start + length + low + first)
-                if first + _LINE <= part.size:
-                    for at in range(_LINE):
-                        part[u64(first + at)] = row[u64(u32(columns[u64(first + at)]))]
-            for at in range(part.size - part.size % _LINE, part.size):
-                part[at] = row[u64(columns[at])]
-            found = indices_within(part, f32(threshold).view(np.int32), MAGNITUDE, indices)
-            slot, offset = u64(begins[group] + counts[group]), offset + low
-            for kept in range(found):
-                at = indices[kept]
-                positions[slot + u64(kept)], chosen[slot + u64(kept)] = offset + at, part[at]
-            counts[group] += found
-    return Sparse(begins, counts, positions, chosen)
-
-
 @kernel(fastmath=True)
+def _round(patterns: I32, step: float) -> tuple[float, float]:
+    """Turn bit patterns into levels. Returns their dot product with the magnitudes, and with themselves."""
+    inverse, dot, norm = 1 / step, 0.0, 0.0
+    for index in range(patterns.size):
+        pattern = patterns[index]
+        magnitude = np.float64(abs(i32(pattern).view(np.float32)))
+        level = np.floor(min(max(magnitude * inverse + (1 - _ROUND_UP_AT), 1.0), LIMIT))
+        dot += magnitude * level
+        norm += level * level
+        patterns[index] = -i32(level) if pattern < 0 else i32(level)
+    return dot, norm
+
+
+@kernel
 def round_chosen(vectors: Sparse, step: float, leading: I64, other_step: float) -> tuple[Bytes, float]:
     """Round bit patterns in place: each group's `leading` ones with `step`, and the rest with `other_step`.
 
@@ -165,17 +136,11 @@ def round_chosen(vectors: Sparse, step: float, leading: I64, other_step: float) 
     """
     begins, counts, _, chosen = vectors
     codes = np.zeros(counts.size, np.uint8)
-    inverse, ratio, gain = 1 / step, step / other_step, 0.0
+    gain = 0.0
     for group in range(counts.size):
         part = chosen[begins[group] :][: counts[group]]
-        dot, norm, first_other = 0.0, 0.0, leading[group]
-        for index in range(part.size):
-            magnitude = abs(i32(part[index]).view(np.float32)) * inverse
-            steps = magnitude if index < first_other else magnitude * ratio
-            level = i32(min(max(steps + (1 - _ROUND_UP_AT), 1.0), LIMIT))
-            dot += magnitude * level
-            norm += np.float64(level) * level
-            part[index] = -level if part[index] < 0 else level
+        head, tail = _round(part[: leading[group]], step), _round(part[leading[group] :], other_step)
+        dot, norm = (head[0] + tail[0]) / step, head[1] + tail[1]
         if norm:
             codes[group] = min(max(int(128 * dot / norm - 63.5), 0), 255)
             scale = (64 + codes[group]) / 128
@@ -184,21 +149,24 @@ def round_chosen(vectors: Sparse, step: float, leading: I64, other_step: float) 
 
 
 @kernel
-def scatter(target: F32 | F64, grouping: Grouping, vectors: Sparse, scales: F64) -> None:
-    """Add each group's integers, times its scale, to their positions in `target`."""
-    starts, lengths, row_classes, order, edges, _ = grouping
+def scatter(
+    target: F32 | F64, grouping: Grouping, vectors: Sparse, codes: Bytes, step: float, weight: float
+) -> None:
+    """Add each group's integers, times its scale and `weight`, to their positions in `target`."""
+    starts, lengths, row_classes, _, order, edges, _ = grouping
     begins, counts, positions, integers = vectors
-    done, passed = np.zeros(counts.size, np.int64), np.zeros(counts.size, np.int64)
+    slots, passed = begins.copy(), np.zeros(counts.size, np.int64)
     for index in range(starts.size):
         start, edge, length = starts[index], edges[row_classes[index]], lengths[index]
+        row, next_row = target[start:], target[start + length :]
         for group in range(counts.size):
             low, high = min(edge[group], length), min(edge[group + 1], length)
-            offset, scale = passed[group] - low, scales[group]
+            offset, scale = passed[group] - low, (codes[group] + 64.0) * (step / 128) * weight
             passed[group] += high - low
-            slot, end = begins[group] + done[group], begins[group] + counts[group]
+            slot, end = slots[group], begins[group] + counts[group]
             while slot < end and positions[u64(slot)] < offset + high:
-                column = order[u64(positions[u64(slot)] - offset)]
-                target[u64(start + column)] += scale * integers[u64(slot)]
-                prefetch(target, start + length + column)
+                column = u32(order[u64(positions[u64(slot)] - offset)])
+                row[column] += scale * integers[u64(slot)]
+                prefetch(next_row, column)
                 slot += 1
-            done[group] = slot - begins[group]
+            slots[group] = slot

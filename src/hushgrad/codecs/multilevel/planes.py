@@ -6,24 +6,24 @@ A resolution names a step: `2 ** (-resolution / 4)`. A higher one spends more bi
 import math
 import struct
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64, I32, I64, Bytes
+from hushgrad.base.buffers import F32, F64, I64, Bytes
 from hushgrad.codecs.multilevel import groups
 from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.classes import (
     CLASSES,
     Grouping,
+    arrange,
     changes,
-    choose_classes,
-    choose_groups,
+    classify,
     survey,
     undo_changes,
 )
+from hushgrad.codecs.multilevel.selection import select_few, select_many
 from hushgrad.codecs.multilevel.vectors import Reader, to_dense, to_sparse, write_vectors
 from hushgrad.transport.orthogonal import OrthogonalMask, padded
 
@@ -31,8 +31,8 @@ COARSEST, FINEST = -4 * 125, 4 * 125
 """Between these resolutions, steps and their inverses are normal float32 numbers."""
 _HEADER = struct.Struct("<HBB")
 _MOST_GROUPS = 2 * CLASSES
-_LEAST_IN_A_GROUP = 24.0
-"""A group with fewer integers would not repay its scale and header (fitted)."""
+_FEW_BITS = 0.4
+"""Under this many bits a value, `select_few` is the quicker."""
 _STREAM_BYTES, _GROUPS_BYTES = 4, 16
 """About what a stream's own states take, and what a few more groups' headers take."""
 
@@ -81,25 +81,19 @@ class GroupMask:
         return to_sparse([vector[:size] for vector, size in zip(restored, sizes, strict=True)])
 
 
-@dataclass(frozen=True)
-class Rounded:
+class Rounded(NamedTuple):
     """What a plane's bytes stand for."""
 
     grouping: Grouping
     vectors: Sparse
-    step: float
     scale_codes: Bytes
-
-    @property
-    def scales(self) -> F64:
-        return (self.scale_codes + 64.0) * (self.step / 128)
+    step: float
 
     def add_to(self, target: F32 | F64, weight: float) -> None:
-        groups.scatter(target, self.grouping, self.vectors, self.scales * weight)
+        groups.scatter(target, *self, weight)
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
     """A coded plane. `gain` is by how much it lowers the squared error."""
 
     hidden: bytes
@@ -107,7 +101,7 @@ class Draft:
     rounded: Rounded
     gain: float
 
-    @cached_property
+    @property
     def size(self) -> int:
         return len(self.hidden) + len(self.integers)
 
@@ -129,21 +123,10 @@ class Classes(NamedTuple):
     coded: bytes
 
     @classmethod
-    def of(cls, block: Block, rows: I32, columns: I32, first: int, count: int) -> Self:
-        if count == 1:
-            return cls(Grouping.of(block, 0 * rows, 0 * columns, 0, 1), 0, b"")
-        return cls(
-            Grouping.of(block, rows, columns, first, count), first, write_vectors(changes(rows, columns))
-        )
-
-    @classmethod
-    def chosen(cls, block: Block, by_row: F32, by_column: F32) -> Self:
-        """The classes that suit lines with these sums of levels."""
-        rows, columns = choose_classes(by_row, block.lengths), np.zeros(block.width, np.int32)
-        if block.is_matrix:
-            columns = choose_classes(by_column, np.full(block.width, block.rows))
-        first, last = choose_groups(rows, by_row, block.lengths, columns, by_column, _LEAST_IN_A_GROUP)
-        return cls.of(block, rows, columns, first, last - first + 1)
+    def of(cls, grouping: Grouping, first: int) -> Self:
+        if grouping.sizes.size == 1:
+            return cls(grouping, first, b"")
+        return cls(grouping, first, write_vectors(changes(grouping.row_classes, grouping.column_classes)))
 
 
 class Selection(NamedTuple):
@@ -168,25 +151,25 @@ class Plane:
         finest: int = FINEST,
     ) -> None:
         self.values, self.block, self._mask = values, block, mask
-        by_row, by_column, self._peaks, self._energy = survey(values, block, step_of(resolution))
-        self._peak = float(self._peaks.max())
+        by_row, by_column, self._peaks, self._peak, self._energy = survey(values, block, step_of(resolution))
         self.finest = min(finest_resolution(self._peak), finest)
-        self.classes = Classes.chosen(block, by_row * classed, by_column * classed)
+        self.classes = Classes.of(*classify(block, by_row, by_column, classed))
         self._grouping, self._class_bytes = self.classes.grouping, len(self.classes.coded)
         self._tails = groups.sample_tails(values, self._grouping, self._peaks, self._peak)
-        self._sizes: dict[float, float] = {}
+        self._plans: dict[float, tuple[F32, float]] = {}
 
-    def _plan(self, step: float) -> tuple[F32, float]:
-        return groups.plan_rounding(self._tails, self._grouping.sizes, self._peak, step)
+    def _plan(self, resolution: float) -> tuple[F32, float]:
+        """The groups' thresholds, and about how many bytes a draft takes."""
+        if (plan := self._plans.get(resolution)) is None:
+            sizes, step = self._grouping.sizes, step_of(min(resolution, self.finest))
+            thresholds, bits = groups.plan_rounding(self._tails, sizes, self._peak, step)
+            fixed = _HEADER.size + self._class_bytes + sizes.size + _STREAM_BYTES
+            plan = self._plans[resolution] = thresholds, bits / 8 + fixed if bits else 0.0
+        return plan
 
     def expected_size(self, resolution: float) -> float:
         """About how many bytes a draft at `resolution` takes."""
-        resolution = min(resolution, self.finest)
-        if resolution not in self._sizes:
-            _, bits = self._plan(step_of(resolution))
-            fixed = _HEADER.size + self._class_bytes + self._grouping.sizes.size + _STREAM_BYTES
-            self._sizes[resolution] = bits / 8 + fixed if bits else 0.0
-        return self._sizes[resolution]
+        return self._plan(resolution)[1]
 
     def classes_pay(self, resolution: float) -> bool:
         """False where the classes would take half of the plane's bytes."""
@@ -209,13 +192,16 @@ class Plane:
 
     def select(self, resolution: float) -> Selection:
         step = coded_step(step_code(step_of(min(resolution, self.finest))))
-        vectors = groups.select(self.values, self._grouping, self._peaks, self._plan(step)[0])
+        # A coded step moves in jumps. The thresholds do not, so that a narrow allowance can be met.
+        thresholds, size = self._plan(resolution)
+        select = select_few if 8 * size < _FEW_BITS * self.block.size else select_many
+        vectors = select(self.values, self._grouping, self._peaks, thresholds)
         return Selection(vectors, step, vectors.counts, step)
 
     def write(self, selection: Selection, classes: Classes) -> Draft:
         """Round the selected values, in place, and code them."""
         (codes, gain), (vectors, step, *_) = groups.round_chosen(*selection), selection
-        rounded, sizes = Rounded(classes.grouping, vectors, step, codes), classes.grouping.sizes
+        rounded, sizes = Rounded(classes.grouping, vectors, codes, step), classes.grouping.sizes
         if not any(vectors.counts.tolist()):
             return Draft(b"", b"", rounded, 0.0)
         integers = write_vectors(self._mask.apply(vectors, sizes) if self._mask else vectors)
@@ -230,7 +216,7 @@ def read_plane(hidden: Reader, integers: Reader, block: Block, mask: GroupMask |
     if count > 1:
         jumps = hidden.vectors(np.array([block.rows, block.width * block.is_matrix]))
         undo_changes(jumps, rows, columns)
-    grouping = Grouping.of(block, rows, columns, first, count)
-    scale_codes = np.frombuffer(hidden.take(grouping.sizes.size), np.uint8)
+    grouping = arrange(block, rows, columns, first, count)
+    scale_codes = np.frombuffer(bytearray(hidden.take(grouping.sizes.size)), np.uint8)
     vectors = mask.read(integers, grouping.sizes) if mask else integers.vectors(grouping.sizes)
-    return Rounded(grouping, vectors, coded_step(code), scale_codes)
+    return Rounded(grouping, vectors, scale_codes, coded_step(code))

@@ -1,7 +1,7 @@
-"""Float32 matrix products that give the same bits on every machine.
+"""The product of a matrix's factors, with the same bits on every machine.
 
-BLAS does not: it orders and fuses its sums to suit the processor, and starts threads of its own. Here each
-entry is a running sum of rounded products, in order of depth.
+BLAS does not give that: it orders and fuses its sums to suit the processor, and starts threads of its own.
+Here each entry is a running sum of rounded float32 products, in order of depth.
 """
 
 from typing import Any
@@ -13,152 +13,121 @@ from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from hushgrad.base.buffers import F32, F64
-from hushgrad.base.casts import i64, u64
+from hushgrad.base.casts import i32, u64
 from hushgrad.base.jit import kernel
-from hushgrad.base.prefetch import prefetch
+from hushgrad.base.scan import MAGNITUDE
 
 _TILE_ROWS, _TILE_COLUMNS = 4, 32 if "+avx512f" in codegen.get_host_cpu_features() else 16
 """A tile of sums fills eight vector registers. Its shape changes no result."""
-_PIECE, _PIECE_COLUMNS = 1 << 14, 512
-"""The right-hand matrix is taken in pieces of about this many values and columns, which fit the cache."""
+_PIECE = 1 << 16
+"""The right factors are taken about this many values at a time, which fit the cache."""
 _LARGEST = 1e38
 """A low-rank part saturates here, so that taking it from a residual cannot overflow."""
 
 
 def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     """A tile of sums held in vector registers, which LLVM does not find by itself in plain loops."""
-    out, a, panels = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in range(3))
-    row, column, a_depth, first_line, depth = arguments[3:]
-    index = row.type
-    vector, lanes = ir.VectorType(ir.FloatType(), _TILE_COLUMNS), ir.VectorType(ir.IntType(32), _TILE_COLUMNS)
+    target, left, right = (
+        context.make_array(signature.args[i])(context, builder, arguments[i]) for i in range(3)
+    )
+    corner, band, panel, scale, weight = arguments[3:]
+    index, single, own = (
+        corner.type,
+        *(ir.VectorType(each, _TILE_COLUMNS) for each in (ir.FloatType(), scale.type)),
+    )
+    width, depth = (builder.extract_value(array.shape, 1) for array in (target, left))
 
-    def pointer(array: Any, row: Any, column: Any) -> Any:
-        width = builder.extract_value(array.shape, 1)
-        return builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
+    def pointer(array: Any, start: Any, row: Any, stride: Any) -> Any:
+        return builder.gep(array.data, [builder.add(start, builder.mul(row, stride))])
 
-    def vector_at(array: Any, row: Any, column: Any) -> Any:
-        return builder.bitcast(pointer(array, row, column), vector.as_pointer())
+    def splat(number: Any) -> Any:
+        first = builder.insert_element(ir.VectorType(number.type, _TILE_COLUMNS)(None), number, index(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _TILE_COLUMNS)(None))
 
-    last_row = builder.sub(builder.extract_value(a.shape, 0), index(1))
-    rows = [builder.add(row, index(offset)) for offset in range(_TILE_ROWS)]
-    a_rows = [builder.select(builder.icmp_signed("<", row, last_row), row, last_row) for row in rows]
-    pointers = [vector_at(out, row, column) for row in rows]
-    fresh = builder.icmp_signed("==", a_depth, index(0))
-    before = [builder.select(fresh, vector(None), builder.load(address, align=4)) for address in pointers]
-    sums = [cgutils.alloca_once_value(builder, each) for each in before]
+    sums = [cgutils.alloca_once_value(builder, single(None)) for _ in range(_TILE_ROWS)]
     with cgutils.for_range(builder, depth) as loop:
-        line = builder.load(vector_at(panels, builder.add(first_line, loop.index), index(0)), align=4)
-        for a_row, total in zip(a_rows, sums, strict=True):
-            factor = builder.load(pointer(a, a_row, builder.add(a_depth, loop.index)))
-            first = builder.insert_element(vector(None), factor, index(0))
-            term = builder.fmul(builder.shuffle_vector(first, first, lanes(None)), line)
-            builder.store(builder.fadd(builder.load(total), term), total)
-    for address, total in zip(pointers, sums, strict=True):
-        builder.store(builder.load(total), address, align=4)
+        left_line, right_line = (builder.add(builder.mul(each, depth), loop.index) for each in (band, panel))
+        address = pointer(right, index(0), right_line, index(_TILE_COLUMNS))
+        line = builder.load(builder.bitcast(address, single.as_pointer()), align=4)
+        for row, total in enumerate(sums):
+            factor = builder.load(pointer(left, index(row), left_line, index(_TILE_ROWS)))
+            builder.store(builder.fadd(builder.load(total), builder.fmul(splat(factor), line)), total)
+    for row, total in enumerate(sums):
+        term = builder.load(total) if own == single else builder.fpext(builder.load(total), own)
+        term = builder.fmul(splat(weight), builder.fmul(splat(scale), term))
+        address = builder.bitcast(pointer(target, corner, index(row), width), own.as_pointer())
+        builder.store(builder.fadd(builder.load(address, align=4), term), address, align=4)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _add_tile(
-    _: Any, out: Any, a: Any, panels: Any, row: Any, column: Any, start: Any, line: Any, depth: Any
+    _: Any, target: Any, left: Any, right: Any, corner: Any, band: Any, panel: Any, scale: Any, weight: Any
 ) -> Any:
-    """`out[row:, column:] += a[row:, start:][:, :depth] @ panels[line:][:depth]`, for one tile.
+    """Add `weight * (scale * (left[band].T @ right[panel]))` to the tile at the flat index `corner`.
 
-    Where `start` is 0, the tile's old values are ignored.
+    `scale` and `weight` are rounded to the target's type. No bounds are checked.
     """
-    if all(array.layout == "C" and array.dtype == types.float32 for array in (out, a, panels)):
-        return types.void(out, a, panels, *[types.intp] * 5), _emit_tile
+    if target.layout == left.layout == right.layout == "C" and left.dtype == right.dtype == types.float32:
+        return types.void(target, left, right, *[types.intp] * 3, target.dtype, target.dtype), _emit_tile
     return None
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def copy_values(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
-    """Copy float32 values between flat indices of contiguous arrays. A short loop would go one by one."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        into, out_of = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 2))
-        pointers = builder.gep(into.data, [arguments[1]]), builder.gep(out_of.data, [arguments[3]])
-        cgutils.raw_memcpy(builder, *pointers, arguments[4], 4)
-
-    return types.void(target, types.intp, source, types.intp, types.intp), emit
+@kernel
+def _bands(factors: F32, weights: F32, rows: int) -> F32:
+    """The weighted left factors, a tile's rows at a time: `(bands, depth, _TILE_ROWS)`, padded with zeros."""
+    bands = np.zeros((-(-rows // _TILE_ROWS), len(factors), _TILE_ROWS), np.float32)
+    for line in range(len(factors)):
+        for row in range(rows):
+            bands[row // _TILE_ROWS, line, row % _TILE_ROWS] = factors[line, row] * weights[line]
+    return bands
 
 
 @kernel
-def _fetch_tile(matrix: F32 | F64, row: int, column: int) -> None:
-    for line in range(row, row + _TILE_ROWS):
-        for offset in range(0, _TILE_COLUMNS, 64 // matrix.itemsize):
-            prefetch(matrix, line * matrix.shape[1] + column + offset)
+def _panels(factors: F32, first: int, width: int) -> F32:
+    """These columns, a tile's at a time: `(panels, depth, _TILE_COLUMNS)`, padded with zeros."""
+    panels = np.zeros((-(-width // _TILE_COLUMNS), len(factors), _TILE_COLUMNS), np.float32)
+    for line in range(len(factors)):
+        for panel in range(len(panels)):
+            start = panel * _TILE_COLUMNS
+            for column in range(min(_TILE_COLUMNS, width - start)):
+                panels[panel, line, column] = factors[line, u64(first + start + column)]
+    return panels
 
 
 @kernel
-def _padded_zeros(rows: int, columns: int) -> F32:
-    return np.zeros((rows + -rows % _TILE_ROWS, columns + -columns % _TILE_COLUMNS), np.float32)
+def _stays_normal(factors: F32, scale: float) -> bool:
+    """Whether `scale` is a normal float32, and the part surely does not saturate."""
+    patterns, peak = factors.reshape(-1).view(np.int32), i32(0)
+    for index in range(patterns.size):
+        peak = max(peak, i32(patterns[index] & MAGNITUDE))
+    return bool(
+        1 / _LARGEST < scale < _LARGEST / (2 * len(factors) * (1.0 + i32(peak).view(np.float32)) ** 2)
+    )
 
 
 @kernel
-def _pack(b: F32, start: int, depth: int, first: int, width: int, panels: F32) -> None:
-    """Copy a piece of `b` as panels one tile wide. Columns past its edge keep stale values, never used."""
-    for line in range(depth):
-        source = b[start + line, first : first + width]
-        for panel in range(width // _TILE_COLUMNS):
-            to = (panel * depth + line) * _TILE_COLUMNS
-            copy_values(panels, to, source, panel * _TILE_COLUMNS, _TILE_COLUMNS)
-        for column in range(width - width % _TILE_COLUMNS, width):
-            panels[u64(width // _TILE_COLUMNS * depth + line), column % _TILE_COLUMNS] = source[u64(column)]
+def add_product(target: F32 | F64, factors: F32, weights: F32, scale: float, weight: float) -> None:
+    """`target += weight * (scale * ((left.T * weights) @ right))`, where `factors` is `[left, right]`.
 
-
-@kernel
-def _padded_product(a: F32, b: F32) -> F32:
-    out, most = _padded_zeros(a.shape[0], b.shape[1]), min(b.shape[1], _PIECE_COLUMNS)
-    across = -(-most // _TILE_COLUMNS)
-    stretch = min(_PIECE // (across * _TILE_COLUMNS), b.shape[0])
-    panels = _padded_zeros(across * stretch, i64(_TILE_COLUMNS))
-    for first in range(0, b.shape[1], most):
-        for start in range(0, b.shape[0], stretch):
-            width, depth = min(most, b.shape[1] - first), min(stretch, b.shape[0] - start)
-            _pack(b, start, depth, first, width, panels)
-            for row in range(0, a.shape[0], _TILE_ROWS):
-                for column in range(0, width, _TILE_COLUMNS):
-                    if row < depth:
-                        _fetch_tile(b, start + depth + row, first + column)
-                    _add_tile(
-                        out, a, panels, row, first + column, start, column // _TILE_COLUMNS * depth, depth
-                    )
-    return out
-
-
-@kernel
-def _add_product(target: F32 | F64, a: F32, b: F32, scale: float, weight: float) -> None:
-    depth, most = b.shape[0], min(b.shape[1], _PIECE_COLUMNS)
-    out = _padded_zeros(i64(_TILE_ROWS), most)
-    panels = _padded_zeros(out.shape[1] // _TILE_COLUMNS * depth, i64(_TILE_COLUMNS))
-    for first in range(0, b.shape[1], most):
-        width = min(most, b.shape[1] - first)
-        _pack(b, i64(0), depth, first, width, panels)
-        for row in range(0, a.shape[0], _TILE_ROWS):
-            band = a[row : row + _TILE_ROWS]
-            for column in range(0, width, _TILE_COLUMNS):
-                _fetch_tile(target, row + _TILE_ROWS, first + column)
-                _add_tile(out, band, panels, 0, column, 0, column // _TILE_COLUMNS * depth, depth)
-            for offset in range(band.shape[0]):
-                line, terms = target[row + offset, first : first + width], out[offset]
-                for column in range(width):
-                    term = scale * terms[column]
-                    term = term if term < _LARGEST else _LARGEST
-                    line[column] += weight * (term if term > -_LARGEST else -_LARGEST)
-
-
-def _operands(a: F32, b: F32) -> tuple[F32, F32]:
-    # Tiles are not bounds-checked.
-    if a.shape[1] != b.shape[0]:
-        raise ValueError(f"cannot multiply shapes {a.shape} and {b.shape}")
-    return np.ascontiguousarray(a), np.ascontiguousarray(b)
-
-
-def product(a: F32, b: F32) -> F32:
-    """`a @ b`."""
-    return _padded_product(*_operands(a, b))[: len(a), : b.shape[1]]
-
-
-def add_product(target: F32 | F64, a: F32, b: F32, scale: float, weight: float) -> None:
-    """`target += weight * (scale * (a @ b))`, with no copy as large as `target`."""
-    _add_product(target, *_operands(a, b), scale, weight)
+    No entry of `weights` is above 1. A float32 target gets the last two products in float32.
+    """
+    (rows, columns), most = target.shape, _PIECE // len(factors) // _TILE_COLUMNS * _TILE_COLUMNS
+    left, tile = _bands(factors, weights, rows), np.empty((_TILE_ROWS, _TILE_COLUMNS), np.float32)
+    normal = _stays_normal(factors, scale)
+    for first in range(0, columns, most):
+        right = _panels(factors, rows + first, min(most, columns - first))
+        for band in range(len(left)):
+            row = band * _TILE_ROWS
+            whole = min(len(right), (columns - first) // _TILE_COLUMNS) * (
+                normal and row + _TILE_ROWS <= rows
+            )
+            for panel in range(whole):
+                corner = row * columns + first + panel * _TILE_COLUMNS
+                _add_tile(target, left, right, corner, band, panel, scale, weight)
+            for panel in range(whole, len(right)):
+                column, tile[:] = first + panel * _TILE_COLUMNS, 0
+                _add_tile(tile, left, right, 0, band, panel, 1.0, 1.0)
+                for line in range(min(_TILE_ROWS, rows - row)):
+                    for at in range(min(_TILE_COLUMNS, columns - column)):
+                        term = max(min(scale * tile[line, at], _LARGEST), -_LARGEST)
+                        target[u64(row + line), u64(column + at)] += weight * term

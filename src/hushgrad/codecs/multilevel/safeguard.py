@@ -19,6 +19,7 @@ from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.decoder import add_blocks
 from hushgrad.codecs.multilevel.encoder import Encoder
 from hushgrad.codecs.multilevel.planes import Sent
+from hushgrad.codecs.multilevel.ranks import Planner
 from hushgrad.transport.orthogonal import OrthogonalMask
 
 _BYTES_A_VALUE = 6
@@ -38,14 +39,15 @@ def encode(
     """Each block's bytes, at most `budget - framing` in all. The values keep what was not sent."""
     count, room = min(budget // _BYTES_A_VALUE, values.size), budget - framing
     threshold = _top_k_threshold(values, count)
-    encoder = Encoder(values, blocks, room, mask, cap=threshold)
+    planner = Planner(values, blocks, room, cap=threshold)
+    encoder = Encoder(planner, mask)
     sent = encoder.encode()
     error, peak = sum(each.error for each in sent), max(each.peak for each in sent)
     # Whatever the threshold, top-k removes at most `count` squared thresholds from the clipped energy.
-    beats_top_k = error <= encoder.clipped_energy - count * threshold**2
+    beats_top_k = error <= planner.clipped_energy - count * threshold**2
     used = framing + sum(len(each.hidden) + len(each.integers) for each in sent)
     starved = peak > _MOST_LEFT * encoder.step and peak**2 > _NOTICEABLE * error
-    if error <= _NEGLIGIBLE * encoder.energy or (
+    if error <= _NEGLIGIBLE * planner.energy or (
         beats_top_k and used >= _LEAST_USED * budget and not starved
     ):
         return sent
@@ -65,12 +67,14 @@ def _second_attempts(
     for factored, classed in forms:
         left = values.copy()
         yield (
-            Encoder(left, blocks, budget, mask).encode(by_trial=True, factored=factored, classed=classed),
+            Encoder(Planner(left, blocks, budget), mask).encode(
+                by_trial=True, factored=factored, classed=classed
+            ),
             left,
         )
     largest, left = np.argpartition(np.abs(values), -count)[-count:], np.zeros_like(values)
     left[largest] = values[largest]
-    coded = Encoder(left, blocks, budget, mask).encode(by_trial=True, factored=False, classed=False)
+    coded = Encoder(Planner(left, blocks, budget), mask).encode(by_trial=True, factored=False, classed=False)
     values[largest] = left[largest]
     yield coded, values
 

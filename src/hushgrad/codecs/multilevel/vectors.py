@@ -11,8 +11,6 @@ from hushgrad.codecs.multilevel.ans import Sparse
 
 _SHAPES = [(1.0, 0.0, 1, 4 * ans.LIMIT), (1.0, 0.0, 3, 256), (1.0, 0.0, 10, 24), (0.64, 0.22, 10, 12)]
 """Four distributions, as the arguments of `_shares`: two power laws, a geometric and a half-Gaussian one."""
-_MOST_BYTES_AN_INTEGER, _MOST_BYTES_A_VECTOR = 8, 6
-"""Two states' 22 bits, two numbers' 40 raw bits and a sign; a header of at most 44 bits."""
 
 
 def _shares(linear: float, square: float, halvings: int, reach: float) -> F64:
@@ -47,10 +45,8 @@ def _tables() -> tuple[F32, I32, I32]:
 
 
 def write_vectors(vectors: Sparse) -> bytes:
-    room = _MOST_BYTES_AN_INTEGER * sum(vectors.counts.tolist()) + _MOST_BYTES_A_VECTOR * vectors.counts.size
-    out = np.empty(room + ans.PADDING, np.uint8)
-    length = ans.write_vectors(vectors, *_tables()[:2], out)
-    return out[:length][::-1].tobytes()
+    costs, writing, _ = _tables()
+    return ans.write_vectors(vectors, costs, writing).tobytes()
 
 
 def to_sparse(dense: list[Array]) -> Sparse:
@@ -98,8 +94,6 @@ class Reader:
         return self._data[self._at - count : self._at].ljust(count, b"\0")
 
     def vectors(self, lengths: I64) -> Sparse:
-        # Each integer takes at least its sign bit.
-        room = min(sum(lengths.tolist()), 8 * (len(self._data) - ans.PADDING))
-        out = Sparse(*np.zeros((2, lengths.size), np.int64), *np.empty((2, room), np.int32))
-        self._at = ans.read_vectors(np.frombuffer(self._data, np.uint8), self._at, lengths, _tables()[2], out)
-        return out
+        data = np.frombuffer(self._data, np.uint8)
+        vectors, self._at = ans.read_vectors(data, self._at, lengths, _tables()[2])
+        return vectors
