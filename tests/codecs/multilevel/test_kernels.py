@@ -166,6 +166,13 @@ def test_the_histogram_foretells_a_drafts_size(resolution):
     assert plane.draft(resolution).size == pytest.approx(plane.expected_size(resolution), rel=0.03)
 
 
+def test_a_drafts_size_moves_between_coded_steps():
+    plane = Plane(np.random.default_rng(0).standard_normal(60_000, np.float32), Block.matrix(0, 200, 300), -4)
+    coarse, fine = plane.draft(-4.02), plane.draft(-4.0)
+    assert coarse.rounded.step == fine.rounded.step
+    assert coarse.size < fine.size
+
+
 def test_each_groups_scale_is_its_projection():
     values = np.random.default_rng(0).laplace(size=20_000).astype(np.float32)
     rounded = Plane(values, Block.matrix(0, 100, 200), -8).draft(-8).rounded
