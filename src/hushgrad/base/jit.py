@@ -1,7 +1,7 @@
 """The one way that kernels are compiled."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast, overload
 
 import numba
@@ -10,6 +10,10 @@ from numba.core import caching, event
 from hushgrad.base.compiling import announce_compile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# No kernel is passed as a value, so none needs the C wrapper that takes time to compile.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+Fields = tuple[Any, ...]
+"""What a kernel gives Python in place of a named tuple: numba crashes if Ctrl-C lands as it builds one."""
 
 
 class _ForgivingCache(caching.FunctionCache):  # type: ignore[misc]
@@ -40,6 +44,18 @@ class _CompileListener(event.Listener):  # type: ignore[misc]
 event.register("numba:compile", _CompileListener())
 
 
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """For calls of kernels that return a tuple with arrays, where numba makes a `SystemError` of Ctrl-C."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, Exception):
+            cause = cause.__cause__ or cause.__context__
+        raise (cause or error) from None
+
+
 @overload
 def kernel(function: Function, /) -> Function: ...
 @overload
@@ -48,7 +64,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     """Compile on first use: serial, without the GIL, and cached on disk where a folder is writable."""
 
     def compiled(plain: Function) -> Function:
-        dispatcher = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(plain)
+        dispatcher = numba.njit(**(_OPTIONS | options))(plain)
         # With no writable folder numba raises, and the kernel is compiled anew in each process.
         with suppress(RuntimeError, OSError):
             dispatcher._cache = _ForgivingCache(plain)

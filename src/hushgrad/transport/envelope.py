@@ -1,6 +1,7 @@
 """The bytes of a message or of a keeper's answer: header, rule, body and signature."""
 
 import hashlib
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -39,10 +40,14 @@ def seal(rule: Rule, key: PublicKey, context: bytes) -> bytes:
 
 
 def unseal(sealed: bytes, key: SecretKey, context: bytes) -> bytes:
-    try:
+    with suppress(InvalidTag):
         return SUITE.decrypt(sealed, key.opening, info=context)
+    # The library reports a Ctrl-C within it as a wrong tag. Only a second try tells the two apart.
+    try:
+        SUITE.decrypt(sealed, key.opening, info=context)
     except InvalidTag:
         raise MessageError(CANNOT_OPEN) from None
+    raise KeyboardInterrupt
 
 
 def sign(identity: SecretKey, round_id: bytes, front: bytes, body: Buffer) -> bytes:

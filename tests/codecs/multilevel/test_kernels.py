@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.stats import entropy
 
 from hushgrad.codecs.multilevel import thin
-from hushgrad.codecs.multilevel.ans import LIMIT, STATES
+from hushgrad.codecs.multilevel.ans import LIMIT, STATES, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.classes import arrange, survey
+from hushgrad.codecs.multilevel.classes import Grouping, arrange, survey
 from hushgrad.codecs.multilevel.planes import Plane
 from hushgrad.codecs.multilevel.products import add_product
 from hushgrad.codecs.multilevel.selection import select_few, select_many
@@ -139,8 +139,8 @@ def test_selection_lists_each_groups_large_values_in_the_formats_order(
     if flat:
         block, column_classes[:] = block._replace(lengths=random.integers(1, width + 1, rows)), 0
     thresholds = np.float32(random.integers(1, 11, count))
-    grouping = arrange(block, row_classes, column_classes, first, count)
-    vectors = select(values.ravel(), grouping, np.abs(values).max(axis=1), thresholds)
+    grouping = Grouping(*arrange(block, row_classes, column_classes, first, count))
+    vectors = Sparse(*select(values.ravel(), grouping, np.abs(values).max(axis=1), thresholds))
     order = column_classes.argsort(kind="stable")
     groups = np.clip(row_classes[:, None] + column_classes[order] - first, 0, count - 1)
     for group, threshold in enumerate(thresholds):

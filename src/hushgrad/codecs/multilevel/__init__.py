@@ -25,6 +25,7 @@ from dataclasses import dataclass
 from hushgrad.base.buffers import F32, F64
 from hushgrad.base.checks import number_in
 from hushgrad.base.framing import join_parts, split_parts
+from hushgrad.base.jit import interruptible
 from hushgrad.codecs.compressor import Compressor
 from hushgrad.codecs.multilevel import safeguard
 from hushgrad.codecs.multilevel.blocks import cut_into_blocks
@@ -80,6 +81,7 @@ class Multilevel(Compressor):
     def write(self, pending: Pending, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
         return self.compress(pending.values, layout, orthogonal)
 
+    @interruptible()
     def compress(self, values: F32, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
         budget = self.max_compressed(layout)
         blocks, width = cut_into_blocks(layout, budget), _length_bytes(budget)
@@ -87,6 +89,7 @@ class Multilevel(Compressor):
         hidden, integers, *_ = zip(*sent, strict=True)
         return Payload(join_parts(hidden, width), join_parts(integers, width))
 
+    @interruptible()
     def expand(
         self, payload: Payload, layout: Layout, orthogonal: OrthogonalMask | None, total: F64, weight: float
     ) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, I32, I64, Bytes
 from hushgrad.base.casts import f32, i32, i64, u32, u64
-from hushgrad.base.jit import kernel
+from hushgrad.base.jit import Fields, kernel
 
 STATE_BITS = 11
 STATES = 1 << STATE_BITS
@@ -287,8 +287,8 @@ def _read_integers(
 
 
 @kernel
-def read_vectors(data: Bytes, at: int, lengths: I64, tables: I32) -> tuple[Sparse, int]:
-    """The vectors, and where their stream ends. Any bytes decode, to positions in range."""
+def read_vectors(data: Bytes, at: int, lengths: I64, tables: I32) -> tuple[Fields, int]:
+    """The `Sparse` vectors, and where their stream ends. Any bytes decode, to positions in range."""
     begins, counts, room = np.zeros(lengths.size, np.int64), np.zeros(lengths.size, np.int64), 0
     for length in lengths:
         room = min(room + length, 8 * (data.size - PADDING))  # each integer takes at least its sign bit
@@ -318,4 +318,4 @@ def read_vectors(data: Bytes, at: int, lengths: I64, tables: I32) -> tuple[Spars
         while count and indices[count - 1] >= lengths[vector]:
             count -= 1
         counts[vector] = count
-    return Sparse(begins, counts, positions, integers), (bit + 7) >> 3
+    return (begins, counts, positions, integers), (bit + 7) >> 3

@@ -10,7 +10,7 @@ import numpy as np
 from hushgrad.base.buffers import F32, F64, I32, I64
 from hushgrad.base.casts import f32, i32, i64, u32, u64
 from hushgrad.base.dense import sum_of_squares
-from hushgrad.base.jit import kernel
+from hushgrad.base.jit import Fields, kernel
 from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
 
@@ -132,8 +132,8 @@ def choose_groups(rows: I32, by_row: F32, lengths: I64, columns: I32, by_column:
 
 
 @kernel
-def arrange(block: Block, rows: I32, columns: I32, first: int, groups: int) -> Grouping:
-    """The groups that these classes make. Group 0 takes the class sums up to `first`."""
+def arrange(block: Block, rows: I32, columns: I32, first: int, groups: int) -> Fields:
+    """The `Grouping` that these classes make. Group 0 takes the class sums up to `first`."""
     firsts = np.zeros(CLASSES + 1, np.int64)
     for class_ in columns:
         firsts[u64(class_ + 1)] += 1
@@ -154,12 +154,12 @@ def arrange(block: Block, rows: I32, columns: I32, first: int, groups: int) -> G
         edge, length = edges[rows[row]], block.lengths[row]
         for group in range(groups):
             sizes[group] += min(edge[group + 1], length) - min(edge[group], length)
-    return Grouping(block.starts, block.lengths, rows, columns, order, edges, sizes)
+    return (block.starts, block.lengths, rows, columns, order, edges, sizes)
 
 
 @kernel
-def classify(block: Block, by_row: F32, by_column: F32, classed: bool) -> tuple[Grouping, int]:
-    """The groups that suit lines with these sums of levels, and their first class sum."""
+def classify(block: Block, by_row: F32, by_column: F32, classed: bool) -> tuple[Fields, int]:
+    """The `Grouping` that suits lines with these sums of levels, and its first class sum."""
     if classed:
         rows, columns = choose_classes(by_row, block.lengths), np.zeros(block.width, np.int32)
         if block.is_matrix:
@@ -171,8 +171,8 @@ def classify(block: Block, by_row: F32, by_column: F32, classed: bool) -> tuple[
 
 
 @kernel
-def changes(rows: I32, columns: I32) -> Sparse:
-    """The differences between neighbouring rows' classes, and columns', as two sparse vectors."""
+def changes(rows: I32, columns: I32) -> Fields:
+    """The differences between neighbouring rows' classes, and columns', as two `Sparse` vectors."""
     begins, counts, used = np.zeros(2, np.int64), np.zeros(2, np.int64), 0
     positions = np.empty(rows.size + columns.size, np.int32)
     jumps = np.empty_like(positions)
@@ -183,7 +183,7 @@ def changes(rows: I32, columns: I32) -> Sparse:
             used += classes[line] != before
             before = classes[line]
         counts[axis] = used - begins[axis]
-    return Sparse(begins, counts, positions, jumps)
+    return (begins, counts, positions, jumps)
 
 
 @kernel

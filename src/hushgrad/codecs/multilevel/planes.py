@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I64, Bytes
+from hushgrad.base.jit import Fields
 from hushgrad.codecs.multilevel import groups
 from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
@@ -123,10 +124,12 @@ class Classes(NamedTuple):
     coded: bytes
 
     @classmethod
-    def of(cls, grouping: Grouping, first: int) -> Self:
+    def of(cls, fields: Fields, first: int) -> Self:
+        grouping = Grouping(*fields)
         if grouping.sizes.size == 1:
             return cls(grouping, first, b"")
-        return cls(grouping, first, write_vectors(changes(grouping.row_classes, grouping.column_classes)))
+        jumps = Sparse(*changes(grouping.row_classes, grouping.column_classes))
+        return cls(grouping, first, write_vectors(jumps))
 
 
 class Selection(NamedTuple):
@@ -195,7 +198,7 @@ class Plane:
         # A coded step moves in jumps. The thresholds do not, so that a narrow allowance can be met.
         thresholds, size = self._plan(resolution)
         select = select_few if 8 * size < _FEW_BITS * self.block.size else select_many
-        vectors = select(self.values, self._grouping, self._peaks, thresholds)
+        vectors = Sparse(*select(self.values, self._grouping, self._peaks, thresholds))
         return Selection(vectors, step, vectors.counts, step)
 
     def write(self, selection: Selection, classes: Classes) -> Draft:
@@ -216,7 +219,7 @@ def read_plane(hidden: Reader, integers: Reader, block: Block, mask: GroupMask |
     if count > 1:
         jumps = hidden.vectors(np.array([block.rows, block.width * block.is_matrix]))
         undo_changes(jumps, rows, columns)
-    grouping = arrange(block, rows, columns, first, count)
+    grouping = Grouping(*arrange(block, rows, columns, first, count))
     scale_codes = np.frombuffer(bytearray(hidden.take(grouping.sizes.size)), np.uint8)
     vectors = mask.read(integers, grouping.sizes) if mask else integers.vectors(grouping.sizes)
     return Rounded(grouping, vectors, scale_codes, coded_step(code))

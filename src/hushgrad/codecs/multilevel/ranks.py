@@ -23,7 +23,7 @@ _RANKS = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128]
 """The ranks that are weighed against each other."""
 _FIRST_RANK, _FEW_BITS = 16, 0.5
 """The search starts at this rank, or at half of it for a block that gets under so many bits a value."""
-_LEAST_WORTH, _TIMED_MODEL = 0.015, 1 << 23
+_LEAST_WORTH, _TIMED_MODEL = 0.007, 1 << 23
 """A block's rank doubles if each of its last components lowered the error by this share, times the block's
 share of the values, on which its time depends. A smaller model is quick anyway, and counts as so large."""
 _RANK_STRIDE, _SMALL_MODEL, _HUGE_MODEL = 32, 1 << 21, 1 << 25

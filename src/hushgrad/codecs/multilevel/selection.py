@@ -1,16 +1,15 @@
 """Picking out the values of a plane that reach their group's threshold, as vectors of float32 bit patterns.
 
-`select_many` and `select_few` give the same vectors. The first pays by the value, the second by the pick.
+`select_many` and `select_few` give the same `Sparse`. The first pays by the value, the second by the pick.
 """
 
 import numpy as np
 
 from hushgrad.base.buffers import F32, I32, I64
 from hushgrad.base.casts import f32, i64, u32, u64
-from hushgrad.base.jit import kernel
+from hushgrad.base.jit import Fields, kernel
 from hushgrad.base.prefetch import prefetch
 from hushgrad.base.scan import MAGNITUDE, indices_within
-from hushgrad.codecs.multilevel.ans import Sparse
 from hushgrad.codecs.multilevel.classes import CLASSES, Grouping
 
 _LINE, _STRETCH = 16, 256
@@ -18,17 +17,17 @@ _LINE, _STRETCH = 16, 256
 
 
 @kernel
-def _room_for(sizes: I64) -> Sparse:
+def _room_for(sizes: I64) -> Fields:
     begins, room = np.empty(sizes.size, np.int64), 0
     for group in range(sizes.size):
         begins[group], room = room, room + sizes[group]
     # One allocation, not two: malloc then reuses it in the next call, with no new page faults.
     lists = np.empty(2 * room, np.int32)
-    return Sparse(begins, np.zeros(sizes.size, np.int64), lists[:room], lists[room:])
+    return (begins, np.zeros(sizes.size, np.int64), lists[:room], lists[room:])
 
 
 @kernel
-def select_many(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> Sparse:
+def select_many(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> Fields:
     """Put each row in its columns' order, then scan it group by group."""
     starts, lengths, row_classes, _, order, edges, sizes = grouping
     (begins, counts, positions, chosen), patterns = _room_for(sizes), values.view(np.int32)
@@ -56,7 +55,7 @@ def select_many(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) ->
                     positions[slot + u64(kept)], chosen[slot + u64(kept)] = offset + at, part[at]
                 counts[group] += found
             passed[group] += high - low
-    return Sparse(begins, counts, positions, chosen)
+    return (begins, counts, positions, chosen)
 
 
 @kernel
@@ -76,7 +75,7 @@ def _by_class(grouping: Grouping) -> tuple[I32, I64, I64]:
 
 
 @kernel
-def select_few(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> Sparse:
+def select_few(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> Fields:
     """Scan each row as it lies, then sort only its large values by their columns' classes."""
     starts, lengths, row_classes, column_classes, order, edges, sizes = grouping
     (begins, counts, positions, chosen), patterns = _room_for(sizes), values.view(np.int32)
@@ -106,4 +105,4 @@ def select_few(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> 
             counts[group], ends[class_] = counts[group] + count, first
         for group in range(sizes.size):
             passed[group] += min(edge[group + 1], length) - min(edge[group], length)
-    return Sparse(begins, counts, positions, chosen)
+    return (begins, counts, positions, chosen)

@@ -96,4 +96,4 @@ class Reader:
     def vectors(self, lengths: I64) -> Sparse:
         data = np.frombuffer(self._data, np.uint8)
         vectors, self._at = ans.read_vectors(data, self._at, lengths, _tables()[2])
-        return vectors
+        return Sparse(*vectors)
