@@ -65,7 +65,8 @@ def sections(updates, mnist, kept):
         "commands": lambda: speed_processes.command_table(large),
         "memory": speed_processes.memory_table,
         "encryption": lambda: row_table(speed_calls.encryption_rows(large), []),
-        "flower": lambda: row_table(speed_flower.rows(mnist), []),
+        "flower-node": lambda: row_table(speed_flower.node_rows(), []),
+        "flower-simulation": lambda: row_table(speed_flower.simulation_rows(mnist), []),
     }
 
 

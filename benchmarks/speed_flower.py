@@ -110,7 +110,7 @@ def on_cores(count):
         os.sched_setaffinity(0, cores)
 
 
-def rows(mnist_folder):
+def simulation_rows(mnist_folder):
     with on_cores(1):
         ours = min(trainer_seconds(mnist_folder) for _ in range(3))
     work = "One client update in `train --clients per-row --method private`"
@@ -118,5 +118,8 @@ def rows(mnist_folder):
         with tempfile.TemporaryDirectory() as folder, on_cores(cores):
             flower = simulation_seconds(mnist_folder, Path(folder), cores)
         yield Row(work, ours, f"Flower's simulation engine on {label}", flower)
+
+
+def node_rows():
     with tempfile.TemporaryDirectory() as folder:
         yield from fresh_process_rows(Path(folder))
