@@ -54,23 +54,55 @@ def unpack_words(data: Buffer, lanes: Sequence[Lane]) -> list[Array]:
 
 
 def signed(words: Sequence[Array], lanes: Sequence[Lane]) -> list[Array]:
-    """Each word modulo `2 ** bits`, as the value of least magnitude."""
-    return [(array << lane.spare_bits) >> lane.spare_bits for lane, array in zip(lanes, words, strict=True)]
+    """Each word modulo `2 ** bits`, as the value of least magnitude. Do not write to the result."""
+    pairs = zip(words, (lane.spare_bits for lane in lanes), strict=True)
+    return [array << spare >> spare if spare else array for array, spare in pairs]
 
 
 def _packed(array: Array, lane: Lane) -> memoryview:
     if array.dtype != lane.dtype or array.shape != (lane.length,):
         raise TypeError(f"words of {array.dtype} {array.shape} do not fit {lane}")
-    return raw_bytes(array if lane.bits == 8 * array.itemsize else _pack(array, lane.bits))
+    if not lane.spare_bits:
+        return raw_bytes(array)
+    if lane.bits > 8:
+        return raw_bytes(_pack(array, lane.bits))
+    eights = np.zeros(-(-lane.length // 8), np.uint64)
+    eights.view(np.int8)[: lane.length] = array
+    _close_up(eights, lane.bits)
+    return raw_bytes(_pack(eights, 8 * lane.bits))[: lane.nbytes]
 
 
 def _unpacked(data: Bytes, lane: Lane) -> Array:
     if not lane.spare_bits:
         return data.view(lane.dtype)
-    limbs, array = np.zeros(lane.nbytes // 8 + 2, np.uint64), np.empty(lane.length, lane.dtype)
+    limbs = np.zeros(lane.nbytes // 8 + 2, np.uint64)
     limbs.view(np.uint8)[: data.size] = data
-    _unpack(limbs, lane.bits, array)
-    return array
+    if lane.bits > 8:
+        _unpack(limbs, lane.bits, array := np.empty(lane.length, lane.dtype))
+        return array
+    _unpack(limbs, 8 * lane.bits, eights := np.empty(-(-lane.length // 8), np.uint64))
+    _space_out(eights, lane.bits)
+    return eights.view(np.int8)[: lane.length]
+
+
+@kernel
+def _close_up(eights: Array, bits: int) -> None:
+    """Move the low `bits` of each byte together, so that eight narrow words are packed as one."""
+    for index in range(eights.size):
+        closed = u64(0)
+        for byte in range(8):
+            closed |= (eights[index] >> u64(8 * byte) & u64((1 << bits) - 1)) << u64(bits * byte)
+        eights[index] = closed
+
+
+@kernel
+def _space_out(eights: Array, bits: int) -> None:
+    """The inverse of `_close_up`."""
+    for index in range(eights.size):
+        spaced = u64(0)
+        for byte in range(8):
+            spaced |= (eights[index] >> u64(bits * byte) & u64(0xFF)) << u64(8 * byte)
+        eights[index] = spaced
 
 
 @kernel

@@ -78,8 +78,14 @@ def add_and_count(signed: Cells, residual: F32, values: F32, weight: float, out:
 @kernel
 def merge_signs(signed: Cells, cells: Cells) -> None:
     """From the counts of `add_and_count` to the histogram from `FULL_TOP`."""
-    for high_bits in range(signed.size):
-        if signed[high_bits]:
-            floor = u64(high_bits << FULL_SHIFT)
-            count = signed[high_bits] // (u64(1 << COUNT_SHIFT) + floor)
-            cells[(FULL_TOP - (i64(floor) & MAGNITUDE)) >> FULL_SHIFT] += signed[high_bits] - count * floor
+    for start in range(0, signed.size, _RUN):
+        filled = u64(0)
+        for index in range(_RUN):
+            filled |= signed[u64(start + index)]
+        for high_bits in range(start, start + _RUN if filled else start):
+            if signed[high_bits]:
+                floor = u64(high_bits << FULL_SHIFT)
+                count = signed[high_bits] // (u64(1 << COUNT_SHIFT) + floor)
+                cells[(FULL_TOP - (i64(floor) & MAGNITUDE)) >> FULL_SHIFT] += (
+                    signed[high_bits] - count * floor
+                )

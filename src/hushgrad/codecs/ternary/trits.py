@@ -36,7 +36,8 @@ def pack_trits(trits: NDArray[np.int8]) -> Bytes:
 
 def are_trits(packed: Bytes, count: int) -> bool:
     """Whether `pack_trits` can make these bytes of `count` values."""
-    return bool(packed.max() < len(TRITS) and not TRITS[packed[-1], count % PER_BYTE or PER_BYTE :].any())
+    used = count % PER_BYTE
+    return bool(packed.max() < len(TRITS)) and not (used and TRITS[packed[-1], used:].any())
 
 
 def unpack_trits(packed: Bytes, count: int) -> NDArray[np.int8]:
