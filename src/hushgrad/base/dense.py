@@ -7,8 +7,8 @@ from hushgrad.base.casts import f32, u64
 from hushgrad.base.jit import kernel
 
 MAX_RESIDUAL = 1e37
-# Squares are summed in float32 a run at a time, which is three times as fast. Between these bounds, none of
-# them has overflowed, and those that vanished do not matter.
+# Squares are summed in float32 a run at a time, which spares widening each value. Between these bounds,
+# none has overflowed, and those that vanished do not matter.
 _RUN, _LEAST, _MOST = 2048, 1e-30, 1e38
 
 
