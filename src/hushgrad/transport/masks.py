@@ -58,9 +58,8 @@ class Rule:
     def orthogonal(self) -> "OrthogonalMask | None":
         if self.mask != "orthogonal":
             return None
-        from hushgrad.transport.orthogonal import (
-            OrthogonalMask,  # loads numba, which reading `Terms` must not
-        )
+        # It loads numba, which reading `Terms` must not.
+        from hushgrad.transport.orthogonal import OrthogonalMask
 
         return OrthogonalMask(self.secret)
 

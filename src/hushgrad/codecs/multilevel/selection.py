@@ -8,12 +8,12 @@ import numpy as np
 from hushgrad.base.buffers import F32, I32, I64
 from hushgrad.base.casts import f32, i64, u32, u64
 from hushgrad.base.jit import Fields, kernel
-from hushgrad.base.prefetch import prefetch
+from hushgrad.base.prefetch import LINE, prefetch
 from hushgrad.base.scan import MAGNITUDE, indices_within
 from hushgrad.codecs.multilevel.classes import CLASSES, Grouping
 
-_LINE, _STRETCH = 16, 256
-"""The values in a cache line, and how many are scanned between requests for more."""
+_STRETCH = 256
+"""How many values are scanned between requests for more."""
 
 
 @kernel
@@ -35,11 +35,11 @@ def select_many(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) ->
     indices = np.empty(order.size, np.uint32)
     for index in range(starts.size):
         start, edge, length = starts[index], edges[row_classes[index]], lengths[index]
-        row, whole = patterns[start:], length - length % _LINE
-        for first in range(0, whole, _LINE):
+        row, whole = patterns[start:], length - length % LINE
+        for first in range(0, whole, LINE):
             # The processor cannot guess from this order that the next row will be wanted.
             prefetch(values, start + length + first)
-            for at in range(_LINE):
+            for at in range(LINE):
                 ordered[u64(first + at)] = row[u32(order[u64(first + at)])]
         for at in range(whole, length):
             ordered[at] = row[u32(order[at])]
@@ -89,7 +89,7 @@ def select_few(values: F32, grouping: Grouping, peaks: F32, thresholds: F32) -> 
             limits[class_] = f32(thresholds[groups[row_class, class_]]).view(np.int32)
             lowest = min(lowest, limits[class_])
         for first in range(0, length if f32(peaks[index]).view(np.int32) >= lowest else 0, _STRETCH):
-            for ahead in range(2 * _STRETCH, 3 * _STRETCH, _LINE):
+            for ahead in range(2 * _STRETCH, 3 * _STRETCH, LINE):
                 prefetch(values, start + first + ahead)
             for at in range(indices_within(row[first : first + _STRETCH], lowest, i64(MAGNITUDE), large)):
                 column = u32(first + large[at])

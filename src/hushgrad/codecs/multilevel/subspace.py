@@ -10,14 +10,14 @@ from numba.extending import intrinsic
 from hushgrad.base.buffers import F32, F64, I64
 from hushgrad.base.casts import f32, i64
 from hushgrad.base.jit import kernel
-from hushgrad.base.prefetch import prefetch
+from hushgrad.base.prefetch import LINE, prefetch
 from hushgrad.codecs.multilevel.thin import product, write_dots, write_scaled
 
 _SKETCHED_ROWS = 2
 """The search starts from this many of the strongest rows for each component."""
 _SAMPLED_SHARE, _SAMPLED_COLUMNS = 8, 32
 """A sample has one in so many columns, and at least so many for each component."""
-_STRIP = 16
+_STRIP = LINE
 """Columns are sampled in strips of one cache line."""
 
 

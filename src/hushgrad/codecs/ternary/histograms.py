@@ -12,7 +12,7 @@ from hushgrad.base.buffers import F32
 from hushgrad.base.casts import i64, u32, u64
 from hushgrad.base.dense import add_run
 from hushgrad.base.jit import kernel
-from hushgrad.base.prefetch import prefetch
+from hushgrad.base.prefetch import LINE, prefetch
 from hushgrad.base.scan import MAGNITUDE
 
 Patterns = NDArray[np.uint32]
@@ -28,8 +28,8 @@ SIGNED_BINS = 1 << 32 - FULL_SHIFT
 MANTISSA_BITS = 23
 COUNT_SHIFT = MANTISSA_BITS + 20
 """Leaves room for the sum of `PIECE` mantissas."""
-_RUN, _LINE = 512, 16
-"""How many values are binned at once, and how many fill a line of the cache."""
+_RUN = 512
+"""How many values are binned at once."""
 
 
 @kernel
@@ -63,12 +63,12 @@ def add_and_count(signed: Cells, residual: F32, values: F32, weight: float, out:
     for start in range(0, values.size, _RUN):
         stop = min(start + _RUN, values.size)
         squares = add_run(residual, values, weight, out, start, stop)
-        added, held, whole = added + squares[0], held + squares[1], stop - stop % _LINE
-        for line in range(start, whole, _LINE):
+        added, held, whole = added + squares[0], held + squares[1], stop - stop % LINE
+        for line in range(start, whole, LINE):
             prefetch(residual, line + _RUN)
             prefetch(values, line + _RUN)
             prefetch(out, line + _RUN)
-            for index in range(_LINE):
+            for index in range(LINE):
                 _count(signed, u64(patterns[u64(line + index)]))
         for index in range(whole, stop):
             _count(signed, u64(patterns[u64(index)]))
