@@ -126,14 +126,25 @@ def test_words_narrow_under_sampling_as_far_as_the_largest_site_allows(people, m
     """Everyone's contribution is the same and fills the clip, which is the worst case."""
     codec = hg.SecureDP(epsilon=3, rounds=600, clip=1, sampling=1 / 60)
     sites, left, right = Consortium(codec, 10), np.full(100, 0.1), np.full(256, 1 / 16)
-    round_, bits = sites.open({"matrix": np.zeros((100, 256))}), []
+    round_, bits, errors = sites.open({"matrix": np.zeros((100, 256))}), [], []
     for _ in range(30):
         receiver = sites.play(round_, [alike(each, left, right) for each in people])
-        error = receiver.total()["matrix"] - receiver.weight / 160
-        assert error.std() < 1.12 * codec.noise_deviation(10)
+        errors.append(receiver.total()["matrix"].std() / codec.noise_deviation(10))
         bits.append(round_.lanes[0].bits)
         round_ = receiver.next_round(None)
-    assert max(bits[20:]) <= most_bits
+    # A round with a large sample can reach 1.1. The mean is 1.005, with a deviation of 0.003.
+    assert np.mean(errors) < 1.04 and max(bits[20:]) <= most_bits
+
+
+@pytest.mark.parametrize(("cut", "change"), [(0, -1), (0.009, -1), (0.011, 0), (0.099, 0), (0.101, 1)])
+def test_under_sampling_the_range_stops_narrowing_before_the_cut_does_harm(cut, change):
+    """The cut is a share of the noise's norm, beyond the 7 deviations that its own noise may explain."""
+    codec, reach = hg.SecureDP(epsilon=3, rounds=600, clip=1, sampling=1 / 60), 4.0
+    frame = GroupFrame(Layout.of(np.zeros(10**6)), bytes(32), struct.pack("<d", reach), 10, 10)
+    scheme, noise = codec.scheme(frame), codec._noise(10, 10, 10**6)
+    tallies = [0.2 * 1000 / noise.step, (7 + 1000 * cut) * noise.in_sum(10) / noise.step, 10 * scheme._stamp]
+    [stated] = struct.unpack("<d", scheme.next_parameters([None, np.rint(tallies).astype(int)], 10))
+    assert np.sign(stated - reach) == change
 
 
 @pytest.mark.parametrize("reach", [5e-324, 1e-3, 2.0**28])

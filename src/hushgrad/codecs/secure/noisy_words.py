@@ -35,6 +35,9 @@ _NARROWING = 0.8
 _LEAST_DEVIATIONS = 2.5
 # A cut of this share of the noise's norm adds at most 1% to the squared error.
 _HARMLESS = 0.1
+# Narrowing once can make a cut five times as large, and a larger sample more again. So it stops at this share
+# of a harmless cut.
+_NEXT_TO_NOTHING = 0.1
 _REACH = struct.Struct("<d")
 # The noisy count, the noisy norm of what was cut off, and a word that names the noise.
 _TALLIES = Lane(3, 64)
@@ -136,9 +139,12 @@ class NoisyWords:
         return _REACH.pack(min(reach, MAX_PEOPLE))
 
     def _adapted(self, average_site: float, cut: float, harmless: float) -> float:
-        """The next range under sampling: narrower, unless this one has cut too much."""
-        root = math.sqrt(self._frame.layout.size)
-        wanted = self._reach / _NARROWING + 4 * cut / root if cut > harmless else self._reach * _NARROWING
+        """The next range under sampling: narrower, the same or wider, by what this one has cut off."""
+        root, wanted = math.sqrt(self._frame.layout.size), self._reach
+        if cut > harmless:
+            wanted = wanted / _NARROWING + 4 * cut / root
+        elif cut < _NEXT_TO_NOTHING * harmless:
+            wanted *= _NARROWING
         # Below a few deviations of the noise, a narrower range saves no bit.
         return max(wanted, _LEAST_DEVIATIONS * average_site / root, 4 * self._noise.deviation)
 
