@@ -5,20 +5,33 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import hushgrad as hg
+from support import seeding
 from support.federation import OFFLINE
 
 # Flower reads these when it is imported.
 os.environ.update(OFFLINE)
 
-# Seeded, and with no deadline, since a first call may compile a kernel.
+seeding.replace_urandom()
+
+# There is no deadline, since a first call may compile a kernel.
 settings.register_profile(
-    "hushgrad", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+    "hushgrad",
+    derandomize=not seeding.SEED,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("hushgrad")
 
 
+@pytest.fixture(autouse=True)
+def seeded(request):
+    seeding.restart(request.node.nodeid)
+
+
 @pytest.fixture(scope="session")
 def key():
+    seeding.restart("key")
     return hg.SecretKey.generate()
 
 

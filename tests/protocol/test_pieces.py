@@ -46,7 +46,7 @@ def split(bundle):
     return parts
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=200)
 @given(st.lists(st.lists(st.integers(0, 9), max_size=3), max_size=5), st.integers(1, 100))
 def test_pieces_cover_every_value_once_in_wire_order(shapes, most):
     arrays = [gaussian(*shape, 1, seed=seed) for seed, shape in enumerate([*shapes, [2]])]

@@ -150,7 +150,7 @@ CELLS = st.sampled_from(["yes", "no", "", "1e300", "-7", "3,5", "12%", "Total", 
 )
 
 
-@settings(max_examples=6, deadline=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+@settings(max_examples=6, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
 @given(
     added=st.lists(
         st.tuples(CELLS, CELLS, CELLS, st.sampled_from(["yes", "no", "rare"])), min_size=1, max_size=6

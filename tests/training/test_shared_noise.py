@@ -13,7 +13,7 @@ from hushgrad.training.simulation import Simulation
 from support.cli import run
 from support.training_runs import on_digits, train, write_table
 
-pytestmark = pytest.mark.usefixtures("no_charts", "seeded_noise")
+pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 def matrix(weights):

@@ -19,8 +19,6 @@ from support.training_runs import write_table
 
 NAMES = ("north", "south", "east")
 
-pytestmark = pytest.mark.usefixtures("seeded_noise")
-
 
 class Killed(Exception):
     pass

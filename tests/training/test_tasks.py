@@ -127,7 +127,7 @@ def write_outcomes(path, count=1500):
 
 
 @pytest.mark.parametrize("privacy", [("--method", "plain", "--model", "linear"), ("--epsilon", 8)])
-def test_a_number_and_a_time_go_from_training_to_predictions(tmp_path, privacy, seeded_noise):
+def test_a_number_and_a_time_go_from_training_to_predictions(tmp_path, privacy):
     table, common = write_outcomes(tmp_path / "rows.csv"), (*privacy, "--clients", 2, "--rounds", 20, "--out")
     rows = pl.read_csv(table)
     # The truth gives an R2 of 0.8 and a concordance of 0.74.
@@ -140,7 +140,7 @@ def test_a_number_and_a_time_go_from_training_to_predictions(tmp_path, privacy, 
     assert np.corrcoef(by_time[:, 3], rows["dose"])[0, 1] > 0.7
 
 
-def test_each_file_is_a_site_that_learns_whether_to_join(tmp_path, seeded_rounds):
+def test_each_file_is_a_site_that_learns_whether_to_join(tmp_path):
     files = [
         write_table(tmp_path / f"{name}.csv", rows, seed=rows) for name, rows in (("big", 500), ("small", 60))
     ]
@@ -152,7 +152,7 @@ def test_each_file_is_a_site_that_learns_whether_to_join(tmp_path, seeded_rounds
     assert "do not apply" in refusal(*files, "--label", "y", "--clients", 3)
 
 
-def test_a_secure_sum_ends_as_plain_does(tmp_path, seeded_rounds):
+def test_a_secure_sum_ends_as_plain_does(tmp_path):
     options = ("--model", "linear", "--dirichlet", 0.5, "--clients", 3, "--rounds", 4, "--bits", 32)
     train("--method", "plain", "--method", "secure", *options, "--out", tmp_path)
     plain, secure = (read_tensors(tmp_path / f"{name}.safetensors") for name in ("plain", "secure"))
@@ -160,7 +160,7 @@ def test_a_secure_sum_ends_as_plain_does(tmp_path, seeded_rounds):
 
 
 @pytest.mark.parametrize("method", ["multilevel", "secure"])
-def test_batch_norm_statistics_fit_the_final_weights(tmp_path, method, seeded_rounds):
+def test_batch_norm_statistics_fit_the_final_weights(tmp_path, method):
     from sklearn.datasets import load_wine
 
     wine = load_wine()

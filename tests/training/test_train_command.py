@@ -15,7 +15,7 @@ from support.cli import run
 from support.training_runs import model, refusal, train, write_table
 
 
-def test_with_no_data_every_method_learns_the_digits(seeded_noise):
+def test_with_no_data_every_method_learns_the_digits():
     lines = train("--rounds", 40, "--model", "linear")
     assert list(lines) == ["secure", "plain", "ternary", "multilevel", "sqsgd", "private"]
     # Chance is 0.1. The noisiest, sqsgd, scores 0.93, deviation 0.01: a false alarm is far below 1e-6.

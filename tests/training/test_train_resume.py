@@ -180,7 +180,7 @@ def test_checkpoints_are_for_their_owner_alone(tmp_path):
 
 
 @pytest.mark.parametrize("privacy", [(), ("--epsilon", 8)])
-def test_a_secure_sum_goes_on_from_its_keys_and_ledgers(tmp_path, interrupt, privacy, seeded_noise):
+def test_a_secure_sum_goes_on_from_its_keys_and_ledgers(tmp_path, interrupt, privacy):
     table = write_table(tmp_path / "rows.csv")
     options = ("--method", "secure", "--model", "linear", "--clients", 2, "--rounds", 6, *privacy)
     command = (table, "--label", "y", *options, "--out", tmp_path / "out")

@@ -37,7 +37,7 @@ def batches(draw, people):
 
 
 @pytest.mark.filterwarnings("error")
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=300)
 @given(
     others=st.lists(st.integers(0, 4).flatmap(batches), max_size=3),
     person=batches(1),

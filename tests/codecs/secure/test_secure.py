@@ -115,7 +115,7 @@ def test_words_cannot_wrap_and_what_is_cut_off_is_sent_later(bits):
 shapes = st.lists(st.lists(st.sampled_from([0, 1, 1, 2, 7, 30, 200]), max_size=3), min_size=1, max_size=5)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=60)
 @given(
     shapes.filter(lambda each: 0 < sum(map(np.prod, each)) < 100_000),
     st.sampled_from([0.01, 0.3, 1, 3, 8, 20, 32]),
