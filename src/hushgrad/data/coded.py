@@ -13,7 +13,7 @@ from hushgrad.base.buffers import I64
 from hushgrad.data.cells import Numbers, as_text, parse_numbers
 
 # A column is left without codes if this share of its first cells differ.
-_SAMPLE, _NEARLY_ALL = 1000, 0.9
+_SAMPLE, _MOSTLY = 1000, 0.5
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -43,15 +43,17 @@ class Coded:
 
     @classmethod
     def _decoded(cls, categorical: pl.Series) -> "Coded":
-        assert isinstance(categorical.dtype, pl.Categorical)  # as the callers' casts made it
-        values, codes = categorical.dtype.categories.to_series(), categorical.to_physical().to_numpy()
+        codes = categorical.to_physical().to_numpy()
+        # `Categories.to_series` would list them one by one, in Python.
+        numbers = pl.Series(np.arange(int(codes.max()) + 1 if len(codes) else 0, dtype=codes.dtype))
+        values = numbers.cat.to(categorical.dtype, strict=False).cast(pl.String)
         return cls(values, codes.astype(np.min_scalar_type(len(values))))
 
     @classmethod
     def if_repetitive(cls, text: pl.Series) -> "Coded":
-        """Codes save nothing on a column of measurements or names, which nearly all differ."""
+        """Codes save nothing on a column of measurements or names, which mostly differ."""
         sample = text.head(_SAMPLE).to_list()
-        return cls(text) if len(set(sample)) > _NEARLY_ALL * len(sample) else cls.of(text)
+        return cls(text) if len(set(sample)) > _MOSTLY * len(sample) else cls.of(text)
 
     @classmethod
     def joined(cls, parts: Sequence["Coded"]) -> "Coded":
