@@ -9,6 +9,7 @@ import numpy as np
 from hushgrad.base.buffers import F32, F64, Array, Bytes
 from hushgrad.base.casts import f32, u32, u64
 from hushgrad.base.jit import kernel
+from hushgrad.codecs.local.hadamard import is_minus
 
 
 @kernel(fastmath={"reassoc", "contract"})
@@ -23,9 +24,8 @@ def fold(values: F32, offset: int, scale: float, signs: Bytes, shifts: Array, ch
     while done < values.size:
         count = min(width - column, values.size - done)
         source, sign, target = u64(done), u64(row // 8 * width + column), u64(column + shifts[u64(row)])
-        bit, negated, common = u32(1 << row % 8), u32(0), choice & row
-        while common:
-            negated, common = u32(negated ^ bit), common & (common - 1)
+        bit = u32(1 << row % 8)
+        negated = u32(bit * is_minus(choice, row))
         row_squares = f32(0)
         for index in range(u64(count)):
             stays = u32(flips[sign + index] & bit) == negated

@@ -10,6 +10,15 @@ _TILE_VALUES = 1 << 15  # 256 KiB of float64
 
 
 @kernel(inline="always")
+def is_minus(row: int, column: int) -> bool:
+    """Whether H[row, column] is -1."""
+    odd, common = False, row & column
+    while common:
+        odd, common = not odd, common & (common - 1)
+    return odd
+
+
+@kernel(inline="always")
 def _transform(values: F64, scratch: F64) -> None:
     """Multiply by H / sqrt(size). Every pass has the same shape, which lets it run on whole vectors."""
     half = values.size // 2

@@ -183,9 +183,8 @@ class _FoldedSum:
         self._space, self._seed, self._size = codec.space, frame.seed, frame.layout.size
         self._scale = codec.clip / _gain(codec.sets)
         self._width = codec.space.size
-        self._blocks = _blocks(-(-self._size // self._width))
-        self._block_rows = np.array(self._blocks)
-        self._flat = np.zeros(sum(count for _, count in self._blocks) * self._width)
+        self._blocks = np.array(_blocks(-(-self._size // self._width)))
+        self._flat = np.zeros(self._blocks[:, 1].sum() * self._width)
         self._unfolded = False
 
     def add(self, payload: Payload, weight: float, orthogonal: OrthogonalMask | None) -> None:
@@ -193,7 +192,7 @@ class _FoldedSum:
         stream = report_stream(self._seed, nonce, WORDS, ROTATIONS * self._width)
         if self._unfolded:
             self._refold()
-        add_report(self._flat, self._block_rows, report, stream, weight * self._scale)
+        add_report(self._flat, self._blocks, report, stream, weight * self._scale)
 
     def total(self) -> F64:
         if not self._unfolded:

@@ -6,7 +6,7 @@ from hushgrad.base.buffers import F32, F64, I64, Array, Bytes
 from hushgrad.base.casts import i64, u64
 from hushgrad.base.dense import add_scaled
 from hushgrad.base.jit import kernel
-from hushgrad.codecs.local.hadamard import rotate
+from hushgrad.codecs.local.hadamard import is_minus, rotate
 from hushgrad.codecs.local.reports import sign_rows
 
 WORDS, ROTATIONS = 2, 3
@@ -43,7 +43,5 @@ def add_report(total: F64, blocks: I64, report: Array, stream: Bytes, weight: fl
     for block in range(len(blocks)):
         first, count = blocks[block, 0], blocks[block, 1]
         # H[r, first + b] = H[r, first] * H[r % count, b]
-        signed, common = weight, choice & first
-        while common:
-            signed, common = -signed, common & (common - 1)
+        signed = -weight if is_minus(choice, first) else weight
         add_scaled(total, (first + choice % count) * row.size, row, signed)
