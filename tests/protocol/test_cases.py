@@ -92,7 +92,8 @@ def test_odd_shapes_come_back(codec, key, shapes, convert):
 
 @each(PRIVATE)
 def test_a_lone_scalar_is_randomised(codec, key):
-    assert len({float(mean_of(codec, key, [np.float32(0.5)])) for _ in range(30)}) > 1
+    """No value has a chance above 3 in 4, so the false-alarm rate is under 1e-6."""
+    assert len({float(mean_of(codec, key, [np.float32(0.5)])) for _ in range(60)}) > 1
 
 
 @each(CODECS)

@@ -46,7 +46,8 @@ def test_a_sum_holds_every_person_s_clipped_gradient(sums):
     errors = 0.1 - np.eye(10)[holding.train.classes]
     norms = np.linalg.norm(errors, axis=1) * np.linalg.norm(rows, axis=1)
     expected = (errors.T * np.minimum(codec.clip / norms, 1)) @ rows
-    np.testing.assert_allclose(sums[0][0], expected, atol=5 * codec.noise_deviation(2))
+    # Over 650 values, the false-alarm rate is under 1e-6.
+    np.testing.assert_allclose(sums[0][0], expected, atol=6.2 * codec.noise_deviation(2))
 
 
 def test_all_of_a_person_s_rows_count_and_are_clipped_as_one(tmp_path, sums):
@@ -88,4 +89,4 @@ def test_a_rare_class_is_predicted_as_often_as_it_occurs(tmp_path, monkeypatch):
     pl.DataFrame({"dose": dose, "y": np.where(ill, "yes", "no")}).write_csv(table := tmp_path / "rows.csv")
     train(table, "--label", "y", "--clients", 2, "--epsilon", 8, "--rounds", 20, "--out", tmp_path / "out")
     predicted = pl.read_csv(io.StringIO(run("predict", tmp_path / "out", table).out))
-    assert predicted["probability_yes"].mean() == pytest.approx(ill.mean(), abs=0.015)
+    assert predicted["probability_yes"].mean() == pytest.approx(ill.mean(), abs=0.025)

@@ -34,8 +34,8 @@ def test_per_row_clients_each_report_once_within_the_budget(tmp_path):
     [line] = train(table, "--label", "y", "--clients", "per-row", "--epsilon", 8).values()
     assert (line["method"], line["epsilon"], line["updates"]) == ("private", 8, line["clients"])
     assert line["clients"] > 2000 and line["upload_bytes"] <= 200 * line["clients"]
-    assert line["auc"] > 0.6  # about 0.99, deviation 0.007: a false alarm is far below 1e-6
-    assert line["noisy_scores"]["accuracy"]["value"] > 0.55  # about 0.98, deviation 0.04
+    # They are about 0.99 and 0.94, and 0.88 and 0.77 where the noise hides a column's range.
+    assert line["auc"] > 0.6 and line["noisy_scores"]["accuracy"]["value"] > 0.55
 
 
 @pytest.mark.parametrize(

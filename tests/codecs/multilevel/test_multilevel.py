@@ -248,7 +248,7 @@ def test_threads_change_no_byte():
     st.integers(36, 9999),
 )
 def test_blocks_cover_each_value_once(shapes, budget):
-    layout = Layout.of([np.empty(shape, np.float32) for shape in [(), *shapes]])
+    layout = Layout.of([np.zeros(shape, np.float32) for shape in [(), *shapes]])
     blocks = cut_into_blocks(layout, budget)
     starts, lengths = np.hstack([(block.starts, block.lengths) for block in blocks])
     order = starts.argsort()

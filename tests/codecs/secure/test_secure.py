@@ -122,7 +122,8 @@ shapes = st.lists(st.lists(st.sampled_from([0, 1, 1, 2, 7, 30, 200]), max_size=3
     st.sampled_from([2, 3, 10, 1000]),
 )
 def test_any_model_keeps_its_budget_and_loses_nothing(shapes, bits, members):
-    rng, shapes = np.random.default_rng(0), {str(index): shape for index, shape in enumerate(shapes)}
+    # With only numbers for names, three equal shapes in a row could be BatchNorm's, and travel exactly.
+    rng, shapes = np.random.default_rng(0), dict(zip("abcde", shapes, strict=False))
     run, owed = Run(hg.Secure(bits), drawn(rng, shapes), members), 0
     weights = [1, 3, *[None] * (members - 2)]
     for _ in range(3):
