@@ -80,7 +80,7 @@ def peer_curve(squeeze, data, feedback=True):
     updates = Updates(agreement, agenda, holding, agreement.known)
     network = updates.learner.network
     server = held = network.start
-    residuals = [hg.subtract(server, server)] * clients
+    residuals = [{name: np.zeros_like(array) for name, array in server.items()}] * clients
     uploaded, downloaded, curve = 0, clients * 4 * network.layout.size, []
     for index in agenda.training:
         for client, update, rows in updates.of(agenda.steps[index], index, range(clients), held):
