@@ -25,7 +25,7 @@ def fold(values: F32, offset: int, scale: float, signs: Bytes, shifts: Array, ch
         count = min(width - column, values.size - done)
         source, sign, target = u64(done), u64(row // 8 * width + column), u64(column + shifts[u64(row)])
         bit = u32(1 << row % 8)
-        negated = u32(bit * is_minus(choice, row))
+        negated = u32(bit if is_minus(choice, row) else 0)
         row_squares = f32(0)
         for index in range(u64(count)):
             stays = u32(flips[sign + index] & bit) == negated
