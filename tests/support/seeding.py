@@ -4,6 +4,8 @@ import os
 import random
 import sys
 
+import scipy.stats  # noqa: F401 (its first import draws random bytes, which would shift a test's)
+
 SEED = os.environ.get("HUSHGRAD_TEST_SEED", "")
 _source = random.Random(SEED)
 
