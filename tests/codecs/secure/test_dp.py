@@ -132,8 +132,9 @@ def test_words_narrow_under_sampling_as_far_as_the_largest_site_allows(people, m
         errors.append(receiver.total()["matrix"].std() / codec.noise_deviation(10))
         bits.append(round_.lanes[0].bits)
         round_ = receiver.next_round(None)
-    # A round with a large sample can reach 1.1. The mean is 1.005, with a deviation of 0.003.
-    assert np.mean(errors) < 1.04 and max(bits[20:]) <= most_bits
+    # The mean is about 1.005. The worst round of 3,000 simulated runs had 1.10.
+    assert np.mean(errors) < 1.04 and max(errors) < 1.12
+    assert max(bits[20:]) <= most_bits
 
 
 @pytest.mark.parametrize(("cut", "change"), [(0, -1), (0.009, -1), (0.011, 0), (0.099, 0), (0.101, 1)])
