@@ -34,7 +34,7 @@ def test_per_row_clients_each_report_once_within_the_budget(tmp_path):
     [line] = train(table, "--label", "y", "--clients", "per-row", "--epsilon", 8).values()
     assert (line["method"], line["epsilon"], line["updates"]) == ("private", 8, line["clients"])
     assert line["clients"] > 2000 and line["upload_bytes"] <= 200 * line["clients"]
-    # They are about 0.99 and 0.94, and 0.88 and 0.77 where the noise hides a column's range.
+    # They are about 0.99 and 0.94, with a long tail: the least of 17 runs were 0.88 and 0.77.
     assert line["auc"] > 0.6 and line["noisy_scores"]["accuracy"]["value"] > 0.55
 
 

@@ -35,8 +35,7 @@ _NARROWING = 0.8
 _LEAST_DEVIATIONS = 2.5
 # A cut of this share of the noise's norm adds at most 1% to the squared error.
 _HARMLESS = 0.1
-# Narrowing once can make a cut five times as large, and a larger sample more again. So it stops at this share
-# of a harmless cut.
+# Narrowing once can make a cut several times as large, so it stops at this share of a harmless cut.
 _NEXT_TO_NOTHING = 0.1
 _REACH = struct.Struct("<d")
 # The noisy count, the noisy norm of what was cut off, and a word that names the noise.
