@@ -23,7 +23,7 @@ import numpy as np
 
 import hushgrad as hg
 from hushgrad.codecs.registry import codec_named
-from hushgrad.model.tensor_files import write_tensors
+from hushgrad.model.checkpoints.tensor_files import write_tensors
 
 WIDTH, INNER, RANK = 2048, 8192, 16
 LAYER = dict.fromkeys("qkvo", (WIDTH, WIDTH)) | dict.fromkeys(("up", "gate", "down"), (INNER, WIDTH))

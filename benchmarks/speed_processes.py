@@ -9,7 +9,7 @@ from pathlib import Path
 import hushgrad as hg
 from benchmarks.timing import Row, best_seconds
 from hushgrad.codecs.registry import codec_named
-from hushgrad.model.tensor_files import write_tensors
+from hushgrad.model.checkpoints.tensor_files import write_tensors
 
 SETTINGS = {
     "plain": {},

@@ -20,8 +20,8 @@ import hushgrad as hg
 from hushgrad.base.framing import join_parts, take_part
 from hushgrad.codecs.registry import METHODS, codec_named
 from hushgrad.codecs.secure.words import signed, unpack_words
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import Values
 from hushgrad.privacy.ledger import Run
 from hushgrad.protocol.request import read_request
 from hushgrad.protocol.round_format import ID_BYTES

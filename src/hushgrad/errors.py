@@ -107,7 +107,7 @@ class DataError(HushgradError):
     Example:
         >>> import hushgrad as hg
         >>> from pathlib import Path
-        >>> from hushgrad.model.tensor_files import read_tensors
+        >>> from hushgrad.model.checkpoints.tensor_files import read_tensors
         >>> _ = Path("model.safetensors").write_text("not tensors")
         >>> try:
         ...     read_tensors(Path("model.safetensors"))

@@ -1,6 +1,6 @@
 import pytest
 
-from hushgrad.model.tensor_files import write_tensors
+from hushgrad.model.checkpoints.tensor_files import write_tensors
 from support.file_rounds import model, succeeds
 
 

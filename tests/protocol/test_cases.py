@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import hushgrad as hg
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import Values
 from support.exchange import (
     CODECS,
     COMPRESSORS,

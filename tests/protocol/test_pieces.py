@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import hushgrad as hg
 from hushgrad.base.markers import MESSAGE
-from hushgrad.model.layout import Entry, Layout
-from hushgrad.model.pieces import InMemory, cut_into_pieces
-from hushgrad.model.values import Values
+from hushgrad.model.weights.layout import Entry, Layout
+from hushgrad.model.weights.pieces import InMemory, cut_into_pieces
+from hushgrad.model.weights.values import Values
 from hushgrad.protocol.opening import Opener
 from hushgrad.protocol.sealing import Sealer
 from hushgrad.transport.payload import Payload

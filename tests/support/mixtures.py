@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import hushgrad as hg
-from hushgrad.model.layout import Layout
+from hushgrad.model.weights.layout import Layout
 from hushgrad.transport.orthogonal import OrthogonalMask
 
 

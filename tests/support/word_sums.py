@@ -4,7 +4,7 @@ import numpy as np
 
 from hushgrad.codecs.secure.base import GroupFrame
 from hushgrad.codecs.secure.words import pack_words, signed, unpack_words
-from hushgrad.model.layout import Layout
+from hushgrad.model.weights.layout import Layout
 
 
 class Run:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
-from hushgrad.model.tensor_files import write_tensors
+from hushgrad.model.checkpoints.tensor_files import write_tensors
 from support.cli import run
 
 

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from hushgrad.model.tensor_files import read_tensors
+from hushgrad.model.checkpoints.tensor_files import read_tensors
 from support.cli import run
 
 VECTORS = Path(__file__).parents[1] / "vectors/training"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from hushgrad.data.targets import NumberTarget, TimeTarget
-from hushgrad.model.tensor_files import read_tensors
+from hushgrad.model.checkpoints.tensor_files import read_tensors
 from hushgrad.training import scores
 from hushgrad.training.calibration import Miscalibration
 from hushgrad.training.holding import Predicted

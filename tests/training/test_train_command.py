@@ -7,7 +7,7 @@ import pytest
 
 import hushgrad as hg
 from hushgrad.codecs.registry import METHODS
-from hushgrad.model.tensor_files import read_tensors
+from hushgrad.model.checkpoints.tensor_files import read_tensors
 from hushgrad.training.models import build_model
 from hushgrad.transport.envelope import Envelope
 from support import training_runs as runs

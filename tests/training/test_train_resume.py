@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 
 import hushgrad as hg
-from hushgrad.model.tensor_files import read_tensors
+from hushgrad.model.checkpoints.tensor_files import read_tensors
 from hushgrad.training import run_folder
 from support import training_runs as runs
 from support.cli import run

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
-from hushgrad.model.tensor_files import read_tensors
+from hushgrad.model.checkpoints.tensor_files import read_tensors
 from support.training_runs import Slope, model, train, write_table
 
 pytestmark = pytest.mark.usefixtures("no_charts")

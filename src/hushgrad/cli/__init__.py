@@ -11,18 +11,10 @@ from hushgrad.base.compiling import on_first_compile
 from hushgrad.cli.wording import file_trouble, in_options
 from hushgrad.errors import HushgradError
 
+# Each is a module with a function of its own name.
 COMMANDS = [
-    "train",
-    "predict",
-    "plan",
-    "audit",
-    "keygen",
-    "group",
-    "round",
-    "pack",
-    "merge",
-    "answer",
-    "inspect",
+    *("train", "predict", "plan", "audit"),
+    *(f"files.{name}" for name in ("keygen", "group", "round", "pack", "merge", "answer", "inspect")),
 ]
 COMPILING = "Compiling kernels for this machine. Later runs reuse them."
 _TRAIN_EXTRA = {"jinja2", "matplotlib", "polars", "python_calamine", "sklearn", "torch"}
@@ -34,9 +26,10 @@ _INTERRUPTED = 130
 def build_app() -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Small, confidential and private federated-learning updates.")(lambda: None)
-    for name in COMMANDS:
-        app.command(name)(getattr(import_module(f"hushgrad.cli.{name}"), name))
-    app.add_typer(import_module("hushgrad.cli.study").study, name="study")
+    for module in COMMANDS:
+        name = module.rpartition(".")[2]
+        app.command(name)(getattr(import_module(f"hushgrad.cli.{module}"), name))
+    app.add_typer(import_module("hushgrad.cli.study.commands").study, name="study")
     return app
 
 

@@ -41,8 +41,8 @@ def plan(
 ) -> None:
     """Forecast each method's bytes, noise and total epsilon. Rounds, cohorts and bits default as in train."""
     arguments = dict(locals())
-    from hushgrad.model.layout import Layout
-    from hushgrad.model.tensor_files import read_tensors
+    from hushgrad.model.checkpoints.tensor_files import read_tensors
+    from hushgrad.model.weights.layout import Layout
     from hushgrad.tools.plan import Run, advice, flat_layout, forecast
     from hushgrad.tools.schedule import ScheduleSettings
 

@@ -10,8 +10,8 @@ from hushgrad.base.checks import number_in
 from hushgrad.codecs.pending import Pending, accumulate
 from hushgrad.codecs.registry import METHODS
 from hushgrad.errors import MessageError
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import MAX_MAGNITUDE, Values, check_constants, restore
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import MAX_MAGNITUDE, Values, check_constants, restore
 from hushgrad.privacy.ledger import Charge
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import LENGTH_BYTES, Payload

@@ -10,8 +10,8 @@ from hushgrad.codecs.base import Frame, MessageCodec, Sum
 from hushgrad.codecs.pending import Pending
 from hushgrad.codecs.plain import add_exactly, read_exactly, write_exactly
 from hushgrad.errors import MessageError
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import Values
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
 

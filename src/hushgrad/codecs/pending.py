@@ -8,7 +8,7 @@ from hushgrad.base.buffers import F32
 from hushgrad.base.dense import MAX_RESIDUAL, add_saturating
 from hushgrad.base.threads import run_all, spans
 from hushgrad.errors import UpdateError
-from hushgrad.model.values import MAX_MAGNITUDE, Values
+from hushgrad.model.weights.values import MAX_MAGNITUDE, Values
 
 # Works as `add_saturating` does.
 AddKernel = Callable[[F32, F32, float, F32], tuple[float, float]]

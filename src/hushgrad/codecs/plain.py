@@ -10,10 +10,10 @@ from hushgrad.base.dense import add_scaled
 from hushgrad.codecs.base import Frame, MessageCodec, Sum
 from hushgrad.codecs.pending import Pending
 from hushgrad.errors import MessageError, UpdateError
-from hushgrad.model.arrays import FLOATS, numpy_dtype
-from hushgrad.model.halves import as_float32
-from hushgrad.model.layout import Entry, Layout
-from hushgrad.model.values import Values
+from hushgrad.model.weights.arrays import FLOATS, numpy_dtype
+from hushgrad.model.weights.halves import as_float32
+from hushgrad.model.weights.layout import Entry, Layout
+from hushgrad.model.weights.values import Values
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
 

@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord
 
 from hushgrad.codecs.base import Codec
 from hushgrad.flower import records
-from hushgrad.model.values import named_arrays
+from hushgrad.model.weights.values import named_arrays
 from hushgrad.protocol.broadcast import Broadcaster
 from hushgrad.protocol.downloads import DownloadTracker
 

@@ -13,7 +13,7 @@ from hushgrad.flower.inner import with_content
 from hushgrad.flower.records import Instruction, Weights
 from hushgrad.flower.replies import ReplyCollector, weight_of
 from hushgrad.flower.roster import Roster
-from hushgrad.model.values import named_arrays
+from hushgrad.model.weights.values import named_arrays
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round
 

@@ -10,9 +10,9 @@ from flwr.common import log
 
 from hushgrad.errors import UpdateError
 from hushgrad.flower.records import Weights, to_model, to_record, to_weights
-from hushgrad.model.arrays import narrowed
-from hushgrad.model.layout import Layout, Names
-from hushgrad.model.weights import add
+from hushgrad.model.weights.arithmetic import add
+from hushgrad.model.weights.arrays import narrowed
+from hushgrad.model.weights.layout import Layout, Names
 
 _NARROW = ("float16", "bfloat16")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from flwr.app import Message, RecordDict
 
 if TYPE_CHECKING:
-    from hushgrad.model.people import PerPerson
+    from hushgrad.model.gradients.per_person import PerPerson
 
 _handed: ContextVar[list["PerPerson"]] = ContextVar("hushgrad_gradients")
 

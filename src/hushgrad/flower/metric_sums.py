@@ -14,7 +14,7 @@ from flwr.common import log
 from hushgrad.base.buffers import F64, Array
 from hushgrad.errors import UpdateError
 from hushgrad.flower.records import Instruction, Weights
-from hushgrad.model.layout import Entry, Layout
+from hushgrad.model.weights.layout import Entry, Layout
 from hushgrad.protocol.sender import MIN_MEMBER_WEIGHT
 
 TENSOR = "hushgrad-metrics"

@@ -8,8 +8,8 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from hushgrad.base import buffers
 from hushgrad.errors import MessageError
-from hushgrad.model import arrays
-from hushgrad.model.trees import name_tensors
+from hushgrad.model.weights import arrays
+from hushgrad.model.weights.containers import name_tensors
 
 Weights: TypeAlias = dict[str, buffers.Array]
 

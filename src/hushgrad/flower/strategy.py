@@ -28,7 +28,7 @@ from hushgrad.flower.legacy_strategy import LEGACY_SERVED, LegacyLoop, Translate
 from hushgrad.flower.records import Instruction, Weights
 from hushgrad.flower.replies import ReplyCollector
 from hushgrad.flower.roster import Roster
-from hushgrad.model.layout import Names
+from hushgrad.model.weights.layout import Names
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round, Succession, check_group, checked_codec
 from hushgrad.transport.group import Group

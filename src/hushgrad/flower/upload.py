@@ -15,9 +15,9 @@ from hushgrad.flower.gradients import receiving_gradients
 from hushgrad.flower.node import PREFIX, NodeSettings, Refusal, naming_settings
 from hushgrad.flower.records import Instruction, Weights
 from hushgrad.flower.users_app import App, redacting, run_app
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values
-from hushgrad.model.weights import subtract
+from hushgrad.model.weights.arithmetic import subtract
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import Values
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
 from hushgrad.transport.group import Group

@@ -1,1 +1,1 @@
-"""From users' arrays and tensor files to flat values, and back."""
+"""Users' models: their weights, their checkpoints and their per-sample gradients."""

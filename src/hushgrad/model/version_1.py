@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hushgrad.base.buffers import F32
-from hushgrad.model.layout import Layout
+from hushgrad.model.weights.layout import Layout
 
 _STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance")
 

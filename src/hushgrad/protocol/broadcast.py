@@ -12,8 +12,8 @@ from hushgrad.base.markers import DOWNLOAD, MARKER_BYTES
 from hushgrad.codecs.base import Codec, Frame, MessageCodec
 from hushgrad.codecs.plain import split_arrays
 from hushgrad.errors import MessageError, StateError
-from hushgrad.model import held
-from hushgrad.model.layout import MAX_SENT_VALUES, Layout, Names
+from hushgrad.model.weights import held
+from hushgrad.model.weights.layout import MAX_SENT_VALUES, Layout, Names
 from hushgrad.protocol.round import MAX_PAYLOAD_BYTES, checked_codec
 from hushgrad.protocol.round_format import SEED_BYTES, describe, read_description, refusing_malformed
 

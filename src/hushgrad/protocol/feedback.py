@@ -18,8 +18,8 @@ from hushgrad.base.dense import sum_of_squares
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.pending import Pending
 from hushgrad.errors import StateError
-from hushgrad.model.values import Values
 from hushgrad.model.version_1 import layout_in_version_1, still_coded
+from hushgrad.model.weights.values import Values
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.state import Parts, Record, Residual, Staged, Store, piece_of
 

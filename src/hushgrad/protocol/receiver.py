@@ -14,7 +14,7 @@ from hushgrad.base.markers import ANSWER, MESSAGE, Format
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.secure.base import Decoded
 from hushgrad.errors import BatchError, MessageError, StateError
-from hushgrad.model.values import restore
+from hushgrad.model.weights.values import restore
 from hushgrad.protocol.opening import Opened, Opener, longest
 from hushgrad.protocol.piece_sums import Checked, PieceSums
 from hushgrad.protocol.request import Request, write_request

@@ -19,9 +19,9 @@ from hushgrad.codecs.multilevel import MAX_BITS, MIN_BITS, Multilevel
 from hushgrad.codecs.secure.base import GroupCodec, GroupFrame, Scheme
 from hushgrad.codecs.secure.words import Lane, signed, unpack_words
 from hushgrad.errors import MessageError, UpdateError
-from hushgrad.model.digest import ModelDigest
-from hushgrad.model.layout import MAX_SENT_VALUES, Layout, Names
-from hushgrad.model.pieces import MAX_PIECE_VALUES, PIECE_VALUES, Piece, cut_into_pieces, source_of
+from hushgrad.model.weights.digest import ModelDigest
+from hushgrad.model.weights.layout import MAX_SENT_VALUES, Layout, Names
+from hushgrad.model.weights.pieces import MAX_PIECE_VALUES, PIECE_VALUES, Piece, cut_into_pieces, source_of
 from hushgrad.privacy.ledger import Run
 from hushgrad.protocol import round_format
 from hushgrad.protocol.round_format import (

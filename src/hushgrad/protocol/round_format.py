@@ -15,8 +15,8 @@ from hushgrad.base.markers import MARKER_BYTES, ROUND
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.registry import codec_named
 from hushgrad.errors import MessageError
-from hushgrad.model.digest import ModelDigest
-from hushgrad.model.layout import Layout
+from hushgrad.model.weights.digest import ModelDigest
+from hushgrad.model.weights.layout import Layout
 from hushgrad.privacy.ledger import Run
 from hushgrad.transport.group import GroupFields
 

@@ -12,7 +12,7 @@ from hushgrad.base.files import PathLike
 from hushgrad.codecs.base import Codec, MessageCodec
 from hushgrad.codecs.multilevel import Multilevel
 from hushgrad.errors import StateError
-from hushgrad.model.pieces import Source, source_of
+from hushgrad.model.weights.pieces import Source, source_of
 from hushgrad.privacy.ledger import NAME_BYTES, Run
 from hushgrad.protocol.budget import Budget
 from hushgrad.protocol.bundle import framed, fresh_head

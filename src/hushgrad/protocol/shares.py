@@ -9,8 +9,8 @@ import numpy as np
 from hushgrad.base.buffers import F32, F64, joined
 from hushgrad.codecs.multilevel import MAX_BITS, MIN_BITS, Multilevel
 from hushgrad.errors import MessageError
-from hushgrad.model.layout import Layout
-from hushgrad.model.pieces import Piece, Source
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.pieces import Piece, Source
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import LENGTH_BYTES, Payload
 

@@ -11,7 +11,7 @@ from hushgrad.base.buffers import F64, Array
 from hushgrad.base.checks import number_in
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.secure.dp import SecureDP
-from hushgrad.model.people import PerPerson
+from hushgrad.model.gradients.per_person import PerPerson
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender

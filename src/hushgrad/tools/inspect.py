@@ -5,10 +5,10 @@ from typing import Any
 
 from hushgrad.base.files import read_at_most
 from hushgrad.base.markers import ANSWER, BUNDLE, DOWNLOAD, MESSAGE, REQUEST, ROUND
-from hushgrad.model.arrays import FLOATS, dtype_of
-from hushgrad.model.checkpoint import Checkpoint
-from hushgrad.model.layout import Layout
-from hushgrad.model.pretrained import layout_of
+from hushgrad.model.checkpoints.checkpoint import Checkpoint
+from hushgrad.model.checkpoints.pretrained import layout_of
+from hushgrad.model.weights.arrays import FLOATS, dtype_of
+from hushgrad.model.weights.layout import Layout
 from hushgrad.privacy.ledger import NAME_BYTES
 from hushgrad.protocol.bundle import HEAD_BYTES, LENGTH_BYTES
 from hushgrad.protocol.request import read_request, read_request_file

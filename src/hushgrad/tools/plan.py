@@ -13,7 +13,7 @@ from hushgrad.codecs.secure.allocation import LEAST_PAYLOAD
 from hushgrad.codecs.secure.base import GroupCodec, GroupFrame
 from hushgrad.codecs.secure.dp import SecureDP
 from hushgrad.codecs.secure.secure import Secure
-from hushgrad.model.layout import MAX_SENT_VALUES, Entry, Layout
+from hushgrad.model.weights.layout import MAX_SENT_VALUES, Entry, Layout
 from hushgrad.privacy.composition import total_epsilon
 from hushgrad.protocol.round import CHECK_LANE, Round
 from hushgrad.protocol.round_format import SEED_BYTES

@@ -8,8 +8,8 @@ import numpy as np
 
 from hushgrad.base.checks import number_in, whole_number_in
 from hushgrad.codecs.base import Codec, PrivateCodec
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values, restore
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import Values, restore
 
 # Both were found by trial. How far a run's noise, at its first step size, may move a unit's output.
 TOLERATED_NOISE = 2.0

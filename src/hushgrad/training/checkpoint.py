@@ -10,7 +10,7 @@ import safetensors.numpy
 from hushgrad.base.buffers import Array, raw_bytes
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import DataError, StateError
-from hushgrad.model.tensor_files import read_tensors
+from hushgrad.model.checkpoints.tensor_files import read_tensors
 from hushgrad.training.network import Weights
 
 

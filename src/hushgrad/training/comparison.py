@@ -3,7 +3,7 @@
 import numpy as np
 
 from hushgrad.base.buffers import I64
-from hushgrad.model.weights import add
+from hushgrad.model.weights.arithmetic import add
 from hushgrad.training.holding import Holding, Records
 from hushgrad.training.learners import BATCH, RATE, Learner, Pace
 from hushgrad.training.network import Network, Weights

@@ -16,8 +16,8 @@ from hushgrad.codecs.secure.dp import SecureDP
 from hushgrad.data.moments import Moments
 from hushgrad.data.ranges import Ranges
 from hushgrad.errors import MessageError, StateError
-from hushgrad.model.modules import statistics
-from hushgrad.model.values import named_arrays
+from hushgrad.model.weights.modules import statistics
+from hushgrad.model.weights.values import named_arrays
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round, Succession
 from hushgrad.training.agenda import Agenda, Step

@@ -1,7 +1,7 @@
 """From the coordinator to the clients: the model travels as bytes, and each cohort's download is counted."""
 
 from hushgrad.codecs.base import Codec
-from hushgrad.model.layout import Layout
+from hushgrad.model.weights.layout import Layout
 from hushgrad.protocol.broadcast import Broadcaster
 from hushgrad.protocol.downloads import DownloadTracker
 from hushgrad.training.network import Weights

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.func import functional_call, grad, vmap
 
 from hushgrad.base.buffers import F32, I64, Array
-from hushgrad.model.gradients import person_gradients
-from hushgrad.model.modules import statistics
-from hushgrad.model.people import PerPerson
-from hushgrad.model.values import named_arrays
+from hushgrad.model.gradients.per_person import PerPerson
+from hushgrad.model.gradients.per_sample import person_gradients
+from hushgrad.model.weights.modules import statistics
+from hushgrad.model.weights.values import named_arrays
 from hushgrad.training.agreement import Agreement
 from hushgrad.training.network import Network, Weights
 

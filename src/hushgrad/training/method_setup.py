@@ -8,7 +8,7 @@ from hushgrad.codecs.registry import METHODS
 from hushgrad.data.description import Description
 from hushgrad.data.moments import declared_recipe
 from hushgrad.data.recipe import Recipe
-from hushgrad.model.modules import statistics
+from hushgrad.model.weights.modules import statistics
 from hushgrad.protocol.round import Round
 from hushgrad.tools.schedule import Schedule, schedule_for
 from hushgrad.training.agenda import Agenda, surveys

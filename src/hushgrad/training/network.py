@@ -11,8 +11,8 @@ from torch import nn
 
 from hushgrad.base.buffers import F32, F64, Array
 from hushgrad.data.recipe import Recipe
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import named_arrays
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import named_arrays
 from hushgrad.training.models import logits, model_for
 from hushgrad.training.objectives import Objective, objective_of
 

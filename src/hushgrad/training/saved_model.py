@@ -13,7 +13,7 @@ from hushgrad.base.buffers import Array
 from hushgrad.base.files import write_atomically
 from hushgrad.data.recipe import Recipe
 from hushgrad.errors import DataError
-from hushgrad.model.values import named_arrays
+from hushgrad.model.weights.values import named_arrays
 from hushgrad.training.agreement import Agreement
 from hushgrad.training.models import BUILT_IN, model_for
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hushgrad.codecs.base import Codec
-from hushgrad.model.weights import add
+from hushgrad.model.weights.arithmetic import add
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.tools.private_rule import LONGEST_STEP, longest_step
 from hushgrad.training.agreement import Agreement

@@ -10,9 +10,9 @@ from hushgrad.base.buffers import I64
 from hushgrad.codecs.base import Codec
 from hushgrad.data.contributions import Stage
 from hushgrad.errors import MessageError, UpdateError
-from hushgrad.model.layout import Layout
-from hushgrad.model.modules import statistics
-from hushgrad.model.people import PerPerson
+from hushgrad.model.gradients.per_person import PerPerson
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.modules import statistics
 from hushgrad.protocol.round import Round
 from hushgrad.tools.private_rule import PrivateRule
 from hushgrad.training.agenda import Agenda, Step, recipe_in

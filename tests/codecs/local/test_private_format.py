@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.linalg import hadamard
 
 import hushgrad as hg
-from hushgrad.model.values import Values
+from hushgrad.model.weights.values import Values
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
 from support.statistics import assert_mean

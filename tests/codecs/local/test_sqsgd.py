@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import hushgrad as hg
 from hushgrad.codecs.local.sqsgd import quantise, sample_coordinates
 from hushgrad.codecs.pending import Pending
-from hushgrad.model.values import Values
+from hushgrad.model.weights.values import Values
 from hushgrad.transport.payload import Payload
 from support.statistics import assert_frequencies, assert_mean
 

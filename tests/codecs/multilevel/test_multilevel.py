@@ -12,7 +12,7 @@ import hushgrad as hg
 from hushgrad.base.threads import set_threads
 from hushgrad.codecs.multilevel.blocks import cut_into_blocks
 from hushgrad.errors import MessageError
-from hushgrad.model.layout import Layout
+from hushgrad.model.weights.layout import Layout
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
 from support.multilevel_reader import read_multilevel

@@ -13,8 +13,8 @@ import hushgrad as hg
 from hushgrad.codecs.secure.base import GroupFrame
 from hushgrad.codecs.secure.clipped_sum import clipped_sum
 from hushgrad.codecs.secure.dp import SENSITIVITY
-from hushgrad.model.layout import Layout
-from hushgrad.model.people import Outer
+from hushgrad.model.gradients.per_person import Outer
+from hushgrad.model.weights.layout import Layout
 
 LAYOUT = Layout.of({"matrix": np.zeros((2, 3), np.float32), "scalar": np.zeros((), np.float32)})
 DTYPES = [np.float16, np.float32, np.float64, np.dtype(">f4"), np.int8, np.int64, np.uint64, np.bool_]

@@ -13,8 +13,8 @@ import hushgrad as hg
 from hushgrad.base.streams import public_bytes
 from hushgrad.codecs.secure import dp
 from hushgrad.codecs.secure.base import GroupFrame
-from hushgrad.model.layout import Layout
-from hushgrad.model.people import Outer
+from hushgrad.model.gradients.per_person import Outer
+from hushgrad.model.weights.layout import Layout
 from support.groups import Consortium
 from support.statistics import FALSE_ALARM, assert_frequencies, assert_mean
 

@@ -10,7 +10,7 @@ import hushgrad as hg
 from hushgrad.codecs.secure import bases
 from hushgrad.codecs.secure.base import GroupFrame
 from hushgrad.codecs.secure.words import signed
-from hushgrad.model.layout import Entry, Layout
+from hushgrad.model.weights.layout import Entry, Layout
 from support.word_sums import Run
 
 UPDATE = np.random.default_rng(0).standard_normal((100, 300), np.float32)

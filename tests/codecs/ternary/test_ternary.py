@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import arrays
 import hushgrad as hg
 from hushgrad.codecs.ternary import entropy
 from hushgrad.codecs.ternary.trits import are_trits, pack_trits, unpack_trits
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import Values
 
 
 def through(update):

@@ -32,8 +32,8 @@ from hushgrad.codecs.local.reports import (
 )
 from hushgrad.codecs.local.row import ROTATIONS, WORDS, add_report, hadamard_row, rotate_folded
 from hushgrad.codecs.pending import Pending
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import MAX_MAGNITUDE, Values
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import MAX_MAGNITUDE, Values
 from hushgrad.privacy.calibration import ReportSpace, TwoSets, calibrate
 from hushgrad.privacy.sampler import sampler_for
 from hushgrad.transport.orthogonal import OrthogonalMask

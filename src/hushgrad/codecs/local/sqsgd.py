@@ -22,8 +22,8 @@ from hushgrad.codecs.local.reports import (
     write_report,
 )
 from hushgrad.codecs.pending import Pending
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import Values
 from hushgrad.privacy.calibration import ReportSpace, TwoSets, calibrate
 from hushgrad.privacy.draws import integers_below
 from hushgrad.privacy.sampler import sampler_for

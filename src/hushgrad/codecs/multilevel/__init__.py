@@ -32,7 +32,7 @@ from hushgrad.codecs.multilevel.blocks import cut_into_blocks
 from hushgrad.codecs.multilevel.decoder import add_blocks
 from hushgrad.codecs.pending import Pending
 from hushgrad.errors import MessageError
-from hushgrad.model.layout import Layout
+from hushgrad.model.weights.layout import Layout
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import LENGTH_BYTES, Payload
 

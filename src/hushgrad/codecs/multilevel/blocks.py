@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hushgrad.base.buffers import I64, Array
-from hushgrad.model.layout import Entry, Layout
+from hushgrad.model.weights.layout import Entry, Layout
 
 _LEAST_MATRIX, _LEAST_WIDTH, _MOST_LINES = 1024, 16, 1 << 16
 """A smaller or narrower tensor would not repay a matrix's headers. All these limits are in the format."""

@@ -8,9 +8,9 @@ from hushgrad.base.buffers import F32, F64, Array
 from hushgrad.base.jit import kernel
 from hushgrad.codecs.secure.outer_sums import sum_outer
 from hushgrad.errors import UpdateError
-from hushgrad.model.layout import Layout
-from hushgrad.model.people import Outer, PerPerson, match_batch
-from hushgrad.model.values import Values
+from hushgrad.model.gradients.per_person import Outer, PerPerson, match_batch
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import Values
 from hushgrad.privacy.draws import poisson_sample
 
 MAX_PEOPLE = 2**28

@@ -10,8 +10,8 @@ from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON, refuse_exact
 from hushgrad.codecs.secure.base import GroupCodec, GroupFrame
 from hushgrad.codecs.secure.clipped_sum import ROUNDING_MARGIN, ClippedSum, clipped_sum
 from hushgrad.codecs.secure.noisy_words import COUNT_SHARE, Noise, NoisyWords
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import MAX_MAGNITUDE
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import MAX_MAGNITUDE
 from hushgrad.privacy.accounting import least_rung, multiplier_at
 
 MAX_ROUNDS, MAX_SAMPLED_EPSILON = 10**6, 100

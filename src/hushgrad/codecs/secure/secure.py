@@ -16,7 +16,7 @@ from hushgrad.codecs.secure.digits import Digits
 from hushgrad.codecs.secure.parameters import Parameters
 from hushgrad.codecs.secure.pieces import Part, Piece
 from hushgrad.codecs.secure.words import Lane
-from hushgrad.model.values import Values
+from hushgrad.model.weights.values import Values
 
 MIN_BITS, MAX_BITS = 0.01, 32
 # How much of the usual total weight is still expected after a round that lacked it.

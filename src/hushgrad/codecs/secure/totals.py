@@ -9,7 +9,7 @@ from hushgrad.base.dense import sum_of_squares
 from hushgrad.codecs.secure.digits import Digits
 from hushgrad.codecs.secure.pieces import Part
 from hushgrad.errors import MessageError, UpdateError
-from hushgrad.model.values import Values
+from hushgrad.model.weights.values import Values
 
 # A sum of equal updates may pass the sum of their norms by its rounding alone.
 _ROUNDING_MARGIN = 1.01

@@ -14,8 +14,8 @@ from hushgrad.codecs.ternary.entropy import BLOCK_TRITS, max_trit_bytes, read_pa
 from hushgrad.codecs.ternary.rounding import add_trits
 from hushgrad.codecs.ternary.trits import pack_trits
 from hushgrad.errors import MessageError
-from hushgrad.model.layout import Layout
-from hushgrad.model.values import Values
+from hushgrad.model.weights.layout import Layout
+from hushgrad.model.weights.values import Values
 from hushgrad.transport.orthogonal import OrthogonalMask, padded
 from hushgrad.transport.payload import Payload
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from hushgrad.errors import DataError, UpdateError
-from hushgrad.model.checkpoint import Checkpoint
-from hushgrad.model.from_files import Matched
-from hushgrad.model.pieces import Watched
+from hushgrad.model.checkpoints.checkpoint import Checkpoint
+from hushgrad.model.checkpoints.from_files import Matched
+from hushgrad.model.weights.pieces import Watched
 from hushgrad.protocol.round import Round
 from hushgrad.tools.exchange.progress import Progress
 from hushgrad.tools.exchange.runs import origin_of

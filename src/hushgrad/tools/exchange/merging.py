@@ -7,14 +7,14 @@ from pathlib import Path
 
 from hushgrad.base.buffers import Array
 from hushgrad.errors import UpdateError
-from hushgrad.model.arrays import narrowed
-from hushgrad.model.checkpoint import Checkpoint
-from hushgrad.model.from_files import Matched, names_by_holder
-from hushgrad.model.layout import Entry
-from hushgrad.model.pieces import InMemory, Piece, Slice
-from hushgrad.model.stored import Writer, writing_tensors
-from hushgrad.model.values import Values
-from hushgrad.model.weights import accumulate
+from hushgrad.model.checkpoints.checkpoint import Checkpoint
+from hushgrad.model.checkpoints.from_files import Matched, names_by_holder
+from hushgrad.model.checkpoints.stored import Writer, writing_tensors
+from hushgrad.model.weights.arithmetic import accumulate
+from hushgrad.model.weights.arrays import narrowed
+from hushgrad.model.weights.layout import Entry
+from hushgrad.model.weights.pieces import InMemory, Piece, Slice
+from hushgrad.model.weights.values import Values
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round
 from hushgrad.tools.exchange import runs

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from hushgrad.codecs.base import Codec
-from hushgrad.model.checkpoint import Checkpoint
-from hushgrad.model.pieces import PIECE_VALUES, Watched
-from hushgrad.model.pretrained import layout_of
+from hushgrad.model.checkpoints.checkpoint import Checkpoint
+from hushgrad.model.checkpoints.pretrained import layout_of
+from hushgrad.model.weights.pieces import PIECE_VALUES, Watched
 from hushgrad.protocol.round import Round, Succession, read_round
 from hushgrad.tools.exchange import runs
 from hushgrad.tools.exchange.progress import Progress

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from hushgrad.base.files import atomic_file
 from hushgrad.errors import UpdateError
-from hushgrad.model.checkpoint import Checkpoint
-from hushgrad.model.from_files import Difference, Matched, check_unsent, label_of, people_in
-from hushgrad.model.people import PerPerson
-from hushgrad.model.pieces import Source, Watched
+from hushgrad.model.checkpoints.checkpoint import Checkpoint
+from hushgrad.model.checkpoints.from_files import Difference, Matched, check_unsent, label_of, people_in
+from hushgrad.model.gradients.per_person import PerPerson
+from hushgrad.model.weights.pieces import Source, Watched
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
 from hushgrad.tools.exchange.base import checked_base

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hushgrad.base.files import read_at_most, write_atomically
 from hushgrad.base.markers import MARKER_BYTES, ROUND
 from hushgrad.errors import DataError
-from hushgrad.model.checkpoint import Checkpoint
+from hushgrad.model.checkpoints.checkpoint import Checkpoint
 from hushgrad.protocol.round import Round, Succession, read_round
 
 METADATA_KEY = "hushgrad.run"

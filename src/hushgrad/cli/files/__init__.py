@@ -1,0 +1,1 @@
+"""The commands that play a round by files."""

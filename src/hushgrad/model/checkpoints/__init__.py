@@ -1,0 +1,1 @@
+"""Models on disk: tensor files, and Hugging Face and PEFT folders."""

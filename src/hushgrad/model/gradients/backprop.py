@@ -1,0 +1,175 @@
+"""Two ways to each person's gradient. In both, no person's rows can reach another's result."""
+
+import math
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+
+from hushgrad.model.gradients.layers import RULES, chain, is_factored, is_rowwise, prepared
+from hushgrad.model.gradients.losses import Loss, summed_loss
+
+# A batch holds about this many values of gradients (16 MB).
+_GRADIENT_VALUES = 2**22
+# It holds at most so many rows, and so many values of their inputs. An image's activations are far larger.
+_MOST_ROWS, _FLAT_VALUES, _IMAGE_VALUES = 4096, 2**20, 2**17
+
+
+class _Link(NamedTuple):
+    """One of the layers that run one after another."""
+
+    prefix: str  # of its parameters' names
+    layer: nn.Module
+    rowwise: bool
+    trained: dict[str, nn.Parameter]
+
+
+class _Tap(NamedTuple):
+    """What passed through a trained layer."""
+
+    link: _Link
+    input: Tensor
+    output: Tensor
+
+
+def backprop_for(model: nn.Module, loss: Loss) -> "Mapped | Layered":
+    """The quicker way that is sure for this model, as it is now."""
+    for name, layer in model.named_modules():
+        if isinstance(layer, _NormBase) and _mixes_people(layer):
+            raise ValueError(
+                f"the layer {name!r} ({type(layer).__name__}) mixes people, through a batch's statistics; "
+                "use GroupNorm or LayerNorm, or put it in eval mode and declare its statistics `frozen`"
+            )
+    links = [_Link(prefix, layer, is_rowwise(layer), _trained(layer)) for prefix, layer in chain(model)]
+    weights = [weight for link in links for weight in link.trained.values()]
+    if not weights:
+        raise ValueError("the model has no parameter that requires a gradient")
+    shared = len(set(map(id, weights))) < len(weights)
+    if shared or not all(link.rowwise and type(link.layer) in RULES for link in links if link.trained):
+        return Mapped(model, loss)
+    return Layered(links, loss, weights[0])
+
+
+def most_rows(inputs: Tensor) -> int:
+    """How many rows to pass through a model at once."""
+    values = _FLAT_VALUES if inputs.ndim <= 2 else _IMAGE_VALUES
+    return min(max(values // max(math.prod(inputs.shape[1:]), 1), 1), _MOST_ROWS)
+
+
+def empty_batch(model: nn.Module) -> dict[str, Tensor]:
+    """The gradients of nobody."""
+    return {name: weight.new_empty(0, *weight.shape) for name, weight in _trained(model).items()}
+
+
+class Mapped:
+    """Any model: `vmap` runs it as if on one person at a time."""
+
+    def __init__(self, model: nn.Module, loss: Loss) -> None:
+        self._model, self._loss, self._weights = model, loss, _trained(model)
+
+    def batches(self, inputs: Tensor, targets: Tensor, table: Tensor) -> Iterator[dict[str, Any]]:
+        """Batches for `PerPerson`. Each line of `table` numbers one person's rows."""
+        places, weights = self._places(), {name: weight.detach() for name, weight in self._weights.items()}
+
+        def person_loss(weights: dict[str, Tensor], rows: Tensor, wanted: Tensor) -> Any:
+            placed = {place: weights[name] for place, name in places.items()}
+            return self._loss(functional_call(self._model, placed, (rows,), tie_weights=False), wanted).sum()
+
+        each = vmap(grad(person_loss), in_dims=(None, 0, 0), randomness="different")
+        like = next(iter(weights.values()))
+        for lines in torch.split(table, _most_people(weights.values())):
+            with _secret_seed(like.device):
+                batch = each(weights, _rows(inputs, lines, like), _rows(targets, lines, like))
+            yield batch
+
+    def _places(self) -> dict[str, str]:
+        """Each place that holds a weight, once, with that weight's name.
+
+        Left to find tied weights itself, PyTorch fails to restore those of a layer that is listed twice.
+        """
+        names = {id(weight): name for name, weight in self._weights.items()}
+        return {
+            place: names[id(weight)]
+            for prefix, layer in self._model.named_modules()
+            for place, weight in layer.named_parameters(prefix, recurse=False, remove_duplicate=False)
+            if id(weight) in names
+        }
+
+
+class Layered:
+    """A chain whose trained layers are known: one pass for the whole batch, then each layer's rule."""
+
+    def __init__(self, links: list[_Link], loss: Loss, like: Tensor) -> None:
+        self._links, self._loss, self._like = links, loss, like
+
+    def batches(self, inputs: Tensor, targets: Tensor, table: Tensor) -> Iterator[dict[str, Any]]:
+        """As `Mapped.batches`."""
+        with torch.enable_grad(), _secret_seed(self._like.device):
+            outputs, taps = self._forward(_rows(inputs, table, self._like))
+            loss = summed_loss(self._loss, outputs, _rows(targets, table, self._like))
+            slopes = torch.autograd.grad(loss, [tap.output for tap in taps])
+        people, rows_each = table.shape
+        formed = (tap.link for tap in taps if not is_factored(tap.link.layer, tap.input, people))
+        most = _most_people(weight for link in formed for weight in link.trained.values())
+        for start in range(0, people, most):
+            rows, size = slice(start * rows_each, (start + most) * rows_each), min(most, people - start)
+            batch = {}
+            for (link, before, _), slope in zip(taps, slopes, strict=True):
+                found = RULES[type(link.layer)](link.layer, before[rows], slope[rows], size)
+                batch.update({link.prefix + name: found[name] for name in link.trained})
+            yield batch
+
+    def _forward(self, rows: Tensor) -> tuple[Tensor, list[_Tap]]:
+        people, flow, taps = rows.shape[:2], rows.flatten(0, 1), []
+        for link in self._links:
+            if not link.rowwise:
+                # An unknown layer may overwrite its input, or assume the usual order in memory.
+                apart = torch.unflatten(flow.clone(memory_format=torch.contiguous_format), 0, people)
+                apart = vmap(link.layer, randomness="different")(apart)
+                flow = apart.reshape(len(flow), *apart.shape[2:])
+                continue
+            before = prepared(link.layer, flow)
+            flow = link.layer(before)
+            if link.trained:
+                taps.append(_Tap(link, before.detach(), flow))
+        return torch.unflatten(flow.contiguous(), 0, people), taps
+
+
+def _mixes_people(layer: _NormBase) -> bool:
+    if isinstance(layer, _BatchNorm):
+        return layer.training or layer.running_mean is None
+    return layer.training and layer.track_running_stats
+
+
+def _trained(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+
+
+@contextmanager
+def _secret_seed(device: torch.device) -> Iterator[None]:
+    """Under a seed that others know, one more person would change the dropout of all who come after."""
+    generator = torch.default_generator
+    if device.type == "cuda":
+        generator = torch.cuda.default_generators[device.index]
+    state = generator.get_state()
+    generator.manual_seed(secrets.randbits(64))
+    try:
+        yield
+    finally:
+        generator.set_state(state)
+
+
+def _most_people(weights: Iterable[Tensor]) -> int:
+    """How many people's gradients of these weights a batch can hold."""
+    return max(_GRADIENT_VALUES // max(sum(weight.numel() for weight in weights), 1), 1)
+
+
+def _rows(column: Tensor, table: Tensor, like: Tensor) -> Tensor:
+    """A copy of the people's rows, on the device of `like` and, where they are floats, in its dtype."""
+    rows = column.index_select(0, table.reshape(-1).to(column.device)).view(*table.shape, *column.shape[1:])
+    return rows.to(like.device, like.dtype if rows.is_floating_point() else None)

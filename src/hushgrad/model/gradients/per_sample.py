@@ -1,0 +1,130 @@
+"""Each person's gradient of a PyTorch model. PyTorch loads only when the function is called."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hushgrad.base.buffers import I64
+from hushgrad.base.checks import whole_number_in
+from hushgrad.model.gradients.per_person import PerPerson
+from hushgrad.model.weights.arrays import is_torch, to_numpy
+
+
+def person_gradients(
+    model: Any,
+    loss: Callable[[Any, Any], Any],
+    inputs: Any,
+    targets: Any,
+    *,
+    people: Any = None,
+    batch_size: int | None = None,
+) -> PerPerson:
+    """The gradient of each person's loss, as an update for `SecureDP`.
+
+    Nothing is computed until a sender has drawn its sample, and then at the model's weights of that moment.
+    So make this once, and send it in every round. The model's own `.grad` is left alone.
+
+    Args:
+        model: A `torch.nn.Module` of one input. Its parameters that require a gradient are sent, by name.
+        loss: A function of the outputs and targets of one person's rows, such as `cross_entropy`. A result
+            that is no scalar is summed.
+        inputs: A tensor or array with one entry for each row.
+        targets: The same, for the loss.
+        people: An identifier for each row. Rows that share one make a single contribution. By default each
+            row is a person.
+        batch_size: The most rows to hold at once, though a person's rows stay together. By default it follows
+            from the size of a row.
+
+    Returns:
+        A `PerPerson`, for any `sampling`.
+
+    Raises:
+        ValueError: A layer mixes people, as BatchNorm does in training mode, or the lengths differ.
+        TypeError: The model or the loss is of the wrong kind.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Linear(3, 2)
+        >>> inputs, targets = torch.ones(4, 3), torch.tensor([0, 1, 1, 0])
+        >>> loss = torch.nn.functional.cross_entropy
+        >>> person_gradients(model, loss, inputs, targets, people=["ann", "bo", "ann", "cy"]).people
+        3
+    """
+    import torch
+
+    from hushgrad.model.gradients.backprop import backprop_for, empty_batch, most_rows
+    from hushgrad.model.gradients.perceptron import perceptron_for
+
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"`model` must be a torch.nn.Module, not a {type(model).__name__}")
+    if isinstance(loss, type) or not callable(loss):
+        raise TypeError(f"`loss` must be a function, or an instance such as CrossEntropyLoss(), not {loss!r}")
+    inputs, targets = torch.as_tensor(inputs).detach(), torch.as_tensor(targets).detach()
+    for name, column in (("targets", targets), ("people", people)):
+        if column is not None and len(column) != len(inputs):
+            raise ValueError(f"`{name}` has {len(column):,} entries, but `inputs` has {len(inputs):,} rows")
+    if batch_size is not None:
+        whole_number_in("batch_size", batch_size, 1, 2**31)
+    rows, most = _Rows(len(inputs), people), batch_size or most_rows(inputs)
+    backprop_for(model, loss)  # a model that cannot serve is refused now, before any round
+
+    def draw(drawn: I64) -> Iterator[dict[str, Any]]:
+        if drawn.size and people is None and (perceptron := perceptron_for(model, loss, inputs, targets)):
+            yield from map(perceptron.batch, rows.runs(drawn, most))
+            return
+        backprop = backprop_for(model, loss)
+        if not drawn.size:
+            yield empty_batch(model)
+        for table in rows.tables(drawn, most):
+            yield from backprop.batches(inputs, targets, torch.from_numpy(table))
+
+    return _Gradients(rows.people, draw)
+
+
+class _Gradients(PerPerson):
+    """An empty sample meets the same checks as any other, or a refusal would show that it was not empty."""
+
+    def __init__(self, people: int, draw: Callable[[Any], Iterator[dict[str, Any]]]) -> None:
+        super().__init__(people, draw)
+        self._gradients = draw
+
+    def batches(self, drawn: I64 | None) -> Iterator[dict[str, Any]]:
+        return self._gradients(drawn)
+
+
+class _Rows:
+    """Which rows each person has."""
+
+    def __init__(self, rows: int, identifiers: Any) -> None:
+        if identifiers is None:
+            self.people, self._order = rows, None
+            return
+        identifiers = to_numpy(identifiers) if is_torch(identifiers) else np.asarray(identifiers)
+        if identifiers.ndim != 1:
+            raise ValueError(f"`people` must hold one identifier for each row, not shape {identifiers.shape}")
+        comparable = identifiers.astype(str) if identifiers.dtype == object else identifiers
+        _, owners, self._counts = np.unique(comparable, return_inverse=True, return_counts=True)
+        self.people, self._order = len(self._counts), owners.argsort(kind="stable")
+        self._starts = self._counts.cumsum() - self._counts
+
+    def runs(self, drawn: I64, most_rows: int) -> Iterator[I64 | slice]:
+        """The rows of people who have one each. Where all are drawn, slices save copying them."""
+        for start in range(0, len(drawn), most_rows):
+            run = slice(start, start + most_rows)
+            yield run if len(drawn) == self.people else drawn[run]
+
+    def tables(self, drawn: I64, most_rows: int) -> Iterator[I64]:
+        """Row numbers, with a line for each person. The people of one table have equally many rows."""
+        for table in self._by_length(drawn):
+            lines = max(1, most_rows // table.shape[1])
+            for start in range(0, len(table), lines):
+                yield table[start : start + lines]
+
+    def _by_length(self, drawn: I64) -> Iterator[I64]:
+        if self._order is None:
+            yield drawn[:, None]
+            return
+        counts = self._counts[drawn]
+        for count in np.unique(counts):
+            yield self._order[self._starts[drawn[counts == count], None] + np.arange(count)]

@@ -1,0 +1,1 @@
+"""A model's weights and updates: their names, which of them travel, and flat values."""
