@@ -14,10 +14,10 @@ import torch
 
 from benchmarks.bits_runs import add_choices, federate
 from hushgrad.training.agenda import Agenda
-from hushgrad.training.comparison import scored
-from hushgrad.training.inputs import Source, load_inputs
-from hushgrad.training.settings import Settings
-from hushgrad.training.simulation import Simulation
+from hushgrad.analyses.prediction.comparison import scored
+from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.settings import Settings
+from hushgrad.simulation.simulation import Simulation
 from hushgrad.training.updates import Updates
 
 

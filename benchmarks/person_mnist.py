@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 import hushgrad as hg
 from benchmarks.person_sites import new_sites, tanh_network
-from hushgrad.data import idx
+from hushgrad.data.io import idx
 
 SITES = 10
 CODEC = hg.SecureDP(epsilon=3, rounds=600, clip=1, sampling=1 / 60)

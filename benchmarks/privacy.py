@@ -18,11 +18,11 @@ import torch
 
 from benchmarks.accuracy import Figure
 from hushgrad.data.options import Reading, Roles
-from hushgrad.training.comparison import scored
-from hushgrad.training.experiment import Experiment
-from hushgrad.training.inputs import Source
-from hushgrad.training.network import Network
-from hushgrad.training.settings import Settings
+from hushgrad.analyses.prediction.comparison import scored
+from hushgrad.simulation.experiment import Experiment
+from hushgrad.simulation.inputs import Source
+from hushgrad.analyses.sgd.networks.network import Network
+from hushgrad.simulation.settings import Settings
 
 DELTA = 1e-6
 # What a cardiologist would expect, and the codes of the data set's own description.

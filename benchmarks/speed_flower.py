@@ -16,7 +16,7 @@ import hushgrad as hg
 from benchmarks.flower_bytes import APP, save_rows
 from benchmarks.timing import Row, best_seconds
 from hushgrad.codecs.registry import codec_named
-from hushgrad.data.idx import TRAIN, read_part
+from hushgrad.data.io.idx import TRAIN, read_part
 from tests.support.federation import OFFLINE, Federation
 
 SIMULATED_CLIENTS, ROUNDS = 200, 6

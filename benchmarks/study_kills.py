@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.study_runs import command, finish, log_of, start
 from hushgrad.protocol.state_folder import read_ledger_file
-from hushgrad.training.checkpoint import read_checkpoint
+from hushgrad.federation.checkpoint import read_checkpoint
 from tests.support.studies import Parties
 
 KILLS, STEPS = 20, 104

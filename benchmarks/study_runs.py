@@ -14,7 +14,7 @@ from tests.support.studies import Parties
 # A server that has only imported: forking a process that has run polars or PyTorch can hang.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["hushgrad.cli.study.display", "hushgrad.training.study.coordinating", "hushgrad.training.study.joining"]
+    ["hushgrad.cli.study.display", "hushgrad.study.coordinating", "hushgrad.study.joining"]
 )
 
 

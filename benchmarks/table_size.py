@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from hushgrad.data.new_rows import read_new_rows
+from hushgrad.data.preprocess.new_rows import read_new_rows
 from hushgrad.data.options import Reading, Roles
-from hushgrad.data.table import read_table
-from hushgrad.training.inputs import Source, load_inputs
-from hushgrad.training.settings import Settings
+from hushgrad.data.io.table import read_table
+from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.settings import Settings
 
 MEASUREMENTS = 40
 # Wall time is shown too where it is this far from CPU time, through threads or a busy machine.

@@ -21,10 +21,10 @@ from matplotlib.figure import Figure
 import hushgrad as hg
 from benchmarks import peers
 from hushgrad.training.agenda import Agenda
-from hushgrad.training.comparison import scored
-from hushgrad.training.inputs import Source, load_inputs
-from hushgrad.training.settings import Settings
-from hushgrad.training.simulation import Simulation
+from hushgrad.analyses.prediction.comparison import scored
+from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.settings import Settings
+from hushgrad.simulation.simulation import Simulation
 from hushgrad.training.updates import Updates
 
 SETTINGS = Settings(model="mlp", dirichlet=0.5, compress_download=True)

@@ -14,10 +14,10 @@ from torch import nn
 from torch.nn.functional import cross_entropy, interpolate
 
 from benchmarks.resnet import pretrained_resnet18
-from hushgrad.data.idx import read_part
-from hushgrad.training.inputs import Source, load_inputs
-from hushgrad.training.settings import Settings
-from hushgrad.training.simulation import Simulation
+from hushgrad.data.io.idx import read_part
+from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.settings import Settings
+from hushgrad.simulation.simulation import Simulation
 from hushgrad.training.updates import Updates
 
 TEXT = Path(__file__).parent.parent / "LICENSE"

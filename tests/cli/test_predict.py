@@ -11,8 +11,8 @@ import torch
 
 from hushgrad.cli import main
 from hushgrad.data.dataset import load_dataset
-from hushgrad.training.models import build_model
-from hushgrad.training.saved_model import SavedModel, load_model
+from hushgrad.analyses.sgd.networks.torch_modules import build_model
+from hushgrad.analyses.prediction.model_file import SavedModel, load_model
 from support.cli import run
 from support.idx_files import write_images
 from support.tables import HEADER, customers, load, save, with_column

@@ -7,8 +7,8 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushgrad.data.cells import parse_numbers
-from hushgrad.data.coded import Coded
+from hushgrad.data.parsing.cells import parse_numbers
+from hushgrad.data.parsing.coded import Coded
 
 PARTS = st.lists(st.lists(st.sampled_from(["", "a", "A", "b", "1"]), min_size=1), min_size=1, max_size=3)
 

@@ -10,9 +10,9 @@ import xlsxwriter
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from hushgrad.data import delimited
+from hushgrad.data.io import delimited
 from hushgrad.data.options import Reading
-from hushgrad.data.table import read_table
+from hushgrad.data.io.table import read_table
 from hushgrad.errors import DataError
 
 CELLS = [

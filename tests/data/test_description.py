@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hushgrad.data.description import Description, Feature
-from hushgrad.data.draft import draft, with_public_values
+from hushgrad.data.schema.schema import Description, Feature
+from hushgrad.data.schema.draft import draft, with_public_values
 from hushgrad.data.options import Reading, Roles
-from hushgrad.data.site_rows import read_site
+from hushgrad.data.reading import read_site
 from hushgrad.errors import DataError
-from hushgrad.training.inputs import Source, load_inputs
-from hushgrad.training.settings import Settings
+from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.settings import Settings
 from support.tables import HEADER, customers, exact_recipe, save, with_column
 
 ROWS = customers(60)

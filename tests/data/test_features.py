@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from hushgrad.data import recipe
-from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, NumberColumn
+from hushgrad.data.preprocess import preprocessor as recipe
+from hushgrad.data.preprocess.columns import MAX_CATEGORIES, CategoryColumn, NumberColumn
 from hushgrad.errors import DataError
 from support.tables import HEADER, assert_same_rows, customers, load, save, with_column
 

@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from hushgrad.data.description import Description, Feature
-from hushgrad.data.draft import draft
-from hushgrad.data.moments import Moments, declared_recipe
-from hushgrad.data.new_rows import read_new_rows
+from hushgrad.data.schema.schema import Description, Feature
+from hushgrad.data.schema.draft import draft
+from hushgrad.analyses.column_statistics.moments import Moments, declared_recipe
+from hushgrad.data.preprocess.new_rows import read_new_rows
 from hushgrad.data.options import Reading, Roles
-from hushgrad.data.ranges import first_stage
-from hushgrad.data.recipe import Recipe
-from hushgrad.data.site_rows import read_site
-from hushgrad.data.targets import TimeTarget
+from hushgrad.analyses.column_statistics.ranges import first_stage
+from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.data.reading import read_site
+from hushgrad.analyses.prediction.targets import TimeTarget
 from hushgrad.errors import DataError
 from support.tables import exact_recipe, save
 

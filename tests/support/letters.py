@@ -3,11 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import hushgrad as hg
-from hushgrad.training.study.attending import Attendance
-from hushgrad.training.study.letters import Correspondence
-from hushgrad.training.study.store import Store
-from hushgrad.training.study.store_link import StoreLink
-from hushgrad.training.study.waiting import Limits
+from hushgrad.study.store.attending import Attendance
+from hushgrad.study.store.letters import Correspondence
+from hushgrad.study.store.store import Store
+from hushgrad.study.store.store_link import StoreLink
+from hushgrad.study.store.waiting import Limits
 
 DIGEST, LAST = "ab" * 32, b"the last request"
 

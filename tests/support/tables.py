@@ -6,8 +6,8 @@ import numpy as np
 
 from hushgrad.data.dataset import load_dataset
 from hushgrad.data.options import Reading, Roles
-from hushgrad.data.ranges import first_stage
-from hushgrad.data.recipe import Recipe
+from hushgrad.analyses.column_statistics.ranges import first_stage
+from hushgrad.data.preprocess.preprocessor import Recipe
 
 HEADER = ["id", "age", "job", "balance", "y"]
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from hushgrad.training.agenda import Agenda
-from hushgrad.training.inputs import Source, load_inputs
-from hushgrad.training.settings import Settings
-from hushgrad.training.simulation import Simulation
+from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.settings import Settings
+from hushgrad.simulation.simulation import Simulation
 from hushgrad.training.updates import Updates
 from support.cli import run
 

@@ -5,5 +5,5 @@ import pytest
 def no_charts(monkeypatch):
     """Drawing the page takes longer than a small run does."""
     monkeypatch.setattr(
-        "hushgrad.training.report.render.write_report", lambda path, page: path.write_text(page.title)
+        "hushgrad.report.render.write_report", lambda path, page: path.write_text(page.title)
     )

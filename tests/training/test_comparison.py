@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from hushgrad.data.recipe import Pixels, Recipe
-from hushgrad.training.agreement import Findings
-from hushgrad.training.holding import Encoded, Holding
-from hushgrad.training.inputs import Inputs
-from hushgrad.training.partition import Partition
-from hushgrad.training.settings import Settings
-from hushgrad.training.simulation import Simulation
+from hushgrad.data.preprocess.preprocessor import Pixels, Recipe
+from hushgrad.federation.agreement import Findings
+from hushgrad.data.site_data import Encoded, Holding
+from hushgrad.simulation.inputs import Inputs
+from hushgrad.simulation.dealing import Partition
+from hushgrad.simulation.settings import Settings
+from hushgrad.simulation.simulation import Simulation
 
 
 def site_rows(*sites):

@@ -11,10 +11,10 @@ import hushgrad as hg
 from hushgrad.codecs.secure import noisy_words
 from hushgrad.data.options import Roles
 from hushgrad.protocol.sums import GroupSum
-from hushgrad.training.experiment import Experiment
-from hushgrad.training.inputs import Source, load_inputs
-from hushgrad.training.saved_model import load_model
-from hushgrad.training.settings import Settings
+from hushgrad.simulation.experiment import Experiment
+from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.analyses.prediction.model_file import load_model
+from hushgrad.simulation.settings import Settings
 from support.cli import run
 from support.training_runs import refusal, train
 
@@ -133,8 +133,8 @@ class Transcript:
             patch.setattr(noisy_words.NoisyWords, "centres", recorded_centres)
             patch.setattr(GroupSum, "_unmasked", recorded_sums)
             # Keys and the run's name are random, and owe nothing to the rows.
-            patch.setattr("hushgrad.training.simulation.urandom", bytes)
-            patch.setattr("hushgrad.training.coordinator.urandom", bytes)
+            patch.setattr("hushgrad.simulation.simulation.urandom", bytes)
+            patch.setattr("hushgrad.federation.coordinator.urandom", bytes)
             pages = []
             patch.setattr(
                 Experiment, "_write_page", lambda own, _, runs: pages.append((runs[0][0], own.notes))

@@ -10,15 +10,15 @@ import pytest
 import torch
 from msgspec import structs
 
-from hushgrad.data.columns import CategoryColumn, HashedColumn, NumberColumn
-from hushgrad.data.description import Description, Feature
-from hushgrad.data.recipe import Recipe
-from hushgrad.data.targets import NumberTarget
-from hushgrad.training.report.contents import LocalReport, Report
-from hushgrad.training.report.effects import effects_of
-from hushgrad.training.report.render import MAX_SITES, write_local_report, write_report
-from hushgrad.training.results import Bin, Comparison, Estimate, Point, Result, Scorecard, Threshold
-from hushgrad.training.saved_model import SavedModel
+from hushgrad.data.preprocess.columns import CategoryColumn, HashedColumn, NumberColumn
+from hushgrad.data.schema.schema import Description, Feature
+from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.analyses.prediction.targets import NumberTarget
+from hushgrad.report.contents import LocalReport, Report
+from hushgrad.analyses.prediction.effects import effects_of
+from hushgrad.report.render import MAX_SITES, write_local_report, write_report
+from hushgrad.analyses.metrics.results import Bin, Comparison, Estimate, Point, Result, Scorecard, Threshold
+from hushgrad.analyses.prediction.model_file import SavedModel
 
 HOSTILE = '"><script>alert(1)</script><img src=x> {{ 7 * 7 }} $\\nonsense{$'
 RATE = Estimate(0.8, 0.7, 0.9)

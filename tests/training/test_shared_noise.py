@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 import hushgrad as hg
-from hushgrad.training.inputs import Source, load_inputs
-from hushgrad.training.settings import Settings
-from hushgrad.training.simulation import Simulation
+from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.settings import Settings
+from hushgrad.simulation.simulation import Simulation
 from support.cli import run
 from support.training_runs import on_digits, train, write_table
 

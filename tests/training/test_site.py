@@ -5,16 +5,16 @@ import pytest
 from msgspec.structs import replace
 
 import hushgrad as hg
-from hushgrad.data.draft import draft
+from hushgrad.data.schema.draft import draft
 from hushgrad.data.options import Roles
-from hushgrad.data.site_rows import read_site
+from hushgrad.data.reading import read_site
 from hushgrad.protocol.round import Succession
 from hushgrad.protocol.state_folder import read_ledger_file
-from hushgrad.training.agreement import Agreement, Findings
-from hushgrad.training.clients import simulated_key
-from hushgrad.training.coordinator import Coordinator
-from hushgrad.training.link import AnotherRun, Request
-from hushgrad.training.site import Site
+from hushgrad.federation.agreement import Agreement, Findings
+from hushgrad.federation.senders import simulated_key
+from hushgrad.federation.coordinator import Coordinator
+from hushgrad.federation.link import AnotherRun, Request
+from hushgrad.federation.site import Site
 from support.training_runs import write_table
 
 NAMES = ("north", "south", "east")

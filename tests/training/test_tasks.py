@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from hushgrad.data.targets import NumberTarget, TimeTarget
+from hushgrad.analyses.prediction.targets import NumberTarget, TimeTarget
 from hushgrad.model.checkpoints.tensor_files import read_tensors
-from hushgrad.training import scores
-from hushgrad.training.calibration import Miscalibration
-from hushgrad.training.holding import Predicted
-from hushgrad.training.objectives import Time, risks
-from hushgrad.training.scorecard import ManyClasses, Numbers, Times, TwoClasses
+from hushgrad.analyses.metrics import exact as scores
+from hushgrad.analyses.prediction.intercepts import Miscalibration
+from hushgrad.data.site_data import Predicted
+from hushgrad.analyses.prediction.tasks import Time, risks
+from hushgrad.analyses.metrics.from_sums import ManyClasses, Numbers, Times, TwoClasses
 from support import training_runs as runs
 from support.cli import run
 from support.training_runs import model, refusal, train, write_table

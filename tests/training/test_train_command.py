@@ -8,7 +8,7 @@ import pytest
 import hushgrad as hg
 from hushgrad.codecs.registry import METHODS
 from hushgrad.model.checkpoints.tensor_files import read_tensors
-from hushgrad.training.models import build_model
+from hushgrad.analyses.sgd.networks.torch_modules import build_model
 from hushgrad.transport.envelope import Envelope
 from support import training_runs as runs
 from support.cli import run
@@ -174,7 +174,7 @@ def test_a_bad_setting_is_one_line_that_names_the_cause(options, cause):
 
 
 def test_residuals_that_cannot_fit_in_memory_are_refused(monkeypatch):
-    monkeypatch.setattr("hushgrad.training.method_setup.MAX_RESIDUAL_BYTES", 10 * 650 * 4 - 1)
+    monkeypatch.setattr("hushgrad.simulation.setup.MAX_RESIDUAL_BYTES", 10 * 650 * 4 - 1)
     assert "residuals" in refusal("--method", "ternary", "--model", "linear", "--rounds", 2)
     assert train("--method", "ternary", "--model", "linear", "--rounds", 1)
 

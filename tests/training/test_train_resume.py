@@ -8,7 +8,7 @@ from filelock import FileLock
 
 import hushgrad as hg
 from hushgrad.model.checkpoints.tensor_files import read_tensors
-from hushgrad.training import run_folder
+from hushgrad.simulation import run_folder
 from support import training_runs as runs
 from support.cli import run
 from support.training_runs import model, refusal, train, write_table

@@ -9,9 +9,10 @@ from torch.nn.functional import cross_entropy
 
 import hushgrad as hg
 from hushgrad.data.dataset import UNKNOWN
-from hushgrad.training import learners, scores
-from hushgrad.training.learners import Learner
-from hushgrad.training.models import build_model
+from hushgrad.analyses.sgd import local_training as learners
+from hushgrad.analyses.metrics import exact as scores
+from hushgrad.analyses.sgd.local_training import Learner
+from hushgrad.analyses.sgd.networks.torch_modules import build_model
 from support.training_runs import first_updates, on_digits, train
 
 

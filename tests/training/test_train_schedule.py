@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushgrad.data.dataset import Dataset, Rows
-from hushgrad.data.recipe import Recipe
+from hushgrad.data.preprocess.preprocessor import Recipe
 from hushgrad.privacy.ledger import Ledger
 from hushgrad.tools.schedule import schedule_for
-from hushgrad.training.inputs import from_dataset
-from hushgrad.training.partition import dealt
-from hushgrad.training.settings import Settings
+from hushgrad.simulation.inputs import from_dataset
+from hushgrad.simulation.dealing import dealt
+from hushgrad.simulation.settings import Settings
 
 
 def rounds_by_client(schedule):

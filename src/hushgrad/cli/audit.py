@@ -98,7 +98,7 @@ def _image(data: Path | None) -> "Array":
 
     if data is None:
         return drawn_digit()
-    from hushgrad.data import idx
+    from hushgrad.data.io import idx
 
     if (found := idx.read_part(data, idx.TRAIN)) is None:
         raise DataError(f"{data} has no IDX files such as train-images-idx3-ubyte")

@@ -30,10 +30,10 @@ def predict(
     reading: Reading,
 ) -> None:
     """Apply a saved model to new rows, and write each row's class, number or risks as CSV."""
+    from hushgrad.analyses.prediction.model_file import load_model
+    from hushgrad.analyses.prediction.predicting import as_csv, describe_accuracy, predictions
     from hushgrad.base.files import write_atomically
-    from hushgrad.data.new_rows import read_new_rows
-    from hushgrad.training.predictions import as_csv, describe_accuracy, predictions
-    from hushgrad.training.saved_model import load_model
+    from hushgrad.data.preprocess.new_rows import read_new_rows
 
     trained = load_model(saved)
     if out:

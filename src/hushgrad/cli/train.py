@@ -13,7 +13,7 @@ from hushgrad.cli.wording import in_options, option
 from hushgrad.data.options import Reading, Roles
 
 if TYPE_CHECKING:
-    from hushgrad.training.experiment import Experiment
+    from hushgrad.simulation.experiment import Experiment
 
 
 @table.with_reading
@@ -85,7 +85,7 @@ def train(
 ) -> None:
     """Train a model across simulated clients, and compare methods by accuracy, bytes and privacy."""
     arguments = dict(locals())
-    from hushgrad.training.settings import Settings
+    from hushgrad.simulation.settings import Settings
     from hushgrad.transport.masks import checked_mask
 
     paths = data or []
@@ -100,8 +100,8 @@ def train(
         raise ValueError(
             "secure adds Gaussian noise, which needs a --delta above 0; --method private needs none"
         )
-    from hushgrad.training.experiment import Experiment
-    from hushgrad.training.inputs import Source
+    from hushgrad.simulation.experiment import Experiment
+    from hushgrad.simulation.inputs import Source
 
     source = Source(paths, settings_from(Roles, arguments), reading, public)
     experiment = Experiment(source, settings, out, option, in_options)

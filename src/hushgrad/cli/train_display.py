@@ -10,9 +10,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.table import Table
 
 from hushgrad.cli.console import plain_console
-from hushgrad.training.protection import WEAK_EPSILON, hidden
-from hushgrad.training.report.wording import score_form
-from hushgrad.training.simulation import MOST_COMPARED, Simulation
+from hushgrad.report.protection import WEAK_EPSILON, hidden
+from hushgrad.report.wording import score_form
+from hushgrad.simulation.simulation import MOST_COMPARED, Simulation
 
 _SCORES = {"accuracy": "accuracy", "auc": "AUC", "r2": "R2", "concordance": "concordance"}
 

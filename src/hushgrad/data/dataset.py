@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from hushgrad.data.dataset_rows import UNKNOWN, Dataset, Rows
 from hushgrad.data.from_images import from_pictures, read_pictures
 from hushgrad.data.from_table import from_table
-from hushgrad.data.idx import is_idx
+from hushgrad.data.io.idx import is_idx
+from hushgrad.data.io.table import read_table
 from hushgrad.data.options import Reading, Roles
-from hushgrad.data.rows import UNKNOWN, Dataset, Rows
-from hushgrad.data.schema import read_schema
-from hushgrad.data.table import read_table
+from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.errors import DataError
 
 __all__ = ["UNKNOWN", "Dataset", "Rows", "image_classes", "is_table", "load_dataset"]

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data import idx
-from hushgrad.data.cells import quoted
-from hushgrad.data.columns import indices_in
-from hushgrad.data.inference import MAX_CLASSES
-from hushgrad.data.recipe import Pixels, Recipe
-from hushgrad.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
+from hushgrad.data.dataset_rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
+from hushgrad.data.io import idx
+from hushgrad.data.parsing.cells import quoted
+from hushgrad.data.preprocess.columns import indices_in
+from hushgrad.data.preprocess.preprocessor import Pixels, Recipe
+from hushgrad.data.schema.inference import MAX_CLASSES
 from hushgrad.data.split import Split, at_random, by_class, with_public_slice
 from hushgrad.errors import DataError
 

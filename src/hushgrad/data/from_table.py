@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.data.cells import folded, normalized, quoted
-from hushgrad.data.coded import Coded
-from hushgrad.data.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn, indices_in
-from hushgrad.data.inference import Dropped, Fitter, find_classes
-from hushgrad.data.numbers import NumberReader
+from hushgrad.data.dataset_rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
+from hushgrad.data.io.table import Table
 from hushgrad.data.options import Roles
-from hushgrad.data.recipe import Recipe
-from hushgrad.data.roles import resolve_declared, resolve_roles
-from hushgrad.data.rows import UNKNOWN, Dataset, Rows, check_classes, describe_rows, describe_unknown
-from hushgrad.data.schema import Schema, read_schema
+from hushgrad.data.parsing.cells import folded, normalized, quoted
+from hushgrad.data.parsing.coded import Coded
+from hushgrad.data.parsing.numbers import NumberReader
+from hushgrad.data.preprocess.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn, indices_in
+from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.data.schema.inference import Dropped, Fitter, find_classes
+from hushgrad.data.schema.roles import resolve_declared, resolve_roles
+from hushgrad.data.schema.schema_file import Schema, read_schema
 from hushgrad.data.split import Split, at_random, by_class, with_public_slice
-from hushgrad.data.table import Table
 from hushgrad.errors import DataError
 
 _NO_SITE = "(no site)"

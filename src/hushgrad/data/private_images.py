@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hushgrad.data.dataset_rows import Rows
 from hushgrad.data.from_images import Pictures, read_pictures
-from hushgrad.data.inference import MAX_CLASSES
-from hushgrad.data.persons import copies_numbered, in_test
-from hushgrad.data.recipe import Pixels, Recipe
-from hushgrad.data.rows import Rows
-from hushgrad.data.transforms import Transform
-from hushgrad.data.votes import carried
+from hushgrad.data.parsing.votes import carried
+from hushgrad.data.people import copies_numbered, in_test
+from hushgrad.data.preprocess.preprocessor import Pixels, Recipe
+from hushgrad.data.preprocess.transforms import Transform
+from hushgrad.data.schema.inference import MAX_CLASSES
 from hushgrad.errors import DataError
 
 

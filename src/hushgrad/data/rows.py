@@ -1,82 +1,52 @@
-"""A data set as the training loop takes it."""
+"""A site's rows, as analyses see them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+import polars as pl
 
-from hushgrad.data.cells import quoted
-from hushgrad.data.recipe import Recipe
-from hushgrad.data.split import Split
-from hushgrad.errors import DataError
-
-# The label of a private row whose class is not listed. PyTorch's losses ignore this value.
-UNKNOWN = -100
+from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.data.preprocess.columns import indices_in
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rows:
-    """Flat features, each row's index in the classes, and each row's index in the site names."""
+    """The included rows of a table or a set of images, with each person's rows next to each other.
 
-    features: NDArray[np.float32]
-    labels: NDArray[np.int64]
-    sites: NDArray[np.int64] | None = None
+    Attributes:
+        numbers: Each column of numbers, with NaN where a cell is missing or does not fit. None is infinite.
+        categories: Each column of categories as text, with "" where a cell is missing.
+        persons: Each row's index in `people`. It never falls.
+        people: Each person's identity, for splitting and dealing. It is private text.
+        images: Each row's image, of shape (channels, height, width).
+        excluded: How many more people the file had, none of whose rows met the study's `include`.
+        notes: How the file fitted. They hold exact counts, so they must not leave the site.
+    """
+
+    numbers: Mapping[str, F64]
+    categories: Mapping[str, pl.Series]
+    persons: I64
+    people: pl.Series
+    images: Array | None = None
+    excluded: int = 0
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.persons)
 
-    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Rows":
-        return Rows(self.features[rows], self.labels[rows], None if self.sites is None else self.sites[rows])
+    def levels(self, name: str, values: Sequence[str]) -> I64:
+        """Each row's index in a category's declared `values`, or -1 where it has none of them."""
+        return indices_in(self.categories[name], values, -1)
 
-    def divide(self, split: Split) -> tuple["Rows", "Rows", "Rows"]:
-        """Views of the training, test and public rows, given that these lie in `split.order`."""
-        first, second = len(split.train), len(split.train) + len(split.test)
-        return self[:first], self[first:second], self[second:]
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """`public` holds the rows set aside to fit the recipe, when the others are private."""
-
-    name: str
-    train: Rows
-    test: Rows
-    public: Rows
-    recipe: Recipe
-    notes: tuple[str, ...]
-    site_names: tuple[str, ...] = ()
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.recipe.classes
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.recipe.shape
-
-
-def describe_unknown(test: Rows) -> list[str]:
-    """Test rows are read in the clear, so they can show that the list of classes is short."""
-    count = (test.labels == UNKNOWN).sum()
-    advice = "They count as wrong, and such classes are not learned; declare them with `schema`."
-    return [f"Test rows of a class that is not listed: {count:,}. {advice}"] if count else []
-
-
-def check_classes(classes: list[str], label: str, private: bool) -> None:
-    if len(classes) < 2:
-        found = f"only the class {quoted(classes)}" if classes else "no values"
-        if private:
-            raise DataError(f"{label} has {found} in the public slice; declare the classes with `schema`")
-        raise DataError(f"{label} has {found}; training needs at least two classes")
-
-
-def describe_rows(split: Split, learned: str) -> list[str]:
-    """Say how the rows were divided, and from which of them `learned` came."""
-    sizes = f"Rows: {len(split.train):,} for training, {len(split.test):,} for testing."
-    if not len(split.public):
-        return [sizes, f"{learned} come from the training rows."]
-    return [
-        sizes,
-        f"{learned} come from {len(split.public):,} more rows, set aside as public and not trained on. "
-        "Epsilon covers neither those nor the test rows.",
-    ]
+    def take(self, rows: I64) -> "Rows":
+        """These rows, in an order that keeps each person's together. People are numbered anew."""
+        kept, persons = np.unique(self.persons[rows], return_inverse=True)
+        return replace(
+            self,
+            numbers={name: values[rows] for name, values in self.numbers.items()},
+            categories={name: values.gather(rows) for name, values in self.categories.items()},
+            persons=persons,
+            people=self.people.gather(kept),
+            images=None if self.images is None else self.images[rows],
+        )

@@ -17,8 +17,8 @@ from flwr.supercore import log
 from hushgrad.base.markers import FROM_PARTY, TO_PARTY, Format
 from hushgrad.errors import ChannelError, MessageError
 from hushgrad.flower.records import from_blob, to_blob
-from hushgrad.training.study.store import Store, is_box
-from hushgrad.training.study.waiting import Wait
+from hushgrad.study.store.store import Store, is_box
+from hushgrad.study.store.waiting import Wait
 from hushgrad.transport.envelope import Envelope
 
 NODE_SETTING = "hushgrad-via"

@@ -5,7 +5,7 @@ from support.studies import Parties, write_patients
 
 @pytest.fixture(autouse=True)
 def quick_reviews(monkeypatch):
-    monkeypatch.setattr("hushgrad.training.study.waiting.REVIEW_SECONDS", 0.05)
+    monkeypatch.setattr("hushgrad.study.store.waiting.REVIEW_SECONDS", 0.05)
 
 
 @pytest.fixture

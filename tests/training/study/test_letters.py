@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hushgrad as hg
-from hushgrad.training.study import store as store_module
-from hushgrad.training.study.letters import Correspondence, Letter
-from hushgrad.training.study.store import Store
+from hushgrad.study.store import store as store_module
+from hushgrad.study.store.letters import Correspondence, Letter
+from hushgrad.study.store.store import Store
 from support.letters import DIGEST, Post
 
 POST = Post("unused")

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 import hushgrad as hg
-from hushgrad.training.study.letters import Letter
-from hushgrad.training.study.store import Store
-from hushgrad.training.study.waiting import Limits
+from hushgrad.study.store.letters import Letter
+from hushgrad.study.store.store import Store
+from hushgrad.study.store.waiting import Limits
 from support.letters import LAST, Post
 from support.sftp_server import PASSWORD, SftpServer
 
@@ -170,7 +170,7 @@ def test_a_party_whose_state_fails_stops_with_the_cause(tmp_path, monkeypatch):
     def fail(request):
         raise hg.StateError("the disk is full")
 
-    monkeypatch.setattr("hushgrad.training.study.attending._REPLAY_SECONDS", 0.1)
+    monkeypatch.setattr("hushgrad.study.store.attending._REPLAY_SECONDS", 0.1)
     post = Post(tmp_path, names=["north"])
     post.parties["north"].answer, end = fail, post.ends["north"]
     Store(tmp_path).write(end.box, "request", end.seal(Letter.new("request", b"first")))

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 import hushgrad as hg
-from hushgrad.training.study.study_file import Study
+from hushgrad.study.study_file import Study
 from support.cli import run
 from support.studies import Parties
 

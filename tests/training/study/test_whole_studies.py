@@ -12,12 +12,12 @@ import pytest
 import hushgrad as hg
 from hushgrad.data.options import Reading
 from hushgrad.protocol.state_folder import read_ledger_file
-from hushgrad.training.saved_model import load_model
-from hushgrad.training.study.coordinating import coordinate
-from hushgrad.training.study.joining import Premises, join
-from hushgrad.training.study.store import Store
-from hushgrad.training.study.study_file import Study
-from hushgrad.training.study.waiting import Limits
+from hushgrad.analyses.prediction.model_file import load_model
+from hushgrad.study.coordinating import coordinate
+from hushgrad.study.joining import Premises, join
+from hushgrad.study.store.store import Store
+from hushgrad.study.study_file import Study
+from hushgrad.study.store.waiting import Limits
 from support.cli import run
 from support.studies import Parties
 
@@ -30,7 +30,7 @@ class Killed(BaseException):
 
 @pytest.fixture(autouse=True)
 def no_drawing(monkeypatch):
-    monkeypatch.setattr("hushgrad.training.report.charts._image", lambda *_: "")
+    monkeypatch.setattr("hushgrad.report.charts._image", lambda *_: "")
 
 
 def take_part(parties, name, patience=60):

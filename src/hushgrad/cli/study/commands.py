@@ -33,7 +33,7 @@ study.command("new")(new)
 def check(path: StudyPath, data: Data = None, *, reading: Reading) -> None:
     """Show what a study asks, how this site's table fits it, and what would leave. Nothing is sent."""
     from hushgrad.cli.study.display import describe_fit, describe_study, print_lines
-    from hushgrad.training.study.study_file import Study
+    from hushgrad.study.study_file import Study
 
     agreed = Study.load(path)
     fit = [] if data is None else describe_fit(agreed.description, agreed.read(data, reading))
@@ -59,11 +59,11 @@ def join(
 ) -> None:
     """Take part in a study as a site, or with no table as a keeper. Repeat the command to resume."""
     from hushgrad.cli.study.display import print_result, progress
-    from hushgrad.training.study import joining
-    from hushgrad.training.study.folders import check_outside
-    from hushgrad.training.study.store import Store
-    from hushgrad.training.study.study_file import Study
-    from hushgrad.training.study.waiting import Limits
+    from hushgrad.study import joining
+    from hushgrad.study.folders import check_outside
+    from hushgrad.study.store.store import Store
+    from hushgrad.study.store.waiting import Limits
+    from hushgrad.study.study_file import Study
     from hushgrad.transport.keys import SecretKey
 
     agreed, store, limits = Study.load(path), Store(via), Limits(timeout)
@@ -90,11 +90,11 @@ def run(
 ) -> None:
     """Coordinate a study, and write its model and report. Repeat the command to resume."""
     from hushgrad.cli.study.display import print_result, progress
-    from hushgrad.training.study.coordinating import coordinate
-    from hushgrad.training.study.folders import check_outside
-    from hushgrad.training.study.store import Store
-    from hushgrad.training.study.study_file import Study
-    from hushgrad.training.study.waiting import Limits
+    from hushgrad.study.coordinating import coordinate
+    from hushgrad.study.folders import check_outside
+    from hushgrad.study.store.store import Store
+    from hushgrad.study.store.waiting import Limits
+    from hushgrad.study.study_file import Study
     from hushgrad.transport.keys import SecretKey
 
     agreed, store, limits = Study.load(path), Store(via), Limits(timeout, patience)

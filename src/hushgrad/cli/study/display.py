@@ -10,14 +10,14 @@ import numpy as np
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from hushgrad.analyses.metrics.results import Comparison, Result
 from hushgrad.cli.console import plain_console
 from hushgrad.cli.wording import in_options
-from hushgrad.data.description import Description
-from hushgrad.data.site_rows import SiteRows
-from hushgrad.training.report.wording import SCORE_NAMES, guarantee, readers, task_in_words
-from hushgrad.training.results import Comparison, Result
-from hushgrad.training.study.folders import LOCAL_REPORT, MODEL, REPORT
-from hushgrad.training.study.study_file import Study
+from hushgrad.data.reading import SiteRows
+from hushgrad.data.schema.schema import Description
+from hushgrad.report.wording import SCORE_NAMES, guarantee, readers, task_in_words
+from hushgrad.study.folders import LOCAL_REPORT, MODEL, REPORT
+from hushgrad.study.study_file import Study
 
 _SCORES_OF = {"classes": ("auc", "accuracy"), "number": ("r2",), "time": ("concordance",)}
 _LINES_IN_A_LOG = 10

@@ -47,11 +47,11 @@ def new(
     arguments = dict(locals())
     from hushgrad.base.files import write_atomically
     from hushgrad.cli.study.display import print_lines
-    from hushgrad.data.draft import draft
+    from hushgrad.data.schema.draft import draft
+    from hushgrad.federation.agreement import STUDY_EPSILON
     from hushgrad.protocol.terms import DEFAULT_DELTA
-    from hushgrad.training.agreement import STUDY_EPSILON
-    from hushgrad.training.report.wording import guarantee
-    from hushgrad.training.study.study_file import Privacy, Study, StudyFile
+    from hushgrad.report.wording import guarantee
+    from hushgrad.study.study_file import Privacy, Study, StudyFile
 
     if output.exists():
         raise ValueError(f"{output} exists, and a study file is never overwritten; choose another name")

@@ -1,0 +1,1 @@
+"""Columns' centres, scales and shares of categories, from sums over people."""

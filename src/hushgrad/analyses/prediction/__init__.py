@@ -1,0 +1,1 @@
+"""A model that predicts a class, a number or a time to an event."""

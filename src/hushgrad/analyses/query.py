@@ -1,0 +1,176 @@
+"""A question whose answer is a sum over people, each of whom adds a vector of bounded norm."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hushgrad.analyses.analysis import Answers, Context, Question
+from hushgrad.base.buffers import F64, I64
+from hushgrad.data.rows import Rows
+from hushgrad.model.gradients.per_person import PerPerson
+from hushgrad.model.weights.layout import Layout
+
+MAX_SIZE = 2**21
+# Values in a batch of people's vectors: 16 MB.
+_BATCH_VALUES = 2**21
+
+
+class Query(Question):
+    """A person's vector may depend on their own rows, their site and public values, and on nothing else.
+
+    No cell may make it raise, since a failure would tell on that person.
+    """
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The length of a vector."""
+
+    @abstractmethod
+    def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
+        """Everyone's vector in order, so many `people` at a time. Whoever has nothing to add has zeros."""
+
+    def total(self, rows: Rows, site: int) -> F64:
+        """A site's answer without an epsilon. Only there may it be more than the sum of people's vectors."""
+        return sum((batch.sum(axis=0) for batch in self._batches(rows, site)), np.zeros(self.size))
+
+    def of_excluded(self) -> F64 | None:
+        """The vector of someone whom the study's `include` leaves out, if they count at all."""
+        return None
+
+    @cached_property
+    def layout(self) -> Layout:  # type: ignore[override]
+        if not 0 < self.size <= MAX_SIZE:
+            raise ValueError(f"a sum of {self.size:,} values is past the limit of {MAX_SIZE:,}")
+        return Layout.of({"sums": np.zeros(self.size)})
+
+    def exact_answer(self, rows: Rows, site: int) -> F64:
+        """`total`, with those who were excluded."""
+        excluded = self.of_excluded()
+        return self.total(rows, site) + (0 if excluded is None else rows.excluded * excluded)
+
+    def answers(self, rows: Rows, clients: Mapping[int, I64], context: Context) -> Answers:
+        if context.per_row and clients:
+            ordered = sorted(clients, key=lambda client: clients[client][0])
+            cohort = rows.take(np.concatenate([clients[client] for client in ordered]))
+            vectors = (vector for batch in self._batches(cohort, 0) for vector in batch)
+            yield from ((client, {"sums": each}, 1.0) for client, each in zip(ordered, vectors, strict=True))
+            return
+        for client, indices in clients.items():
+            own = rows if len(indices) == len(rows) else rows.take(indices)
+            if context.private and not context.local:
+                yield client, PerPerson({"sums": batch} for batch in self._everyone(own, client)), 1.0
+            else:
+                # Local privacy bounds a client's whole report, so it sends its people's mean.
+                people = max(len(own.people), 1) if context.local else 1
+                yield client, {"sums": self.exact_answer(own, client) / people}, 1.0
+
+    def _batches(self, rows: Rows, site: int) -> Iterator[F64]:
+        return self.batches(rows, site, max(_BATCH_VALUES // self.size, 1))
+
+    def _everyone(self, rows: Rows, site: int) -> Iterator[F64]:
+        yield from self._batches(rows, site)
+        if (excluded := self.of_excluded()) is not None:
+            yield np.broadcast_to(excluded, (rows.excluded, self.size))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """For each row, a value and its index in a block of the vector."""
+
+    indices: I64 | int
+    values: F64 | float = 1.0
+
+
+class BlockQuery(Query):
+    """A vector made of blocks, such as histograms, in each of which a row's entries have a norm of at most 1.
+
+    A person's vector is the mean of their rows' vectors.
+    """
+
+    @property
+    @abstractmethod
+    def widths(self) -> Sequence[int]:
+        """The length of each block."""
+
+    @abstractmethod
+    def entries(self, rows: Rows, site: int) -> Iterator[Sequence[Entry]]:
+        """Each block's entries, in order."""
+
+    @property
+    def size(self) -> int:
+        return sum(self.widths)
+
+    @property
+    def norm(self) -> float:  # type: ignore[override]
+        return math.sqrt(len(self.widths))
+
+    def blocks(self, total: F64) -> list[F64]:
+        """A sum, cut into its blocks."""
+        return np.split(total, np.cumsum(self.widths)[:-1])
+
+    def total(self, rows: Rows, site: int) -> F64:
+        sums = (np.bincount(indices, values, self.size) for indices, values in self._weighted(rows, site))
+        return sum(sums, np.zeros(self.size))
+
+    def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
+        entries = list(self._weighted(rows, site))
+        for first, last, span in spans_of(rows, people):
+            batch = np.zeros((last - first, self.size))
+            for indices, values in entries:
+                np.add.at(batch, (rows.persons[span] - first, indices[span]), values[span])
+            yield batch
+
+    def _weighted(self, rows: Rows, site: int) -> Iterator[tuple[I64, F64]]:
+        weights = 1 / np.bincount(rows.persons)[rows.persons]
+        for start, block in zip(np.cumsum([0, *self.widths[:-1]]), self.entries(rows, site), strict=True):
+            for entry in block:
+                yield np.broadcast_to(start + entry.indices, len(weights)), entry.values * weights
+
+
+def spans_of(rows: Rows, people: int) -> Iterator[tuple[int, int, slice]]:
+    """For each batch of so many people: its first person, the one after its last, and its rows."""
+    for first in range(0, len(rows.people), people):
+        last = min(first + people, len(rows.people))
+        yield first, last, slice(*np.searchsorted(rows.persons, [first, last]))
+
+
+class Concatenation(Query):
+    """Several queries in one sum, each scaled so that it has the noise that its own `spend` pays for."""
+
+    def __init__(self, queries: Sequence[Query], spends: Sequence[int], noisy: bool) -> None:
+        self._queries = queries
+        reaches = [math.sqrt(spend) / query.norm for query, spend in zip(queries, spends, strict=True)]
+        self.scales = [reach / reaches[0] if noisy else 1.0 for reach in reaches]
+        self.norm = queries[0].norm * math.sqrt(sum(spends) / spends[0])
+
+    @property
+    def size(self) -> int:
+        return sum(query.size for query in self._queries)
+
+    def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
+        return map(
+            self._joined, zip(*(each.batches(rows, site, people) for each in self._queries), strict=True)
+        )
+
+    def total(self, rows: Rows, site: int) -> F64:
+        return self._joined([query.total(rows, site) for query in self._queries])
+
+    def of_excluded(self) -> F64 | None:
+        vectors = [query.of_excluded() for query in self._queries]
+        if all(vector is None for vector in vectors):
+            return None
+        pairs = zip(self._queries, vectors, strict=True)
+        return self._joined([np.zeros(query.size) if each is None else each for query, each in pairs])
+
+    def parts(self, total: F64) -> list[F64]:
+        """Each query's own sum."""
+        parts = np.split(total, np.cumsum([query.size for query in self._queries])[:-1])
+        return [part / scale for part, scale in zip(parts, self.scales, strict=True)]
+
+    def _joined(self, parts: Sequence[F64]) -> F64:
+        return np.concatenate([scale * part for scale, part in zip(self.scales, parts, strict=True)], axis=-1)

@@ -1,0 +1,1 @@
+"""Federated gradient descent: FedAvg, and DP-SGD."""

@@ -1,0 +1,1 @@
+"""The models that gradient descent trains: in NumPy where they are dense, and otherwise in PyTorch."""

@@ -1,0 +1,241 @@
+"""A table as named columns, from CSV, Excel or Parquet."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushgrad.data.io.delimited import read_delimited
+from hushgrad.data.io.grid import Grid, any_filled, any_true
+from hushgrad.data.io.header import end_of_data, find_header, first_data_row
+from hushgrad.data.io.parquet import read_parquet
+from hushgrad.data.io.workbook import choose_sheet, read_sheets
+from hushgrad.data.options import Reading
+from hushgrad.data.parsing.cells import as_text, is_missing, name_key, normalized, quoted
+from hushgrad.data.parsing.coded import Coded
+from hushgrad.errors import DataError
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq", ".parq")
+_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tar.gz", ".tgz", ".bz2", ".xz", ".zst")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns hold text, or Parquet's typed numbers. `lines` holds each row's line in the file.
+
+    `separator` is None unless the file is text.
+    """
+
+    file: str
+    columns: dict[str, Coded]
+    lines: NDArray[np.int64]
+    reading: Reading
+    separator: str | None = None
+    notes: tuple[str, ...] = ()
+    _categories: dict[str, Coded] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def filter(self, kept: NDArray[np.bool_]) -> "Table":
+        if kept.all():
+            return self
+        rows = np.flatnonzero(kept)
+        columns = {name: cells[rows] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def numbered(self, count: int, optional: str | None = None) -> "Table":
+        """With the names of a table of `count` columns and no header, less `optional` if one is missing."""
+        names = [unnamed(index) for index in range(count)]
+        if len(self.columns) == count - 1:
+            names = [name for name in names if name != optional]
+        cells = list(self.columns.values())
+        # Separators at the ends of lines make further columns with nothing in them.
+        if len(cells) < len(names) or any_filled(cells[count:], len(self)).any():
+            raise DataError(
+                f"{self.file} has {len(cells)} columns, but stands for a table with no header, and needs "
+                f"its {count} columns" + (f", or {count - 1} without the label" if optional else "")
+            )
+        return replace(self, columns=dict(zip(names, cells, strict=False)))
+
+    def locate(self, row: int) -> str:
+        return f"{self.file}, {'line' if self.separator else 'row'} {self.lines[row]}"
+
+    def quote(self, name: str, row: int) -> str:
+        """A cell, for a message."""
+        return quoted(as_text(self.columns[name].cells(slice(row, row + 1))))
+
+    def categories(self, name: str) -> Coded:
+        """A column's values in a uniform spelling, with every missing mark as the empty string."""
+        if name not in self._categories:
+            self._categories[name] = self.columns[name].text().map(self._uniform)
+        return self._categories[name]
+
+    def _uniform(self, text: pl.Series) -> pl.Series:
+        uniform = normalized(text)
+        marks = self.reading.missing
+        return uniform.set(is_missing(text, marks) | is_missing(uniform, marks), "")
+
+    def named(self, name: str) -> str | None:
+        """The column of this name, whatever its letter case and spacing."""
+        return name if name in self.columns else self._by_key.get(name_key(name))
+
+    @cached_property
+    def _by_key(self) -> dict[str, str]:
+        return {name_key(column): column for column in reversed(self.columns)}
+
+    def find(self, column: str, setting: str) -> str:
+        """The column that a user means by a name, a number from 1, or `last`."""
+        names = list(self.columns)
+        if (name := self.named(column)) is not None:
+            if _repeat_name(name, 2) in self.columns:
+                raise DataError(f"{self.file} has several columns {name!r}; give `{setting}` a column number")
+            return name
+        if name_key(column) == "last":
+            return names[-1]
+        if column.isdecimal() and 1 <= int(column) <= len(names):
+            return names[int(column) - 1]
+        raise DataError(f"{self.file} has no column {column!r} for `{setting}`. {self.describe_columns()}")
+
+    def require(self, names: Sequence[str], whose: str) -> None:
+        if absent := quoted(name for name in names if self.named(name) is None):
+            raise DataError(f"{self.file} lacks {whose} columns {absent}. {self.describe_columns()}")
+
+    def describe_columns(self) -> str:
+        if len(self.columns) == 1 and self.separator:
+            return f"It reads as one column, {quoted(self.columns)}; name its separator with `separator`"
+        if self.reading.no_header:
+            return f"Its columns are numbered 1 to {len(self.columns)}"
+        return f"Its columns are {quoted(self.columns)}; if those are not the names, pass `header_row=N`"
+
+
+def unnamed(index: int) -> str:
+    return f"column {index + 1}"
+
+
+class TableFile:
+    """A file that may be read as a table in several ways, and is parsed once. So it can be a pipe."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._delimited = cache(partial(read_delimited, path))
+        self._sheets = cache(partial(read_sheets, path))
+        self._parquet = cache(partial(read_parquet, path))
+
+    def read(self, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False) -> Table:
+        """`wanted` holds names that the header should have, which help to find that row.
+
+        With `private`, no row of data can become the header, add a column, or have another row skipped. A
+        row of totals then stays in the table.
+        """
+        path, suffix = self.path, self.path.suffix.lower()
+        wanted = [name for name in wanted if not name.isdecimal() and name_key(name) != "last"]
+        if not path.is_file() and not path.is_fifo():
+            raise DataError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+        if path.name.lower().endswith(_ARCHIVES):
+            raise DataError(f"{path.name} is an archive; unpack it, and name the table inside")
+        if suffix in _PARQUET:
+            table = _from_parquet(path, *self._parquet(), reading)
+        elif suffix in _WORKBOOKS:
+            sheet = choose_sheet(path, self._sheets(reading.sheet), wanted)
+            table = _from_grid(path, sheet, None, reading, wanted, private)
+        else:
+            grid, separator = self._delimited(reading.encoding, reading.separator)
+            table = _from_grid(path, grid, separator, reading, wanted, private)
+        if not len(table):
+            raise DataError(f"{path.name} has column names but no rows")
+        return table
+
+
+def read_table(
+    file: Path | TableFile, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False
+) -> Table:
+    """`TableFile.read`, for a path too."""
+    return (file if isinstance(file, TableFile) else TableFile(file)).read(reading, wanted, private=private)
+
+
+def _from_grid(
+    path: Path, grid: Grid, separator: str | None, reading: Reading, wanted: Sequence[str], private: bool
+) -> Table:
+    if not len(grid):
+        raise DataError(f"{path.name} is empty")
+    top = (
+        first_data_row(grid) if reading.no_header else find_header(path.name, grid, reading, wanted, private)
+    )
+    first, start = grid.row(top), top if reading.no_header else top + 1
+    width = max((index + 1 for index, cell in enumerate(first) if cell), default=1)
+    end = len(grid) if private else end_of_data(grid, start, width)
+    body = _without_notes(grid[start:], width) if private else grid[start:end]
+    _check_widths(path, body, len(first), int(grid.lines[top]), width, separator)
+    header = [""] * len(first) if reading.no_header else first
+    used = _used_columns(body, header, reading, private)
+    names = _distinct_names([header[index] or unnamed(index) for index in used])
+    columns = {name: body.columns[index] for name, index in zip(names, used, strict=True)}
+    table = Table(path.name, columns, body.lines, reading, separator, _skipped(grid, top, end))
+    return table if reading.no_header else _without_repeated_header(table, [header[index] for index in used])
+
+
+def _without_notes(body: Grid, width: int) -> Grid:
+    """A note is a short row of one cell, wherever it stands."""
+    if (body.widths >= width).all():
+        return body
+    filled = np.sum([column.filled() for column in body.columns], axis=0)
+    return body.filter((body.widths >= width) | (filled > 1))
+
+
+def _used_columns(body: Grid, header: list[str], reading: Reading, private: bool) -> Sequence[int]:
+    """Separators at the ends of lines make columns with neither a name nor cells."""
+    if private:
+        return range(max((at + 1 for at, name in enumerate(header) if name), default=len(header)))
+    used = [at for at, name in enumerate(header) if name or body.columns[at].filled().any()]
+    return range(max(used, default=0) + 1) if reading.no_header else used
+
+
+def _check_widths(path: Path, body: Grid, most: int, top: int, width: int, separator: str | None) -> None:
+    """Refuse rows whose cells may have slid into other columns. Line `top` has `most` cells."""
+    wrong = (body.widths < width) | any_filled(body.columns[most:], len(body))
+    if wrong.any():
+        row = wrong.argmax()
+        raise DataError(
+            f"{path.name}, line {body.lines[row]} has {body.widths[row]} cells, but line {top} has "
+            f"{most}. Quote any cell that holds {separator!r}, or pass `separator` or `header_row`"
+        )
+
+
+def _skipped(grid: Grid, top: int, end: int) -> tuple[str, ...]:
+    notes = [f"Skipped everything above line {grid.lines[top]} as a title."] if top else []
+    if end < len(grid):
+        notes.append(f"Skipped everything below line {grid.lines[end - 1]} as totals or notes.")
+    return tuple(notes)
+
+
+def _without_repeated_header(table: Table, header: list[str]) -> Table:
+    """Files that were joined end to end carry a header each."""
+    differs = (~cells.holds(name) for cells, name in zip(table.columns.values(), header, strict=True))
+    return table.filter(any_true(differs, len(table)))
+
+
+def _repeat_name(name: str, count: int) -> str:
+    return f"{name} (repeat {count})"
+
+
+def _distinct_names(names: Sequence[str]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for name in names:
+        seen[name] += 1
+        yield name if seen[name] == 1 else _repeat_name(name, seen[name])
+
+
+def _from_parquet(path: Path, flat: dict[str, Coded], left_out: list[str], reading: Reading) -> Table:
+    notes = (f"Dropped, as lists or bytes: {quoted(left_out)}.",) if left_out else ()
+    columns = dict(zip(_distinct_names([name.strip() for name in flat]), flat.values(), strict=True))
+    height = max(map(len, flat.values()), default=0)
+    lines = np.arange(1, height + 1)
+    table = Table(path.name, columns, lines, replace(reading, no_header=False), notes=notes)
+    return table.filter(any_filled(flat.values(), height))

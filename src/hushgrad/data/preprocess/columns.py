@@ -1,0 +1,160 @@
+"""How one column becomes features: centred, of about unit size, and bounded."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from hushgrad.base.buffers import F32, I64
+from hushgrad.data.parsing.cells import category_key, folded, uses_case
+from hushgrad.data.parsing.coded import Coded
+
+# These bound the features of one column, and the size of one feature.
+MAX_CATEGORIES = 100
+MAX_DEVIATIONS = 5.0
+# Among 40 hashed categories, about one pair shares a bucket.
+BUCKETS = 1024
+# Statistics ignore the outer 1% on each side, so that a typing error cannot flatten a column.
+_TAIL = 0.01
+# Below this, a sum of squares cannot overflow a float64.
+_HUGE = 1e150
+
+
+class NumberColumn(Struct, frozen=True, tag="number", tag_field="kind"):
+    """`(value - centre) / scale`, cut off at 5. With a `missing_share`, a second feature marks gaps.
+
+    `unit` is what followed the numbers in training: "%", a word, "" for nothing, or None if not known.
+    With `text_is_missing`, a word among new rows' numbers is no error.
+    """
+
+    name: str
+    centre: float
+    scale: float
+    missing_share: float = 0.0
+    unit: str | None = None
+    text_is_missing: bool = False
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.centre) and 0 < self.scale < math.inf and 0 <= self.missing_share <= 1):
+            raise ValueError(f"column {self.name!r} needs a finite centre and a spread above 0")
+
+    @classmethod
+    def spanning(cls, name: str, low: float, high: float) -> "NumberColumn":
+        """With the mean and deviation of values spread evenly over a range."""
+        return cls(name, (low + high) / 2, (high - low) / math.sqrt(12))
+
+    @classmethod
+    def fit(cls, name: str, values: NDArray[np.float64]) -> "NumberColumn":
+        usable = (values < _HUGE) & (values > -_HUGE)
+        finite = values if usable.all() else values[usable]
+        if not len(finite):
+            return cls(name, 0.0, 1.0)
+        last = len(finite) - 1
+        low, high = np.sort(finite)[[math.ceil(last * _TAIL), math.floor(last * (1 - _TAIL))]]
+        clipped = finite.clip(low, high) if low < high else finite
+        missing_share = int(np.count_nonzero(np.isnan(values))) / len(values)
+        return cls(name, float(clipped.mean()), float(clipped.std()) or 1.0, missing_share)
+
+    @property
+    def width(self) -> int:
+        return 2 if self.missing_share else 1
+
+    def write(self, values: NDArray[np.float64], out: NDArray[np.float32]) -> None:
+        limit = MAX_DEVIATIONS * self.scale
+        scaled, gaps = (values - self.centre).clip(-limit, limit), np.isnan(values)
+        scaled /= self.scale
+        scaled[gaps] = 0
+        out[:, 0] = scaled
+        if self.missing_share:
+            out[:, 1] = gaps - self.missing_share
+
+
+class _OneHot(Struct, frozen=True, dict=True, tag_field="kind"):
+    """One feature a category, less its share of the rows. An unlisted category reads as the average row."""
+
+    name: str
+    shares: Sequence[float]
+
+    @property
+    def width(self) -> int:
+        return len(self.shares)
+
+    def write(self, indices: I64, out: F32) -> None:
+        # With a row's features as one item, NumPy copies them in one step.
+        out.view(self._features.dtype)[:, 0] = self._features.take(indices)
+
+    @cached_property
+    def _features(self) -> NDArray[np.void]:
+        features = np.vstack([np.eye(self.width) - self.shares, np.zeros(self.width)]).astype(np.float32)
+        return features.view(f"V{features[0].nbytes}")[:, 0]
+
+
+class CategoryColumn(_OneHot, frozen=True, tag="category"):
+    """Categories that are known by their text."""
+
+    categories: Sequence[str]
+
+    def __post_init__(self) -> None:
+        if len(self.categories) != len(self.shares) or len(set(self.categories)) != len(self.categories):
+            raise ValueError(f"column {self.name!r} needs distinct categories, each with a share")
+
+    @classmethod
+    def fit(cls, name: str, values: Coded) -> "CategoryColumn":
+        counts = values.tally()
+        if not uses_case(counts["value"]):
+            counts = counts.with_columns(folded(counts["value"])).group_by("value").sum()
+        common = counts.sort("count", "value", descending=[True, False]).head(MAX_CATEGORIES).sort("value")
+        return cls(name, (common["count"] / len(values)).to_list(), common["value"].to_list())
+
+    def indices(self, values: pl.Series) -> I64:
+        """Each value's feature, or `width` for a value that has none."""
+        return indices_in(values, self.categories, self.width)
+
+
+class HashedColumn(_OneHot, frozen=True, tag="hashed"):
+    """Like a `CategoryColumn`, but it knows its categories only by their `buckets_of`, and holds no text."""
+
+    buckets: Sequence[int]
+    cased: bool = False
+
+    def __post_init__(self) -> None:
+        if not len(self.shares) == len(self.buckets) == len(set(self.buckets) & set(range(BUCKETS))):
+            raise ValueError(
+                f"column {self.name!r} needs distinct buckets below {BUCKETS}, each with a share"
+            )
+
+    def indices(self, values: pl.Series) -> NDArray[np.int64]:
+        """Each value's feature, or `width` for a value that has none."""
+        features = np.full(BUCKETS, self.width)
+        features[list(self.buckets)] = np.arange(self.width)
+        return features[buckets_of(values, self.cased)]
+
+
+Column = NumberColumn | CategoryColumn | HashedColumn
+
+
+def buckets_of(values: pl.Series, cased: bool) -> I64:
+    """The first two bytes of the SHA-256 of each category's key, big-endian, modulo `BUCKETS`."""
+    coded = Coded.of(values)
+    keys = coded.values if cased else category_key(coded.values)
+    digests = (hashlib.sha256(key.encode()).digest() for key in keys)
+    return coded.spread(np.array([int.from_bytes(each[:2], "big") % BUCKETS for each in digests], np.int64))
+
+
+def indices_in(values: pl.Series, known: Sequence[str], default: int) -> I64:
+    """Each value's index in `known`. Letter case, `01` for `1` and so on count only where they must."""
+    coded, listed = Coded.of(values), pl.Series(known, dtype=pl.String)
+    found = np.full(len(coded.values), -1)
+    for key in (pl.Series.clone, folded, category_key):
+        if len(left := np.flatnonzero(found < 0)):
+            keys = key(listed).to_list()
+            uses = Counter(keys)
+            index_of = {each: index for index, each in enumerate(keys) if uses[each] == 1}
+            found[left] = [index_of.get(each, -1) for each in key(coded.values.gather(left))]
+    return coded.spread(np.where(found < 0, default, found))

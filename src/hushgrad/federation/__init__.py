@@ -1,0 +1,1 @@
+"""The coordinator and the site. They run any analysis, and know none."""

@@ -1,0 +1,1 @@
+"""The report of a study or a simulation, and a site's own."""

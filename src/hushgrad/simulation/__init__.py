@@ -1,0 +1,1 @@
+"""Federated training on one machine, with every update sent as bytes."""

@@ -1,1 +1,0 @@
-"""Federated training on one machine, with every update sent as bytes (extra `train`)."""

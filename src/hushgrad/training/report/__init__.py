@@ -1,1 +1,0 @@
-"""The report of a study or a simulation, and a site's local one."""

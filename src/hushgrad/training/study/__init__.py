@@ -1,1 +1,0 @@
-"""A study across real sites: its file, and the exchange of sealed letters through a store."""
