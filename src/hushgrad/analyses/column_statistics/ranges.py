@@ -1,16 +1,15 @@
-"""The first stage of a recipe from noisy sums: a histogram over powers of two finds each column's range."""
+"""A histogram over powers of two, which finds each column's range."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.analyses.column_statistics.moments import Moments, declared_ranges, numbers_of
-from hushgrad.analyses.query import Entry, Stage
-from hushgrad.data.reading import SiteRows
-from hushgrad.data.schema.schema import Description, Range
+from hushgrad.analyses.query import BlockQuery, Entry
+from hushgrad.base.buffers import F64
+from hushgrad.data.rows import Rows
+from hushgrad.data.schema.schema import Range
 
 # Bin `e` holds the magnitudes in (2^(e-1), 2^e]: from a millionth of a millionth to 10^15.
 _EXPONENTS = np.arange(-40, 51)
@@ -28,40 +27,26 @@ _SIGNIFICANT_ZERO = 2.0
 _ODDNESS = 0.1
 
 
-def first_stage(description: Description) -> "Ranges | Moments":
-    """The stage to start with. Where every range is declared, the histogram is skipped."""
-    ranges = Ranges(description)
-    return ranges if ranges.names else Moments(description, declared_ranges(description))
+@dataclass
+class Ranges(BlockQuery):
+    """One block for each of these columns of numbers."""
 
-
-@dataclass(frozen=True)
-class Ranges(Stage[SiteRows]):
-    """One block for each column of numbers with nothing declared, and for a label that is a number."""
-
-    description: Description
-
-    @cached_property
-    def names(self) -> list[str]:
-        return [name for name, known in declared_ranges(self.description).items() if known is None]
+    names: Sequence[str]
 
     @property
     def widths(self) -> Sequence[int]:
         return [_BINS] * len(self.names)
 
-    def entries(self, rows: SiteRows) -> Iterator[Sequence[Entry]]:
+    def entries(self, rows: Rows, site: int) -> Iterator[Sequence[Entry]]:
         for name in self.names:
-            values = numbers_of(rows, name)
+            values = rows.numbers[name]
             magnitudes = np.searchsorted(2.0 ** _EXPONENTS[:-1], abs(values))
             bins = np.where(values == 0, _BINS - 1, magnitudes + len(_EXPONENTS) * (values < 0))
             yield [Entry(bins, np.where(np.isnan(values), 0.0, 1.0))]
 
-    def next(self, total: NDArray[np.float64], deviation: float) -> Moments:
-        """The second stage, from the sum over all sites and the deviation of the noise in each value."""
-        found = {
-            name: _range(counts, deviation)
-            for name, counts in zip(self.names, self.blocks(total), strict=True)
-        }
-        return Moments(self.description, declared_ranges(self.description) | found)
+    def ranges(self, total: F64, deviation: float) -> dict[str, Range]:
+        blocks = zip(self.names, self.blocks(total), strict=True)
+        return {name: _range(counts, deviation) for name, counts in blocks}
 
 
 def _range(counts: NDArray[np.float64], deviation: float) -> Range:

@@ -1,25 +1,23 @@
 """How one column becomes features: centred, of about unit size, and bounded."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from hushgrad.base.buffers import F32, I64
+from hushgrad.base.buffers import I64
 from hushgrad.data.parsing.cells import category_key, folded, uses_case
 from hushgrad.data.parsing.coded import Coded
+from hushgrad.data.preprocess.hashed import HashedColumn
+from hushgrad.data.preprocess.one_hot import OneHot
 
 # These bound the features of one column, and the size of one feature.
 MAX_CATEGORIES = 100
 MAX_DEVIATIONS = 5.0
-# Among 40 hashed categories, about one pair shares a bucket.
-BUCKETS = 1024
 # Statistics ignore the outer 1% on each side, so that a typing error cannot flatten a column.
 _TAIL = 0.01
 # Below this, a sum of squares cannot overflow a float64.
@@ -75,27 +73,7 @@ class NumberColumn(Struct, frozen=True, tag="number", tag_field="kind"):
             out[:, 1] = gaps - self.missing_share
 
 
-class _OneHot(Struct, frozen=True, dict=True, tag_field="kind"):
-    """One feature a category, less its share of the rows. An unlisted category reads as the average row."""
-
-    name: str
-    shares: Sequence[float]
-
-    @property
-    def width(self) -> int:
-        return len(self.shares)
-
-    def write(self, indices: I64, out: F32) -> None:
-        # With a row's features as one item, NumPy copies them in one step.
-        out.view(self._features.dtype)[:, 0] = self._features.take(indices)
-
-    @cached_property
-    def _features(self) -> NDArray[np.void]:
-        features = np.vstack([np.eye(self.width) - self.shares, np.zeros(self.width)]).astype(np.float32)
-        return features.view(f"V{features[0].nbytes}")[:, 0]
-
-
-class CategoryColumn(_OneHot, frozen=True, tag="category"):
+class CategoryColumn(OneHot, frozen=True, tag="category"):
     """Categories that are known by their text."""
 
     categories: Sequence[str]
@@ -117,34 +95,7 @@ class CategoryColumn(_OneHot, frozen=True, tag="category"):
         return indices_in(values, self.categories, self.width)
 
 
-class HashedColumn(_OneHot, frozen=True, tag="hashed"):
-    """Like a `CategoryColumn`, but it knows its categories only by their `buckets_of`, and holds no text."""
-
-    buckets: Sequence[int]
-    cased: bool = False
-
-    def __post_init__(self) -> None:
-        if not len(self.shares) == len(self.buckets) == len(set(self.buckets) & set(range(BUCKETS))):
-            raise ValueError(
-                f"column {self.name!r} needs distinct buckets below {BUCKETS}, each with a share"
-            )
-
-    def indices(self, values: pl.Series) -> NDArray[np.int64]:
-        """Each value's feature, or `width` for a value that has none."""
-        features = np.full(BUCKETS, self.width)
-        features[list(self.buckets)] = np.arange(self.width)
-        return features[buckets_of(values, self.cased)]
-
-
 Column = NumberColumn | CategoryColumn | HashedColumn
-
-
-def buckets_of(values: pl.Series, cased: bool) -> I64:
-    """The first two bytes of the SHA-256 of each category's key, big-endian, modulo `BUCKETS`."""
-    coded = Coded.of(values)
-    keys = coded.values if cased else category_key(coded.values)
-    digests = (hashlib.sha256(key.encode()).digest() for key in keys)
-    return coded.spread(np.array([int.from_bytes(each[:2], "big") % BUCKETS for each in digests], np.int64))
 
 
 def indices_in(values: pl.Series, known: Sequence[str], default: int) -> I64:
