@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
+import numpy as np
 import polars as pl
 from msgspec import Meta, Struct, structs
 
@@ -32,6 +33,8 @@ class Context:
         schema: The study's columns.
         sites: The sites' names. A site is known by its index here.
         epsilon: The whole study's, of which this analysis has a share. None if no noise is added.
+        delta: Likewise.
+        share: This analysis's share of the budget, from 0 to 1.
         local: Whether each client adds all of its noise alone, which only `train` offers.
         per_row: Whether each client is one person, likewise.
         outcomes: The columns that any of the study's analyses has as its outcome, time or event.
@@ -40,6 +43,8 @@ class Context:
     schema: Schema
     sites: tuple[str, ...]
     epsilon: float | None
+    delta: float = 1e-6
+    share: float = 1.0
     local: bool = False
     per_row: bool = False
     outcomes: frozenset[str] = frozenset()
@@ -82,6 +87,12 @@ class Findings(Struct, frozen=True, kw_only=True):
     def for_sites(self) -> Self:
         """Without what only the coordinator needs."""
         return self
+
+
+class ModelFindings(Findings, frozen=True, kw_only=True):
+    """The findings of an analysis whose steps train a model."""
+
+    weights: dict[str, np.ndarray] = {}  # type: ignore[type-arg]
 
 
 class Question(ABC):
@@ -138,7 +149,7 @@ class Step(Generic[F]):
         spend: Its part of the analysis's budget. The noise's variance falls in proportion.
         people: Whom it sums over. Steps over all people share an exchange with those of other analyses,
             and have the same sites from first to last.
-        trains: Whether the answers are updates to the findings' `weights`, which may be compressed.
+        trains: Whether the answers are updates to the weights of `ModelFindings`, which may be compressed.
     """
 
     leaves: str

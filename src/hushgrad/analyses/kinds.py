@@ -3,5 +3,8 @@
 from typing import Any
 
 from hushgrad.analyses.analysis import Analysis
+from hushgrad.analyses.prediction.analysis import Prediction
 
-ANALYSES: list[type[Analysis[Any, Any]]] = []
+ANALYSES: list[type[Analysis[Any, Any]]] = [
+    Prediction,
+]

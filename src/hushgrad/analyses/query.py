@@ -2,14 +2,14 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from hushgrad.analyses.analysis import Answers, Context, Question
-from hushgrad.base.buffers import F64, I64
+from hushgrad.base.buffers import F64, I64, Array
 from hushgrad.data.rows import Rows
 from hushgrad.model.gradients.per_person import PerPerson
 from hushgrad.model.weights.layout import Layout
@@ -54,7 +54,7 @@ class Query(Question):
         return self.total(rows, site) + (0 if excluded is None else rows.excluded * excluded)
 
     def answers(self, rows: Rows, clients: Mapping[int, I64], context: Context) -> Answers:
-        if context.per_row and clients:
+        if context.per_row and clients and all(map(len, clients.values())):
             ordered = sorted(clients, key=lambda client: clients[client][0])
             cohort = rows.take(np.concatenate([clients[client] for client in ordered]))
             vectors = (vector for batch in self._batches(cohort, 0) for vector in batch)
@@ -137,6 +137,19 @@ def spans_of(rows: Rows, people: int) -> Iterator[tuple[int, int, slice]]:
     for first in range(0, len(rows.people), people):
         last = min(first + people, len(rows.people))
         yield first, last, slice(*np.searchsorted(rows.persons, [first, last]))
+
+
+class Restricted(Question):
+    """A question that is put only to the rows that are `usable`, such as those with a label."""
+
+    def __init__(self, question: Question, usable: Callable[[Rows], Array]) -> None:
+        self._question, self._usable = question, usable
+        self.layout, self.norm = question.layout, question.norm
+
+    def answers(self, rows: Rows, clients: Mapping[int, I64], context: Context) -> Answers:
+        if not (usable := self._usable(rows)).all():
+            clients = {client: own[usable[own]] for client, own in clients.items()}
+        return self._question.answers(rows, clients, context)
 
 
 class Concatenation(Query):

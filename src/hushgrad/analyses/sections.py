@@ -24,6 +24,13 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
+class Bullets:
+    """A list of sentences."""
+
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Table:
     """The first `labels` columns hold words, and the others figures. A row of one cell heads those below it.
 
@@ -47,7 +54,7 @@ class Figure:
     size: tuple[float, float] = (5.4, 3.1)
 
 
-Block: TypeAlias = Heading | Paragraph | Table | Figure
+Block: TypeAlias = Heading | Paragraph | Bullets | Table | Figure
 
 
 def colour(index: int) -> str:

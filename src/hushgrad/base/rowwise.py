@@ -4,6 +4,8 @@ BLAS adds in an order that depends on a row's place. Under huge weights that can
 change what everyone after them contributes, and no clipping would bound that.
 """
 
+import math
+
 import numpy as np
 
 from hushgrad.base.buffers import Array
@@ -17,6 +19,31 @@ def product(rows: Array, matrix: Array) -> Array:
     result = np.zeros((len(rows), matrix.shape[1]), rows.dtype)
     _add_products(np.ascontiguousarray(rows), np.ascontiguousarray(matrix, rows.dtype), result)
     return result
+
+
+@kernel
+def softmax(scores: Array) -> Array:
+    """Along each row."""
+    chances = np.empty(scores.shape)
+    for row in range(len(scores)):
+        top, total = scores[row].max(), 0.0
+        for index in range(scores.shape[1]):
+            chances[row, index] = math.exp(np.float64(scores[row, index]) - top)
+            total += chances[row, index]
+        for index in range(scores.shape[1]):
+            chances[row, index] /= total
+    return chances
+
+
+@kernel
+def add_outer_products(left: Array, right: Array, owners: Array, sums: Array) -> None:
+    """Add each row's outer product to its owner's matrix, one row after another."""
+    for row in range(len(left)):
+        matrix = sums[owners[row]]
+        for across in range(left.shape[1]):
+            value = np.float64(left[row, across])
+            for index in range(right.shape[1]):
+                matrix[across, index] += value * right[row, index]
 
 
 @kernel

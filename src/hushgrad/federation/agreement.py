@@ -1,198 +1,134 @@
-"""What a coordinator and its sites have agreed on, and what they find out about the data on the way."""
+"""What a coordinator and its sites have agreed on. Each works out every round from its own copy."""
 
-import hashlib
 import math
-from dataclasses import asdict, dataclass, field
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, cast
 
-import msgspec
-
-from hushgrad.analyses.column_statistics.moments import declared_ranges
-from hushgrad.base.settings import settings_from
-from hushgrad.codecs.registry import METHODS
-from hushgrad.data.preprocess.columns import NumberColumn
-from hushgrad.data.preprocess.preprocessor import Recipe
-from hushgrad.data.schema.schema import Description, Range
-from hushgrad.privacy.composition import total_epsilon
-from hushgrad.protocol.terms import DEFAULT_DELTA
-from hushgrad.simulation.settings import Settings, shown_name
-from hushgrad.tools.schedule import Schedule, schedule_for
-from hushgrad.transport.group import Group, GroupFields
+from hushgrad.analyses.analysis import Analysis, Context, Findings, Question, Step
+from hushgrad.analyses.query import Concatenation, Query
+from hushgrad.codecs.base import MAX_EPSILON, Codec
+from hushgrad.codecs.registry import METHODS, codec_named
+from hushgrad.codecs.secure.dp import SecureDP
+from hushgrad.federation.exchanges import Exchange, Part, budget_of, exchanges_of
+from hushgrad.tools.schedule import Schedule, ScheduleSettings
+from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey
+from hushgrad.transport.masks import MaskKind
 
-# A study names its model, and a site runs no code that it was sent.
-STUDY_MODELS = ("linear", "mlp")
-STUDY_EPSILON = 3.0
+# A start's name begins with this. A release that changes any step's sum takes the next number, and keeps the
+# earlier steps among the migrations, for the studies that were begun with them.
+EDITION = "3-"
+# Test people are charged on a ledger of their own for the steps that sum over them alone.
+LedgerName = Literal["training", "test"]
 
 
-@dataclass(frozen=True)
-class Findings:
-    """What sums over all sites have shown so far. `people` counts those who are trained on."""
+def new_start() -> str:
+    """A name for one start of a study, by which sites tell it from more of the same run."""
+    return EDITION + os.urandom(16).hex()
 
-    ranges: dict[str, Range | None] | None = None
-    recipe: Recipe | None = None
-    people: float | None = None
 
-    def __bytes__(self) -> bytes:
-        return msgspec.json.encode([self.ranges, self.recipe and asdict(self.recipe), self.people])
+def ledger_of(exchange: Exchange) -> LedgerName:
+    return "test" if exchange.people == "test" else "training"
 
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        """Anything malformed raises ValueError, TypeError or KeyError."""
-        fields = tuple[dict[str, Range | None] | None, dict[str, Any] | None, float | None]
-        ranges, recipe, people = msgspec.json.decode(data, type=fields)
-        return cls(ranges, Recipe.from_dict(recipe) if recipe else None, people)
 
-    def check(self, description: Description) -> None:
-        """Raise ValueError unless they fit. With too few classes, a failure would tell who is at a site."""
-        if self.ranges is not None and self.ranges.keys() != declared_ranges(description).keys():
-            raise ValueError("it has ranges for other columns")
-        if (recipe := self.recipe) is None:
-            return
-        task = "time" if recipe.time else "number" if recipe.number else "classes"
-        if (task, recipe.classes) != (description.task, description.classes) or recipe.pixels:
-            raise ValueError("it is for another label")
-        kinds = {name: each.kind for name, each in description.columns.items()}
-        for column in recipe.columns:
-            if kinds.get(column.name) != ("number" if isinstance(column, NumberColumn) else "category"):
-                raise ValueError("it is for other columns")
+class Posed(NamedTuple):
+    """An exchange's question, for those of its parts that are not skipped."""
+
+    parts: list[Part]
+    question: Question
+    codec: Codec
 
 
 @dataclass(frozen=True, kw_only=True)
 class Agreement:
-    """One method's run as data. Every party holds its own copy, and every round names its digest.
+    """An exchange's index is its round's number.
 
     Attributes:
-        method: A name in the registry of codecs.
+        digest: Every request and round is bound to it.
         coordinator: The key that signs requests, and that messages are sealed to.
-        description: The table's columns. None for images, and for features that were made beforehand.
-        known: What needs no round to be found. A real study starts with nothing.
-        sampling: The chance that a person takes part in a round, under "secure-dp".
-        statistics: Whether the model has BatchNorm statistics, to be measured again at the end.
-        simulated: Whether one process plays every party.
-        label: Any other text that the digest should cover.
+        method: A name in the registry of codecs.
+        settings: The bits of compressed updates, and the delta.
+        download: The method that compresses the model on its way to the sites.
+        sampling: The chance that a person takes part in a round of training, under shared noise.
+        simulated: Whether one site stands for all clients.
     """
 
-    settings: Settings
-    method: str
-    model: str
-    schedule: Schedule
+    digest: str
     coordinator: PublicKey
-    group: Group | None = None
-    description: Description | None = None
-    known: Findings = field(default_factory=Findings)
+    group: Group | None
+    analyses: Sequence[Analysis[Any, Any]]
+    method: str
+    schedule: Schedule
+    settings: ScheduleSettings
+    mask: MaskKind = "keystream"
+    download: str = "plain"
     sampling: float = 1.0
-    statistics: bool = False
     simulated: bool = False
-    label: str = ""
-
-    @classmethod
-    def of_study(
-        cls,
-        description: Description,
-        coordinator: PublicKey,
-        group: Group,
-        *,
-        epsilon: float | None = STUDY_EPSILON,
-        delta: float = DEFAULT_DELTA,
-        model: str = "linear",
-        rounds: int | None = None,
-        bits: float | None = None,
-        label: str = "",
-    ) -> Self:
-        """A secure sum between real sites, with noise unless `epsilon` is None.
-
-        Raises:
-            ValueError: A setting is out of range.
-        """
-        if model not in STUDY_MODELS:
-            raise ValueError(f"a study's model is {' or '.join(STUDY_MODELS)}, not {model!r}")
-        if epsilon is not None and not delta > 0:
-            raise ValueError("a secure sum with an epsilon needs a `delta` above 0")
-        privacy = {} if epsilon is None else {"epsilon": epsilon, "delta": delta}
-        chosen = {"methods": ["secure"], "model": model, "rounds": rounds, "bits": bits}
-        settings = settings_from(Settings, {"clients": "per-site", **chosen, **privacy}).completed()
-        (method,) = settings.methods
-        schedule = schedule_for(method, settings, len(group.members), size=1)
-        settings.codec(method, 1, schedule)
-        return cls(
-            settings=settings,
-            method=method,
-            model=model,
-            schedule=schedule,
-            coordinator=coordinator,
-            group=group,
-            description=description,
-            label=label,
-        )
 
     @cached_property
-    def digest(self) -> str:
-        """The SHA-256 of all the fields, in hex."""
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        fields |= {"coordinator": self.coordinator.raw, "group": self.group and self.group.digest}
-        return hashlib.sha256(msgspec.json.encode(fields | {"known": bytes(self.known)})).hexdigest()
+    def exchanges(self) -> list[Exchange]:
+        return exchanges_of(self.analyses)
 
     @property
-    def name(self) -> str:
-        return shown_name(self.method)
+    def context(self) -> Context:
+        return self.analyses[0].context
 
     @property
-    def private(self) -> bool:
-        return METHODS[self.method].private
-
-    @property
-    def shares_noise(self) -> bool:
-        """Whether epsilon protects each person, by noise that the sites share."""
-        return self.private and self.group is not None
-
-    @property
-    def locally_private(self) -> bool:
-        """Whether epsilon protects each client, by noise that it adds alone."""
-        return self.private and self.group is None
+    def epsilon(self) -> float | None:
+        return self.context.epsilon
 
     @property
     def delta(self) -> float | None:
-        return self.settings.delta_of(self.method) if self.private else None
+        return self.context.delta if self.context.private else None
 
-    def epsilon_after(self, rounds: int) -> float | None:
-        """The largest total on any ledger. Under shared noise, a site reserves all of it at the start."""
-        schedule = self.schedule
-        if schedule.epsilon is None or schedule.budget is None or self.shares_noise:
-            return schedule.budget
-        spent = total_epsilon(schedule.epsilon, math.ceil(rounds / schedule.cohorts), self.settings.delta)
-        return schedule.budget if math.isclose(spent, schedule.budget, rel_tol=1e-12) else spent
+    def run_id(self, start: str, exchange: Exchange) -> str:
+        return f"{self.digest}:{start}:{ledger_of(exchange)}"
 
-    def parties(self, role: str) -> list[str]:
-        """The names of the "members" or the "keepers". Without a group, one site stands for all clients."""
-        if self.group is None:
+    def parties(self, role: Literal["members", "keepers"]) -> list[str]:
+        """Their names. A simulation's one site stands for all clients."""
+        if self.simulated or self.group is None:
             return ["clients"] if role == "members" else []
-        names = {party.key: party.name for party in self._listed.keepers + self._listed.members if party.name}
-        keys = zip(getattr(self._listed, role), getattr(self.group, role), strict=True)
-        return [names.get(party.key, key.fingerprint) for party, key in keys]
+        return [party.name for party in getattr(self.group.fields(), role)]
 
-    def disclosures(self) -> list[str]:
-        """What leaves a site of a study, in plain words."""
-        noisy = "with noise, " if self.private else ""
-        hidden = f"{noisy}masked so that only the sum over at least {self._listed.quorum} sites can be read"
-        gradients = "each person's clipped gradient, added up" if self.private else "its change to the model"
-        task = self.description.task if self.description else None
-        sums = {
-            "Counts that give the number of people, the columns' scales and the classes' shares": bool(
-                task and not self.known.recipe
-            ),
-            f"In each of {self.schedule.rounds:,} rounds, {gradients}": True,
-            "How far the predicted shares of the classes are from the true ones": (
-                self.private and task == "classes"
-            ),
-            "Counts of how the final model does on the test people": True,
-        }
-        leaving = [f"{what}: {hidden}." for what, sent in sums.items() if sent]
-        return [*leaving, "No row, no cell's text, and no figure of this site alone."]
+    def pose(self, exchange: Exchange, findings: Mapping[int, Findings]) -> Posed | None:
+        """None if every part is skipped. Raises ValueError for findings that the agreement cannot imply."""
+        asked = [(part, part.step.ask(findings[part.analysis])) for part in exchange.parts]
+        parts, questions = [part for part, each in asked if each], [each for _, each in asked if each]
+        if not parts:
+            return None
+        question, spends = questions[0], [part.spend for part in parts]
+        if len(parts) > 1:
+            question = Concatenation(cast(list[Query], questions), spends, self.context.private)
+        return Posed(parts, question, self.codec(exchange, question.norm, question.layout.size, sum(spends)))
+
+    def codec(self, exchange: Exchange, norm: float, size: int, spend: int) -> Codec:
+        """For answers of this size. Without privacy, all but a model's updates travel exactly."""
+        schedule, testing = self.schedule, exchange.people == "test"
+        if METHODS[self.method].private and self.group:
+            # A ledger's budget need be cut no finer than its own steps are.
+            unit = self._test_unit if testing else 1
+            budget = {"epsilon": self.epsilon, "delta": self.delta, "rounds": self._budget // unit}
+            sampling = self.sampling if exchange.trains else 1.0
+            return codec_named(self.method, clip=norm, spend=spend // unit, sampling=sampling, **budget)
+        if exchange.trains or not self.context.private:
+            return self.settings.codec(self.method, size if exchange.trains else 1, schedule)
+        epsilon = min(schedule.budget or 0, MAX_EPSILON) if testing else schedule.epsilon
+        return codec_named("private", epsilon=epsilon, clip=norm)
+
+    def deviation(self, analysis: int, step: Step[Any]) -> float:
+        """Of the shared noise in that step's sum for a norm of 1, if all sites answer."""
+        own = budget_of([(each.people, each.spend) for each in self.analyses[analysis].steps()])
+        share = step.spend * self.analyses[analysis].context.share / own
+        whole = SecureDP(epsilon=self.epsilon or 0, delta=self.context.delta, rounds=1, clip=1)
+        return whole.noise_deviation(self.schedule.clients, self.group and self.group.quorum) / math.sqrt(share)
 
     @cached_property
-    def _listed(self) -> GroupFields:
-        if self.group is None:
-            raise ValueError(f"the method {self.name} has no group")
-        return self.group.fields()
+    def _budget(self) -> int:
+        return budget_of([(each.people, part.spend) for each in self.exchanges for part in each.parts])
+
+    @cached_property
+    def _test_unit(self) -> int:
+        return math.gcd(self._budget, *(each.parts[0].spend for each in self.exchanges if each.people == "test"))

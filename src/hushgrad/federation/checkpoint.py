@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from hushgrad.analyses.sgd.networks.network import Weights
+from hushgrad.analyses.analysis import Weights
 from hushgrad.base.buffers import Array, raw_bytes
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import DataError, StateError

@@ -1,6 +1,6 @@
 """From the coordinator to the clients: the model travels as bytes, and each cohort's download is counted."""
 
-from hushgrad.analyses.sgd.networks.network import Weights
+from hushgrad.analyses.analysis import Weights
 from hushgrad.codecs.base import Codec
 from hushgrad.model.weights.layout import Layout
 from hushgrad.protocol.broadcast import Broadcaster

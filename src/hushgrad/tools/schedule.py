@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
 from msgspec import Meta
 
@@ -90,6 +90,18 @@ class Schedule:
     def cohort_returns(self, round_index: int) -> bool:
         """Whether this round's clients take part in a later one."""
         return round_index + self.cohorts < self.rounds
+
+
+class Overheads(NamedTuple):
+    """What a private model of a table spends beside its training, in rounds. Results are flat around these."""
+
+    statistics: int
+    calibration: int
+
+    @classmethod
+    def beside(cls, rounds: int) -> Self:
+        """Under shared noise, for so many rounds of training."""
+        return cls(math.ceil(0.2 * rounds) + math.ceil(0.13 * rounds), math.ceil(0.05 * rounds))
 
 
 def schedule_for(

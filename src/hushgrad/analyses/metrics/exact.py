@@ -1,6 +1,7 @@
 """Exact scores of predictions. They are shown, and never steer the training."""
 
 import numpy as np
+from scipy.special import log_softmax
 
 from hushgrad.base.buffers import F64, I64, Array
 
@@ -9,8 +10,9 @@ def accuracy(scores: F64, labels: I64) -> float | None:
     return float(np.mean(scores.argmax(1) == labels)) if len(labels) else None
 
 
-def auc(scores: F64, labels: I64) -> float | None:
+def auc(outputs: F64, labels: I64) -> float | None:
     """The mean over the classes present of each one's AUC against the rest. None if there is only one."""
+    scores = log_softmax(outputs, axis=1)
     classes = [label for label in np.unique(labels[labels >= 0]) if (labels != label).any()]
     areas = [_area(np.nan_to_num(scores[:, label]), labels == label) for label in classes]
     return float(np.mean(areas)) if areas else None
@@ -31,9 +33,20 @@ def r2(predicted: F64, labels: Array) -> float | None:
     return float(1 - np.mean(np.square(predicted - labels)) / variance)
 
 
-def concordance(risks: F64, times: Array, events: Array) -> float | None:
-    """Harrell's C: of the pairs in which one had the event while the other was still followed, the share
-    in which the first has the higher risk. Equal risks count as half."""
+def concordance(risks: F64, times: Array, events: Array, entries: Array | None = None) -> float | None:
+    """Harrell's C: of the pairs in which one had the event while the other was followed, the share in which
+    the first has the higher risk. Equal risks count as half."""
+    counts = _pairs(risks, times, events)
+    if entries is not None and (late := entries > 0).any():
+        # Take out the pairs in which the other had yet to enter.
+        own = risks[events], times[events], events[events]
+        waiting = risks[late], entries[late], np.zeros(late.sum(), bool)
+        counts -= _pairs(*map(np.concatenate, zip(own, waiting, strict=True))) - _pairs(*own)
+    return float(counts[1] / counts[0]) if counts[0] else None
+
+
+def _pairs(risks: F64, times: Array, events: Array) -> F64:
+    """How many pairs have an event before the other's time, and how many of those are in order."""
     # At one time, those who were censored outlasted those who had the event.
     stages = np.unique(np.unique(times, return_inverse=True)[1] * 2 + ~events, return_inverse=True)[1]
     ranks = np.unique(risks, return_inverse=True)[1]
@@ -49,4 +62,4 @@ def concordance(risks: F64, times: Array, events: Array) -> float | None:
         )
         pairs += (end - start).sum()
         in_order += ((below + through) / 2 - start).sum()
-    return float(in_order / pairs) if pairs else None
+    return np.array([pairs, in_order])

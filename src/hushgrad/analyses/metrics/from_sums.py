@@ -1,19 +1,18 @@
 """Scores, calibration, sensitivity and specificity, from nothing but sums over the test people."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp
 
-from hushgrad.analyses.metrics.results import Bin, Estimate, Scorecard, Threshold
-from hushgrad.analyses.prediction.targets import NumberTarget
-from hushgrad.analyses.prediction.tasks import risks
-from hushgrad.analyses.query import Entry, Stage
-from hushgrad.base.buffers import F64, I64
-from hushgrad.data.preprocess.preprocessor import Recipe
-from hushgrad.data.site_data import Predicted
+from hushgrad.analyses.metrics.scores import Bin, Estimate, Metrics, Threshold
+from hushgrad.analyses.query import BlockQuery, Entry
+from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.base.rowwise import softmax
+from hushgrad.data.rows import Rows
 
 # Bins of log odds. Finer ones would add more noise than they take bias from the AUC.
 _EDGES = np.array([-5, -4, -3, -2.5, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4.0])
@@ -28,23 +27,62 @@ _RESAMPLES = 1000
 _VISIBLE = 3.0
 
 
-class Tallies(Stage[Predicted]):
+class Predicted(NamedTuple):
+    """A model's outputs beside the task's targets."""
+
+    outputs: F64
+    labels: Array
+
+
+Predict: TypeAlias = Callable[[Rows], Predicted]
+
+
+def hazards(outputs: Array, causes: int) -> F64:
+    """For each row, cause and interval, the chance of that event for someone still at risk."""
+    odds = outputs.reshape(len(outputs), causes, outputs.shape[1] // causes).transpose(0, 2, 1)
+    with_none = np.concatenate([odds, np.zeros_like(odds[..., :1])], axis=2)
+    chances = softmax(with_none.reshape(-1, causes + 1)).reshape(with_none.shape)
+    return chances[..., :-1].transpose(0, 2, 1)
+
+
+def risks(outputs: F64, causes: int) -> F64:
+    """The cumulative incidence of the event by the end of each interval."""
+    return _incidence(hazards(outputs, causes))
+
+
+def _incidence(rates: F64) -> F64:
+    """Aalen and Johansen's sum, from hazards by cause (the event first) and interval."""
+    free = np.cumprod(1 - rates.sum(1), axis=1)
+    before = np.concatenate([np.ones_like(free[:, :1]), free[:, :-1]], axis=1)
+    return np.asarray((before * rates[:, 0]).cumsum(axis=1))
+
+
+@dataclass(frozen=True)
+class MetricSums(BlockQuery):
     """Every value is from 0 to 1, so the variance of a sum over people is at most the sum itself."""
 
-    def scorecard(self, total: F64, deviation: float, counted: bool = True) -> Scorecard:
+    predict: Predict
+
+    def entries(self, rows: Rows, site: int) -> Iterator[Sequence[Entry]]:
+        return self._entries(self.predict(rows))
+
+    def metrics(self, total: F64, deviation: float, counted: bool = True) -> Metrics:
         """`deviation` is that of the noise in each value. Unless `counted`, the total is not of people."""
         spread = np.sqrt(total.clip(0) + deviation**2)
         resampled = total + spread * np.random.default_rng(0).standard_normal((_RESAMPLES, len(total)))
         sums = np.split(np.vstack([total, resampled]), np.cumsum(self.widths)[:-1], axis=1)
         with np.errstate(all="ignore"):
             people, scores, bins, thresholds = self._read(sums, _VISIBLE * deviation)
-        return Scorecard(
+        return Metrics(
             scores=scores,
             people=max(people, 0.0) if counted else None,
             noisy=deviation > 0,
             calibration=tuple(bins),
             thresholds=tuple(thresholds),
         )
+
+    @abstractmethod
+    def _entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]: ...
 
     @abstractmethod
     def _read(self, sums: list[F64], least: float) -> "_Read":
@@ -86,14 +124,14 @@ def _one_against_rest(rows: Predicted, label: int) -> list[Entry]:
 
 
 @dataclass(frozen=True)
-class TwoClasses(Tallies):
+class TwoClasses(MetricSums):
     """One histogram of the predicted log odds for each class."""
 
     @property
     def widths(self) -> Sequence[int]:
         return [2 * _BINS]
 
-    def entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
+    def _entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
         yield _one_against_rest(rows, 1)
 
     def _read(self, sums: list[F64], least: float) -> _Read:
@@ -117,16 +155,20 @@ class TwoClasses(Tallies):
 
 
 @dataclass(frozen=True)
-class ManyClasses(Tallies):
-    """The counts of wrong and right predictions; then histograms of each of `ranked` classes and the rest."""
+class ManyClasses(MetricSums):
+    """The counts of wrong and right predictions; then histograms of each class and the rest."""
 
-    ranked: int
+    classes: int
+
+    @property
+    def ranked(self) -> int:
+        return self.classes if self.classes <= _MOST_RANKED_CLASSES else 0
 
     @property
     def widths(self) -> Sequence[int]:
         return [2, *[2 * _BINS] * self.ranked]
 
-    def entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
+    def _entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
         yield [Entry((rows.outputs.argmax(1) == rows.labels).astype(np.int64))]
         yield from (_one_against_rest(rows, label) for label in range(self.ranked))
 
@@ -140,17 +182,18 @@ class ManyClasses(Tallies):
 
 
 @dataclass(frozen=True)
-class Numbers(Tallies):
+class Numbers(MetricSums):
     """Four sums: of 1, the label, its square and the squared error. Then, for each bin of the prediction,
     the sums of 1, the label and the prediction. All are moved and scaled to lie from 0 to 1."""
 
-    target: NumberTarget
+    centre: float
+    scale: float
 
     @property
     def widths(self) -> Sequence[int]:
         return [1, 1, 1, 1, *[len(_NUMBER_EDGES) + 1] * 3]
 
-    def entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
+    def _entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
         labels, predicted = (
             np.nan_to_num(each / _REACH).clip(-1, 1)
             for each in (rows.labels.astype(float), rows.outputs[:, 0])
@@ -178,48 +221,40 @@ class Numbers(Tallies):
         return float(people[0, 0]), r2, bins, []
 
     def _values(self, scaled: F64) -> F64:
-        return self.target.decode(((2 * scaled - 1) * _REACH).astype(np.float32))
+        return (2 * scaled - 1) * _REACH * self.scale + self.centre
 
 
 @dataclass(frozen=True)
-class Times(Tallies):
-    """One histogram of the risk for each number of intervals survived, with the event next or without."""
+class Times(MetricSums):
+    """A histogram of the risk for each status and number of intervals survived; then one for each entry."""
 
     intervals: int
+    causes: int
+    delayed: bool
 
     @property
     def widths(self) -> Sequence[int]:
-        return [2 * (self.intervals + 1) * _BINS]
+        cells = (self.intervals + 1) * _BINS
+        return [(1 + self.causes) * cells, *[cells] * self.delayed]
 
-    def entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
-        survived, event = rows.labels.T
-        yield [
-            Entry(
-                (event * (self.intervals + 1) + survived) * _BINS + _bins(logit(risks(rows.outputs)[:, -1]))
-            )
-        ]
+    def _entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
+        (first, survived, status), bins = rows.labels.T, _bins(logit(risks(rows.outputs, self.causes)[:, -1].clip(0, 1)))
+        yield [Entry((status * (self.intervals + 1) + survived) * _BINS + bins)]
+        if self.delayed:
+            yield [Entry(first * _BINS + bins)]
 
     def _read(self, sums: list[F64], least: float) -> _Read:
-        cells = sums[0].reshape(-1, 2, self.intervals + 1, _BINS)
-        events = cells[:, 1, :-1]
-        # Those who got through each interval.
-        lasted = np.flip(np.flip(cells.sum(1), 1).cumsum(1), 1)[:, 1:]
+        cells = sums[0].reshape(-1, 1 + self.causes, self.intervals + 1, _BINS)
+        ended, events = cells[:, 1:, :-1], cells[:, 1, :-1]
+        leaving = cells.sum(1) - (sums[1].reshape(-1, self.intervals + 1, _BINS) if self.delayed else 0)
+        # Those who had entered, and got through each interval.
+        lasted = np.flip(np.flip(leaving, 1).cumsum(1), 1)[:, 1:]
         share = _in_order(lasted, events).sum(1) / (lasted.sum(2) * events.sum(2)).sum(1)
         scores = {"concordance": _estimate(share)} if _visible(events, least) else {}
-        # Kaplan and Meier's estimate, in each bin.
-        observed = 1 - (1 - events / np.maximum(events + lasted, 1)).prod(1)
+        observed = _incidence(ended / np.maximum(ended.sum(1) + lasted, 1)[:, None])[:, -1]
         bins = [
             Bin(float(middle), _estimate(observed[:, at]), float(cells[0, ..., at].sum()))
             for at, middle in enumerate(_MIDDLES)
             if _visible(cells[..., at], least)
         ]
         return float(cells[0].sum()), scores, bins, []
-
-
-def tallies_for(recipe: Recipe) -> Tallies:
-    if recipe.time:
-        return Times(recipe.outputs)
-    if recipe.number:
-        return Numbers(recipe.number)
-    classes = recipe.outputs
-    return TwoClasses() if classes == 2 else ManyClasses(classes if classes <= _MOST_RANKED_CLASSES else 0)

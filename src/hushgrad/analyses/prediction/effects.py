@@ -2,69 +2,46 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hushgrad.analyses.prediction.model_file import SavedModel
+from hushgrad.analyses.sections import Table
 from hushgrad.data.preprocess.columns import CategoryColumn, Column, NumberColumn
-from hushgrad.data.preprocess.preprocessor import Recipe
 
-MAX_EFFECTS, MAX_CLASSES = 100, 10
+_MOST_ROWS, _MOST_OUTPUTS = 100, 10
 # That of a column of 0 and 1 in which one value has a share of 4%.
 _FLAG_DEVIATION = 0.2
 
 
-@dataclass(frozen=True)
-class Effect:
-    """What a `change` in a `column` does, with one value for each of the table's headings."""
-
-    column: str
-    change: str
-    values: list[float]
-
-
-@dataclass(frozen=True)
-class Effects:
-    """The strongest effects first. They are `ratios` of odds, or else differences in the label."""
-
-    headings: list[str]
-    rows: list[Effect]
-    ratios: bool
-    left_out: int
-    hashed: bool
-
-
-def effects_of(model: SavedModel) -> Effects | None:
-    """None unless the model is linear, of a table, and of few enough classes to list."""
-    recipe = model.recipe
-    if model.model != "linear" or not recipe.columns or len(recipe.classes) > MAX_CLASSES:
-        return None
-    headings, weights = _contrasts(recipe, np.asarray(model.weights["output.weight"], np.float64))
-    parts = np.split(weights, np.cumsum([column.width for column in recipe.columns])[:-1], axis=1)
-    found = [
-        (column.name, change, values)
-        for column, part in zip(recipe.columns, parts, strict=True)
-        for change, values in _changes(column, part)
-    ]
+def effects(model: SavedModel) -> list[Table]:
+    """The strongest first. There is no table unless the model is linear, of a table, and of few classes."""
+    columns = model.preprocessor.columns
+    if model.model != "linear" or not columns or len(model.weights["output.weight"]) > _MOST_OUTPUTS:
+        return []
+    headings, weights, ratios = model.task.contrasts(np.asarray(model.weights["output.weight"], np.float64))
+    parts = np.split(weights, np.cumsum([column.width for column in columns])[:-1], axis=1)
+    found = [(column.name, *each) for column, part in zip(columns, parts, strict=True) for each in _changes(column, part)]
     found.sort(key=lambda effect: -np.abs(effect[2]).max())
-    ratios = recipe.number is None
     with np.errstate(over="ignore"):
-        rows = [Effect(name, change, (np.exp(v) if ratios else v).tolist()) for name, change, v in found]
-    hashed = not all(isinstance(column, NumberColumn | CategoryColumn) for column in recipe.columns)
-    return Effects(headings, rows[:MAX_EFFECTS], ratios, max(len(rows) - MAX_EFFECTS, 0), hashed)
-
-
-def _contrasts(recipe: Recipe, weights: NDArray[Any]) -> tuple[list[str], NDArray[Any]]:
-    if recipe.number:
-        return [f"Change in {recipe.label!r}"], weights * recipe.number.scale
-    if recipe.time:
-        return ["Odds of the event in an interval"], weights
-    first, *others = recipe.classes
-    against_first = weights[1:] - weights[0] if len(weights) > 1 else weights
-    return [f"Odds of {name!r} against {first!r}" for name in others], against_first
+        rows = [
+            [name, change, *(f"\u00d7 {np.exp(value):,.2f}" if ratios else f"{value:+,.3g}" for value in values)]
+            for name, change, values in found[:_MOST_ROWS]
+        ]
+    notes = {
+        "What each change does to the prediction while the other columns stay the same.": True,
+        "The odds are multiplied by the figure, so 1 is no effect.": ratios,
+        "A number changes by a round step near its spread; a category or a gap is compared with the average.": True,
+        "These are the model's weights, which have no intervals and are not adjusted for site.": True,
+        "They carry the training's noise.": model.epsilon is not None,
+        "Hashed categories have no names, as their text was never shared. Declare a column's values to see "
+        "them by name.": not all(isinstance(column, NumberColumn | CategoryColumn) for column in columns),
+        f"The weakest {len(found) - len(rows):,} are left out.": len(found) > len(rows),
+    }
+    note = " ".join(sentence for sentence, applies in notes.items() if applies)
+    return [Table(["Column", "Change", *headings], rows, "What drives the predictions", note, labels=2)]
 
 
 def _round_step(deviation: float) -> float:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
-from hushgrad.analyses.query import Entry, Stage
+from hushgrad.analyses.metrics.from_sums import Predict
+from hushgrad.analyses.query import BlockQuery, Entry
 from hushgrad.base.buffers import F64
-from hushgrad.data.site_data import Predicted
+from hushgrad.base.rowwise import softmax
+from hushgrad.data.rows import Rows
 
 # The errors matter most, so the other two blocks take less of the norm.
 _ERROR, _CHANCE, _SLOPE = math.sqrt(0.5), 0.4, 1.0
@@ -20,9 +21,10 @@ _SHARPEST = 4.0
 
 
 @dataclass(frozen=True)
-class Miscalibration(Stage[Predicted]):
+class Miscalibration(BlockQuery):
     """For each class: the label less the predicted probability `p`; then `p`; then `p (1 - p)`."""
 
+    predict: Predict
     classes: int
 
     @property
@@ -30,12 +32,13 @@ class Miscalibration(Stage[Predicted]):
         return [self.classes] * 3
 
     @property
-    def norm(self) -> float:
+    def norm(self) -> float:  # type: ignore[override]
         return _NORM
 
-    def entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
-        chances = softmax(rows.outputs, axis=1)
-        errors = (rows.labels[:, None] == np.arange(self.classes)) - chances
+    def entries(self, rows: Rows, site: int) -> Iterator[Sequence[Entry]]:
+        outputs, labels = self.predict(rows)
+        chances = softmax(outputs)
+        errors = (labels[:, None] == np.arange(self.classes)) - chances
         for block in (_ERROR * errors, _CHANCE * chances, _SLOPE * chances * (1 - chances)):
             yield [Entry(index, column) for index, column in enumerate(block.T)]
 

@@ -1,23 +1,22 @@
 """A trained model as one safetensors file, whose metadata says how to apply it to new rows."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
+import numpy as np
 import safetensors.numpy
-import torch
 
-from hushgrad.analyses.sgd.networks.torch_modules import BUILT_IN, model_for
-from hushgrad.base.buffers import Array
-from hushgrad.base.files import write_atomically
-from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.analyses.analysis import Weights
+from hushgrad.analyses.prediction.tasks import Task, stored_task
+from hushgrad.analyses.sgd.networks.by_name import DENSE_MODELS, IMAGE_MODELS, network_named
+from hushgrad.analyses.sgd.networks.network import Network
+from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.errors import DataError
-from hushgrad.federation.agreement import Agreement
-from hushgrad.model.weights.values import named_arrays
+from hushgrad.migrations.recipes import upgraded_recipe
+from hushgrad.model.checkpoints.tensor_files import read_tensors
 
-VERSION = 2
+MODEL_FILE, VERSION = "model.safetensors", 3
 # safetensors writes several keys in any order; with one, the same model is always the same bytes.
 _KEY = "hushgrad"
 
@@ -26,58 +25,52 @@ _KEY = "hushgrad"
 class SavedModel:
     """`model` names the architecture. `epsilon` and `delta` are the totals of its run, if private."""
 
-    weights: dict[str, torch.Tensor]
+    weights: Weights
     model: str
-    recipe: Recipe
+    preprocessor: Preprocessor
+    task: Task
     method: str
     epsilon: float | None = None
     delta: float | None = None
 
-    @classmethod
-    def of(cls, agreement: Agreement, recipe: Recipe, weights: Mapping[str, Array]) -> Self:
-        tensors = {name: torch.from_numpy(array.copy(order="C")) for name, array in weights.items()}
-        epsilon = agreement.epsilon_after(agreement.schedule.rounds)
-        return cls(tensors, agreement.model, recipe, agreement.name, epsilon, agreement.delta)
-
-    def save(self, path: Path, private: bool = False) -> None:
-        """Write atomically. Tied weights are stored under each name, as `load_state_dict` expects."""
+    def __bytes__(self) -> bytes:
+        """Tied weights are stored under each name, as `load_state_dict` expects."""
         about = {name: getattr(self, name) for name in ("model", "method", "epsilon", "delta")}
-        metadata = {_KEY: json.dumps({"version": VERSION, **about, "recipe": asdict(self.recipe)})}
-        arrays = {name: array.copy(order="C") for name, array in named_arrays(self.weights).items()}
-        write_atomically(path, safetensors.numpy.save(arrays, metadata), private)
+        task = {"label": self.task.label, "classes": (), "class_shares": (), "number": None, "time": None}
+        recipe = task | self.task.stored() | self.preprocessor.to_dict()
+        arrays = {name: np.array(array, order="C") for name, array in self.weights.items()}
+        return safetensors.numpy.save(arrays, {_KEY: json.dumps({"version": VERSION, **about, "recipe": recipe})})
 
-    def build(self, factory: str | None = None) -> torch.nn.Module:
-        """The model in `eval()`. Code is imported only from a `factory` that the caller names."""
-        if factory is None and self.model not in BUILT_IN:
+    def network(self, factory: str | None = None) -> Network:
+        """Code is imported only from a `factory` that the caller names."""
+        if factory is None and self.model not in DENSE_MODELS + IMAGE_MODELS:
             raise DataError(
                 f"this model was built by {self.model!r}, and a model file may not run code. "
                 "If you trust that code, name it with `model=MODULE:FACTORY`"
             )
-        name = factory or self.model
-        module = model_for(name, self.recipe)
+        network = network_named(factory or self.model, self.preprocessor.shape, self.task)
         try:
-            module.load_state_dict(self.weights)
-        except RuntimeError as error:
-            raise DataError(f"the saved weights do not fit {name}: {' '.join(str(error).split())}") from error
-        return module.eval()
+            network.checked(self.weights)
+        except ValueError as error:
+            raise DataError(f"the saved weights do not fit {network.name}") from error
+        return network
 
 
 def load_model(path: Path) -> SavedModel:
     """Read a model file, or the only one in a folder that a training run wrote."""
     path = _only_model_in(path) if path.is_dir() else path
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
+        with safetensors.safe_open(path, framework="np") as file:
             metadata = file.metadata() or {}
-            if _KEY not in metadata:
-                raise DataError(f"{path} holds tensors, but not a model saved by 'hushgrad train' with `out`")
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        if _KEY not in metadata:
+            raise DataError(f"{path} holds tensors, but not a model saved by 'hushgrad train' with `out`")
         about = json.loads(metadata[_KEY])
-        if about["version"] not in (1, VERSION):
+        if about["version"] not in range(1, VERSION + 1):
             raise DataError(f"{path} has format version {about['version']!r}; it needs a newer hushgrad")
-        recipe = Recipe.from_dict(about["recipe"])
-        privacy = about["epsilon"], about.get("delta")
-        return SavedModel(weights, str(about["model"]), recipe, str(about["method"]), *privacy)
-    except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
+        recipe = about["recipe"] if about["version"] == VERSION else upgraded_recipe(about["recipe"])
+        parts = str(about["model"]), Preprocessor.from_dict(recipe), stored_task(recipe), str(about["method"])
+        return SavedModel(read_tensors(path), *parts, about["epsilon"], about.get("delta"))
+    except (safetensors.SafetensorError, ValueError, TypeError, KeyError, IndexError, RecursionError) as error:
         raise DataError(f"{path} is damaged, or is not a model file: {error}") from error
 
 

@@ -1,51 +1,43 @@
-"""Applies a saved model to new rows, and writes its answers as CSV."""
+"""Applies a saved model to new rows."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import polars as pl
-import torch
 
-from hushgrad.analyses.prediction.tasks import objective_of
-from hushgrad.analyses.sgd.networks.torch_modules import logits
-from hushgrad.base.buffers import F32, Array
+from hushgrad.analyses.prediction.model_file import SavedModel
+from hushgrad.analyses.prediction.tasks import Classes
+from hushgrad.data.io.csv_output import as_csv
+from hushgrad.data.options import Reading
+from hushgrad.data.parsing.cells import quoted
+from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.preprocess.columns import indices_in
-from hushgrad.data.preprocess.new_rows import NewRows
-from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.data.preprocess.new_rows import read_new_rows
 from hushgrad.errors import DataError
 
 
-def predictions(model: torch.nn.Module, recipe: Recipe, features: F32) -> dict[str, Array]:
-    """A class and its probabilities, a number, or the risk of the event by each of several times."""
-    outputs = logits(model, features).double().numpy()
+def predict_file(
+    model: SavedModel, path: Path, reading: Reading, keep: Sequence[str] = (), factory: str | None = None
+) -> tuple[str, list[str]]:
+    """CSV with each row's line, its kept columns and its predictions; and notes on how the rows fitted."""
+    network, task = model.network(factory), model.task
+    rows = read_new_rows(path, model.preprocessor, reading, keep, task.label)
+    with np.errstate(all="ignore"):
+        outputs = network.outputs(model.weights, rows.features)
     if not np.isfinite(outputs).all():
         raise DataError("the model gives scores that are NaN or infinite; its weights are damaged")
-    return objective_of(recipe).predictions(outputs)
+    predicted = task.predictions(outputs)
+    answers = [pl.Series(name, each, pl.String if each.dtype == object else None) for name, each in predicted.items()]
+    kept = [cells.alias(name) for name, cells in rows.kept.items()]
+    notes = list(rows.notes)
+    if isinstance(task, Classes) and rows.labels is not None:
+        notes += _accuracy(task, rows.labels, outputs.argmax(axis=1))
+    return as_csv([pl.Series("line", rows.lines), *kept, *answers]), notes
 
 
-def describe_accuracy(rows: NewRows, recipe: Recipe, predicted: dict[str, Array]) -> list[str]:
-    """A line about the rows that came with a class, if any did."""
-    labels = rows.labels
-    if recipe.number or recipe.time or labels is None or not (labelled := labels.filled()).any():
-        return []
-    classes = np.array([*recipe.classes, ""], object)[indices_in(labels.values, recipe.classes, -1)]
-    right = labels.spread(classes) == predicted["prediction"]
-    return [f"Accuracy {right[labelled].mean():.1%} on the {labelled.sum():,} rows that have a label."]
-
-
-def as_csv(rows: NewRows, predicted: dict[str, Array]) -> str:
-    """Each row's place in its file, its kept columns, and its predictions."""
-    header = ["line", *rows.kept, *predicted]
-    answers = (
-        _as_text(pl.Series(each, dtype=pl.String)) if each.dtype == object else each
-        for each in predicted.values()
-    )
-    columns = (rows.lines, *map(_as_text, rows.kept.values()), *answers)
-    # By position, since a kept column may itself be named "line" or "prediction".
-    body = pl.DataFrame({str(at): cells for at, cells in enumerate(columns)})
-    first_line = _as_text(pl.Series(header)).to_frame().transpose().write_csv(include_header=False)
-    return first_line + body.write_csv(include_header=False)
-
-
-def _as_text(cells: pl.Series) -> pl.Series:
-    """Put an apostrophe before what a spreadsheet would run. A lone sign or a plain number is harmless."""
-    is_formula = cells.str.contains(r"^\s*[=@+-]|^[\t\r]") & ~cells.str.contains(r"^[+-][0-9]*[.,]?[0-9]*$")
-    return ("'" + cells).zip_with(is_formula, cells)
+def _accuracy(task: Classes, labels: Coded, predicted: np.typing.NDArray[np.int64]) -> list[str]:
+    classes, labelled = labels.spread(indices_in(labels.values, task.names, -1)), labels.filled()
+    if (classes < 0).all():
+        return [f"No accuracy is given: {task.label!r} holds none of the classes {quoted(task.names)}."]
+    return [f"Accuracy {(classes == predicted)[labelled].mean():.1%} on the {labelled.sum():,} rows that have a label."]

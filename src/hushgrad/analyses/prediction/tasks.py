@@ -1,132 +1,372 @@
-"""The three tasks: classes, a number, and a time to an event. Each has its loss, scores and predictions."""
+"""The three tasks: classes, a number, and a time to an event. All that differs between them is here."""
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
-from scipy.special import expit, logit, softmax
-from torch import Tensor
-from torch.nn import functional
+from scipy.special import logit
 
-from hushgrad.analyses.metrics import exact as scores
-from hushgrad.analyses.metrics.results import Scores
-from hushgrad.analyses.prediction.targets import NumberTarget, TimeTarget
+from hushgrad.analyses.follow_up import CENSORED, EVENT, UNUSABLE, FollowUp
+from hushgrad.analyses.metrics import exact, from_sums
+from hushgrad.analyses.metrics.from_sums import MetricSums, Predict, risks
+from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.base.buffers import F64, Array
-from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.base.rowwise import softmax
+from hushgrad.data.preprocess.columns import MAX_DEVIATIONS, CategoryColumn, NumberColumn
+from hushgrad.data.preprocess.statistics import Statistics
+from hushgrad.data.rows import Rows
+
+# Enough steps to follow a survival curve, and few enough that each sees some events.
+INTERVALS = 10
+# They end this many deviations above the mean time, which covers 95% of most cohorts.
+_HORIZON_DEVIATIONS = 2.0
+_CLASSES_SHOWN = 10
 
 
-class Objective(ABC):
-    """A row's error is the norm of its loss's gradient by the model's outputs.
+@dataclass(frozen=True)
+class Task(ABC):
+    """What a model predicts. A row's error is the norm of its loss's gradient by the model's outputs.
 
     Attributes:
+        score_names: Its scores, of which the first is `guessing` for a model that knows nothing.
         usual_error: What most rows' errors stay under, once the model is trained.
         largest_error: What hardly any row's error passes.
         curvature: About the most that an error grows as the outputs move by 1.
     """
 
+    score_names: ClassVar[tuple[str, ...]]
+    guessing: ClassVar[float] = 0.5
     usual_error: ClassVar[float] = math.sqrt(0.5)
     largest_error: ClassVar[float] = math.sqrt(2)
     curvature: ClassVar[float] = 0.5
 
+    label: str
+
+    @property
+    def columns(self) -> list[str]:
+        """Those whose statistics it needs."""
+        return [self.label]
+
+    @property
     @abstractmethod
-    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """The sum over rows."""
+    def outputs(self) -> int:
+        """How many numbers a model puts out for a row."""
+
+    @property
+    def intervals(self) -> int:
+        """How many outputs share one effect of the features."""
+        return 1
 
     @abstractmethod
-    def scores(self, outputs: F64, labels: Array) -> Scores: ...
+    def fitted(self, statistics: Statistics) -> Self:
+        """With what the statistics say of the label."""
+
+    @abstractmethod
+    def usable(self, rows: Rows) -> Array:
+        """Whether each row has a label."""
+
+    @abstractmethod
+    def targets(self, rows: Rows) -> Array:
+        """The labels, as the loss takes them."""
+
+    @abstractmethod
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        """The sum over rows, of PyTorch tensors."""
+
+    @abstractmethod
+    def output_gradients(self, outputs: Array, targets: Array) -> Array:
+        """The gradient of `loss` by the outputs, in NumPy."""
+
+    @abstractmethod
+    def scores(self, outputs: F64, rows: Rows) -> Scores: ...
+
+    @abstractmethod
+    def metric_sums(self, predict: Predict) -> MetricSums:
+        """The sums over test people that give the scores."""
 
     @abstractmethod
     def predictions(self, outputs: F64) -> dict[str, Array]:
         """The columns that `predict` writes."""
 
+    @abstractmethod
+    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
+        """A linear model's effects: their headings, their values, and whether they are logarithms of odds."""
+
+    @abstractmethod
+    def in_words(self) -> str: ...
+
+    @abstractmethod
+    def prediction_in_words(self) -> str:
+        """Which figure the report's calibration is of."""
+
+    @abstractmethod
+    def stored(self) -> dict[str, Any]:
+        """Its fields in a model file."""
+
     def start(self) -> F64 | None:
-        """The outputs of a model that knows only how common each label is, if the recipe says."""
+        """The outputs of a model that knows only how common each label is, if that is known."""
         return None
 
-    def person_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """The mean over one person's rows."""
-        return self.loss(outputs, labels) / len(labels)
+    def informative(self, rows: Rows) -> int:
+        """How many of these rows, which all have a label, a score's precision rests on."""
+        return len(rows)
 
 
 @dataclass(frozen=True)
-class Classes(Objective):
+class Classes(Task):
     names: tuple[str, ...]
-    shares: tuple[float, ...]
+    shares: tuple[float, ...] = ()
+    score_names = ("auc", "accuracy")
 
-    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(outputs, labels, reduction="sum")
+    @property
+    def outputs(self) -> int:
+        return len(self.names)
 
-    def scores(self, outputs: F64, labels: Array) -> Scores:
-        logs = torch.from_numpy(outputs).log_softmax(1).numpy()
-        return {"accuracy": scores.accuracy(logs, labels), "auc": scores.auc(logs, labels)}
+    def fitted(self, statistics: Statistics) -> Self:
+        return replace(self, shares=_shares(statistics, self.label))
+
+    def usable(self, rows: Rows) -> Array:
+        return rows.levels(self.label, self.names) >= 0
+
+    def targets(self, rows: Rows) -> Array:
+        return rows.levels(self.label, self.names).clip(0)
+
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        return -outputs.log_softmax(1).gather(1, targets[:, None]).sum()
+
+    def output_gradients(self, outputs: Array, targets: Array) -> Array:
+        errors = softmax(outputs)
+        errors[np.arange(len(targets)), targets] -= 1
+        return errors
+
+    def scores(self, outputs: F64, rows: Rows) -> Scores:
+        labels = rows.levels(self.label, self.names)
+        return {"accuracy": exact.accuracy(outputs, labels), "auc": exact.auc(outputs, labels)}
+
+    def metric_sums(self, predict: Predict) -> MetricSums:
+        return from_sums.TwoClasses(predict) if self.outputs == 2 else from_sums.ManyClasses(predict, self.outputs)
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
-        chances = softmax(outputs, axis=1).astype(np.float32)
+        chances = softmax(outputs).astype(np.float32)
         columns = {f"probability_{name}": each for name, each in zip(self.names, chances.T, strict=True)}
         return {"prediction": np.array(self.names, object)[chances.argmax(axis=1)], **columns}
+
+    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
+        first, *others = self.names
+        return [f"Odds of {name!r} against {first!r}" for name in others], weights[1:] - weights[0], True
+
+    def in_words(self) -> str:
+        few = self.outputs <= _CLASSES_SHOWN
+        return f"{self.label!r} ({' or '.join(map(repr, self.names)) if few else f'{self.outputs} classes'})"
+
+    def prediction_in_words(self) -> str:
+        return f"the probability of {self.names[-1]!r}"
+
+    def stored(self) -> dict[str, Any]:
+        return {"classes": self.names, "class_shares": self.shares}
+
+    def informative(self, rows: Rows) -> int:
+        return len(rows) - int(np.bincount(self.targets(rows), minlength=1).max())
 
     def start(self) -> F64 | None:
         return np.log(self.shares) - np.log(self.shares).mean() if self.shares else None
 
 
 @dataclass(frozen=True)
-class Number(Objective):
-    """The labels are standardised."""
+class Number(Task):
+    """A model's one output stands for `(label - centre) / scale`."""
 
-    target: NumberTarget
+    centre: float = 0.0
+    scale: float = 1.0
+    score_names = ("r2",)
+    guessing = 0.0
     usual_error = 1.0
     largest_error = 3.0
     curvature = 1.0
 
-    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return (outputs[:, 0] - labels).square().sum() / 2
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.centre) and 0 < self.scale < math.inf):
+            raise ValueError("a numeric label needs a finite centre and a scale above 0")
 
-    def scores(self, outputs: F64, labels: Array) -> Scores:
-        return {"r2": scores.r2(outputs[:, 0], labels)}
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def fitted(self, statistics: Statistics) -> Self:
+        column = _number(statistics, self.label)
+        return replace(self, centre=column.centre, scale=column.scale)
+
+    def usable(self, rows: Rows) -> Array:
+        return ~np.isnan(rows.numbers[self.label])
+
+    def targets(self, rows: Rows) -> Array:
+        """They are cut off as features are, so that an outlier cannot steer the model."""
+        return np.nan_to_num(self._standardised(rows)).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
+
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        return (outputs[:, 0] - targets).square().sum() / 2
+
+    def output_gradients(self, outputs: Array, targets: Array) -> Array:
+        return np.asarray(outputs - targets[:, None])
+
+    def scores(self, outputs: F64, rows: Rows) -> Scores:
+        return {"r2": exact.r2(outputs[:, 0], self._standardised(rows))}
+
+    def metric_sums(self, predict: Predict) -> MetricSums:
+        return from_sums.Numbers(predict, self.centre, self.scale)
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
-        return {"prediction": self.target.decode(outputs[:, 0].astype(np.float32))}
+        return {"prediction": outputs[:, 0] * self.scale + self.centre}
+
+    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
+        return [f"Change in {self.label!r}"], weights * self.scale, False
+
+    def in_words(self) -> str:
+        return f"the number {self.label!r}"
+
+    prediction_in_words = in_words
+
+    def stored(self) -> dict[str, Any]:
+        return {"number": {"centre": self.centre, "scale": self.scale}}
+
+    def _standardised(self, rows: Rows) -> F64:
+        return (rows.numbers[self.label] - self.centre) / self.scale
 
 
 @dataclass(frozen=True)
-class Time(Objective):
-    """An output is the log odds of the event in one interval, for someone who has survived those before."""
+class Time(Task):
+    """Time is cut into intervals that end at `ends`, and a model gives each one's hazard.
 
-    target: TimeTarget
-    event_share: float | None
+    An output is the log odds of the event in one interval, for someone still at risk. With competing events,
+    as many outputs again are for any of those.
+    """
+
+    follow_up: FollowUp
+    ends: Sequence[float] = tuple(range(1, INTERVALS + 1))
+    shares: tuple[float, ...] = ()
+    score_names = ("concordance",)
     usual_error = 1.0
 
-    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        intervals, survived, event = torch.arange(outputs.shape[1]), labels[:, :1], labels[:, 1:]
-        at_risk, ended = intervals < survived + event, (intervals == survived) * event
-        return (at_risk * functional.softplus(outputs) - ended * outputs).sum()
+    def __post_init__(self) -> None:
+        if not self.ends or not all(early < late < math.inf for early, late in pairwise((0, *self.ends))):
+            raise ValueError("intervals of time must end at finite times that rise from 0")
 
-    def scores(self, outputs: F64, labels: Array) -> Scores:
-        """`labels` holds a time, in any unit that keeps their order, and whether it ended in the event."""
-        return {"concordance": scores.concordance(risks(outputs)[:, -1], labels[:, 0], labels[:, 1] == 1)}
+    @property
+    def columns(self) -> list[str]:
+        return [self.follow_up.event, self.label]
+
+    @property
+    def causes(self) -> int:
+        return 2 if self.follow_up.competing else 1
+
+    @property
+    def intervals(self) -> int:
+        return len(self.ends)
+
+    @property
+    def outputs(self) -> int:
+        return self.causes * self.intervals
+
+    def fitted(self, statistics: Statistics) -> Self:
+        times = _number(statistics, self.label)
+        horizon = max(times.centre, 0) + _HORIZON_DEVIATIONS * times.scale
+        ends = [horizon * (index + 1) / INTERVALS for index in range(INTERVALS)]
+        return replace(self, ends=ends, shares=_shares(statistics, self.follow_up.event))
+
+    def usable(self, rows: Rows) -> Array:
+        return np.asarray(self.follow_up.spells(rows).status != UNUSABLE)
+
+    def targets(self, rows: Rows) -> Array:
+        """For each row: its first interval at risk, the one after the last that it survived, and its status.
+
+        Someone is in an interval if they are followed at its middle, or have an event in it. An event after
+        the last interval counts as surviving them all.
+        """
+        (entry, time, status), ends = self.follow_up.spells(rows), np.asarray(self.ends)
+        middles = (ends + np.append(0, ends[:-1])) / 2
+        survived = np.where(status > CENSORED, np.searchsorted(ends, time), np.searchsorted(middles, time))
+        first = np.minimum(np.searchsorted(middles, entry), survived)
+        return np.stack([first, survived, status.clip(0) * (survived < len(ends))], axis=1)
+
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        odds = outputs.unflatten(1, (self.causes, self.intervals))
+        places = outputs.new_ones(self.intervals).cumsum(0) - 1
+        at_risk, ended = self._exposure(targets, places)
+        happened = sum((ended * (targets[:, 2:] == EVENT + cause) * odds[:, cause]).sum() for cause in range(self.causes))
+        return (at_risk * odds.logsumexp(1).logaddexp(odds.new_zeros(()))).sum() - happened
+
+    def output_gradients(self, outputs: Array, targets: Array) -> Array:
+        at_risk, ended = self._exposure(targets, np.arange(self.intervals))
+        happened = ended[:, None] & (targets[:, 2:] == EVENT + np.arange(self.causes))[:, :, None]
+        errors: Array = at_risk[:, None] * from_sums.hazards(outputs, self.causes) - happened
+        return errors.reshape(outputs.shape)
+
+    def scores(self, outputs: F64, rows: Rows) -> Scores:
+        entry, time, status = self.follow_up.spells(rows)
+        return {"concordance": exact.concordance(risks(outputs, self.causes)[:, -1], time, status == EVENT, entry)}
+
+    def metric_sums(self, predict: Predict) -> MetricSums:
+        return from_sums.Times(predict, self.intervals, self.causes, self.follow_up.entry is not None)
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
-        by_end = zip(self.target.ends, risks(outputs).astype(np.float32).T, strict=True)
+        by_end = zip(self.ends, risks(outputs, self.causes).astype(np.float32).T, strict=True)
         return {f"risk_by_{end:.6g}": column for end, column in by_end}
 
+    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
+        return ["Odds of the event in an interval"], weights[:1], True
+
+    def in_words(self) -> str:
+        return self.follow_up.in_words()
+
+    def prediction_in_words(self) -> str:
+        return f"the risk of the event by {self.label} = {self.ends[-1]:,.4g}"
+
+    def stored(self) -> dict[str, Any]:
+        own = self.follow_up
+        time = {"event": own.event, "event_value": own.event_value, "entry": own.entry, "ends": self.ends}
+        return {"classes": own.values, "class_shares": self.shares, "time": time}
+
     def start(self) -> F64 | None:
-        if self.event_share is None:
+        if not self.shares:
             return None
+        event = self.shares[self.follow_up.values.index(self.follow_up.event_value)]
+        shares = np.array([event, sum(self.shares[1:]) - event][: self.causes])
         # The average person is followed for about half of the intervals.
-        count = len(self.target.ends)
-        return np.full(count, logit(self.event_share / (count / 2)))
+        return np.repeat(logit(shares / (self.intervals / 2)), self.intervals)
+
+    def informative(self, rows: Rows) -> int:
+        return int((self.follow_up.spells(rows).status == EVENT).sum())
+
+    @staticmethod
+    def _exposure(targets: Any, places: Any) -> tuple[Any, Any]:
+        """In which intervals each row is at risk, and in which it has an event of any kind."""
+        first, survived, status = targets[:, :1], targets[:, 1:2], targets[:, 2:]
+        ended = (places == survived) & (status > CENSORED)
+        return ((places >= first) & (places < survived)) | ended, ended
 
 
-def risks(outputs: F64) -> F64:
-    """The probability of the event by the end of each interval."""
-    survival: F64 = np.cumprod(expit(-outputs), axis=1)
-    return 1 - survival
+def stored_task(fields: dict[str, Any]) -> Task:
+    """The inverse of `Task.stored`. Anything malformed raises ValueError, TypeError or KeyError."""
+    label, classes, shares = fields["label"], tuple(fields.get("classes", ())), tuple(fields.get("class_shares", ()))
+    if time := fields.get("time"):
+        follow_up = FollowUp(label, time["event"], classes, time["event_value"], time["entry"])
+        return Time(label, follow_up, time["ends"], shares)
+    return Number(label, **fields["number"]) if fields.get("number") else Classes(label, classes, shares)
 
 
-def objective_of(recipe: Recipe) -> Objective:
-    if recipe.time:
-        return Time(recipe.time, recipe.class_shares[1] if recipe.class_shares else None)
-    return Number(recipe.number) if recipe.number else Classes(recipe.classes, recipe.class_shares)
+def _shares(statistics: Statistics, name: str) -> tuple[float, ...]:
+    """None is 0, since a model starts from their logarithms."""
+    column = statistics.columns[name]
+    assert isinstance(column, CategoryColumn)  # an outcome's values are declared
+    shares = np.maximum(column.shares, 0.5 / max(statistics.people or 1e6, 1))
+    return tuple((shares / shares.sum()).tolist())
+
+
+def _number(statistics: Statistics, name: str) -> NumberColumn:
+    column = statistics.columns[name]
+    assert isinstance(column, NumberColumn)  # statistics follow the schema
+    return column

@@ -1,25 +1,20 @@
-"""What clients compute from their own rows, before anything is encoded."""
+"""What clients compute from their own rows in a round of training."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.func import functional_call, grad, vmap
 
-from hushgrad.analyses.sgd.networks.network import Network, Weights
-from hushgrad.base.buffers import F32, I64, Array
-from hushgrad.federation.agreement import Agreement
-from hushgrad.model.gradients.per_person import PerPerson
-from hushgrad.model.gradients.per_sample import person_gradients
-from hushgrad.model.weights.modules import statistics
-from hushgrad.model.weights.values import named_arrays
+from hushgrad.analyses.analysis import Answers, Context, Question, Weights
+from hushgrad.analyses.sgd.networks.network import Examples, Network
+from hushgrad.analyses.sgd.trainer import Trainer
+from hushgrad.base.buffers import I64
+from hushgrad.data.rows import Rows
+from hushgrad.model.weights.layout import Layout
+from hushgrad.tools.private_rule import PrivateRule
 
-# Keeps plain SGD stable on any model and on rows with outliers.
-MAX_GRADIENT_NORM = 1.0
 # Under noise, a row whose error is this share of the largest reports at full length. In a table, a rare class
 # has the large errors, and the model would predict too few of it if they were cut off.
 _FULL_IMAGE_ERROR, _FULL_TABLE_ERROR = 0.2 / math.sqrt(2), 0.8
@@ -30,159 +25,122 @@ RATE, _DIRECTION_RATE = 0.3, 0.1
 # Rows' gradients are computed together, 8 MiB of them at a time.
 _VALUES_AT_ONCE = 1 << 21
 _STATISTICS_BATCH = 1024
-_TINY = 1e-12
 
 
 @dataclass(frozen=True)
-class Learner:
-    """A network, and the training rows of every client that a site stands for."""
-
-    network: Network
-    features: F32
-    labels: Array
-    persons: I64
-
-    def change(self, weights: Weights, rows: I64, pace: "Pace", random: np.random.Generator) -> Weights:
-        """What SGD on these rows adds to the weights. The same arguments give the same change."""
-        network = self.network
-        network.load(weights)
-        network.module.train()
-        torch.default_generator.manual_seed(int(random.integers(2**62)))
-        if len(rows):
-            self._descend(_batches(rows, pace, random), pace.rate)
-        return {
-            entry.name: np.asarray(
-                np.subtract(network.live[entry.name], weights[entry.name], dtype=np.float32)
-            )
-            for entry in network.layout.sent
-        }
-
-    def gradients(self, rows: I64) -> PerPerson:
-        """Each person's gradient, at whatever weights the network holds when it is sent."""
-        persons, everyone = self.persons[rows], len(rows) == len(self.labels)
-        chosen = slice(None) if everyone else rows
-        return person_gradients(
-            self.network.module,
-            self.network.objective.person_loss,
-            self.features[chosen],
-            self.labels[chosen],
-            people=persons if (np.diff(persons) == 0).any() else None,
-        )
-
-    def statistics(self, weights: Weights, rows: I64) -> Weights:
-        """BatchNorm's statistics on these rows, at these weights."""
-        self.network.load(weights)
-        # A client with one row repeats it, as BatchNorm refuses a batch of one.
-        parts = np.array_split(np.resize(rows, max(len(rows), 2)), len(rows) // _STATISTICS_BATCH + 1)
-        batches = (torch.from_numpy(self.features[part]) for part in parts)
-        return named_arrays(statistics(self.network.module, batches))
-
-    def directions(
-        self, weights: Weights, clients: Sequence[I64], private: bool, random: np.random.Generator
-    ) -> Iterator[Weights]:
-        """For each client's few rows, the mean of their directions of descent."""
-        self.network.load(weights)
-        self.network.module.train()
-        torch.default_generator.manual_seed(int(random.integers(2**62)))
-        each_row = self._row_directions(np.concatenate(clients), private)
-        for rows in clients:
-            mean = next(each_row)
-            for other in islice(each_row, len(rows) - 1):
-                mean = {name: array + other[name] for name, array in mean.items()}
-            yield mean if len(rows) == 1 else {name: array / len(rows) for name, array in mean.items()}
-
-    def _examples(self, rows: I64) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(self.features[rows]), torch.from_numpy(self.labels[rows])
-
-    def _descend(self, batches: I64, rate: float) -> None:
-        module = self.network.module
-        parameters = [value for value in module.parameters() if value.requires_grad]
-        for rows in batches:
-            features, labels = self._examples(rows)
-            loss = self.network.objective.loss(module(features), labels)
-            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-            norm = math.hypot(*(float(gradient.norm()) for gradient in gradients))
-            step = rate / max(len(rows), norm / MAX_GRADIENT_NORM)
-            with torch.no_grad():
-                for parameter, gradient in zip(parameters, gradients, strict=True):
-                    parameter.sub_(gradient, alpha=step)
-
-    def _row_directions(self, rows: I64, private: bool) -> Iterator[Weights]:
-        """Each row's direction of descent, with a length up to 1 that grows with the row's error.
-
-        A length set by the error needs no clipping threshold, which would depend on the model and features.
-        """
-        share = _FULL_IMAGE_ERROR if self.network.recipe.pixels else _FULL_TABLE_ERROR
-        full_length_error = self.network.objective.largest_error * (share if private else 1)
-        at_once = max(_VALUES_AT_ONCE // self.network.layout.size, 1)
-        for start in range(0, len(rows), at_once):
-            gradients, errors = self._row_gradients(rows[start : start + at_once])
-            lengths = (errors / full_length_error).clamp(max=1)
-            factors = -lengths / _row_norms(list(gradients.values())).clamp(min=_TINY)
-            stacks = named_arrays(
-                {n: g * factors.view(-1, *[1] * (g.ndim - 1)) for n, g in gradients.items()}
-            )
-            for arrays in zip(*stacks.values(), strict=True):
-                yield dict(zip(stacks, arrays, strict=True))
-
-    def _row_gradients(self, rows: I64) -> tuple[dict[str, Tensor], Tensor]:
-        """Each row's gradient, and its error."""
-        module, objective = self.network.module, self.network.objective
-
-        def loss(parameters: dict[str, Tensor], row: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
-            outputs = functional_call(module, parameters, (row[None],))
-            return objective.loss(outputs, label[None]), outputs[0]
-
-        features, labels = self._examples(rows)
-        parameters = {name: v.detach() for name, v in module.named_parameters() if v.requires_grad}
-        batched = vmap(grad(loss, has_aux=True), in_dims=(None, 0, 0), randomness="different")
-        try:
-            gradients, outputs = batched(parameters, features, labels)
-        except RuntimeError as error:
-            raise unbatchable(self.network.name, "`clients=per-row`", "`clients=N`", error) from error
-        return gradients, grad(objective.loss)(outputs, labels).norm(dim=1)
-
-
-@dataclass(frozen=True)
-class Pace:
+class LocalSgd:
     """A client's SGD in one round."""
 
     steps: int
     batch: int
     rate: float
 
-
-def pace_of(agreement: Agreement, people: float, remaining: float) -> Pace:
-    """`remaining` is the share of the training that is still to come."""
-    settings, schedule = agreement.settings, agreement.schedule
-    if agreement.private:
-        # Only a direction is sent. The rounds share 600 steps, and past 50 a direction gains little.
-        steps = min(max(600 // schedule.rounds, 1), 50)
-        return Pace(settings.local_steps or steps, _PRIVATE_BATCH, _DIRECTION_RATE)
-    # One pass over an average client's rows: enough steps to move, too few to drift from the others.
-    steps = min(max(int(people) // (BATCH * schedule.clients), 5), 20)
-    return Pace(settings.local_steps or steps, BATCH, RATE * settings.step_scale * remaining)
+    def run(self, network: Network, weights: Weights, examples: Examples, rows: I64, random: np.random.Generator) -> Weights:
+        """The weights after it. The same arguments give the same weights."""
+        seed = int(random.integers(2**62))
+        if not len(rows):
+            return weights
+        # A client with one row repeats it, as BatchNorm refuses a batch of one.
+        shape = (self.steps, max(min(self.batch, len(rows)), 2))
+        batches = np.resize(random.choice(rows, min(math.prod(shape), len(rows)), replace=False), shape)
+        return network.descended(weights, map(examples.__getitem__, batches), self.rate, seed)
 
 
-def draws(seed: int, round_index: int, client: int) -> np.random.Generator:
-    """For the batches and dropout. Each client has its own, so its row count cannot shift another's."""
-    # The 2 keeps these draws apart from those that split and deal the rows under the same seed.
-    return np.random.default_rng([seed, 2, round_index, client])
+@dataclass
+class ModelUpdate(Question):
+    """Each person's gradient for DP-SGD, each row's direction of descent, or a client's change for FedAvg."""
+
+    trainer: Trainer
+    weights: Weights
+    examples_of: Callable[[Rows], Examples]
+    turn: int
+    norm: float
+
+    def __post_init__(self) -> None:
+        self.layout = self.trainer.network.layout
+
+    def answers(self, rows: Rows, clients: Mapping[int, I64], context: Context) -> Answers:
+        examples, network = self.examples_of(rows), self.trainer.network
+        if context.per_row:
+            yield from self._directions(examples, clients)
+            return
+        for client, own in clients.items():
+            if context.private and not context.local:
+                persons = rows.persons[own] if context.schema.person else None
+                yield client, network.person_gradients(self.weights, examples, own, persons), 1.0
+                continue
+            after = self._local_sgd().run(network, self.weights, examples, own, self._random(client))
+            change = {
+                entry.name: np.asarray(np.subtract(after[entry.name], self.weights[entry.name], dtype=np.float32))
+                for entry in self.layout.sent
+            }
+            if context.private:
+                yield client, PrivateRule(self.layout, 1.0, 0.0, 1).direction(change), 1.0
+            else:
+                yield client, change, _weight(own)
+
+    def _local_sgd(self) -> LocalSgd:
+        trainer, settings = self.trainer, self.trainer.settings
+        if trainer.context.private:
+            # Only a direction is sent. The rounds share 600 steps, and past 50 a direction gains little.
+            return LocalSgd(settings.local_steps or min(max(600 // trainer.rounds, 1), 50), _PRIVATE_BATCH, _DIRECTION_RATE)
+        # One pass over an average client's rows: enough steps to move, too few to drift from the others.
+        steps = int(min(max(trainer.people // (BATCH * len(trainer.context.sites)), 5), 20))
+        return LocalSgd(settings.local_steps or steps, BATCH, RATE * settings.step_scale * (1 - self.turn / trainer.rounds))
+
+    def _random(self, client: int) -> np.random.Generator:
+        """For the batches and dropout. Each client has its own, so its row count cannot shift another's."""
+        # The 2 keeps these draws apart from those that split and deal the rows under the same seed.
+        return np.random.default_rng([self.trainer.settings.seed, 2, self.turn, client])
+
+    def _directions(self, examples: Examples, clients: Mapping[int, I64]) -> Answers:
+        """For each client's few rows, the mean of their directions."""
+        seed = int(self._random(next(iter(clients))).integers(2**62))
+        each_row = self._row_directions(examples, np.concatenate(list(clients.values())), seed)
+        nothing = {entry.name: np.zeros(entry.shape, np.float32) for entry in self.layout.sent}
+        for client, rows in clients.items():
+            own = list(islice(each_row, len(rows))) or [nothing]
+            mean = own[0] if len(own) == 1 else {name: np.mean([each[name] for each in own], axis=0) for name in own[0]}
+            yield client, mean, 1.0
+
+    def _row_directions(self, examples: Examples, rows: I64, seed: int) -> Iterator[Weights]:
+        """Each row's direction of descent, with a length up to 1 that grows with the row's error.
+
+        A length set by the error needs no clipping threshold, which would depend on the model and features.
+        """
+        trainer, network = self.trainer, self.trainer.network
+        share = _FULL_IMAGE_ERROR if trainer.on_images else _FULL_TABLE_ERROR
+        full_length_error = network.objective.largest_error * (share if trainer.context.private else 1)
+        at_once = max(_VALUES_AT_ONCE // self.layout.size, 1)
+        for start in range(0, len(rows), at_once):
+            gradients, errors = network.row_gradients(self.weights, *examples[rows[start : start + at_once]], seed + start)
+            norms = np.sqrt(sum(np.square(each.reshape(len(each), -1)).sum(axis=1) for each in gradients.values()))
+            lengths = np.minimum(np.linalg.norm(errors, axis=1) / full_length_error, 1)
+            factors = (-lengths / np.maximum(norms, 1e-12)).astype(np.float32)
+            stacks = [each * factors.reshape(-1, *[1] * (each.ndim - 1)) for each in gradients.values()]
+            for row in range(len(factors)):
+                yield {name: stack[row, ...] for name, stack in zip(gradients, stacks, strict=True)}
 
 
-def unbatchable(model: str, use: str, remedy: str, error: RuntimeError) -> ValueError:
-    return ValueError(
-        f"{use} needs a model that torch.func can batch, and {model} is not one; use {remedy}. "
-        f"PyTorch says: {error}"
-    )
+@dataclass
+class RunningStatistics(Question):
+    """BatchNorm's statistics on each client's rows, at the final weights."""
+
+    network: Network
+    weights: Weights
+    examples_of: Callable[[Rows], Examples]
+    norm: float = math.inf
+
+    def __post_init__(self) -> None:
+        self.layout = Layout.of(self.network.running_statistics(self.weights))
+
+    def answers(self, rows: Rows, clients: Mapping[int, I64], context: Context) -> Answers:
+        examples = self.examples_of(rows)
+        for client, own in clients.items():
+            # A client with one row repeats it, as BatchNorm refuses a batch of one.
+            parts = np.array_split(np.resize(own, max(len(own), 2)), len(own) // _STATISTICS_BATCH + 1)
+            yield client, self.network.running_statistics(self.weights, (examples[part][0] for part in parts)), _weight(own)
 
 
-def _batches(rows: I64, pace: Pace, random: np.random.Generator) -> I64:
-    # A client with one row repeats it, as BatchNorm refuses a batch of one.
-    shape = (pace.steps, max(min(pace.batch, len(rows)), 2))
-    return np.resize(random.choice(rows, min(math.prod(shape), len(rows)), replace=False), shape)
-
-
-def _row_norms(stacks: Sequence[Tensor]) -> Tensor:
-    norms: Tensor = torch.stack([stack.reshape(len(stack), -1).norm(dim=1) for stack in stacks]).norm(dim=0)
-    return norms
+def _weight(rows: I64) -> float:
+    return float(max(len(rows), 1e-3))

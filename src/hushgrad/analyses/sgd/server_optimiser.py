@@ -1,14 +1,12 @@
-"""How the coordinator turns a round's sum into new weights. You choose no rate: it follows from the noise."""
+"""How the coordinator turns a round's sum into new weights. The rate follows from the noise."""
 
 import math
 
 import numpy as np
 
-from hushgrad.analyses.sgd.networks.network import Network, Weights
-from hushgrad.codecs.base import Codec
-from hushgrad.federation.agreement import Agreement
+from hushgrad.analyses.analysis import Total, Weights
+from hushgrad.analyses.sgd.trainer import Trainer
 from hushgrad.model.weights.arithmetic import add
-from hushgrad.protocol.receiver import Receiver
 from hushgrad.tools.private_rule import LONGEST_STEP, longest_step
 
 # Single rows' directions mostly cancel out, so their mean can take a longer step than that of larger clients.
@@ -24,51 +22,40 @@ _SAMPLED_RATE = 0.3
 _LINEAR_TAIL, _NETWORK_TAIL = 0.5, 0.15
 
 
-def along_mean(
-    agreement: Agreement, network: Network, codec: Codec, weights: Weights, mean: Weights, turn: range
-) -> Weights:
-    """Add clients' mean change, or step along their mean direction. `turn` is the rounds that are left."""
-    settings, step = agreement.settings, 1.0
-    if codec.private or settings.per_row:
-        limit = _LONGEST_ROW_STEP if settings.per_row else LONGEST_STEP
-        cohort = len(agreement.schedule.cohort(0))
-        longest = longest_step(codec, network.layout.size, cohort, turn.stop, limit) / network.input_norm
-        step = settings.step_scale * longest * len(turn) / turn.stop
-    moved: Weights = add(weights, {name: step * array for name, array in mean.items()})
-    return moved
+def fedavg(trainer: Trainer, weights: Weights, total: Total, turn: int) -> Weights:
+    """Add clients' mean change, or step along their mean direction."""
+    context, step = trainer.context, 1.0
+    if context.private or context.per_row:
+        limit = _LONGEST_ROW_STEP if context.per_row else LONGEST_STEP
+        longest = longest_step(total.deviation / total.weight, trainer.rounds, limit)
+        step = trainer.settings.step_scale * longest * (1 - turn / trainer.rounds)
+        step /= trainer.network.input_norm(trainer.inputs)
+    return _moved(trainer, weights, total, total.tensors, step / total.weight)
 
 
-def down_gradient(
-    agreement: Agreement,
-    network: Network,
-    receiver: Receiver,
-    deviation: float,
-    weights: Weights,
-    memory: Weights,
-    turn: range,
-) -> Weights:
-    """A step with momentum down a noisy sum of people's gradients. It updates `memory`, empty at first."""
-    linear, done = agreement.model == "linear", turn.start + 1
-    memory["people"] = np.asarray(memory.get("people", 0.0) + receiver.weight)
-    people = float(memory["people"]) / done
+def dp_sgd(trainer: Trainer, weights: Weights, memory: Weights, total: Total, turn: int) -> tuple[Weights, Weights]:
+    """A step with momentum down a noisy sum of people's gradients. The `memory` is empty at first."""
+    network, rounds = trainer.network, trainer.rounds
+    linear, names = network.name == "linear", [entry.name for entry in network.layout.sent]
+    memory = memory | {"people": np.asarray(memory.get("people", 0.0) + total.weight)}
+    people = float(memory["people"]) / (turn + 1)
     tolerated = (_LINEAR_NOISE if linear else _NETWORK_NOISE) * (1 - _MOMENTUM)
-    stable = _STABLE / (network.objective.curvature * (network.inputs + 1))
-    rate = min(
-        tolerated * people / (deviation * math.sqrt(turn.stop)),
-        _SAMPLED_RATE if agreement.sampling < 1 else stable,
-    )
-    total, names = receiver.total(), [entry.name for entry in network.layout.sent]
-    for name in names:
-        memory[f"velocity/{name}"] = np.asarray(
-            _MOMENTUM * memory.get(f"velocity/{name}", 0) + total[name] / people
-        )
-    rate *= agreement.settings.step_scale
-    moved: Weights = add(weights, total | {name: -rate * memory[f"velocity/{name}"] for name in names})
-    tail = math.ceil((_LINEAR_TAIL if linear else _NETWORK_TAIL) * turn.stop)
-    if len(turn) <= tail:
-        for name in names:
-            memory[f"mean/{name}"] = np.asarray(memory.get(f"mean/{name}", 0) + moved[name] / tail)
-    if len(turn) > 1:
-        return moved
-    holders = {entry.name: entry.holder for entry in network.layout.entries}
-    return {name: memory.get(f"mean/{holder}", moved[name]) for name, holder in holders.items()}
+    stable = _STABLE / (network.objective.curvature * (trainer.inputs + 1))
+    rate = min(tolerated * people / (total.deviation * math.sqrt(rounds)), _SAMPLED_RATE if trainer.settings.sampled else stable)
+    velocity = {name: np.asarray(_MOMENTUM * memory.get(f"velocity/{name}", 0) + total.tensors[name] / people) for name in names}
+    memory |= {f"velocity/{name}": array for name, array in velocity.items()}
+    moved = _moved(trainer, weights, total, velocity, -rate * trainer.settings.step_scale)
+    tail = math.ceil((_LINEAR_TAIL if linear else _NETWORK_TAIL) * rounds)
+    if rounds - turn <= tail:
+        memory |= {f"mean/{name}": np.asarray(memory.get(f"mean/{name}", 0) + moved[name] / tail) for name in names}
+    if turn + 1 < rounds:
+        return moved, memory
+    entries = network.layout.entries
+    return {each.name: memory.get(f"mean/{each.holder}", moved[each.name]) for each in entries}, {"people": np.asarray(people * rounds)}
+
+
+def _moved(trainer: Trainer, weights: Weights, total: Total, direction: Weights, step: float) -> Weights:
+    """A sum has zeros for the tensors that are not sent, and a copy for each tied one."""
+    entries = (each for each in trainer.network.layout.entries if each.role not in ("frozen", "integer"))
+    moved: Weights = add(weights, total.tensors | {each.name: np.asarray(step * direction[each.holder]) for each in entries})
+    return moved

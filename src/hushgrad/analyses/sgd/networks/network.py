@@ -1,70 +1,81 @@
-"""A model for one recipe: its module, its start, and which of its tensors travel."""
+"""What gradient descent needs of a model."""
 
-import copy
 import math
-from dataclasses import dataclass
-from typing import Self, TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
-import torch
-from torch import nn
 
-from hushgrad.analyses.prediction.tasks import Objective, objective_of
-from hushgrad.analyses.sgd.networks.torch_modules import logits, model_for
-from hushgrad.base.buffers import F32, F64, Array
-from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.analyses.analysis import Weights
+from hushgrad.base.buffers import F32, F64, I64, Array
+from hushgrad.model.gradients.per_person import PerPerson
 from hushgrad.model.weights.layout import Layout
-from hushgrad.model.weights.values import named_arrays
-
-Weights: TypeAlias = dict[str, Array]
 
 
-@dataclass(frozen=True)
-class Network:
-    """`module` is scratch space for whoever needs it next; `live` is NumPy's view of it."""
+CNN_PIXELS = 14
 
-    name: str
-    recipe: Recipe
-    objective: Objective
-    module: nn.Module
-    live: Weights
+
+class Objective(Protocol):
+    """A loss over a model's `outputs`, of which each run of so many `intervals` shares one effect."""
+
+    largest_error: ClassVar[float]
+    curvature: ClassVar[float]
+
+    @property
+    def outputs(self) -> int: ...
+
+    @property
+    def intervals(self) -> int: ...
+
+    def loss(self, outputs: Any, targets: Any) -> Any: ...
+
+    def output_gradients(self, outputs: Array, targets: Array) -> Array: ...
+
+
+class Examples(Protocol):
+    """The features and targets of any of a site's rows."""
+
+    def __getitem__(self, rows: I64) -> tuple[F32, Array]: ...
+
+
+class Network(ABC):
+    """A model for rows of `width` features. It holds no weights but its `start`."""
+
     start: Weights
     layout: Layout
 
-    @classmethod
-    def of(cls, name: str, recipe: Recipe, seed: int) -> Self:
-        module = model_for(name, recipe, seed)
-        live = named_arrays(module.state_dict())
-        moving = _moving_buffers(module, recipe.width)
-        trained = {
-            key for key, value in module.named_parameters(remove_duplicate=False) if value.requires_grad
-        }
-        exact = [key for key in live if key in moving]
-        layout = Layout.of(live, frozen=sorted(live.keys() - trained - moving), exact=exact)
-        start = {key: array.copy() for key, array in live.items()}
-        network = cls(name, recipe, objective_of(recipe), module, live, start, layout)
-        if (usual := network.objective.start()) is not None:
-            start |= network.shifted(start, usual)
-        return network
+    def __init__(self, name: str, width: int, objective: Objective) -> None:
+        self.name, self.width, self.objective = name, width, objective
 
-    def load(self, weights: Weights) -> None:
-        """Put `weights` into `module`. Frozen tensors are there already."""
-        for entry in self.layout.entries:
-            if entry.role not in ("frozen", "tied"):
-                np.copyto(self.live[entry.name], weights[entry.name])
+    @abstractmethod
+    def outputs(self, weights: Weights, features: F32) -> F64: ...
 
-    def whole(self, change: Weights) -> Weights:
-        """A change to the tensors that are sent, as one to all of them."""
-        entries = self.layout.entries
-        return {e.name: change.get(e.holder, np.zeros_like(self.start[e.name])) for e in entries}
+    @abstractmethod
+    def descended(self, weights: Weights, batches: Iterable[tuple[F32, Array]], rate: float, seed: int) -> Weights:
+        """The weights after a step of SGD on each batch, whose size `step_size` gives."""
 
-    def outputs(self, weights: Weights, features: F32) -> F64:
-        self.load(weights)
-        return logits(self.module, features).double().numpy()
+    @abstractmethod
+    def row_gradients(self, weights: Weights, features: F32, targets: Array, seed: int) -> tuple[Weights, Array]:
+        """Each row's gradient, and its gradient by the outputs."""
+
+    @abstractmethod
+    def person_gradients(self, weights: Weights, examples: Examples, rows: I64, persons: I64 | None) -> PerPerson:
+        """Each person's mean gradient over their `rows`. Without `persons`, each row is one."""
+
+    def running_statistics(self, weights: Weights, batches: Iterable[F32] | None = None) -> Weights:
+        """BatchNorm's statistics, measured on the batches if there are any. Most models have none."""
+        return {}
+
+    def checked(self, weights: Weights) -> Weights:
+        """Another party's weights, with this side's own frozen ones. Raises ValueError unless they fit."""
+        if {n: (a.shape, a.dtype) for n, a in weights.items()} != {n: (a.shape, a.dtype) for n, a in self.start.items()}:
+            raise ValueError(f"the weights do not fit the model {self.name}")
+        return weights | {entry.name: self.start[entry.name] for entry in self.layout.with_role("frozen")}
 
     def shifted(self, weights: Weights, shift: F64) -> Weights:
         """Weights whose outputs are larger by `shift`. A model that ends in no bias is left as it is."""
-        row = np.zeros((1, self.recipe.width), np.float32)
+        row = np.zeros((1, self.width), np.float32)
         before = self.outputs(weights, row)
         for entry in reversed(self.layout.coded):
             if entry.shape == shift.shape:
@@ -74,23 +85,12 @@ class Network:
                     return moved
         return weights
 
-    @property
-    def inputs(self) -> int:
-        """About a row's squared norm. A column adds about 1, however many categories it has."""
-        return len(self.recipe.columns) or self.recipe.width
-
-    @property
-    def input_norm(self) -> float:
-        """About the largest norm of any layer's input, from shapes alone: private rows have no say in it."""
-        matrices = [value for value in self.module.parameters() if value.ndim > 1 and value.numel()]
-        return math.sqrt(max([self.inputs, *(m[0].numel() for m in matrices[1:])]))
+    def input_norm(self, inputs: int) -> float:
+        """About the largest norm of any layer's input, given a row's square, from shapes alone."""
+        matrices = [entry.shape for entry in self.layout.entries if len(entry.shape) > 1 and entry.size]
+        return math.sqrt(max([inputs, *(math.prod(shape[1:]) for shape in matrices[1:])]))
 
 
-def _moving_buffers(model: nn.Module, width: int) -> set[str]:
-    """The buffers that a training step changes, such as BatchNorm's. Any other is a constant."""
-    trial = copy.deepcopy(model).train()
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        trial(torch.randn(4, width))
-    before = dict(model.named_buffers(remove_duplicate=False))
-    after = trial.named_buffers(remove_duplicate=False)
-    return {name for name, value in after if value.is_floating_point() and not value.equal(before[name])}
+def step_size(rate: float, rows: int, norm: float) -> float:
+    """For a batch's summed gradient. Clipping its mean to 1 keeps SGD stable on any model and with outliers."""
+    return rate / max(rows, norm)

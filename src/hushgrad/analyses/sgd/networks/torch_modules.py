@@ -1,4 +1,4 @@
-"""The models that `hushgrad train` builds: linear, mlp, lenet, cnn, or the user's own MODULE:FACTORY."""
+"""The PyTorch modules that `hushgrad train` builds: lenet, cnn, or the user's own MODULE:FACTORY."""
 
 import inspect
 import math
@@ -11,30 +11,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from hushgrad.base.buffers import F32
-from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.analyses.sgd.networks.network import CNN_PIXELS
 
 Shape = tuple[int, ...]
-# Bounds the memory that a model's activations take.
-_ROWS_AT_ONCE = 256
-CNN_PIXELS = 14
-
-
-def linear(shape: Shape, classes: int) -> nn.Module:
-    """Logistic regression. Its loss is convex, so it starts at zero: a random start is only noise."""
-    output = nn.Linear(math.prod(shape), classes)
-    nn.init.zeros_(output.weight)
-    nn.init.zeros_(output.bias)
-    return _stack(output=output)
-
-
-def mlp(shape: Shape, classes: int) -> nn.Module:
-    """One hidden layer of 200 units."""
-    return _stack(
-        hidden=nn.Linear(math.prod(shape), 200),
-        relu=nn.ReLU(),
-        output=nn.Linear(200, classes),
-    )
 
 
 def lenet(shape: Shape, classes: int) -> nn.Module:
@@ -89,31 +68,6 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
     )
 
 
-BUILT_IN: dict[str, Callable[[Shape, int], nn.Module]] = {
-    "linear": linear,
-    "mlp": mlp,
-    "lenet": lenet,
-    "cnn": cnn,
-}
-
-
-def model_for(name: str, recipe: Recipe, seed: int = 0) -> nn.Module:
-    """The model for a recipe's rows and label.
-
-    For a time, a built-in model gives one log odds of the hazard, which all intervals share, and each
-    interval adds a baseline of its own. That leaves far fewer values for noise to spoil.
-    """
-    if not (recipe.time and name in BUILT_IN):
-        return build_model(name, recipe.shape, recipe.outputs, seed)
-    model = build_model(name, recipe.shape, 1, seed)
-    model.get_submodule("output").register_parameter("bias", None)
-    baseline = nn.Linear(1, recipe.outputs, device="meta").to_empty(device="cpu")
-    nn.init.ones_(baseline.weight.requires_grad_(False))
-    nn.init.zeros_(baseline.bias)
-    model.add_module("baseline", baseline)
-    return model
-
-
 def build_model(name: str, shape: Shape, classes: int, seed: int = 0) -> nn.Module:
     """A model that maps a batch of flat rows to one score for each class.
 
@@ -122,16 +76,8 @@ def build_model(name: str, shape: Shape, classes: int, seed: int = 0) -> nn.Modu
     """
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        if name in BUILT_IN:
-            return BUILT_IN[name](shape, classes)
-        return _users_model(name, shape, classes)
-
-
-@torch.no_grad()
-def logits(model: nn.Module, features: F32) -> torch.Tensor:
-    """Each row's score for each class. It leaves the model in `eval()`."""
-    model.eval()
-    return torch.cat([model(rows) for rows in torch.split(torch.from_numpy(features), _ROWS_AT_ONCE)])
+        built_in = {"lenet": lenet, "cnn": cnn}.get(name)
+        return built_in(shape, classes) if built_in else _users_model(name, shape, classes)
 
 
 def _stack(**layers: nn.Module) -> nn.Module:
@@ -158,8 +104,6 @@ def _users_model(name: str, shape: Shape, classes: int) -> nn.Module:
 
 
 def _import_factory(name: str) -> Callable[..., object]:
-    if ":" not in name:
-        raise ValueError(f"unknown model {name!r}: use {', '.join(BUILT_IN)} or MODULE:FACTORY")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

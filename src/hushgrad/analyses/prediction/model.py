@@ -1,0 +1,63 @@
+"""A model with all that it takes to apply it to rows."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hushgrad.analyses.analysis import Weights
+from hushgrad.analyses.metrics.from_sums import Predicted
+from hushgrad.analyses.metrics.scores import Scores
+from hushgrad.analyses.prediction.tasks import Task
+from hushgrad.analyses.sgd.networks.network import Network
+from hushgrad.base.buffers import F32, F64, I64, Array
+from hushgrad.data.preprocess.preprocessor import Preprocessor
+from hushgrad.data.rows import Rows
+
+# Features are kept up to 4 GB. More are made again for each batch: the coordinator has a say in their width,
+# so a site that stopped at some size would tell it how many rows there are.
+MOST_KEPT_VALUES, _BATCH_VALUES = 2**30, 2**24
+
+
+class RowExamples:
+    """The features and targets of a site's rows."""
+
+    def __init__(self, rows: Rows, preprocessor: Preprocessor, task: Task) -> None:
+        self.rows, self._preprocessor, self._targets = rows, preprocessor, task.targets(rows)
+        self._kept = preprocessor.features(rows) if len(rows) * preprocessor.width <= MOST_KEPT_VALUES else None
+
+    def __getitem__(self, rows: I64) -> tuple[F32, Array]:
+        features = self._preprocessor.features(self.rows.take(rows)) if self._kept is None else self._kept.take(rows, 0)
+        return features, self._targets[rows]
+
+
+@dataclass
+class Model:
+    """All but the weights, which change from round to round."""
+
+    preprocessor: Preprocessor
+    task: Task
+    network: Network
+    _examples: RowExamples | None = field(default=None, repr=False)
+
+    def start(self) -> Weights:
+        """Weights that predict how common each label is."""
+        usual = self.task.start()
+        return self.network.start if usual is None else self.network.shifted(self.network.start, usual)
+
+    def examples_of(self, rows: Rows) -> RowExamples:
+        if self._examples is None or self._examples.rows is not rows:
+            self._examples = RowExamples(rows, self.preprocessor, self.task)
+        return self._examples
+
+    def outputs(self, weights: Weights, rows: Rows) -> F64:
+        count = len(rows) * self.preprocessor.width // _BATCH_VALUES + 1
+        batches = [rows] if count == 1 else map(rows.take, np.array_split(np.arange(len(rows)), count))
+        return np.concatenate([self.network.outputs(weights, self.preprocessor.features(each)) for each in batches])
+
+    def predicted(self, weights: Weights, rows: Rows) -> Predicted:
+        # Weights that overflow on one person's row must not make the site stop, which would tell on them.
+        return Predicted(np.nan_to_num(self.outputs(weights, rows), posinf=1e30, neginf=-1e30), self.task.targets(rows))
+
+    def scores(self, weights: Weights, rows: Rows) -> Scores:
+        """Exact, so no epsilon covers them."""
+        return self.task.scores(self.outputs(weights, rows), rows)

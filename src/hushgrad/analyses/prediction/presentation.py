@@ -1,0 +1,84 @@
+"""A prediction's table of scores, and its part of the report."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from hushgrad.analyses.metrics.scores import SCORE_NAMES, Bin, Metrics, Threshold, meanings, score_form
+from hushgrad.analyses.prediction.effects import effects
+from hushgrad.analyses.prediction.model_file import SavedModel
+from hushgrad.analyses.prediction.tasks import Number, Task
+from hushgrad.analyses.sections import Block, Figure, Paragraph, Table, colour
+from hushgrad.data.preprocess.columns import MAX_DEVIATIONS
+
+NO_SCORE = "The test people are too few to give a score through the noise."
+_PERCENT = "{x:.0%}"
+
+
+def score_table(task: Task, metrics: Metrics | None) -> pl.DataFrame:
+    found = {name: metrics.scores.get(name) if metrics else None for name in task.score_names}
+    rows = [("all", name, *((each.value, each.low, each.high) if each else [None] * 3)) for name, each in found.items()]
+    columns = {"group": pl.String, "score": pl.String} | dict.fromkeys(("estimate", "low", "high"), pl.Float64)
+    return pl.DataFrame(rows, columns, orient="row")
+
+
+def section(model: SavedModel, metrics: Metrics | None) -> Sequence[Block]:
+    scores = list(_scores(model.task, metrics)) if metrics and metrics.scores else [Paragraph(NO_SCORE)]
+    return [*scores, *effects(model)]
+
+
+def methods(model: SavedModel, rounds: int, dp_sgd: bool) -> str:
+    kind = {"linear": "linear model", "mlp": "network with one hidden layer"}.get(model.model, model.model)
+    by = "gradient descent on each person's clipped gradient (DP-SGD)" if dp_sgd else "federated averaging"
+    return (
+        f"A {kind} of {model.task.in_words()} was trained for {rounds:,} rounds by {by}. It was scored on a "
+        "random fifth of each site's people, who were not trained on. Rows with no label were left out. Numbers "
+        f"were centred, scaled and cut off at {MAX_DEVIATIONS:g} standard deviations. A missing number was read "
+        "as the average, with a flag where gaps were common, and so was a missing or rare category."
+    )
+
+
+def _scores(task: Task, metrics: Metrics) -> Iterator[Block]:
+    names = tuple(name for name in task.score_names if name in metrics.scores)
+    count = "the" if metrics.people is None else f"{'about ' * metrics.noisy}{metrics.people:,.0f}"
+    yield Table(
+        ["Score", "Estimate (95% interval)"],
+        [[SCORE_NAMES[name], metrics.scores[name].shown(score_form(name))] for name in names],
+        f"Scores on {count} test people",
+        "Training never saw them. Scores come from grouped counts, and each interval covers the choice of those "
+        f"people and any noise. {meanings(names)}",
+    )
+    if metrics.calibration:
+        draw = partial(_draw_calibration, metrics.calibration, not isinstance(task, Number))
+        note = "On the dashed line, what is predicted is what happens. Bars are 95% intervals."
+        yield Figure(f"Calibration of {task.prediction_in_words()}", draw, note)
+    if metrics.thresholds:
+        yield Figure("Sensitivity and specificity", partial(_draw_thresholds, metrics.thresholds), "Bands are 95% intervals.")
+        yield Table(
+            [f"From {task.prediction_in_words()} of", "Sensitivity (cases found)", "Specificity (others cleared)"],
+            [[f"{each.probability:.1%}", each.sensitivity.shown(".0%"), each.specificity.shown(".0%")] for each in metrics.thresholds],
+        )
+
+
+def _draw_calibration(bins: Sequence[Bin], shares: bool, figure: Any) -> None:
+    axes, predicted, observed = figure.subplots(), [each.predicted for each in bins], [each.observed for each in bins]
+    axes.axline((predicted[0], predicted[0]), slope=1, color="#999999", linestyle="--", linewidth=1)
+    axes.vlines(predicted, [each.low for each in observed], [each.high for each in observed], colour(0))
+    axes.plot(predicted, [each.value for each in observed], "o", color=colour(0))
+    axes.set(xlabel="Predicted", ylabel="Observed")
+    for axis in (axes.xaxis, axes.yaxis) if shares else ():
+        axis.set_major_formatter(_PERCENT)
+
+
+def _draw_thresholds(thresholds: Sequence[Threshold], figure: Any) -> None:
+    axes, cuts = figure.subplots(), [each.probability for each in thresholds]
+    for index, name in enumerate(("sensitivity", "specificity")):
+        rates, shade = [getattr(each, name) for each in thresholds], colour(index)
+        axes.plot(cuts, [rate.value for rate in rates], "o-", markersize=4, color=shade, label=name)
+        axes.fill_between(cuts, [r.low for r in rates], [r.high for r in rates], color=shade, alpha=0.15, lw=0)
+    axes.set(xlabel="Threshold on the predicted probability", ylim=(0, 1.02))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(_PERCENT)
+    axes.legend(frameon=False)
