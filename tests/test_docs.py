@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SOURCE = ROOT / "src"
 WITH_EXAMPLES = [
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__")
@@ -32,7 +32,15 @@ def test_the_python_of_the_first_release_runs_unchanged(page):
     assert names["receiver"].count == 1
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/groups.md", "docs/person-privacy.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/guides/library.md",
+        "docs/guides/secure-aggregation.md",
+        "docs/guides/person-privacy.md",
+    ],
+)
 def test_the_python_examples_run(page):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
@@ -40,13 +48,13 @@ def test_the_python_examples_run(page):
     assert names["receiver"].count >= 1
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("page", ["patents.md", "person-privacy.md"])
+@pytest.mark.parametrize("page", ["reference/patents.md", "guides/person-privacy.md"])
 def test_claims_and_proofs_name_real_code_and_tests(page):
     references = re.findall(r"`([\w/]+\.py)::(\w+)`", (ROOT / "docs" / page).read_text())
     assert references

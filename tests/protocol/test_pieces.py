@@ -39,7 +39,7 @@ def mean_of(round_, *messages):
 
 
 def split(bundle):
-    """A bundle's head and its pieces with their lengths, as docs/format.md defines them."""
+    """A bundle's head and its pieces with their lengths, as in docs/reference/formats/messages.md."""
     parts, at = [bundle[:20]], 20
     while at < len(bundle):
         parts.append(bundle[at : (at := at + 8 + int.from_bytes(bundle[at : at + 8], "little"))])

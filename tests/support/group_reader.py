@@ -1,4 +1,4 @@
-"""A slow reader of a group's messages, written from docs/format-groups.md with none of the package's code."""
+"""A slow reader of a group's messages, written from docs/reference/formats/groups.md alone."""
 
 import hashlib
 import hmac

@@ -1,4 +1,4 @@
-"""Decodes a Multilevel payload from docs/format-multilevel.md alone. It shares no code with hushgrad."""
+"""Decodes a Multilevel payload from docs/reference/formats/multilevel.md alone."""
 
 import math
 from functools import cache

@@ -1,4 +1,4 @@
-"""A slow reader of ternary messages, written from docs/format.md with none of the package's code."""
+"""A slow reader of ternary messages, written from docs/reference/formats/messages.md alone."""
 
 import hashlib
 import hmac

@@ -1,4 +1,4 @@
-"""What `Secure`'s words stand for, written from docs/format-secure.md with none of the package's code."""
+"""What `Secure`'s words stand for, written from docs/reference/formats/secure.md alone."""
 
 import hmac
 import math

@@ -9,7 +9,7 @@ from hushgrad.transport.cancelling import PIECE_BYTES, CancellingMasks, counter_
 
 
 def stream(first, second, context, lane, words):
-    """As docs/format-groups.md describes it."""
+    """As docs/reference/formats/groups.md describes it."""
     info = b"hushgrad pair mask 1" + first.public_key.raw + second.public_key.raw + context
     key = HKDF(SHA256(), 32, None, info).derive(first.opening.exchange(second.public_key.sealing))
     blocks = [lane.to_bytes(4, "little") + piece.to_bytes(8, "little") + b"\0\0\0\2" for piece in range(3)]

@@ -34,7 +34,7 @@ REPLICA_FILE = "model.replica"
 def mod(message: Message, context: Context, call_next: Callable[[Message, Context], Message]) -> Message:
     """Send training results through hushgrad, under the node's own settings. Put it first in `mods`.
 
-    The settings are the `hushgrad-` entries of the node's config (docs/flower.md). The mod raises nothing:
+    The settings are the `hushgrad-` node config entries (docs/reference/flower.md). The mod raises nothing:
     a refusal or a failure becomes an error reply, and its cause goes to the node's log.
 
     Args:

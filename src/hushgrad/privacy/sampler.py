@@ -1,6 +1,6 @@
 """Two-set sampling: the one step that the privacy of `SqSGD` and `Private` rests on.
 
-The proof in docs/privacy.md follows this file.
+The proof in docs/reference/local-privacy.md follows this file.
 """
 
 import os

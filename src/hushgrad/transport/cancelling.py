@@ -1,4 +1,4 @@
-"""Masks that cancel in a sum. docs/format-groups.md has the construction and its proof."""
+"""Masks that cancel in a sum. docs/reference/formats/groups.md has the construction and its proof."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property

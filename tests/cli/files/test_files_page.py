@@ -1,4 +1,4 @@
-"""The commands of docs/files.md, in order."""
+"""The commands of docs/guides/files.md, in order."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ from hushgrad.model.checkpoints.tensor_files import read_tensors, write_tensors
 from support.exchange import gaussian
 from support.file_rounds import succeeds
 
-PAGE = (Path(__file__).parents[3] / "docs" / "files.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/guides/files.md").read_text()
 
 
 @pytest.mark.usefixtures("office")

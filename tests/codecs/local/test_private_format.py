@@ -1,4 +1,4 @@
-"""Both payloads, against decoders written from docs/format-private.md alone."""
+"""Both payloads, against decoders written from docs/reference/formats/private.md alone."""
 
 import hashlib
 import hmac

@@ -129,7 +129,7 @@ def test_the_manuals_recipe_runs(key):
     bias, codec = model[0].bias.detach().clone(), hg.Plain()
     names = {"hg": hg, "model": model, "codec": codec, "key": key, "batches": [rows]}
     names |= {"sender": hg.Sender(codec, key.public_key), "train": lambda model: model[0].bias.data.add_(1)}
-    page = (Path(__file__).parents[3] / "docs" / "models.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/models.md").read_text()
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, names)
     torch.testing.assert_close(names["weights"]["0.bias"], bias + 1)

@@ -3,7 +3,7 @@
 `WEIGHTS` are the midpoints of eight equal steps of magnitude, in half steps, so a sign counts about as much
 as its value is large. `MIN_WIDTH` signs fill 64 bytes, less than sealing adds; `MAX_WIDTH` is the range of a
 row's 16-bit shift. One rotation leaves a sparse row far from normal, and `_gain` assumes normal values, so
-there are `ROTATIONS`. The widths, weights and rotations are part of the format (docs/format-private.md).
+there are `ROTATIONS`. Widths, weights and rotations are part of docs/reference/formats/private.md.
 """
 
 import math

@@ -1,6 +1,6 @@
 """Integer vectors with projected scales, within a budget of bits.
 
-The sender works in this order. The receiver undoes steps 6 to 3; docs/format-multilevel.md has the bytes.
+The sender works in this order. The receiver undoes steps 6 to 3. See docs/reference/formats/multilevel.md.
 
 1. `blocks`: the flat update, shape `(size,)`, is cut into *blocks*. A block is a matrix `(m, n)`, or rows of
    up to 256 values from the tensors that are too small to count as matrices.

@@ -1,6 +1,6 @@
 """One round of `SecureDP`: from a clipped sum to noisy words, and from their sum to a total.
 
-Every length here is in units of the clip. docs/person-privacy.md proves what the steps give.
+Every length here is in units of the clip. docs/reference/person-privacy.md proves what the steps give.
 """
 
 import math

@@ -63,7 +63,7 @@ class Secure(GroupCodec):
 
 
 class _Scheme:
-    """The first lane holds the totals, and the others the pieces' parts: see docs/format-secure.md."""
+    """The first lane holds the totals, the others the pieces' parts (docs/reference/formats/secure.md)."""
 
     def __init__(self, frame: GroupFrame, allocation: Allocation) -> None:
         self._frame, self._allocation = frame, allocation
