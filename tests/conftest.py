@@ -29,6 +29,12 @@ def seeded(request):
     seeding.restart(request.node.nodeid)
 
 
+@pytest.fixture(autouse=True)
+def own_configuration(monkeypatch, tmp_path_factory):
+    """Keeps each test's default states, and its records of keys, from the user's and from other tests'."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("configuration")))
+
+
 @pytest.fixture(scope="session")
 def key():
     seeding.restart("key")

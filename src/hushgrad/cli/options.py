@@ -30,11 +30,6 @@ def in_panel(panel: str, text: str, metavar: str | None = None, *names: str) -> 
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
-def state_folder(state: Path | None) -> Path:
-    # One folder per user, wherever the command runs: a change of directory must not start a new ledger.
-    return state or Path(typer.get_app_dir("hushgrad")) / "sender"
-
-
 def method_name(method: Method, private: bool) -> str:
     """With an epsilon, a secure sum is the private one."""
     return "secure-dp" if method.value == "secure" and private else method.value

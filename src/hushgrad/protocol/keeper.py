@@ -13,6 +13,7 @@ from hushgrad.codecs.secure.words import pack_words
 from hushgrad.errors import MessageError, StateError
 from hushgrad.privacy.ledger import NAME_BYTES
 from hushgrad.protocol.bundle import framed, fresh_head
+from hushgrad.protocol.key_state import note_answer
 from hushgrad.protocol.request import members_in, read_request
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sealing import Sealer
@@ -69,7 +70,7 @@ class Keeper:
         if state is None:
             raise ValueError("a keeper needs a `state`, so that it never answers a round for a second set")
         self._group, self._to, self._store = group, to, open_store(state)
-        self._masks, self._signer = CancellingMasks(identity, group, to), identity.public_key.signer
+        self._masks, self._key, self._state = CancellingMasks(identity, group, to), identity.public_key, state
 
     def answer(self, request: Buffer) -> bytes:
         """The sealed, signed answer to what `Receiver.request` gave. The same request can be made again.
@@ -102,11 +103,12 @@ class Keeper:
                 )
             answer = None if round_.pieces else self._sealed(round_, bitmap)
             ledger = record.ledger.answering(round_name, set_name)
+            note_answer(self._state, self._key)
             self._store.commit(replace(record, ledger=ledger), {"answer": answer})
         return self._pieces(round_, bitmap) if answer is None else [answer]
 
     def _name(self, kind: bytes, subject: bytes) -> bytes:
-        return hashlib.sha256(b"keeper " + kind + self._signer + subject).digest()[:NAME_BYTES]
+        return hashlib.sha256(b"keeper " + kind + self._key.signer + subject).digest()[:NAME_BYTES]
 
     def _pieces(self, round_: Round, bitmap: bytes) -> Iterator[Buffer]:
         yield (head := fresh_head())

@@ -17,6 +17,7 @@ from hushgrad.privacy.ledger import NAME_BYTES, Run
 from hushgrad.protocol.budget import Budget
 from hushgrad.protocol.bundle import framed, fresh_head
 from hushgrad.protocol.feedback import Draft, ErrorFeedback, Known
+from hushgrad.protocol.key_state import note_answer
 from hushgrad.protocol.member import Member
 from hushgrad.protocol.piece_feedback import PieceFeedback
 from hushgrad.protocol.round import Round, check_group, checked_codec, checked_round
@@ -94,7 +95,7 @@ class Sender:
                 f"a {'group' if group else 'budget'} needs a `state` that remembers what was sent: a folder, "
                 "or hushgrad.Memory() for one that ends with the process"
             )
-        self._store = open_store(state)
+        self._store, self._state, self._identity = open_store(state), state, identity
         self._feedback = ErrorFeedback(
             self._store, self._sealer.route, self._member.index if self._member else None
         )
@@ -260,6 +261,8 @@ class Sender:
                 raise StateError("this sender has answered the round; `resend` gives that message again")
             ledger = self._budget.charge(record.ledger, round_.run).answering(_name(round_))
             record = replace(record, ledger=ledger, route=self._sealer.route, label=label)
+            if self._identity:
+                note_answer(self._state, self._identity.public_key)
             if not round_.pieces:
                 return self._send_whole(record, values, round_, weight, known)
             try:

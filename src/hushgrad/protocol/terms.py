@@ -72,7 +72,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             budget=self.epsilon if self.budget is None else self.budget,
             # Never the round's own delta, which the receiver chose.
             delta=self.delta or DEFAULT_DELTA * needs_delta,
-            state=self.state,
+            state=self._folder(),
             identity=SecretKey.load(self.identity) if self.identity else None,
             group=Group.load(self.group) if self.group else None,
             waive_privacy=self.waives_privacy,
@@ -85,8 +85,13 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         if not (self.identity and self.group and self.to):
             raise ValueError("a keeper needs `identity`, `group` and `to`")
         return Keeper(
-            SecretKey.load(self.identity), Group.load(self.group), PublicKey.load(self.to), self.state
+            SecretKey.load(self.identity), Group.load(self.group), PublicKey.load(self.to), self._folder()
         )
+
+    def _folder(self) -> Path:
+        from hushgrad.protocol.key_state import sender_state
+
+        return sender_state(self.state, self.identity if self.group else None)
 
     def _check(self, codec: "Codec") -> None:
         asked = f"the round asks for the method {codec.name}"

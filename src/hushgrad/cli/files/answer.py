@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hushgrad.cli.options import Output, State, state_folder
+from hushgrad.cli.options import Output, State
 from hushgrad.cli.outputs import check_output
 
 
@@ -19,11 +19,12 @@ def answer(
 ) -> None:
     """As a group's keeper, unlock the sum of the members that a request names."""
     from hushgrad.base.files import atomic_file
+    from hushgrad.protocol.key_state import sender_state
     from hushgrad.protocol.request import read_request, read_request_file
     from hushgrad.protocol.terms import Terms
 
     check_output(output, [request, group, identity, to])
-    asked, folder = read_request_file(request), state_folder(state)
+    asked, folder = read_request_file(request), sender_state(state, identity)
     keeper = Terms(state=folder, to=to, identity=identity, group=group).keeper()
     with atomic_file(output) as file:
         file.writelines(keeper.answer_in_parts(asked))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hushgrad.cli.files.bars import progress_bars
-from hushgrad.cli.options import Channel, IsUpdate, Method, Output, State, method_name, state_folder
+from hushgrad.cli.options import Channel, IsUpdate, Method, Output, State, method_name
 from hushgrad.cli.outputs import check_output
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def pack(
     ] = False,
 ) -> None:
     """Encode, mask and seal an update."""
+    from hushgrad.protocol.key_state import sender_state
     from hushgrad.protocol.round import read_round
     from hushgrad.protocol.terms import Terms
     from hushgrad.tools.exchange.packing import UpdateFile, pack_file
@@ -51,7 +52,7 @@ def pack(
     check_output(output, [update, round_file, to, base, identity, group])
     round_ = read_round(round_file)
     terms = Terms(
-        state=state_folder(state),
+        state=sender_state(state, identity if group else None),
         to=to,
         identity=identity,
         rule_channel=rule_channel,
