@@ -330,6 +330,6 @@ def test_simulated_nodes_share_settings_but_not_state(nodes):
 
 def test_the_mod_can_be_pickled_and_loads_little():
     assert pickle.loads(pickle.dumps(hg.flower.mod)) is hg.flower.mod
-    heavy = {"numba", "scipy", "torch", "fsspec", "hushgrad.flower.strategy"}
+    heavy = {"numba", "scipy", "torch", "fsspec", "hushgrad.flower.server.strategy"}
     code = f"import sys; from hushgrad.flower import mod; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -11,7 +11,7 @@ from sklearn.datasets import load_wine
 
 import hushgrad as hg
 from hushgrad.flower import records
-from hushgrad.flower.blanks import BLANKS_FILE
+from hushgrad.flower.client.blanks import BLANKS_FILE
 from support.local_grid import drift, record, same_bits, small_model, training_app
 
 

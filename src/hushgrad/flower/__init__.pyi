@@ -1,3 +1,3 @@
-from .client import mod as mod
-from .gradients import gradient_reply as gradient_reply
-from .strategy import Strategy as Strategy
+from .client.handover import gradient_reply as gradient_reply
+from .client.mod import mod as mod
+from .server.strategy import Strategy as Strategy

@@ -34,7 +34,7 @@ def merge(
     from hushgrad.base.files import write_atomically
     from hushgrad.model.checkpoints.checkpoint import Checkpoint
     from hushgrad.protocol.round import read_round
-    from hushgrad.tools.exchange.base import checked_base, is_base
+    from hushgrad.tools.exchange.base_model import checked_base, is_base
     from hushgrad.tools.exchange.merging import Merge
 
     answers, model = answer or [], Checkpoint(base) if base else None

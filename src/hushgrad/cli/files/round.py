@@ -39,7 +39,7 @@ def round(
     """Open a round: write the public file that every sender needs."""
     from hushgrad.base.files import write_atomically
     from hushgrad.codecs.registry import codec_named
-    from hushgrad.tools.exchange.opening import open_round
+    from hushgrad.tools.exchange.new_round import open_round
     from hushgrad.transport.group import Group
 
     check_output(output, [model, group])

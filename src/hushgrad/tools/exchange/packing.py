@@ -11,7 +11,7 @@ from hushgrad.model.gradients.per_person import PerPerson
 from hushgrad.model.weights.pieces import Source, Watched
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
-from hushgrad.tools.exchange.base import checked_base
+from hushgrad.tools.exchange.base_model import checked_base
 from hushgrad.tools.exchange.progress import Progress
 
 

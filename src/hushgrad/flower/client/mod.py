@@ -14,8 +14,8 @@ from flwr.common.constant import ErrorCode
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import ChannelError, HushgradError, MessageError
 from hushgrad.flower import records
-from hushgrad.flower.legacy_client import call_either_kind
-from hushgrad.flower.node import (
+from hushgrad.flower.client.legacy_client import call_either_kind
+from hushgrad.flower.client.node_config import (
     PREFIX,
     SEE_LOG,
     NodeSettings,
@@ -24,8 +24,8 @@ from hushgrad.flower.node import (
     naming_settings,
     read_settings,
 )
+from hushgrad.flower.client.users_app import App, redacting, run_app
 from hushgrad.flower.records import Instruction
-from hushgrad.flower.users_app import App, redacting, run_app
 from hushgrad.transport.keys import SecretKey
 
 REPLICA_FILE = "model.replica"
@@ -86,7 +86,7 @@ def _answer(message: Message, node: NodeSettings, call: Callable[[RecordDict], M
     app = partial(call_either_kind, call, request, instruction.arrays_key, training, instruction.legacy)
     if training or instruction.round_:
         # Loads numba, which the other kinds of message can do without.
-        from hushgrad.flower import upload
+        from hushgrad.flower.client import upload
 
         return (
             upload.train(app, model, instruction, node)

@@ -11,9 +11,9 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Strategy
 
 from hushgrad.flower import records
-from hushgrad.flower.inner import SERVED, answering
-from hushgrad.flower.legacy_client import SCALARS
-from hushgrad.flower.replies import comparable
+from hushgrad.flower.client.legacy_client import SCALARS
+from hushgrad.flower.server.inner import SERVED, answering
+from hushgrad.flower.server.replies import comparable
 
 LEGACY_SERVED: tuple[type, ...] = tuple(getattr(legacy, kind.__name__) for kind in SERVED)
 _OK, _ROWS = Status(Code.OK, ""), "num-examples"

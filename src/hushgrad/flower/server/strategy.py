@@ -20,14 +20,15 @@ from hushgrad.base.checks import number_in
 from hushgrad.base.files import PathLike
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.secure.secure import MAX_BITS, Secure
-from hushgrad.flower import inner, metric_sums, records
-from hushgrad.flower.downloads import Downloads
-from hushgrad.flower.exchange import Exchange
-from hushgrad.flower.global_model import GlobalModel, declared_roles
-from hushgrad.flower.legacy_strategy import LEGACY_SERVED, LegacyLoop, Translated
+from hushgrad.flower import metric_sums, records
 from hushgrad.flower.records import Instruction, Weights
-from hushgrad.flower.replies import ReplyCollector
-from hushgrad.flower.roster import Roster
+from hushgrad.flower.server import inner
+from hushgrad.flower.server.aggregation import Aggregation
+from hushgrad.flower.server.downloads import Downloads
+from hushgrad.flower.server.global_model import GlobalModel, declared_roles
+from hushgrad.flower.server.legacy_strategy import LEGACY_SERVED, LegacyLoop, Translated
+from hushgrad.flower.server.replies import ReplyCollector
+from hushgrad.flower.server.roster import Roster
 from hushgrad.model.weights.layout import Names
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round, Succession, check_group, checked_codec
@@ -175,19 +176,19 @@ class Strategy(flower.Strategy):
         messages = self._requests(
             self.strategy.configure_train, server_round, config, grid, round_, measuring
         )
-        self._training = Exchange(round_, receiver, self._instruction, _collector(messages), run.roster)
+        self._training = Aggregation(round_, receiver, self._instruction, _collector(messages), run.roster)
         return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """The next model, and metrics with counts of the replies. A bad reply is logged and left out."""
-        run, exchange = self._started(), self._training
-        outcome = exchange.finish(replies, self._min_replies)
-        run.next_round = exchange.receiver.succession()
-        run.downloads.confirm(exchange.collector.accepted)
+        run, aggregation = self._started(), self._training
+        outcome = aggregation.finish(replies, self._min_replies)
+        run.next_round = aggregation.receiver.succession()
+        run.downloads.confirm(aggregation.collector.accepted)
         metrics = self._step(server_round, *outcome) if outcome else None
-        return run.model.arrays, MetricRecord({**(metrics or {}), **exchange.counts(outcome is not None)})
+        return run.model.arrays, MetricRecord({**(metrics or {}), **aggregation.counts(outcome is not None)})
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -201,7 +202,7 @@ class Strategy(flower.Strategy):
         messages = self._requests(self.strategy.configure_evaluate, server_round, config, grid, round_)
         self._evaluation, self._summed_evaluation = _collector(messages), None
         if round_ and messages:
-            self._summed_evaluation = Exchange(
+            self._summed_evaluation = Aggregation(
                 round_, self._new_receiver(round_), self._instruction, self._evaluation, run.roster
             )
         return messages
@@ -209,9 +210,9 @@ class Strategy(flower.Strategy):
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
         """The wrapped strategy's metrics, with counts of the replies."""
         collector = self._evaluation
-        if exchange := self._summed_evaluation:
-            outcome = exchange.finish(replies, self._min_replies)
-            shared, counts = outcome[1] if outcome else [], exchange.counts(outcome is not None)
+        if aggregation := self._summed_evaluation:
+            outcome = aggregation.finish(replies, self._min_replies)
+            shared, counts = outcome[1] if outcome else [], aggregation.counts(outcome is not None)
         else:
             collector.collect(replies, lambda content: None)
             if type(self.strategy).aggregate_evaluate is flower.FedAvg.aggregate_evaluate:

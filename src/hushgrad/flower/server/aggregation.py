@@ -9,17 +9,17 @@ from flwr.common import log
 
 from hushgrad.errors import ChannelError, MessageError, StateError
 from hushgrad.flower import metric_sums, records
-from hushgrad.flower.inner import with_content
 from hushgrad.flower.records import Instruction, Weights
-from hushgrad.flower.replies import ReplyCollector, weight_of
-from hushgrad.flower.roster import Roster
+from hushgrad.flower.server.inner import with_content
+from hushgrad.flower.server.replies import ReplyCollector, weight_of
+from hushgrad.flower.server.roster import Roster
 from hushgrad.model.weights.values import named_arrays
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round
 
 
 @dataclass
-class Exchange:
+class Aggregation:
     """A round, its receiver, and the nodes that were asked."""
 
     round_: Round

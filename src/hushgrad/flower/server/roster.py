@@ -10,7 +10,7 @@ from flwr.common import log
 from flwr.serverapp import Grid
 
 from hushgrad.flower import records
-from hushgrad.flower.replies import ReplyCollector
+from hushgrad.flower.server.replies import ReplyCollector
 from hushgrad.protocol.keeper import Keeper
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.state import Memory

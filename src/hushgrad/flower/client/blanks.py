@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import BudgetExceeded
-from hushgrad.flower.node import NodeSettings
+from hushgrad.flower.client.node_config import NodeSettings
 from hushgrad.model.gradients.per_person import PerPerson
 from hushgrad.privacy.ledger import Charge, Ledger, Run
 from hushgrad.protocol.budget import Budget

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import Code
 
-from hushgrad.flower.node import Refusal
+from hushgrad.flower.client.node_config import Refusal
 
 # The client's metrics as it gave them, since a MetricRecord cannot hold text or booleans.
 SCALARS = "legacy-metrics"

@@ -7,7 +7,7 @@ from copy import copy
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedProx, FedYogi
 
-from hushgrad.flower.replies import comparable
+from hushgrad.flower.server.replies import comparable
 
 SERVED = (FedAvg, FedAvgM, FedAdam, FedYogi, FedAdagrad, FedProx)
 _SEE_REPLIES = ("aggregate_train", "aggregate_fit", "_check_and_log_replies")

@@ -10,11 +10,11 @@ from flwr.common import log
 
 from hushgrad.errors import UpdateError
 from hushgrad.flower import metric_sums, records
-from hushgrad.flower.blanks import Blanks
-from hushgrad.flower.gradients import receiving_gradients
-from hushgrad.flower.node import PREFIX, NodeSettings, Refusal, naming_settings
+from hushgrad.flower.client.blanks import Blanks
+from hushgrad.flower.client.handover import receiving_gradients
+from hushgrad.flower.client.node_config import PREFIX, NodeSettings, Refusal, naming_settings
+from hushgrad.flower.client.users_app import App, redacting, run_app
 from hushgrad.flower.records import Instruction, Weights
-from hushgrad.flower.users_app import App, redacting, run_app
 from hushgrad.model.weights.arithmetic import subtract
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import Values

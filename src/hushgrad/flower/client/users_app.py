@@ -8,7 +8,7 @@ from typing import TypeAlias
 from flwr.app import Message, RecordDict
 from flwr.common import log
 
-from hushgrad.flower.node import SEE_LOG, Refusal
+from hushgrad.flower.client.node_config import SEE_LOG, Refusal
 
 App: TypeAlias = Callable[[], Message]
 

@@ -1,0 +1,1 @@
+"""A node's side: the mod, its settings, and what it lets out."""

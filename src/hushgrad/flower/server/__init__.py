@@ -1,0 +1,1 @@
+"""The server's side: the wrapper around a strategy."""
