@@ -328,6 +328,21 @@ def test_simulated_nodes_share_settings_but_not_state(nodes):
     assert accepted == [3, 0]
 
 
+def test_a_simulations_keys_may_have_a_new_state_for_each_experiment(nodes):
+    from hushgrad.flower.node import read_settings
+
+    key, other = hg.SecretKey.generate(), hg.SecretKey.generate()
+    key.save(nodes.folder / "site-0.key")
+    group, codec = hg.Group([key.public_key, other.public_key]), hg.Secure(bits=32)
+    group.save(nodes.folder / "group.json")
+    files = 'hushgrad-to = "receiver.pub"\nhushgrad-group = "group.json"\nhushgrad-identity = "site-0.key"\n'
+    for state in ("first", "second"):
+        (nodes.folder / "hushgrad-simulation.toml").write_text(f'{files}hushgrad-state = "{state}"')
+        sender = read_settings({"partition-id": 0}).sender_for(codec)
+        sender.send(np.ones(2), hg.Round.open(codec, np.ones(2), group=group))
+        assert (nodes.folder / state / "partition-0" / "ledger.json").exists()
+
+
 def test_the_mod_can_be_pickled_and_loads_little():
     assert pickle.loads(pickle.dumps(hg.flower.mod)) is hg.flower.mod
     heavy = {"numba", "scipy", "torch", "fsspec", "hushgrad.flower.server.strategy"}

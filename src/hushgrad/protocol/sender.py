@@ -48,7 +48,7 @@ class Sender:
         mask: "keystream" or "orthogonal".
         budget: The total epsilon over all rounds and runs. By default it is the codec's own.
         delta: The total delta. Above 0, more of `Private`'s reports fit the budget. Under `SecureDP` the
-            default is the codec's delta for each run that the budget has room for.
+            runs' deltas add up, and by default every run is admitted whose epsilon fits the budget.
         state: A folder, in which the ledger and the residual outlive the process, or `Memory()`. A budget
             and a group both need one.
         identity: The secret key that signs each message. A group's member needs one.
@@ -118,8 +118,9 @@ class Sender:
 
     @property
     def delta(self) -> float:
-        """The delta that goes with the budget."""
-        return self._budget.delta
+        """The delta that goes with the budget. Unless it was stated, it includes every run on the ledger."""
+        with self._store.locked():
+            return self._budget.delta(self._store.load().ledger)
 
     @property
     def unsent(self) -> float | None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hushgrad.protocol.keeper import Keeper
     from hushgrad.protocol.sender import Sender
 
+# The most that the receiver may choose for one run, unless the sender states a total.
 DEFAULT_DELTA = 1e-6
 
 
@@ -63,16 +64,14 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         from hushgrad.protocol.sender import Sender
 
         self._check(codec)
-        needs_delta = codec.charge is not None and codec.charge.delta > 0
         return Sender(
             codec,
             to=PublicKey.load(self.to) if self.to else None,
             rule_channel=self.rule_channel,
             mask=self.mask,
             budget=self.epsilon if self.budget is None else self.budget,
-            # Never the round's own delta, which the receiver chose.
-            delta=self.delta or DEFAULT_DELTA * needs_delta,
-            state=self._folder(),
+            delta=self.delta,
+            state=self.state_folder(),
             identity=SecretKey.load(self.identity) if self.identity else None,
             group=Group.load(self.group) if self.group else None,
             waive_privacy=self.waives_privacy,
@@ -85,10 +84,14 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         if not (self.identity and self.group and self.to):
             raise ValueError("a keeper needs `identity`, `group` and `to`")
         return Keeper(
-            SecretKey.load(self.identity), Group.load(self.group), PublicKey.load(self.to), self._folder()
+            SecretKey.load(self.identity),
+            Group.load(self.group),
+            PublicKey.load(self.to),
+            self.state_folder(),
         )
 
-    def _folder(self) -> Path:
+    def state_folder(self) -> Path:
+        """`state`, which must be the only one of an identity that serves in a group."""
         from hushgrad.protocol.key_state import sender_state
 
         return sender_state(self.state, self.identity if self.group else None)
@@ -111,4 +114,9 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         if codec.charge and self.epsilon is not None and codec.charge.epsilon > self.epsilon:
             raise MessageError(
                 f"the round asks for epsilon {codec.charge.epsilon:g}, more than `epsilon={self.epsilon:g}`"
+            )
+        if codec.charge and not self.delta and codec.charge.delta > DEFAULT_DELTA:
+            raise MessageError(
+                f"the round asks for delta {codec.charge.delta:g}, more than the {DEFAULT_DELTA:g} that a "
+                "run may take by default; to allow it, give the total as `delta`"
             )

@@ -47,6 +47,13 @@ class NodeSettings(Terms, frozen=True, kw_only=True):
             raise ValueError("`share_metrics` cannot go with `group`, whose metrics leave only as sums")
 
 
+class _SimulatedSettings(NodeSettings, frozen=True, kw_only=True):
+    """One person plays every party, and may use the same keys with a new state for each experiment."""
+
+    def state_folder(self) -> Path:
+        return self.state
+
+
 _FIELDS = {PREFIX + field.replace("_", "-"): field for field in NodeSettings.__struct_fields__}
 
 
@@ -83,7 +90,8 @@ def read_settings(node_config: Mapping[str, Any]) -> NodeSettings:
     text = shared.read_text(encoding="utf-8").replace("{partition-id}", partition)
     with naming_settings():
         node = _convert(tomllib.loads(text), shared.parent)
-    return msgspec.structs.replace(node, state=node.state / f"partition-{partition}")
+    own_state = {"state": node.state / f"partition-{partition}"}
+    return _SimulatedSettings(**msgspec.structs.asdict(node) | own_state)
 
 
 def _convert(settings: Mapping[str, Any], folder: Path) -> NodeSettings:
