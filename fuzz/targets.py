@@ -19,12 +19,12 @@ import numpy as np
 import hushgrad as hg
 from hushgrad.base.framing import join_parts, take_part
 from hushgrad.codecs.registry import METHODS, codec_named
-from hushgrad.codecs.secure.words import signed, unpack_words
+from hushgrad.codecs.secure.lanes import signed, unpack_words
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import Values
 from hushgrad.privacy.ledger import Run
-from hushgrad.protocol.request import read_request
-from hushgrad.protocol.round_format import ID_BYTES
+from hushgrad.protocol.formats.request import read_request
+from hushgrad.protocol.formats.round_format import ID_BYTES
 from hushgrad.protocol.state_folder import read_ledger_file
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload

@@ -8,7 +8,7 @@ import pytest
 
 import hushgrad as hg
 from hushgrad.base.markers import MESSAGE
-from hushgrad.protocol.opening import Opener
+from hushgrad.protocol.receiving.opener import Opener
 from support.federation import Federation
 
 pytestmark = pytest.mark.flower

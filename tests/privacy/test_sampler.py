@@ -8,8 +8,8 @@ from scipy import stats
 
 import hushgrad as hg
 from hushgrad.privacy import draws
-from hushgrad.privacy.calibration import ReportSpace, calibrate
 from hushgrad.privacy.sampler import Sampler
+from hushgrad.privacy.two_sets import ReportSpace, calibrate
 from support.statistics import FALSE_ALARM, assert_frequencies, assert_mean
 from support.two_sets import probabilities, vectors_by_agreement
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
-from hushgrad.protocol import opening
+from hushgrad.protocol.receiving import opener as opening
 from hushgrad.transport import unsealing
 
 CODEC, UPDATE = hg.Private(epsilon=8, clip=1), np.linspace(-1, 1, 50)

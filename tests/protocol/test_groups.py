@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import hushgrad as hg
-from hushgrad.protocol.request import Request, to_bitmap, write_request
+from hushgrad.protocol.formats.request import Request, to_bitmap, write_request
 from support import group_reader
 from support.exchange import flipped, gaussian, relative_error
 from support.groups import Consortium

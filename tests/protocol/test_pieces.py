@@ -12,7 +12,7 @@ from hushgrad.base.markers import MESSAGE
 from hushgrad.model.weights.layout import Entry, Layout
 from hushgrad.model.weights.pieces import InMemory, cut_into_pieces
 from hushgrad.model.weights.values import Values
-from hushgrad.protocol.opening import Opener
+from hushgrad.protocol.receiving.opener import Opener
 from hushgrad.protocol.sealing import Sealer
 from hushgrad.transport.payload import Payload
 from support.exchange import flipped, gaussian, relative_error

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hushgrad.codecs.secure.base import GroupFrame
-from hushgrad.codecs.secure.words import pack_words, signed, unpack_words
+from hushgrad.codecs.secure.lanes import pack_words, signed, unpack_words
 from hushgrad.model.weights.layout import Layout
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import hushgrad as hg
 from hushgrad.codecs.secure import noisy_words
 from hushgrad.data.options import Roles
-from hushgrad.protocol.sums import GroupSum
+from hushgrad.protocol.receiving.sums import GroupSum
 from hushgrad.training.experiment import Experiment
 from hushgrad.training.inputs import Source, load_inputs
 from hushgrad.training.saved_model import load_model

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from hushgrad.base.buffers import I64
 from hushgrad.base.casts import i32
 from hushgrad.base.jit import kernel
-from hushgrad.privacy.calibration import TwoSets
 from hushgrad.privacy.draws import Coins, happens, integers_below
+from hushgrad.privacy.two_sets import TwoSets
 
 _TRIES_AT_ONCE = 12  # spreads the cost of NumPy's calls; only speed depends on it
 

@@ -14,8 +14,8 @@ from hushgrad.codecs.plain import split_arrays
 from hushgrad.errors import MessageError, StateError
 from hushgrad.model.weights import held
 from hushgrad.model.weights.layout import MAX_SENT_VALUES, Layout, Names
+from hushgrad.protocol.formats.round_format import SEED_BYTES, describe, read_description, refusing_malformed
 from hushgrad.protocol.round import MAX_PAYLOAD_BYTES, checked_codec
-from hushgrad.protocol.round_format import SEED_BYTES, describe, read_description, refusing_malformed
 
 VERSION_BYTES = 16
 MAX_CHANGES = 1000

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from hushgrad.base.buffers import Buffer
 from hushgrad.base.files import PathLike
 from hushgrad.base.markers import ANSWER
-from hushgrad.codecs.secure.words import pack_words
+from hushgrad.codecs.secure.lanes import pack_words
 from hushgrad.errors import MessageError, StateError
 from hushgrad.privacy.ledger import NAME_BYTES
-from hushgrad.protocol.bundle import framed, fresh_head
+from hushgrad.protocol.formats.bundle import framed, fresh_head
+from hushgrad.protocol.formats.request import members_in, read_request
 from hushgrad.protocol.key_state import note_answer
-from hushgrad.protocol.request import members_in, read_request
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sealing import Sealer
 from hushgrad.protocol.state import Memory

@@ -15,11 +15,11 @@ from hushgrad.codecs.base import Codec
 from hushgrad.codecs.secure.base import Decoded
 from hushgrad.errors import BatchError, MessageError, StateError
 from hushgrad.model.weights.values import restore
-from hushgrad.protocol.opening import Opened, Opener, longest
-from hushgrad.protocol.piece_sums import Checked, PieceSums
-from hushgrad.protocol.request import Request, write_request
+from hushgrad.protocol.formats.request import Request, write_request
+from hushgrad.protocol.receiving.opener import Opened, Opener, longest
+from hushgrad.protocol.receiving.round_sum import Checked, PieceSums
+from hushgrad.protocol.receiving.sums import NO_WEIGHTS_IN_A_GROUP, GroupSum, checked_weight, new_sum
 from hushgrad.protocol.round import Round, Succession, checked_round
-from hushgrad.protocol.sums import NO_WEIGHTS_IN_A_GROUP, GroupSum, checked_weight, new_sum
 from hushgrad.transport.keys import PublicKey, SecretKey
 
 

@@ -17,14 +17,14 @@ from hushgrad.base.markers import MARKER_BYTES, ROUND
 from hushgrad.codecs.base import Codec, Frame, MessageCodec
 from hushgrad.codecs.multilevel import MAX_BITS, MIN_BITS, Multilevel
 from hushgrad.codecs.secure.base import GroupCodec, GroupFrame, Scheme
-from hushgrad.codecs.secure.words import Lane, signed, unpack_words
+from hushgrad.codecs.secure.lanes import Lane, signed, unpack_words
 from hushgrad.errors import MessageError, UpdateError
 from hushgrad.model.weights.digest import ModelDigest
 from hushgrad.model.weights.layout import MAX_SENT_VALUES, Layout, Names
 from hushgrad.model.weights.pieces import MAX_PIECE_VALUES, PIECE_VALUES, Piece, cut_into_pieces, source_of
 from hushgrad.privacy.ledger import Run
-from hushgrad.protocol import round_format
-from hushgrad.protocol.round_format import (
+from hushgrad.protocol.formats import round_format
+from hushgrad.protocol.formats.round_format import (
     ID_BYTES,
     MAX_ROUND_BYTES,
     SEED_BYTES,
@@ -32,7 +32,7 @@ from hushgrad.protocol.round_format import (
     RoundNumber,
     RoundParts,
 )
-from hushgrad.protocol.shares import Share
+from hushgrad.protocol.sending.bit_shares import Share
 from hushgrad.transport.envelope import ROUND_TAG_BYTES
 from hushgrad.transport.group import Group
 from hushgrad.transport.payload import LENGTH_BYTES

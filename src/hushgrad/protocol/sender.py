@@ -14,15 +14,15 @@ from hushgrad.codecs.multilevel import Multilevel
 from hushgrad.errors import StateError
 from hushgrad.model.weights.pieces import Source, source_of
 from hushgrad.privacy.ledger import NAME_BYTES, Run
-from hushgrad.protocol.budget import Budget
-from hushgrad.protocol.bundle import framed, fresh_head
-from hushgrad.protocol.feedback import Draft, ErrorFeedback, Known
+from hushgrad.protocol.formats.bundle import framed, fresh_head
 from hushgrad.protocol.key_state import note_answer
-from hushgrad.protocol.member import Member
-from hushgrad.protocol.piece_feedback import PieceFeedback
 from hushgrad.protocol.round import Round, check_group, checked_codec, checked_round
 from hushgrad.protocol.sealing import Sealer
-from hushgrad.protocol.shares import Shares
+from hushgrad.protocol.sending.bit_shares import Shares
+from hushgrad.protocol.sending.budget import Budget
+from hushgrad.protocol.sending.feedback import PieceFeedback
+from hushgrad.protocol.sending.member import Member
+from hushgrad.protocol.sending.residuals import Draft, ErrorFeedback, Known
 from hushgrad.protocol.state import Memory, Parts, Record, Staged, piece_of
 from hushgrad.protocol.state_folder import open_store
 from hushgrad.transport.group import Group

@@ -10,8 +10,8 @@ from hushgrad.model.checkpoints.pretrained import layout_of
 from hushgrad.model.weights.arrays import FLOATS, dtype_of
 from hushgrad.model.weights.layout import Layout
 from hushgrad.privacy.ledger import NAME_BYTES
-from hushgrad.protocol.bundle import HEAD_BYTES, LENGTH_BYTES
-from hushgrad.protocol.request import read_request, read_request_file
+from hushgrad.protocol.formats.bundle import HEAD_BYTES, LENGTH_BYTES
+from hushgrad.protocol.formats.request import read_request, read_request_file
 from hushgrad.protocol.round import read_round
 from hushgrad.protocol.state_folder import ARCHIVE, LEDGER_FILE, read_ledger_file
 from hushgrad.tools.exchange.runs import ROUND_KEY, Origin, origin_of, read_origin

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from hushgrad.base.buffers import Array
 from hushgrad.base.markers import MESSAGE
 from hushgrad.codecs.base import Codec
-from hushgrad.codecs.secure.words import signed, unpack_words
-from hushgrad.protocol.opening import Opener
+from hushgrad.codecs.secure.lanes import signed, unpack_words
 from hushgrad.protocol.receiver import Receiver
+from hushgrad.protocol.receiving.opener import Opener
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
 from hushgrad.protocol.state import Memory

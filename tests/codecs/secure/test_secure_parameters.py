@@ -9,7 +9,7 @@ import pytest
 import hushgrad as hg
 from hushgrad.codecs.secure import bases
 from hushgrad.codecs.secure.base import GroupFrame
-from hushgrad.codecs.secure.words import signed
+from hushgrad.codecs.secure.lanes import signed
 from hushgrad.model.weights.layout import Entry, Layout
 from support.word_sums import Run
 

@@ -19,8 +19,8 @@ def answer(
 ) -> None:
     """As a group's keeper, unlock the sum of the members that a request names."""
     from hushgrad.base.files import atomic_file
+    from hushgrad.protocol.formats.request import read_request, read_request_file
     from hushgrad.protocol.key_state import sender_state
-    from hushgrad.protocol.request import read_request, read_request_file
     from hushgrad.protocol.terms import Terms
 
     check_output(output, [request, group, identity, to])

@@ -34,8 +34,8 @@ from hushgrad.codecs.local.row import ROTATIONS, WORDS, add_report, hadamard_row
 from hushgrad.codecs.pending import Pending
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import MAX_MAGNITUDE, Values
-from hushgrad.privacy.calibration import ReportSpace, TwoSets, calibrate
 from hushgrad.privacy.sampler import sampler_for
+from hushgrad.privacy.two_sets import ReportSpace, TwoSets, calibrate
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
 

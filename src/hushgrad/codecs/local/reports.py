@@ -12,7 +12,7 @@ from hushgrad.base.jit import kernel
 from hushgrad.codecs.local.levels import pack_levels, sign_levels, unpack_levels
 from hushgrad.errors import MessageError
 from hushgrad.model.weights.values import MAX_MAGNITUDE, Values
-from hushgrad.privacy.calibration import ReportSpace
+from hushgrad.privacy.two_sets import ReportSpace
 from hushgrad.transport.orthogonal import OrthogonalMask, padded
 from hushgrad.transport.payload import Payload
 

@@ -24,9 +24,9 @@ from hushgrad.codecs.local.reports import (
 from hushgrad.codecs.pending import Pending
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import Values
-from hushgrad.privacy.calibration import ReportSpace, TwoSets, calibrate
 from hushgrad.privacy.draws import integers_below
 from hushgrad.privacy.sampler import sampler_for
+from hushgrad.privacy.two_sets import ReportSpace, TwoSets, calibrate
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
 

@@ -15,7 +15,7 @@ The sender works in this order. The receiver undoes steps 6 to 3. See docs/refer
    one scale.
 6. `vectors`, `ans`: the vectors' zero runs and magnitudes are entropy coded.
 
-`encoder` runs these steps, and `budget` adjusts the step until the bytes fit. Steps are searched on a
+`encoder` runs these steps, and `fitting` adjusts the step until the bytes fit. Steps are searched on a
 logarithmic scale, the *resolution*: `step = 2 ** (-resolution / 4)`. `safeguard` checks the result, and has
 `bisection` find the step by trial where the forecasts were wrong.
 """

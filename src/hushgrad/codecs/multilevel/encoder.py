@@ -7,7 +7,7 @@ from hushgrad.base.buffers import F64
 from hushgrad.base.threads import run_all
 from hushgrad.codecs.multilevel import forecast, low_rank
 from hushgrad.codecs.multilevel.bisection import spend_by_trial
-from hushgrad.codecs.multilevel.budget import (
+from hushgrad.codecs.multilevel.fitting import (
     Allowance,
     resolution_for,
     share_out,

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from hushgrad.codecs.secure.pieces import Comb, Factors, Piece
+from hushgrad.codecs.secure.parts import Comb, Factors, Piece
 
 Shape = tuple[int, ...]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from hushgrad.base.buffers import F32, F64, Array
 from hushgrad.codecs.base import Codec
-from hushgrad.codecs.secure.words import Lane
+from hushgrad.codecs.secure.lanes import Lane
 from hushgrad.model.weights.layout import Layout
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F64, Array
 from hushgrad.base.jit import kernel
-from hushgrad.codecs.secure.words import Lane
+from hushgrad.codecs.secure.lanes import Lane
 
 # Up to this width float32 holds every word with room to spare, and is twice as fast as float64.
 _FLOAT32_BITS = 16

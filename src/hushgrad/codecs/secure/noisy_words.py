@@ -16,7 +16,7 @@ from hushgrad.base.jit import kernel
 from hushgrad.base.streams import public_bytes
 from hushgrad.codecs.secure.base import Decoded, GroupFrame
 from hushgrad.codecs.secure.clipped_sum import MAX_PEOPLE, ClippedSum
-from hushgrad.codecs.secure.words import Lane
+from hushgrad.codecs.secure.lanes import Lane
 from hushgrad.errors import MessageError
 from hushgrad.privacy.gaussian import rounded_gaussian
 

@@ -13,9 +13,9 @@ from hushgrad.codecs.secure import bases, steps, totals
 from hushgrad.codecs.secure.allocation import LEAST_LIMBS, Allocation, allocate
 from hushgrad.codecs.secure.base import Decoded, GroupCodec, GroupFrame, Scheme
 from hushgrad.codecs.secure.digits import Digits
+from hushgrad.codecs.secure.lanes import Lane
 from hushgrad.codecs.secure.parameters import Parameters
-from hushgrad.codecs.secure.pieces import Part, Piece
-from hushgrad.codecs.secure.words import Lane
+from hushgrad.codecs.secure.parts import Part, Piece
 from hushgrad.model.weights.values import Values
 
 MIN_BITS, MAX_BITS = 0.01, 32

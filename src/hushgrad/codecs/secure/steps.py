@@ -5,7 +5,7 @@ import numpy as np
 from hushgrad.base.buffers import F64
 from hushgrad.codecs.secure.allocation import LEAST_SHARE, Allocation
 from hushgrad.codecs.secure.digits import Digits
-from hushgrad.codecs.secure.words import Lane
+from hushgrad.codecs.secure.lanes import Lane
 
 # The limit of the narrowest words, in scales: 2.8 deviations of a Gaussian. Fitted on MNIST, where 1.3 and
 # 1.9 do equally well and 0.8 does worse.

@@ -7,7 +7,7 @@ import numpy as np
 from hushgrad.base.buffers import F64
 from hushgrad.base.dense import sum_of_squares
 from hushgrad.codecs.secure.digits import Digits
-from hushgrad.codecs.secure.pieces import Part
+from hushgrad.codecs.secure.parts import Part
 from hushgrad.errors import MessageError, UpdateError
 from hushgrad.model.weights.values import Values
 

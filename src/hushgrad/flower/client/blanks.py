@@ -18,9 +18,9 @@ from hushgrad.errors import BudgetExceeded
 from hushgrad.flower.client.node_config import NodeSettings
 from hushgrad.model.gradients.per_person import PerPerson
 from hushgrad.privacy.ledger import Charge, Ledger, Run
-from hushgrad.protocol.budget import Budget
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
+from hushgrad.protocol.sending.budget import Budget
 from hushgrad.protocol.state_folder import FolderStore
 
 BLANKS_FILE = "blank-reports.json"

@@ -8,7 +8,7 @@ from flwr.app import Message, RecordDict
 from flwr.common import log
 
 from hushgrad.errors import HushgradError, MessageError
-from hushgrad.protocol.sums import MAX_WEIGHT, MIN_WEIGHT
+from hushgrad.protocol.receiving.sums import MAX_WEIGHT, MIN_WEIGHT
 
 
 class ReplyCollector:

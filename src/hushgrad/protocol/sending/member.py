@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from hushgrad.codecs.base import Codec
-from hushgrad.codecs.secure.words import pack_words
-from hushgrad.protocol.feedback import Draft
+from hushgrad.codecs.secure.lanes import pack_words
 from hushgrad.protocol.round import CHECK_LANE, Round
+from hushgrad.protocol.sending.residuals import Draft
 from hushgrad.transport.cancelling import CancellingMasks
 from hushgrad.transport.group import Group, halves
 from hushgrad.transport.keys import PublicKey, SecretKey

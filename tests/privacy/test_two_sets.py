@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hushgrad as hg
-from hushgrad.privacy.calibration import ReportSpace, calibrate
+from hushgrad.privacy.two_sets import ReportSpace, calibrate
 from support.two_sets import log, outcomes, probabilities, vectors_by_agreement
 
 SMALL = [

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import hushgrad as hg
 from hushgrad.privacy.ledger import Ledger, Run
-from hushgrad.protocol.budget import Budget
+from hushgrad.protocol.sending.budget import Budget
 from hushgrad.protocol.terms import Terms
 from support.groups import Consortium
 

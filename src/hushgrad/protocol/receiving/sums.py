@@ -8,10 +8,10 @@ from hushgrad.base.buffers import Array
 from hushgrad.base.checks import number_in
 from hushgrad.codecs.base import MessageCodec
 from hushgrad.codecs.secure.base import Decoded
-from hushgrad.codecs.secure.words import signed, unpack_words
+from hushgrad.codecs.secure.lanes import signed, unpack_words
 from hushgrad.errors import MessageError, StateError
-from hushgrad.protocol.opening import Opened
-from hushgrad.protocol.request import members_in, to_bitmap
+from hushgrad.protocol.formats.request import members_in, to_bitmap
+from hushgrad.protocol.receiving.opener import Opened
 from hushgrad.protocol.round import Round, Succession
 from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey

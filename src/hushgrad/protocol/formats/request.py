@@ -13,8 +13,8 @@ from hushgrad.base.files import PathLike, read_at_most
 from hushgrad.base.framing import join_parts, take_part
 from hushgrad.base.markers import MARKER_BYTES, REQUEST
 from hushgrad.errors import MessageError
+from hushgrad.protocol.formats.round_format import MAX_ROUND_BYTES
 from hushgrad.protocol.round import Round
-from hushgrad.protocol.round_format import MAX_ROUND_BYTES
 from hushgrad.transport.envelope import SIGNATURE_BYTES
 from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey

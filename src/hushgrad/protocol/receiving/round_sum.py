@@ -8,10 +8,10 @@ from hushgrad.base.buffers import Buffer
 from hushgrad.base.framing import join_parts
 from hushgrad.base.markers import ANSWER, Format
 from hushgrad.errors import MessageError
-from hushgrad.protocol.bundle import Bundle
-from hushgrad.protocol.opening import Opened, Opener, longest
+from hushgrad.protocol.formats.bundle import Bundle
+from hushgrad.protocol.receiving.opener import Opened, Opener, longest
+from hushgrad.protocol.receiving.sums import GroupSum, MessageSum, new_sum
 from hushgrad.protocol.round import PARAMETERS_LENGTH_BYTES, Round
-from hushgrad.protocol.sums import GroupSum, MessageSum, new_sum
 from hushgrad.transport.masks import Rule
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hushgrad.codecs.secure.words import Lane, pack_words, signed, unpack_words
+from hushgrad.codecs.secure.lanes import Lane, pack_words, signed, unpack_words
 
 
 @pytest.mark.parametrize("bits", [*range(1, 18), 31, 33, 63, 64])

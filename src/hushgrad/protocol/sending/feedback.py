@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from hushgrad.base.buffers import F32
 from hushgrad.base.dense import sum_of_squares
 from hushgrad.model.weights.values import Values
-from hushgrad.protocol.feedback import Draft, ErrorFeedback, Known, add_update
 from hushgrad.protocol.round import Round
+from hushgrad.protocol.sending.residuals import Draft, ErrorFeedback, Known, add_update
 from hushgrad.protocol.state import Memory, Parts, Record, ResidualPiece, Staged, Store, piece_of
 
 

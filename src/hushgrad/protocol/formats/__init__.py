@@ -1,0 +1,1 @@
+"""The bytes of rounds, of requests to keepers, and of messages in pieces."""

@@ -1,0 +1,1 @@
+"""What a `Receiver` is made of: opening messages, and adding them up."""
