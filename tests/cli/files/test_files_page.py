@@ -11,7 +11,9 @@ from hushgrad.model.checkpoints.tensor_files import read_tensors, write_tensors
 from support.exchange import gaussian
 from support.file_rounds import succeeds
 
-PAGE = (Path(__file__).parents[3] / "docs/guides/files.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+PAGE = (DOCS / "guides/files.md").read_text()
+REFERENCE = (DOCS / "reference/file-commands.md").read_text()
 
 
 @pytest.mark.usefixtures("office")
@@ -37,7 +39,7 @@ def test_the_pages_commands_run():
     assert Path("mean.safetensors").exists() and Path("gpt-2/model.safetensors").exists()
 
 
-def test_the_page_names_every_option():
+def test_the_reference_names_every_option():
     for command in ("round", "pack", "merge", "group", "answer", "inspect"):
         options = set(re.findall(r"--[a-z][a-z-]+", succeeds(f"{command} --help").out))
-        assert {option for option in options if option not in PAGE} <= {"--help", "--output"}
+        assert {option for option in options if option not in REFERENCE} <= {"--help", "--output"}

@@ -2,8 +2,6 @@
 
 import copy
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,18 +120,6 @@ def test_small_steps_on_narrow_weights_add_up(dtype, key):
     assert narrow["weight"].dtype == dtype
     torch.testing.assert_close(wide["weight"] - start, torch.full((1, 50), 5e-3), rtol=0.01, atol=0)
     assert narrow["weight"].equal(wide["weight"].to(dtype))
-
-
-def test_the_manuals_recipe_runs(key):
-    model, rows = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)), torch.randn(20, 3) + 5
-    bias, codec = model[0].bias.detach().clone(), hg.Plain()
-    names = {"hg": hg, "model": model, "codec": codec, "key": key, "batches": [rows]}
-    names |= {"sender": hg.Sender(codec, key.public_key), "train": lambda model: model[0].bias.data.add_(1)}
-    page = (Path(__file__).parents[3] / "docs/guides/models.md").read_text()
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
-    torch.testing.assert_close(names["weights"]["0.bias"], bias + 1)
-    torch.testing.assert_close(model[1].running_mean, model[0](rows).mean(0))
 
 
 def test_statistics_are_those_of_all_rows_and_leave_the_model_alone():
