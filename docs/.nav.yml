@@ -1,0 +1,40 @@
+# A page that is not named here appears at its folder's `*`.
+nav:
+  - Start:
+      - index.md
+      - tutorial.md
+      - "*.md"
+  - Guides:
+      - guides/study.md
+      - guides/train.md
+      - guides/*.md
+      - Privacy:
+          - guides/protection.md
+          - guides/choosing.md
+          - guides/plan-and-audit.md
+      - Your own training code:
+          - guides/library.md
+          - guides/secure-aggregation.md
+          - guides/person-privacy.md
+          - guides/local-privacy.md
+          - guides/models.md
+          - guides/files.md
+          - guides/flower.md
+          - guides/flower-deployment.md
+  - Reference:
+      - reference/*.md
+      - Library:
+          - reference/api.md
+          - reference/library.md
+          - reference/file-commands.md
+          - reference/flower.md
+      - Methods and proofs:
+          - reference/compression.md
+          - reference/person-privacy.md
+          - reference/local-privacy.md
+          - reference/patents.md
+      - Formats:
+          - reference/formats/messages.md
+          - reference/formats/*.md
+      - reference/development.md
+  - measurements
