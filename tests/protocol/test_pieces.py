@@ -12,7 +12,7 @@ from hushgrad.base.markers import MESSAGE
 from hushgrad.model.weights.layout import Entry, Layout
 from hushgrad.model.weights.pieces import InMemory, cut_into_pieces
 from hushgrad.model.weights.values import Values
-from hushgrad.protocol.opening import Opener
+from hushgrad.protocol.receiving.opener import Opener
 from hushgrad.protocol.sealing import Sealer
 from hushgrad.transport.payload import Payload
 from support.exchange import flipped, gaussian, relative_error
@@ -39,7 +39,7 @@ def mean_of(round_, *messages):
 
 
 def split(bundle):
-    """A bundle's head and its pieces with their lengths, as docs/format.md defines them."""
+    """A bundle's head and its pieces with their lengths, as in docs/reference/formats/messages.md."""
     parts, at = [bundle[:20]], 20
     while at < len(bundle):
         parts.append(bundle[at : (at := at + 8 + int.from_bytes(bundle[at : at + 8], "little"))])

@@ -14,14 +14,15 @@ from hushgrad.codecs.multilevel import Multilevel
 from hushgrad.errors import StateError
 from hushgrad.model.weights.pieces import Source, source_of
 from hushgrad.privacy.ledger import NAME_BYTES, Run
-from hushgrad.protocol.budget import Budget
-from hushgrad.protocol.bundle import framed, fresh_head
-from hushgrad.protocol.feedback import Draft, ErrorFeedback, Known
-from hushgrad.protocol.member import Member
-from hushgrad.protocol.piece_feedback import PieceFeedback
+from hushgrad.protocol.formats.bundle import framed, fresh_head
+from hushgrad.protocol.key_state import note_answer
 from hushgrad.protocol.round import Round, check_group, checked_codec, checked_round
 from hushgrad.protocol.sealing import Sealer
-from hushgrad.protocol.shares import Shares
+from hushgrad.protocol.sending.bit_shares import Shares
+from hushgrad.protocol.sending.budget import Budget
+from hushgrad.protocol.sending.feedback import PieceFeedback
+from hushgrad.protocol.sending.member import Member
+from hushgrad.protocol.sending.residuals import Draft, ErrorFeedback, Known
 from hushgrad.protocol.state import Memory, Parts, Record, Staged, piece_of
 from hushgrad.protocol.state_folder import open_store
 from hushgrad.transport.group import Group
@@ -47,7 +48,7 @@ class Sender:
         mask: "keystream" or "orthogonal".
         budget: The total epsilon over all rounds and runs. By default it is the codec's own.
         delta: The total delta. Above 0, more of `Private`'s reports fit the budget. Under `SecureDP` the
-            default is the codec's delta for each run that the budget has room for.
+            runs' deltas add up, and by default every run is admitted whose epsilon fits the budget.
         state: A folder, in which the ledger and the residual outlive the process, or `Memory()`. A budget
             and a group both need one.
         identity: The secret key that signs each message. A group's member needs one.
@@ -94,7 +95,7 @@ class Sender:
                 f"a {'group' if group else 'budget'} needs a `state` that remembers what was sent: a folder, "
                 "or hushgrad.Memory() for one that ends with the process"
             )
-        self._store = open_store(state)
+        self._store, self._state, self._identity = open_store(state), state, identity
         self._feedback = ErrorFeedback(
             self._store, self._sealer.route, self._member.index if self._member else None
         )
@@ -117,8 +118,9 @@ class Sender:
 
     @property
     def delta(self) -> float:
-        """The delta that goes with the budget."""
-        return self._budget.delta
+        """The delta that goes with the budget. Unless it was stated, it includes every run on the ledger."""
+        with self._store.locked():
+            return self._budget.delta(self._store.load().ledger)
 
     @property
     def unsent(self) -> float | None:
@@ -260,6 +262,8 @@ class Sender:
                 raise StateError("this sender has answered the round; `resend` gives that message again")
             ledger = self._budget.charge(record.ledger, round_.run).answering(_name(round_))
             record = replace(record, ledger=ledger, route=self._sealer.route, label=label)
+            if self._identity:
+                note_answer(self._state, self._identity.public_key)
             if not round_.pieces:
                 return self._send_whole(record, values, round_, weight, known)
             try:

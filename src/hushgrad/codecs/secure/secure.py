@@ -13,9 +13,9 @@ from hushgrad.codecs.secure import bases, steps, totals
 from hushgrad.codecs.secure.allocation import LEAST_LIMBS, Allocation, allocate
 from hushgrad.codecs.secure.base import Decoded, GroupCodec, GroupFrame, Scheme
 from hushgrad.codecs.secure.digits import Digits
+from hushgrad.codecs.secure.lanes import Lane
 from hushgrad.codecs.secure.parameters import Parameters
-from hushgrad.codecs.secure.pieces import Part, Piece
-from hushgrad.codecs.secure.words import Lane
+from hushgrad.codecs.secure.parts import Part, Piece
 from hushgrad.model.weights.values import Values
 
 MIN_BITS, MAX_BITS = 0.01, 32
@@ -63,7 +63,7 @@ class Secure(GroupCodec):
 
 
 class _Scheme:
-    """The first lane holds the totals, and the others the pieces' parts: see docs/format-secure.md."""
+    """The first lane holds the totals, the others the pieces' parts (docs/reference/formats/secure.md)."""
 
     def __init__(self, frame: GroupFrame, allocation: Allocation) -> None:
         self._frame, self._allocation = frame, allocation
