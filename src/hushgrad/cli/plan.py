@@ -29,6 +29,9 @@ def plan(
         int | None, typer.Option(min=1, max=10**12, help="How many people all the clients hold together.")
     ] = None,
     per_row: Annotated[bool, typer.Option("--per-row", help="Each client holds a single row.")] = False,
+    images: Annotated[
+        bool, typer.Option("--images", help="The rows are images, so no budget goes on a table's columns.")
+    ] = False,
     rounds: Annotated[int | None, typer.Option(help="How many rounds to train.")] = None,
     epsilon: Annotated[
         float, typer.Option("--epsilon", "--budget", help="The run's total, for each person or client.")
@@ -53,7 +56,7 @@ def plan(
     else:
         raise ValueError("give either a model file (with any --frozen tensors) or --size")
     settings = settings_from(ScheduleSettings, arguments)
-    run = Run(layout, clients, replace(settings, clients="per-row") if per_row else settings, people)
+    run = Run(layout, clients, replace(settings, clients="per-row") if per_row else settings, people, not images)
     rows = {name: forecast(run, name) for name in METHODS}
     sentences = list(map(in_options, advice(run)))
     if as_json:

@@ -15,7 +15,7 @@ from hushgrad.errors import BudgetExceeded, MessageError, StateError
 from hushgrad.federation.agreement import Agreement, LedgerName
 from hushgrad.federation.link import AnotherRun
 from hushgrad.privacy.ledger import Ledger, fits
-from hushgrad.protocol.budget import MAX_DELTA
+from hushgrad.protocol.sending.budget import MAX_DELTA
 from hushgrad.protocol.keeper import Keeper
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
@@ -67,6 +67,7 @@ class SiteState:
         self._agreement, self._group, self._key, self.folder = agreement, agreement.group, key, folder
         self._budget = agreement.epsilon if budget is None else budget
         self._path, self._rows = folder / f"study-{agreement.digest[:16]}.json", ""
+        self._senders: dict[LedgerName, Sender] = {}
         self.record = self._read() if self._path.exists() else None
 
     def join(self, record: Participation) -> Participation:
@@ -138,11 +139,13 @@ class SiteState:
         return own.resend(round_) if (own := sender()).has_answered(round_) else None
 
     def sender(self, client: int, codec: Codec, ledger: LedgerName, returning: bool) -> Sender:
-        # Its budget has room for this study once, and for no more.
-        total = self.spent(with_this=True)
-        budget, delta = (total.epsilon, total.delta) if codec.private else (None, 0.0)
-        to, state = self._agreement.coordinator, self.folder / ledger
-        return Sender(codec, to, budget=budget, delta=delta, state=state, identity=self._key, group=self._group)
+        if ledger not in self._senders or self._senders[ledger].codec != codec:
+            # Its budget has room for this study once, and for no more.
+            total = self.spent(with_this=True)
+            budget, delta = (total.epsilon, total.delta) if codec.private else (None, 0.0)
+            to, state = self._agreement.coordinator, self.folder / ledger
+            self._senders[ledger] = Sender(codec, to, None, "keystream", budget, delta, state, self._key, group=self._group)
+        return self._senders[ledger]
 
     def keeper(self) -> Keeper:
         if self._key.public_key not in self._group.keepers:

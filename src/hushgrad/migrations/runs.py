@@ -1,5 +1,6 @@
-"""Carries on a run that release 0.1 began: with its rows as they were divided then, and its checkpoint."""
+"""The checkpoints of `train` that releases 0.1 and 0.2 wrote."""
 
+import base64
 import json
 import os
 from dataclasses import replace
@@ -8,70 +9,48 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from hushgrad.analyses.metrics.results import Point
-from hushgrad.analyses.sgd.networks.network import Network, Weights
+from hushgrad.analyses.analysis import Weights
 from hushgrad.codecs.registry import METHODS
-from hushgrad.data.dataset import load_dataset
 from hushgrad.federation.agreement import Agreement
-from hushgrad.federation.checkpoint import digest, stored, under
-from hushgrad.federation.coordinator import Tally
+from hushgrad.federation.checkpoint import stored, under
+from hushgrad.migrations.predictions import tally_in, upgraded_checkpoint
 from hushgrad.protocol.state import Memory
 from hushgrad.protocol.state_folder import record_of_version_1
-from hushgrad.simulation.inputs import Inputs, Source, from_dataset
 from hushgrad.simulation.settings import Settings
 
 
-def settings_then(settings: Settings, methods: list[str]) -> Settings:
+def settings_of_version_1(settings: Settings, methods: list[str]) -> Settings:
     """A command that names no method means the stored `methods`, though the defaults have changed since."""
     model = settings.model or ("linear" if settings.per_row or settings.epsilon is not None else "mlp")
     known = tuple(method for method in methods if method in METHODS)
     return replace(settings, methods=settings.methods or known, model=model)
 
 
-def inputs_then(source: Source, settings: Settings) -> Inputs:
-    """Clients' ledgers are for the rows that they were dealt then, so the old split and recipe must stay."""
-    path = source.paths[0] if source.paths else None
-    data = load_dataset(path, source.roles, source.reading, seed=settings.seed, public_slice=settings.private)
-    return from_dataset(data, settings)
-
-
-def fingerprint(inputs: Inputs) -> str:
-    holding, recipe = inputs.holding, inputs.exact.recipe
-    assert recipe is not None  # such inputs come with one
-    rows = {"owners": holding.clients.order, "bounds": holding.clients.bounds}
-    for name, side in (("train", holding.train), ("test", holding.test)):
-        rows |= {name: side.features(recipe), f"{name} labels": side.labels(recipe)}
-    return digest(rows).hex()
-
-
-def migrated(old: Weights, agreement: Agreement, network: Network) -> Weights:
-    """A checkpoint in today's form. One that is already in it passes."""
-    if "progress" not in old:
+def upgraded_run(old: Weights, agreement: Agreement, size: int) -> Weights:
+    """A checkpoint of a model that sends `size` values, in today's form. One that is already in it passes."""
+    old = _as_version_2(old, size, agreement.context.private) if "progress" in old else old
+    if (tally := tally_in(old)) is None:
         return old
+    if not (agreement.context.private or all(each.trains for each in agreement.exchanges[tally["index"] :][:1])):
+        # The steps after training were others then. Without an epsilon they cost nothing to play again.
+        tally |= {"index": sum(each.trains for each in agreement.exchanges), "round": ""}
+    kept = {name: array for name, array in old.items() if name.startswith(("client/", "closed_", "secret", "seconds"))}
+    return kept | upgraded_checkpoint(old, tally, agreement) | {"history": stored(json.dumps(tally["history"]).encode())}
+
+
+def _as_version_2(old: Weights, size: int, private: bool) -> Weights:
     progress = json.loads(old["progress"].tobytes())
-    tally = progress["tally"]
-    coordinator = Tally(
-        run=os.urandom(16).hex(),
-        findings=bytes(agreement.known),
-        float32_bytes=4 * network.layout.size * tally["updates"],
-        index=tally["rounds"],
-        history=[_point(each, agreement.private) for each in progress["history"]],
-        **{name: tally[name] for name in ("updates", "upload_bytes", "download_bytes", "versions")},
-    )
-    state = {
-        name: array for name, array in old.items() if name.startswith(("server/", "clients/", "closed_"))
-    }
+    tally: dict[str, Any] = progress["tally"]
+    for point in progress["history"]:
+        scores = {name: point.pop(name) for name in ("accuracy", "auc")}
+        point["scores"] = {} if private else scores
+    tally |= {"digest": "", "run": os.urandom(16).hex(), "findings": base64.b64encode(b"[null,null,null]").decode()}
+    tally |= {"index": tally["rounds"], "round": "", "unlocking": [], "variance": 0.0, "scorecard": None}
+    tally |= {"float32_bytes": 4 * size * tally["updates"], "history": progress["history"]}
+    state = dict(old)
     for client, fields in map(json.loads, old["open_ledgers"].tobytes().splitlines()):
         record, memory = record_of_version_1(fields), Memory()
-        memory.commit(
-            record,
-            {f"residual {each.owner}": old[f"residual/{client}"].view(np.uint8) for each in record.residuals},
-        )
+        memory.commit(record, {f"residual {each.owner}": old[f"residual/{client}"].view(np.uint8) for each in record.residuals})
         state |= under(f"client/{client}", memory.export())
     own = {"secret": stored(os.urandom(32)), "seconds": np.asarray(tally["seconds"])}
-    return state | own | {"coordinator": stored(msgspec.json.encode(coordinator))}
-
-
-def _point(old: dict[str, Any], private: bool) -> Point:
-    scores = {name: old.pop(name) for name in ("accuracy", "auc")}
-    return Point(**old, scores={} if private else scores)
+    return state | own | {"coordinator": stored(msgspec.json.encode(tally))}

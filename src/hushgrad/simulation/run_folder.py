@@ -9,13 +9,14 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from hushgrad.analyses.sgd.networks.network import Weights
+from hushgrad.analyses.analysis import Weights
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import StateError
 from hushgrad.federation.checkpoint import read_checkpoint, write_checkpoint
+from hushgrad.report.page import REPORT
 from hushgrad.simulation.simulation import Simulation
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CHECKPOINT_SECONDS = 2.0
 # However large the state, writing it takes at most about a twentieth of the run.
 _WORK_PER_WRITE = 20
@@ -27,7 +28,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.page = path / "report.html"
+        self.page = path / REPORT
         self._checkpoints = path / "checkpoints"
         self._record = self._checkpoints / "run.json"
         self._due = 0.0
@@ -47,7 +48,7 @@ class RunFolder:
             version = stored["hushgrad_run"]
         except (ValueError, TypeError, KeyError) as error:
             raise StateError(f"{self._record} is damaged; restore it, or {_ELSEWHERE}") from error
-        if version not in (1, FORMAT_VERSION):
+        if version not in range(1, FORMAT_VERSION + 1):
             raise StateError(
                 f"{self._record} has format version {version!r}; upgrade hushgrad to resume that run"
             )
@@ -109,7 +110,7 @@ class RunFolder:
     def save_if_due(self, simulation: Simulation) -> None:
         """One file holds the model, the residuals and the ledgers, so they can never disagree."""
         started, coordinator = time.monotonic(), simulation.coordinator
-        if started >= self._due or coordinator.finished or coordinator.tally.index == 1:
-            write_checkpoint(self._checkpoint(simulation.agreement.name), simulation.state())
+        if started >= self._due or coordinator.finished or coordinator.state.index == 1:
+            write_checkpoint(self._checkpoint(simulation.name), simulation.state())
             now = time.monotonic()
             self._due = now + max(CHECKPOINT_SECONDS, _WORK_PER_WRITE * (now - started))

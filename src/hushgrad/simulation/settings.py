@@ -6,7 +6,6 @@ from typing import Annotated, Any, Self
 
 from msgspec import Meta
 
-from hushgrad.codecs.base import Codec
 from hushgrad.codecs.registry import METHODS, settings_of
 from hushgrad.tools.schedule import CROWD, ScheduleSettings
 from hushgrad.transport.masks import MaskKind
@@ -78,10 +77,10 @@ class Settings(ScheduleSettings):
         chosen = asdict(self) | {"methods": tuple(map(shown_name, self.methods))}
         return {setting_name(name): value for name, value in chosen.items() if name != "demo"}
 
-    def download_codec(self, method: str, size: int) -> Codec:
+    def download_method(self, method: str) -> str:
         """The model is public, so its download needs neither noise nor masks."""
         compressor = "multilevel" if METHODS[method].private or METHODS[method].grouped else method
-        return self.codec(compressor if self.compress_download else "plain", size)
+        return compressor if self.compress_download else "plain"
 
     def completed(self) -> Self:
         """With the methods chosen, under their names in the registry."""

@@ -2,139 +2,143 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from os import urandom
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
-from hushgrad.analyses.metrics.from_sums import tallies_for
-from hushgrad.analyses.metrics.results import Comparison, Result, Scores
-from hushgrad.analyses.prediction.comparison import compare, fitted, scored
-from hushgrad.analyses.sgd.local_training import unbatchable
-from hushgrad.analyses.sgd.networks.network import Weights
-from hushgrad.data.site_data import Predicted
+from hushgrad.analyses.analysis import Weights
+from hushgrad.analyses.metrics.scores import Scores
+from hushgrad.analyses.prediction.analysis import Prediction, PredictionFindings
+from hushgrad.analyses.prediction.comparison import Comparison, compare, contradiction, fitted
+from hushgrad.data.rows import Rows
 from hushgrad.errors import UpdateError
 from hushgrad.federation.checkpoint import stored
-from hushgrad.federation.coordinator import Coordinator
-from hushgrad.federation.senders import SimulatedClients, simulated_key
+from hushgrad.federation.coordinator import Coordinator, stored_state
 from hushgrad.federation.site import Site
-from hushgrad.simulation.inputs import Inputs
-from hushgrad.simulation.settings import Settings
-from hushgrad.simulation.setup import agreement_for
+from hushgrad.report.history import Point
+from hushgrad.simulation.clients import SimulatedClients, simulated_key
+from hushgrad.simulation.methods import MethodRun
 
 # Each comparison trains two more models, so past this many sites the rest get only the joint one's scores.
 MOST_COMPARED = 30
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A `result`, and what only the holder of all the rows can know. No epsilon covers that."""
-
-    result: Result
-    scores: Scores
-    sites: tuple[Comparison, ...]
-    pooled: Scores | None
-    seconds: float
-
-    def summary(self, notes: Sequence[str], epsilon_per_report: float | None) -> dict[str, Any]:
-        """Ready for JSON."""
-        fields: dict[str, Any] = msgspec.to_builtins(self.result)
-        card = fields["scorecard"] if self.result.epsilon is not None else None
-        sites = [msgspec.to_builtins(site) for site in self.sites]
-        return {
-            **{
-                name: fields[name]
-                for name in fields
-                if name not in ("history", "scorecard", "simulated", "digest")
-            },
-            **self.scores,
-            "noisy_scores": card and card["scores"],
-            "epsilon_per_report": epsilon_per_report,
-            "seconds": self.seconds,
-            "updates_per_second": self.result.updates / self.seconds,
-            "sites": [site | site.pop("joint") for site in sites],
-            "pooled": self.pooled,
-            "notes": list(notes),
-        }
+# Enough points for a curve.
+_POINTS = 20
 
 
 class Simulation:
-    """It is its own link. `state` is what an earlier one's `state()` gave."""
+    """It is its own link. `state` is what an earlier one's `state()` gave.
 
-    def __init__(self, method: str, inputs: Inputs, settings: Settings, state: Weights) -> None:
-        self._holding = inputs.holding
+    Exact scores and comparisons are known only to the holder of all the rows. No epsilon covers them.
+    """
+
+    def __init__(self, method: MethodRun, state: Weights) -> None:
+        self.method, self.name, self._data = method, method.name, method.inputs.data
         self._secret = state["secret"].tobytes() if state else urandom(32)
         self._seconds = float(state["seconds"]) if state else 0.0
-        self.agreement = agreement_for(method, inputs, settings, self._secret)
-        self.coordinator = Coordinator(
-            self.agreement, simulated_key(self._secret, "coordinator"), state=state
-        )
+        self.history = msgspec.json.decode(state["history"].tobytes(), type=list[Point]) if state else []
+        self.agreement = method.agreement(self._secret, *[stored_state(state).digest] if state else [])
+        self.prediction = cast(Prediction, self.agreement.analyses[0])
+        self.coordinator = Coordinator(self.agreement, simulated_key(self._secret, "coordinator"), state)
         self._clients = SimulatedClients(self.agreement, self._secret, state)
-        self._site = Site(self.agreement, inputs.holding, self._clients)
+        self._site = Site(self.agreement, self._data, self._clients)
+        # Under local noise, the rounds that measure the columns are among the schedule's.
+        before_training = next(index for index, each in enumerate(self.agreement.exchanges) if each.trains)
+        self._uncounted = 0 if self.agreement.context.local else before_training
+
+    @property
+    def findings(self) -> PredictionFindings:
+        return cast(PredictionFindings, self.coordinator.findings[0])
 
     @property
     def rounds_done(self) -> int:
-        return self.coordinator.agenda.rounds_done(self.coordinator.tally.index)
+        return min(max(self.coordinator.state.index - self._uncounted, 0), self.agreement.schedule.rounds)
 
-    def exchange(
-        self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]
-    ) -> None:
+    def exchange(self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]) -> None:
         for reply in self._site.replies(request):
             accept(parties[0], reply)
 
-    def run(self, watch: Callable[["Simulation"], None]) -> Outcome:
-        """`watch` is called after each step."""
-        started = time.perf_counter()
-
-        def after_step(coordinator: Coordinator) -> None:
-            nonlocal started
-            if coordinator.agenda.steps[coordinator.tally.index - 1].purpose == "training":
-                self._seconds += time.perf_counter() - started
-            self._score_latest_point()
+    def run(self, watch: Callable[["Simulation"], None] = lambda _: None) -> None:
+        """`watch` is called after each exchange."""
+        while not self.coordinator.finished:
+            started, testing = time.perf_counter(), self.agreement.exchanges[self.coordinator.state.index].people == "test"
+            try:
+                self.coordinator.play(self)
+            except UpdateError as error:
+                failure = f"{self.name} diverged in round {self.rounds_done + 1} ({error})"
+                raise UpdateError(f"{failure}; check the model, or lower `step_scale`") from error
+            self._seconds += 0.0 if testing else time.perf_counter() - started
+            self._note_point()
             watch(self)
-            started = time.perf_counter()
-
-        try:
-            return self._outcome(self.coordinator.run(self, after_step))
-        except UpdateError as error:
-            failure = f"{self.agreement.name} diverged in round {self.rounds_done + 1} ({error})"
-            raise UpdateError(f"{failure}; check the model, or lower `step_scale`") from error
-        except RuntimeError as error:
-            if self.agreement.shares_noise and "vmap" in str(error):
-                raise unbatchable(self.agreement.model, "`epsilon`", "another", error) from error
-            raise
 
     def state(self) -> Weights:
-        own = {"secret": stored(self._secret), "seconds": np.asarray(self._seconds)}
-        return own | self.coordinator.state() | self._clients.state()
+        own = {"secret": stored(self._secret), "seconds": np.asarray(self._seconds), "history": stored(msgspec.json.encode(self.history))}
+        return own | self.coordinator.checkpoint() | self._clients.state()
 
-    def _scores(self) -> Scores:
-        return scored(self.coordinator.network, self.coordinator.weights, self._holding.test)
+    def summary(self) -> dict[str, Any]:
+        """Of a finished run, ready for JSON."""
+        agreement, totals, metrics = self.agreement, self.coordinator.state.totals, self.findings.metrics
+        posed = agreement.pose(next(each for each in agreement.exchanges if each.trains), {0: self.findings})
+        assert posed is not None  # training is never skipped
+        return {
+            "method": self.name,
+            "model": self.prediction.settings.model,
+            "codec": posed.codec.settings,
+            "values": posed.question.layout.size,
+            "clients": agreement.schedule.clients,
+            "rounds": agreement.schedule.rounds,
+            **{name: getattr(totals, name) for name in ("updates", "upload_bytes", "download_bytes", "float32_bytes")},
+            "epsilon": agreement.epsilon,
+            "delta": agreement.delta,
+            **self._scores(self.findings.weights),
+            "noisy_scores": msgspec.to_builtins(metrics.scores) if metrics and agreement.context.private else None,
+            "epsilon_per_report": agreement.schedule.epsilon if agreement.context.local else None,
+            "seconds": self._seconds,
+            "updates_per_second": totals.updates / self._seconds,
+            "sites": [site | site.pop("joint") for site in msgspec.to_builtins(self.comparisons)],
+            "pooled": self.pooled,
+            "warnings": self._contradictions(),
+        }
 
-    def _score_latest_point(self) -> None:
-        history = self.coordinator.tally.history
-        if history and not (history[-1].scores or self.agreement.private):
-            history[-1] = replace(history[-1], scores=self._scores())
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        data, model = self._data, self.prediction.model(self.findings)
+        largest = set(np.argsort(-data.training.sizes(), kind="stable")[:MOST_COMPARED])
+        return [compare(model, self.findings.weights, data, site, site in largest)[0] for site in range(len(data.names))]
 
-    def _outcome(self, result: Result) -> Outcome:
-        sites, pooled = self._comparisons() if self._holding.names else ((), None)
-        if not self.agreement.private:
-            network, test = self.coordinator.network, self._holding.test
-            outputs = network.outputs(self.coordinator.weights, test.features(network.recipe))
-            tallies = tallies_for(network.recipe)
-            total = tallies.total(Predicted(outputs, test.labels(network.recipe), test.persons))
-            result = replace(result, scorecard=tallies.scorecard(total, 0.0), sites=sites, pooled=pooled)
-        return Outcome(result, self._scores(), sites, pooled, self._seconds)
+    @cached_property
+    def pooled(self) -> Scores | None:
+        """The scores of the same model trained on all rows in one place, where there are sites."""
+        if not self._data.names:
+            return None
+        model = self.prediction.model(self.findings)
+        return self._scores(fitted(model, model.start(), self._data.rows, np.sort(self._data.training.order)))
 
-    def _comparisons(self) -> tuple[tuple[Comparison, ...], Scores]:
-        holding, learner, joint = self._holding, self._site.learner, self.coordinator.weights
-        largest = set(np.argsort(-holding.clients.sizes(), kind="stable")[:MOST_COMPARED])
-        sites = tuple(
-            compare(learner, holding, client, joint, train=client in largest)[0]
-            for client in range(len(holding.names))
-        )
-        pooled = fitted(learner, learner.network.start, np.arange(len(holding.train)))
-        return sites, scored(learner.network, pooled, holding.test)
+    def _contradictions(self) -> list[str]:
+        data, model = self._data, self.prediction.model(self.findings)
+        return [
+            f"{name}: {warning}"
+            for site, name in enumerate(data.names)
+            for warning in contradiction(model, self.findings.weights, data.rows.take(data.rows_of(site, "all")))
+        ]
+
+    @cached_property
+    def _test_rows(self) -> Rows:
+        return self._data.rows.take(np.sort(self._data.test.order))
+
+    def _scores(self, weights: Weights) -> Scores:
+        return self.prediction.model(self.findings).scores(weights, self._test_rows)
+
+    def _note_point(self) -> None:
+        done, totals, schedule = self.rounds_done, self.coordinator.state.totals, self.agreement.schedule
+        if done == 1 or done * _POINTS // schedule.rounds > (done - 1) * _POINTS // schedule.rounds > -1:
+            point = Point(
+                round=done,
+                upload_bytes=totals.upload_bytes,
+                download_bytes=totals.download_bytes,
+                epsilon=self.method.epsilon_after(done, schedule),
+                scores={} if self.agreement.context.private else self._scores(self.findings.weights),
+            )
+            self.history = [*(each for each in self.history if each.round < done), point]

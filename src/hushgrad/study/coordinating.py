@@ -2,42 +2,55 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-from hushgrad.analyses.metrics.results import Result
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import StateError
-from hushgrad.federation.coordinator import Coordinator
-from hushgrad.study.display import Display
+from hushgrad.federation.checkpoint import read_checkpoint, write_checkpoint
+from hushgrad.federation.coordinator import Coordinator, stored_state
+from hushgrad.migrations.predictions import tally_in, upgraded_checkpoint
 from hushgrad.study.folders import check_outside, claim_output, locked
-from hushgrad.study.outputs import write_joint_results
+from hushgrad.study.results import Results
 from hushgrad.study.store.letters import Correspondence
 from hushgrad.study.store.store import Store
 from hushgrad.study.store.store_link import Accept, StoreLink
-from hushgrad.study.store.waiting import Limits
-from hushgrad.study.study_file import Study
+from hushgrad.study.store.waiting import Display, Limits
+from hushgrad.study.study import Study
 from hushgrad.transport.keys import SecretKey
 
 _CHECKPOINT, _DELIVERED = "coordinator.state", "delivered.json"
 
 
-def coordinate(
-    study: Study, key: SecretKey, store: Store, out: Path, limits: Limits, display: Display
-) -> Result:
-    """Run the study, or go on with it, and write the model and the report to `out`."""
-    if key.public_key != study.coordinator:
+def coordinate(study: Study, key_file: Path, store: Store, out: Path, limits: Limits, display: Display) -> Results:
+    """Run the study, or go on with it, and write its results to `out`."""
+    study.require_parties()
+    check_outside(store, key_file, out)
+    if (key := SecretKey.load(key_file)).public_key != study.coordinator:
         raise StateError(
             f"the key {key.public_key.fingerprint} is not the study's coordinator's, "
             f"which is {study.coordinator.fingerprint}"
         )
-    check_outside(store, out)
-    claim_output(out, study.digest, "its coordinator")
+    claim_output(out, study.digest, "its coordinator", study.analysis_names)
     with locked(out):
-        coordinator = Coordinator(study.agreement, key, checkpoint=out / _CHECKPOINT)
+        coordinator = resumed(study, key, out / _CHECKPOINT)
         link = _StudyLink(study, key, store, limits, display.tell, out / _DELIVERED)
-        result = coordinator.run(link, watch=lambda _: display.advance(*coordinator.progress))
-        write_joint_results(out, study, result, coordinator.model)
-    return result
+        results = Results(study, coordinator.run(link, lambda: display.advance(*coordinator.progress)))
+        results.write(out)
+    return results
+
+
+def resumed(study: Study, key: SecretKey, path: Path) -> Coordinator:
+    """A coordinator that keeps its checkpoint at `path`, and goes on from one that is there."""
+    if not path.exists():
+        return Coordinator(study.agreement, key, save=partial(write_checkpoint, path))
+    checkpoint = read_checkpoint(path, "start a new study")
+    tally = tally_in(checkpoint)
+    if (tally["digest"] if tally else stored_state(checkpoint).digest) != study.digest:
+        raise StateError(f"the checkpoint {path} belongs to another study")
+    agreement = study.edition_of(tally["run"] if tally else stored_state(checkpoint).start)
+    checkpoint = upgraded_checkpoint(checkpoint, tally, agreement) if tally else checkpoint
+    return Coordinator(agreement, key, checkpoint, partial(write_checkpoint, path))
 
 
 class _StudyLink:

@@ -1,6 +1,6 @@
 """A party's own folders: one process at a time, one study each, and never inside the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,9 +8,9 @@ from filelock import FileLock, Timeout
 
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import StateError
+from hushgrad.report.page import REPORT
 from hushgrad.study.store.store import Store
 
-MODEL, REPORT, LOCAL_REPORT = "model.safetensors", "report.html", "local-report.html"
 _OWNER = "study.txt"
 
 
@@ -31,10 +31,13 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def claim_output(folder: Path, digest: str, role: str) -> None:
-    """Refuse a folder that holds anyone else's results, which would be overwritten."""
+def claim_output(folder: Path, digest: str, role: str, analyses: Iterable[str]) -> None:
+    """Refuse a folder that holds anyone else's results or tables, which would be overwritten."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not ((folder / _OWNER).exists() or (folder / REPORT).exists() or any(folder.glob("*.safetensors"))):
+    if not (folder / _OWNER).exists():
+        for path in (folder / REPORT, *folder.glob("*.safetensors"), *(folder / f"{name}.csv" for name in analyses)):
+            if path.exists():
+                raise StateError(f"{path} exists, and is not this study's; name another `out`")
         write_atomically(folder / _OWNER, _claim(digest, role))
     if not is_claimed(folder, digest, role):
         raise StateError(f"{folder} holds the results of another study, party or run; name another `out`")

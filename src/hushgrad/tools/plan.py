@@ -17,7 +17,7 @@ from hushgrad.model.weights.layout import MAX_SENT_VALUES, Entry, Layout
 from hushgrad.privacy.composition import total_epsilon
 from hushgrad.protocol.formats.round_format import SEED_BYTES
 from hushgrad.protocol.round import CHECK_LANE, Round
-from hushgrad.tools.schedule import CROWD, MAX_TOTAL_EPSILON, ROUNDS, Schedule, ScheduleSettings, schedule_for
+from hushgrad.tools.schedule import CROWD, MAX_TOTAL_EPSILON, ROUNDS, Overheads, Schedule, ScheduleSettings, schedule_for
 from hushgrad.transport.envelope import MAX_OVERHEAD, OVERHEAD
 from hushgrad.transport.payload import LENGTH_BYTES
 
@@ -31,12 +31,16 @@ _WORTHWHILE = 0.9
 
 @dataclass(frozen=True)
 class Run:
-    """A training run to forecast. `people` is how many all the clients hold together, if that is known."""
+    """A training run to forecast. `people` is how many all the clients hold together, if that is known.
+
+    A model of a `table` spends some of its budget on the columns' statistics and on calibration.
+    """
 
     layout: Layout
     clients: int
     settings: ScheduleSettings
     people: int | None = None
+    table: bool = False
 
     def schedule(self, method: str = "private") -> Schedule:
         return schedule_for(method, self.settings, self.clients, self.layout.size)
@@ -95,6 +99,8 @@ def _group_forecast(run: Run, method: str) -> Forecast:
     try:
         schedule = run.schedule(method)
         codec = run.settings.codec(method, run.layout.size, schedule)
+        if run.table and isinstance(codec, SecureDP):
+            codec = replace(codec, rounds=schedule.rounds + sum(Overheads.beside(schedule.rounds)))
         first, later = _group_payloads(codec, run)
     except ValueError as refusal:
         return replace(row, refusal=str(refusal))

@@ -74,11 +74,11 @@ def private_rule(
     )
     widest = max((math.prod(entry.shape[1:]) for entry in layout.sent), default=1)
     norm = math.sqrt(widest) if input_norm is None else number_in("input_norm", input_norm, 1e-9, 1e9)
-    first_step = longest_step(codec, layout.size, clients, rounds, LONGEST_STEP / codec.clip) / norm
+    deviation = math.sqrt(codec.noise_variance(layout.size) / clients)
+    first_step = longest_step(deviation, rounds, LONGEST_STEP / codec.clip) / norm
     return PrivateRule(layout, codec.clip, first_step, rounds)
 
 
-def longest_step(codec: Codec, size: int, clients: int, rounds: int, limit: float) -> float:
-    """The longest step, up to `limit`, that the noise allows on a layer whose input has norm 1."""
-    drift = math.sqrt(codec.noise_variance(size) / clients * rounds)
-    return min(TOLERATED_NOISE / drift, limit) if drift else limit
+def longest_step(deviation: float, rounds: int, limit: float) -> float:
+    """The longest step, up to `limit`, that a mean with this noise allows on a layer whose input has norm 1."""
+    return min(TOLERATED_NOISE / (deviation * math.sqrt(rounds)), limit) if deviation else limit

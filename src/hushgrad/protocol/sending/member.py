@@ -24,7 +24,7 @@ class Member:
             raise ValueError("a group's member needs its own `identity` and the receiver's public key, `to`")
         if identity.public_key not in group.members:
             raise ValueError(f"the identity {identity.public_key.fingerprint} is not a member of the group")
-        _check_keepers(codec, group, to)
+        check_keepers(codec, group, to)
         self.index = group.members.index(identity.public_key)
         self._masks = CancellingMasks(identity, group, to)
 
@@ -37,17 +37,17 @@ class Member:
         return Payload(pack_words(words, round_.lanes))
 
 
-def _check_keepers(codec: Codec, group: Group, receiver: PublicKey) -> None:
+def check_keepers(codec: Codec, group: Group, receiver: PublicKey) -> None:
     """Whoever holds every keeper's key can remove one member's mask."""
-    others = [keeper for keeper in group.keepers if not _same_holder(keeper, receiver)]
+    others = [keeper for keeper in group.keepers if not same_holder(keeper, receiver)]
     if group.keepers and not others:
         raise ValueError("the group's only keeper is the receiver, which could then read every update")
-    if codec.private and len(others) == 1 and any(_same_holder(others[0], key) for key in group.members):
+    if codec.private and len(others) == 1 and any(same_holder(others[0], key) for key in group.members):
         raise ValueError(
             "epsilon must hold against the receiver together with any one member, so the group needs two "
             "keepers besides the receiver, or one that is not a member"
         )
 
 
-def _same_holder(first: PublicKey, second: PublicKey) -> bool:
+def same_holder(first: PublicKey, second: PublicKey) -> bool:
     return not halves(first).isdisjoint(halves(second))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
 from hushgrad.base.checks import number_in
 from hushgrad.errors import ChannelError
@@ -15,6 +16,16 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
 REVIEW_SECONDS = 2.0
 _NAMES_SHOWN = 8
 _YEAR = 365 * 86400
+
+
+class Display(Protocol):
+    """How a party shows what is going on."""
+
+    def advance(self, done: int, total: int) -> None:
+        """So many of the study's exchanges are done."""
+
+    def tell(self, text: str) -> None:
+        """A sentence for the party's own staff, such as whom it waits for."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,129 @@
+"""A simulation's agreement for one method, from the settings and the shapes."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from hushgrad.analyses.analysis import Context
+from hushgrad.analyses.prediction.analysis import Prediction, PredictionSettings, TrainOptions
+from hushgrad.analyses.sgd.networks.network import CNN_PIXELS, Network
+from hushgrad.analyses.sgd.trainer import SgdSettings
+from hushgrad.codecs.registry import METHODS
+from hushgrad.data.preprocess.statistics import Statistics, declared
+from hushgrad.federation.agreement import Agreement
+from hushgrad.privacy.composition import total_epsilon
+from hushgrad.protocol.round import Round
+from hushgrad.simulation.clients import simulated_key
+from hushgrad.simulation.inputs import Inputs
+from hushgrad.simulation.settings import Settings, shown_name
+from hushgrad.tools.schedule import Schedule, schedule_for
+from hushgrad.transport.group import Group
+
+MAX_RESIDUAL_BYTES = 8 << 30
+# Under shared noise, a network on images takes many small steps, on samples that hold each image so often.
+_SAMPLED_ROUNDS, _PASSES = 600, 15
+# The accountant for sampled noise goes no further.
+_MOST_SAMPLED_EPSILON = 100
+
+
+class MethodRun:
+    """One method on one set of inputs. It refuses what the method cannot serve, so no run stops halfway.
+
+    Attributes:
+        network: Where the columns' statistics are yet to be found, it has only about the right shape.
+    """
+
+    def __init__(self, method: str, inputs: Inputs, settings: Settings, kind: type[Prediction] = Prediction) -> None:
+        self.method, self.name, self.inputs, self.settings, self._kind = method, shown_name(method), inputs, settings, kind
+        self._private, self._grouped = METHODS[method].private, METHODS[method].grouped
+        self._known = inputs.free if self._private else inputs.exact
+        self.on_images = inputs.data.rows.images is not None
+        if self._private and self._grouped and not self.on_images:
+            # A group's noise is so small that it always pays to measure a table's columns.
+            self._known = None
+        self._model = settings.model or self._usual_model()
+        on_network = self.on_images and self._model != "linear"
+        self._sampled = method == "secure-dp" and on_network and (settings.epsilon or 0) <= _MOST_SAMPLED_EPSILON
+        draft = self._prediction(Schedule(len(inputs.data.training), 1, 1, budget=1.0 if self._private else None))
+        self.network: Network = draft.model_for(self._known or _likely_statistics(inputs)).network
+        asked = replace(settings, rounds=settings.rounds or _SAMPLED_ROUNDS) if self._sampled else settings
+        fewest = 1 + (0 if self._known else len(draft.measuring_steps()))
+        self.schedule = schedule_for(method, asked, len(inputs.data.training), self.network.layout.size, fewest)
+        self._check()
+
+    def agreement(self, secret: bytes, digest: str = "simulation") -> Agreement:
+        """All keys follow from `secret`."""
+        schedule = self.schedule
+        members = [simulated_key(secret, index).public_key for index in range(schedule.clients * self._grouped)]
+        return Agreement(
+            digest=digest,
+            coordinator=simulated_key(secret, "coordinator").public_key,
+            group=Group(members) if members else None,
+            analyses=[self._prediction(schedule)],
+            method=self.method,
+            schedule=schedule,
+            settings=self.settings,
+            mask=self.settings.mask,
+            download=self.settings.download_method(self.method),
+            sampling=min(_PASSES / schedule.rounds, 1.0) if self._sampled else 1.0,
+            simulated=True,
+        )
+
+    def epsilon_after(self, rounds: int, schedule: Schedule) -> float | None:
+        """The largest total on any ledger. Under shared noise, a site reserves all of it at the start."""
+        if schedule.epsilon is None or schedule.budget is None or self._grouped:
+            return schedule.budget
+        spent = total_epsilon(schedule.epsilon, math.ceil(rounds / schedule.cohorts), self.settings.delta)
+        return schedule.budget if math.isclose(spent, schedule.budget, rel_tol=1e-12) else spent
+
+    def _prediction(self, schedule: Schedule) -> Prediction:
+        inputs, settings = self.inputs, self.settings
+        context = Context(
+            schema=inputs.schema,
+            sites=("",) * schedule.clients,
+            epsilon=self.epsilon_after(schedule.rounds, schedule),
+            delta=settings.delta_of(self.method),
+            local=self._private and not self._grouped,
+            per_row=settings.per_row,
+        )
+        sampled = self._sampled and schedule.rounds > _PASSES
+        sgd = SgdSettings(seed=settings.seed, local_steps=settings.local_steps, step_scale=settings.step_scale, sampled=sampled)
+        model: Any = self._model  # `train` runs the user's own code too
+        lines = PredictionSettings(label=inputs.label, event=inputs.event, model=model, rounds=schedule.rounds)
+        return self._kind(lines, context, TrainOptions(method=self.name, sgd=sgd, known=self._known, reading=inputs.reading))
+
+    def _usual_model(self) -> str:
+        if self.method == "secure-dp":
+            images = self.inputs.data.rows.images
+            return "cnn" if images is not None and min(images.shape[2:]) >= CNN_PIXELS else "linear"
+        # One row, or a tight budget, carries too little signal for a hidden layer.
+        return "linear" if self.settings.per_row or self.settings.epsilon is not None else "mlp"
+
+    def _check(self) -> None:
+        layout, schedule, agreement = self.network.layout, self.schedule, self.agreement(b"")
+        if self.settings.per_row and layout.exact:
+            raise ValueError(
+                f"{layout.exact[0].name!r} is a statistic over a batch, as in BatchNorm, and a client of "
+                "`clients=per-row` has one row; use GroupNorm or LayerNorm for that layer"
+            )
+        codec = agreement.codec(next(each for each in agreement.exchanges if each.trains), 1.0, layout.size, 1)
+        Round.open(codec, layout, group=agreement.group)
+        returning_cohorts = min(schedule.cohorts, max(schedule.rounds - schedule.cohorts, 0))
+        needed = 4 * layout.size * returning_cohorts * len(schedule.cohort(0))
+        if codec.residual_kind is not None and needed > MAX_RESIDUAL_BYTES:
+            raise ValueError(
+                f"under {codec.name} the clients' residuals would take {needed / 2**30:.0f} GiB, past the "
+                f"limit of {MAX_RESIDUAL_BYTES >> 30} GiB; use fewer clients or a smaller model"
+            )
+
+
+def _likely_statistics(inputs: Inputs) -> Statistics:
+    columns = {
+        name: structs.replace(each, range=(0, 1)) if each.kind == "number" else structs.replace(each, values=each.values or ("0", "1"))
+        for name, each in inputs.schema.columns.items()
+    }
+    statistics = declared(structs.replace(inputs.schema, columns=columns))
+    assert statistics is not None  # everything is now declared
+    return statistics

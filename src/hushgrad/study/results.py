@@ -1,0 +1,146 @@
+"""What a finished study leaves with each party."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hushgrad.analyses.analysis import LocalResults
+from hushgrad.analyses.sections import Block, Bullets, Heading, Paragraph, Table
+from hushgrad.base.files import write_atomically
+from hushgrad.data.io.csv_output import as_csv
+from hushgrad.data.site_data import SiteData
+from hushgrad.errors import MessageError
+from hushgrad.federation.link import Request, Totals, read_findings
+from hushgrad.federation.site import MALFORMED
+from hushgrad.federation.site_state import Spent
+from hushgrad.report.page import REPORT, Section, write_page
+from hushgrad.report.protection import disclosures, guarantee, readers
+from hushgrad.study.study import Study
+
+LOCAL_REPORT = "local-report.html"
+
+
+class Results:
+    """What every party gets, and what the study's epsilon covers.
+
+    The findings are the coordinator's word. What was promised is each party's own knowledge.
+
+    Raises:
+        MessageError: The coordinator's last request does not hold findings of this study.
+    """
+
+    def __init__(self, study: Study, final: Request) -> None:
+        self.study, self._agreement, self._totals = study, study.edition_of(final.start), final.totals or Totals()
+        try:
+            self._found = [(each, read_findings(final.findings[at], each.findings_type)) for at, each in enumerate(self._agreement.analyses)]
+            self.tables = {each.name: each.table(findings) for each, findings in self._found}
+            self.files = {f"{name}.csv": as_csv(table.get_columns()).encode() for name, table in self.tables.items()}
+            self.files |= self._named(each.files(findings) for each, findings in self._found)
+        except MALFORMED as error:
+            raise MessageError(f"the coordinator's results are malformed: {error}") from None
+        counts = self._totals.attendance or [0] * len(study.sites)
+        self._attendance = dict(zip(study.sites, counts, strict=False))
+        self.sites = [name for name in study.sites if self._attendance.get(name) or not self._totals.sums]
+
+    def write(self, out: Path) -> None:
+        for name, content in self.files.items():
+            write_atomically(out / name, content)
+        write_page(out / REPORT, self.study.lines.title, self._sections())
+
+    def summary(self) -> list[str]:
+        """For a terminal."""
+        several, agreement = len(self._found) > 1, self._agreement
+        lines = [f"{each.name}: " * several + line for each, findings in self._found for line in each.summary(findings)]
+        if absent := [name for name in self.study.sites if name not in self.sites]:
+            lines.append(f"Took no part: {', '.join(map(repr, absent))}.")
+        return [*lines, "No epsilon." if agreement.epsilon is None else f"Epsilon {agreement.epsilon:g}, delta {agreement.delta:g}."]
+
+    def figures(self) -> dict[str, Any]:
+        """For JSON. Where several analyses give a figure of one name, it is the first one's."""
+        own = {"digest": self.study.digest, "epsilon": self._agreement.epsilon, "delta": self._agreement.delta}
+        own |= {"sites": len(self.sites), "exchanges": self._totals.sums}
+        own |= _first_of(each.figures(findings) for each, findings in self._found)
+        return own | {"analyses": {name: table.fill_nan(None).to_dicts() for name, table in self.tables.items()}}
+
+    def write_local(self, out: Path, data: SiteData, notes: Sequence[str], spent: Spent) -> LocalResults:
+        """Write what one site makes of its exact rows. Only its owner can read these files."""
+        local = [(each, each.at_site(findings, data)) for each, findings in self._found]
+        files, warnings = self._named(own.files for _, own in local), [line for _, own in local for line in own.warnings]
+        for name, content in files.items():
+            write_atomically(out / name, content, private=True)
+        alone = (
+            f"For {data.names[0]} alone. This page, and any models of the site's own, come from its exact rows. "
+            "No epsilon covers them, and they were sent nowhere. Keep them as you keep the rows."
+        )
+        opening = [Paragraph(text, warning=True) for text in (*warnings, alone)]
+        sections: list[Section] = [("", [*opening, Paragraph(f"Study digest: {self.study.digest}")])]
+        sections += [(_title(each.name), own.section) for each, own in local]
+        sections += [("Privacy spent", [Paragraph(_total(spent))]), ("How the file fitted", [Bullets(notes)] * bool(notes))]
+        write_page(out / LOCAL_REPORT, self.study.lines.title, sections, private=True)
+        advice = [line for _, own in local for line in own.advice]
+        advice += [_total(spent), f"For this site alone: {', '.join([LOCAL_REPORT, *files])}."]
+        figures = _first_of(own.figures for _, own in local) | {"spent": spent._asdict(), "warnings": warnings}
+        return LocalResults(warnings=warnings, advice=advice, figures=figures)
+
+    def _named(self, files: Iterable[Mapping[str, bytes]]) -> dict[str, bytes]:
+        """Each analysis's files. Where a name is taken, the analysis's own goes in front."""
+        named: dict[str, bytes] = {}
+        for (analysis, _), own in zip(self._found, files, strict=True):
+            named |= {f"{analysis.name}-" * (name in named) + name: content for name, content in own.items()}
+        return named
+
+    def _sections(self) -> list[Section]:
+        study, agreement = self.study, self._agreement
+        noise = ", without noise" if study.epsilon is None else " with noise, and is covered by the epsilon"
+        sites = f"{len(self.sites):,}" + f" of its {len(study.sites):,}" * (len(self.sites) < len(study.sites))
+        opening = f"A real study of {sites} sites, each of which kept its own rows."
+        if study.simulated:
+            opening = f"A simulation of {sites} sites. One machine held all the rows and played every part."
+        opening += f" Every figure from the data comes from secure sums{noise}."
+        privacy: list[Block] = [
+            *(Bullets(guarantee(agreement)), Heading("What left each site"), Bullets(disclosures(agreement))),
+            *(Heading("Who could read it"), Table(["Party", "What it could read"], readers(agreement), labels=2)),
+            Paragraph("This assumes that each party checked the keys below, kept its secret key, and ran this software."),
+        ]
+        return [
+            ("", [Paragraph(opening, study.simulated or study.epsilon is None), Paragraph(f"Study digest: {study.digest}")]),
+            *((_title(each.name), [Paragraph(each.purpose()), *each.section(findings)]) for each, findings in self._found),
+            ("Methods", [Paragraph(text) for text in self._methods() if text]),
+            ("Privacy", privacy),
+            ("Parties", [self._parties()]),
+        ]
+
+    def _methods(self) -> list[str]:
+        study, agreement = self.study, self._agreement
+        design = (
+            f"Data from {len(self.sites):,} sites were analysed with hushgrad. Rows stayed at their sites, and only "
+            "sums over sites were revealed, by secure aggregation."
+        )
+        if study.epsilon is not None:
+            shares = ", ".join(f"{each.name} {each.context.share:.0%}" for each in agreement.analyses)
+            design += (
+                f" The sites added Gaussian noise, so that all results together are differentially private for each "
+                f"{study.lines.privacy.unit} at epsilon {study.epsilon:g} and delta {agreement.delta:g}."
+            ) + f" The budget was shared as follows: {shares}." * (len(agreement.analyses) > 1)
+        return [design, *(each.methods(findings) for each, findings in self._found)]
+
+    def _parties(self) -> Table:
+        sums = self._totals.sums
+        taken = {f"Site {name!r}": f"{count:,} of {sums:,}" if count else "none" for name, count in self._attendance.items() if sums}
+        rows = [[role, fingerprint, taken.get(role, "")] for role, fingerprint in self.study.roles()]
+        return Table(["Party", "Its key's fingerprint", "Rounds that it took part in"], rows, labels=2)
+
+
+def _title(name: str) -> str:
+    return name[:1].upper() + name[1:]
+
+
+def _first_of(mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    return {name: value for mapping in reversed(list(mappings)) for name, value in mapping.items()}
+
+
+def _total(spent: Spent) -> str:
+    if spent.exposed:
+        return "This site has taken part in a study with no epsilon, so no epsilon holds for its people overall."
+    studies = f"{spent.studies:,} {'study' if spent.studies == 1 else 'studies'}"
+    return f"Over {studies}, this site's people have spent at most epsilon {spent.epsilon:g} and delta {spent.delta:g}."

@@ -1,0 +1,56 @@
+"""A whole study on one machine, with keys and ledgers of its own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from hushgrad.analyses.analysis import LocalResults
+from hushgrad.errors import DataError
+from hushgrad.federation.coordinator import Coordinator
+from hushgrad.study.checking import SiteTable
+from hushgrad.study.folders import claim_output
+from hushgrad.study.party import Party
+from hushgrad.study.results import Results
+from hushgrad.study.store.waiting import Display
+from hushgrad.study.study import Study
+from hushgrad.transport.keys import SecretKey
+
+
+class DirectLink:
+    """Hands each request straight to the parties."""
+
+    def __init__(self, parties: Mapping[str, Party]) -> None:
+        self._parties = parties
+
+    def exchange(self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]) -> None:
+        for name in parties:
+            accept(name, self._parties[name].answer(request))
+
+
+def simulate(study: Study, tables: Mapping[str, SiteTable], out: Path, display: Display) -> tuple[Results, dict[str, LocalResults]]:
+    """Play every party, with a site for each table. Each site's own results go to a folder of its name."""
+    if len(tables) < 2:
+        raise ValueError("a study needs the tables of at least 2 sites")
+    # With keepers the noise is set for the quorum, so a simulation has one too.
+    keepers = [f"keeper of {len(tables)} sites"] * bool(study.keepers)
+    own, keys = SecretKey.generate(), {name: SecretKey.generate() for name in (*sorted(tables), *keepers)}
+    public = ({name: keys[name].public_key for name in names} for names in (sorted(tables), keepers))
+    study = Study(study.document, (own.public_key, next(public), next(public)))
+    with TemporaryDirectory() as folder:
+        parties, misfits = {}, []
+        for index, (name, key) in enumerate(keys.items()):
+            try:
+                parties[name] = Party(study, key, tables.get(name), Path(folder, str(index)))
+            except DataError as error:
+                misfits.append(str(error))
+        if misfits:
+            raise DataError("\n".join(misfits))
+        claim_output(out, "on one machine", "trying it out", study.analysis_names)
+        coordinator = Coordinator(study.agreement, own)
+        results = Results(study, coordinator.run(DirectLink(parties), lambda: display.advance(*coordinator.progress)))
+        results.write(out)
+        local = {}
+        for name in tables:
+            (out / "sites" / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+            local[name] = parties[name].write_local(out / "sites" / name) or LocalResults()
+    return results, local
