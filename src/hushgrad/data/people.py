@@ -1,63 +1,69 @@
 """Whose rows are whose, and where each person goes. Nobody's place depends on anybody else."""
 
 import hashlib
-import re
-from collections.abc import Collection
+import json
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.data.io.table import Table
-from hushgrad.data.parsing.cells import as_text, category_key, is_missing, name_key, normalized
+from hushgrad.base.buffers import Array
+from hushgrad.data.parsing.cells import as_text, category_key, is_missing, normalized
 from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.schema.inference import IDENTIFIER
-from hushgrad.data.split import TEST_SHARE
+from hushgrad.data.rows import Rows
+from hushgrad.data.schema.schema import Schema
 
-_PERSON = re.compile(
-    r"(?i)^((patient|person|subject|participant|customer|client|user)"
-    r"([\W_]?(id|no|nr|nbr|num|number|key|code))?"
-    r"|(member|account)[\W_]?(id|no|nr|num|number)|id|mrn|ssn|pid|uid|u?subjid|e-?mail)$"
-)
-# Yes and no in a column called "patient" say something of a person, and do not name one.
-_FLAG_VALUES = 2
-# A number in the spelling that `category_key` would give it. Most cells of a table of measurements are.
+TEST_SHARE = 0.2
+# A number in the spelling that `category_key` would give it. Most keys are.
 _CANONICAL_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$"
+_ROWS_AT_ONCE = 8192
 
 
-def names_people(name: str) -> bool:
-    return bool(_PERSON.match(name))
+def contents(rows: Rows) -> pl.Series:
+    """For each row, a hash of all that an analysis can see of it. Stored studies depend on its every bit."""
+    digests = (hashlib.blake2b(row, digest_size=16).hexdigest() for block in _blocks(rows) for row in block)
+    return pl.Series(digests, dtype=pl.String)
 
 
-def is_identifier(name: str) -> bool:
-    """Whether a column's name says that it identifies a row, or something that rows belong to."""
-    return bool(IDENTIFIER.search(name)) or names_people(name)
+def _blocks(rows: Rows) -> Iterator[list[bytes]]:
+    """Each row as bytes: eight for each column in the order of their names, and then its image."""
+    words = {name: _text_words(Coded.of(cells)) for name, cells in rows.categories.items()}
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        span = slice(start, start + _ROWS_AT_ONCE)
+        block = {name: each[span] for name, each in words.items()}
+        for name, values in rows.numbers.items():
+            # NaN and zero each have several bit patterns.
+            block[name] = (
+                np.where(np.isnan(values[span]), np.inf, values[span] + 0.0).astype("<f8").view("<u8")
+            )
+        table = np.stack([block[name] for name in sorted(block)], axis=1)
+        cells = table.view(f"V{table[0].nbytes}").ravel().tolist()
+        if rows.images is not None:
+            cells = [row + image.tobytes() for row, image in zip(cells, rows.images[span], strict=True)]
+        yield cells
 
 
-def repeating_identifiers(table: Table, other_uses: Collection[str] = ()) -> list[str]:
-    """The columns, apart from `other_uses`, that are named like an identifier and hold some value twice."""
-    found = []
-    for name in table.columns:
-        if name not in other_uses and is_identifier(name):
-            keys = _canonical(table.columns[name])
-            present = keys.values != ""
-            if _FLAG_VALUES < keys.values.filter(present).n_unique() < keys.count(present):
-                found.append(name)
-    return found
+def _text_words(cells: Coded) -> Array:
+    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in cells.values)
+    return cells.spread(np.frombuffer(digests, "<u8"))
 
 
-def identities(table: Table, person: str | None) -> pl.Series:
-    """For each row, a text that stands for its person and that no other person's rows can change.
+def fingerprint(rows: Rows, schema: Schema, held_out: Array) -> str:
+    """A hash of what a study uses, whatever the order of the rows or the way in which their file was saved.
 
-    It is the cell of the column `person`; rows where that is empty count as one person. With no such
-    column it is the whole row, whatever the order of the columns, their letter case or `63.0` for `63`.
-    Copies of a row are numbered, so that they are as many people.
+    Args:
+        rows: A site's rows.
+        schema: What they were read by.
+        held_out: Each person's side of the split. In a simulation, a number for their side and client.
     """
-    if person is not None:
-        return _canonical(table.columns[person]).cells()
-    names = sorted(table.columns, key=name_key)
-    cells = pl.DataFrame({str(at): _canonical(table.columns[name]).cells() for at, name in enumerate(names)})
-    return copies_numbered(cells.select(pl.concat_str(pl.all(), separator="\x1f")).to_series(), "\x1e")
+    parts = {"who": rows.people.gather(rows.persons), "side": held_out.astype(np.int64)[rows.persons]}
+    # Without a column for the person, an identity already is the row's contents.
+    frame = pl.DataFrame(parts | ({"cells": contents(rows)} if schema.person else {}))
+    lines = frame.select(pl.concat_str(pl.all(), separator="\n").sort().str.join("\n")).item()
+    return hashlib.sha256(
+        json.dumps([sorted(schema.columns), rows.excluded]).encode() + lines.encode()
+    ).hexdigest()
 
 
 def copies_numbered(texts: pl.Series, gap: str) -> pl.Series:
@@ -69,7 +75,8 @@ def copies_numbered(texts: pl.Series, gap: str) -> pl.Series:
     return pl.select(pl.concat_str(texts.alias("text"), numbers.alias("copy"), separator=gap)).to_series()
 
 
-def _canonical(cells: Coded) -> Coded:
+def spelled_alike(cells: Coded) -> Coded:
+    """A column of keys, whatever their letter case or `07` for `7`, and with "" for a missing one."""
     text = as_text(cells.values).clone()
     others = (~text.str.contains(_CANONICAL_NUMBER)).arg_true()
     keys = Coded.of(text.gather(others)).map(_key)
@@ -80,9 +87,9 @@ def _key(text: pl.Series) -> pl.Series:
     return category_key(normalized(text)).set(is_missing(text, ()), "")
 
 
-def in_test(people: pl.Series, key: bytes, share: float = TEST_SHARE) -> NDArray[np.bool_]:
-    """Whether each of `people`, given by their `identities`, is held out for testing."""
-    return _uniforms(people, key, b"test") < share
+def held_out(people: pl.Series, key: bytes) -> NDArray[np.bool_]:
+    """Whether each of `people`, given by their identities, is held out for testing."""
+    return _uniforms(people, key, b"test") < TEST_SHARE
 
 
 def deal_evenly(people: pl.Series, key: bytes, clients: int) -> NDArray[np.int64]:

@@ -1,224 +1,126 @@
-"""Reads a site's own file by a description. What a row becomes depends on that row alone."""
+"""The one way from a file to rows. In a private table, what a row becomes depends on that row alone."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from hushgrad.base.buffers import F64
+from hushgrad.base.buffers import F64, Array
 from hushgrad.data.io.header import TOTAL
 from hushgrad.data.io.table import Table, TableFile, read_table
 from hushgrad.data.options import Reading
-from hushgrad.data.parsing.cells import quoted
-from hushgrad.data.parsing.numbers import NumberReader, units_of
-from hushgrad.data.parsing.votes import QUORUM, decimal_marks
-from hushgrad.data.people import identities, repeating_identifiers
+from hushgrad.data.parsing.cells import category_key, quoted
+from hushgrad.data.parsing.numbers import NumberCells, decimal_marks
+from hushgrad.data.parsing.votes import QUORUM
+from hushgrad.data.people import contents, copies_numbered, spelled_alike
+from hushgrad.data.person_keys import check_people
 from hushgrad.data.preprocess.columns import indices_in
-from hushgrad.data.preprocess.preprocessor import Recipe
-from hushgrad.data.schema.schema import Description
+from hushgrad.data.rows import Rows
+from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.errors import DataError
 
 
-@dataclass(frozen=True)
-class SiteRows:
-    """The rows that have a label, with each person's rows next to each other.
-
-    Attributes:
-        numbers: Each column of numbers, with NaN where a cell is missing or does not fit.
-        categories: Each column of categories, with "" where a cell is missing.
-        classes: Each row's index in the description's classes; 0 where the label is a number.
-        amounts: Each row's label, where that is a number or a time; otherwise 0.
-        persons: Each row's index in `people`.
-        people: Each person's identity, for splitting and dealing. It is private text.
-        sites: Each row's cell in the column that was named as `site`, or "".
-        notes: How the file fitted. They hold exact counts, so they must not leave the site.
-    """
-
-    numbers: Mapping[str, F64]
-    categories: Mapping[str, pl.Series]
-    classes: NDArray[np.int64]
-    amounts: F64
-    persons: NDArray[np.int64]
-    people: pl.Series
-    sites: pl.Series
-    notes: tuple[str, ...] = ()
-
-    def __len__(self) -> int:
-        return len(self.persons)
-
-    @property
-    def bounds(self) -> NDArray[np.int64]:
-        """Person `i` has the rows from `bounds[i]` up to `bounds[i + 1]`."""
-        return np.searchsorted(self.persons, np.arange(len(self.people) + 1))
-
-    def take(self, rows: NDArray[np.int64]) -> "SiteRows":
-        """These rows, in an order that keeps each person's together. People are numbered anew."""
-        kept, persons = np.unique(self.persons[rows], return_inverse=True)
-        return SiteRows(
-            {name: values[rows] for name, values in self.numbers.items()},
-            {name: values.gather(rows) for name, values in self.categories.items()},
-            self.classes[rows],
-            self.amounts[rows],
-            persons,
-            self.people.gather(kept),
-            self.sites.gather(rows),
-            self.notes,
-        )
-
-    def of_people(self, chosen: NDArray[np.bool_]) -> "SiteRows":
-        return self.take(np.flatnonzero(chosen[self.persons]))
-
-    def features(self, recipe: Recipe) -> NDArray[np.float32]:
-        columns = {**self.numbers, **self.categories}
-        return recipe.features(len(self), (columns[column.name] for column in recipe.columns))
-
-    def labels(self, recipe: Recipe) -> NDArray[Any]:
-        """Each row's class, or what the recipe's `number` or `time` makes of its label."""
-        if recipe.time:
-            return recipe.time.encode(self.amounts, self.classes == 1)
-        return recipe.number.encode(self.amounts) if recipe.number else self.classes
-
-    def outcomes(self, recipe: Recipe) -> NDArray[Any]:
-        """The labels to score against. Here numbers are not cut off, nor times put in intervals."""
-        if recipe.time:
-            return np.stack([self.amounts, self.classes], axis=1)
-        return (self.amounts - recipe.number.centre) / recipe.number.scale if recipe.number else self.classes
-
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        """The cells and whose they are, for a fingerprint."""
-        numbers = {f"number {name}": values for name, values in self.numbers.items()}
-        texts = {
-            f"text {name}": cells.str.join("\x1f").item().encode() for name, cells in self.categories.items()
-        }
-        own = {"classes": self.classes, "amounts": self.amounts, "persons": self.persons}
-        return numbers | {name: np.frombuffer(text, np.uint8) for name, text in texts.items()} | own
-
-    @staticmethod
-    def joined(parts: "Sequence[SiteRows]") -> "SiteRows":
-        """The rows of several sites, in order. A person at two of them counts as two people."""
-        starts = np.cumsum([0, *(len(each.people) for each in parts)])
-        return SiteRows(
-            {name: np.concatenate([each.numbers[name] for each in parts]) for name in parts[0].numbers},
-            {name: pl.concat([each.categories[name] for each in parts]) for name in parts[0].categories},
-            np.concatenate([each.classes for each in parts]),
-            np.concatenate([each.amounts for each in parts]),
-            np.concatenate([each.persons + start for each, start in zip(parts, starts, strict=False)]),
-            pl.concat([each.people for each in parts]),
-            pl.concat([each.sites for each in parts]),
-        )
-
-
-def read_site(
-    file: Path | TableFile, description: Description, reading: Reading | None = None, site: str | None = None
-) -> SiteRows:
-    """Read a table by `description`, whatever its separator, order of columns and letter case.
+def read_rows(file: Path | TableFile, schema: Schema, reading: Reading | None = None) -> Rows:
+    """Read a private table, whatever its format, order of columns and letter case.
 
     Args:
         file: The site's file.
-        description: What all sites agreed on.
+        schema: What all sites agreed on.
         reading: How this file was saved, where that cannot be told.
-        site: In a simulation, the column that says which site holds each row.
 
     Raises:
-        DataError: A column is missing, most of a column does not fit its kind, or an identifier repeats
-            and the description does not say who the people are. The message can quote a cell, so it is
-            for the site's own staff.
+        DataError: A column is absent, most of a column does not fit it, or a person's key repeats and the
+            schema does not say who the people are. The message can quote a cell, so it is for the site's
+            own staff.
     """
-    table = _described_table(file, description, reading or Reading())
-    site = site and table.find(site, "site")
-    name_of = {name: table.named(name) or name for name in description.names}
-    check_people(table, description, [*name_of.values(), *([site] if site else [])])
-    who = identities(table, name_of[description.person] if description.person else None)
-    voters, persons = _first_rows(who) if description.person else (np.arange(len(table)),) * 2
-    numbers = _numbers(table, description, name_of, voters)
-    amounts = numbers.pop(description.label, np.zeros(len(table)))
-    classes = _classes(table, description, name_of)
-    categories = {
-        name: table.categories(name_of[name]).cells() for name in description.columns if name not in numbers
-    }
-    labelled = (classes >= 0) & np.isfinite(amounts) & ((amounts >= 0) | (description.task != "time"))
-    (kept,) = np.nonzero(labelled & ~_is_total(table, [name_of[name] for name in categories]))
-    sites = table.categories(site).cells() if site else pl.repeat("", len(table), eager=True)
-    notes = (*table.notes, *_left_out(len(table) - len(kept)), *_gaps(numbers))
-    rows = SiteRows(numbers, categories, classes, amounts, persons, who.gather(voters), sites, notes)
-    return rows.take(kept[np.argsort(persons[kept], kind="stable")])
+    table = open_table(file, schema, reading or Reading())
+    check_people(table, schema)
+    return by_person(parse(table, schema), schema)
 
 
-def check_people(table: Table, description: Description, other_uses: list[str]) -> None:
-    """Refuse to take each row for a person while an identifier repeats."""
-    unstated = description.person is None and not description.rows_are_people
-    if unstated and (repeating := repeating_identifiers(table, other_uses)):
-        raise DataError(
-            f"values repeat in {quoted(repeating)} of {table.file}, so a person may have several rows. Name "
-            "the column that tells people apart with `person`, or pass `rows_are_people`"
-        )
-
-
-def _first_rows(who: pl.Series) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Each person's first row, in order, and each row's index among those people."""
-    firsts = who.arg_unique().to_numpy().astype(np.int64)
-    return firsts, who.replace_strict(who.gather(firsts), np.arange(len(firsts))).to_numpy().astype(np.int64)
-
-
-def _described_table(file: Path | TableFile, description: Description, reading: Reading) -> Table:
-    count = description.column_count
+def open_table(file: Path | TableFile, schema: Schema, reading: Reading, *, private: bool = True) -> Table:
+    """The table in `file`, with the schema's columns under the schema's names, and without its totals."""
+    count, names = schema.column_count, [*schema.columns, *filter(None, [schema.person])]
     no_header = count is not None and reading.header_row is None
-    reading = replace(reading, no_header=no_header, missing=(*reading.missing, *description.missing))
-    table = read_table(file, reading, () if count else description.names, private=True)
-    if count:
-        table = table.numbered(count)
-    table.require(description.names, "the described")
-    for name in description.names:
-        # This refuses a name that two columns have.
-        table.find(name, "columns")
-    return table
+    reading = replace(reading, no_header=no_header, missing=(*reading.missing, *schema.missing))
+    table = read_table(file, reading, () if count else names, private=private)
+    table = (table.numbered(count) if count else table).with_names(names, "the described")
+    # A row of totals starts with that word. Among categories the word can be one of them.
+    first, cells = next(iter(table.columns.items()))
+    if cells.values.dtype != pl.String or (
+        first in schema.columns and schema.columns[first].kind != "number"
+    ):
+        return table
+    return table.filter(~cells.where(cells.values.str.contains(TOTAL))) if private else table
 
 
-def _numbers(
-    table: Table, description: Description, name_of: Mapping[str, str], voters: NDArray[np.int64]
-) -> dict[str, F64]:
-    units = {name: each.unit for name, each in description.columns.items() if each.kind == "number"}
-    if description.task != "classes":
-        units[description.label] = ""
-    in_file = {name_of[name]: unit for name, unit in units.items()}
-    marks = decimal_marks(NumberReader(table, voters), in_file, description.decimal)
-    reader = NumberReader.of_all(table)
-    return {
-        name: _fitting_values(reader, name_of[name], unit, marks[name_of[name]])
-        for name, unit in units.items()
+def parse(table: Table, schema: Schema, strict: Collection[str] = ()) -> Rows:
+    """The cells of `table`, in its order. Who the people are is left to `by_person`.
+
+    A cell that does not fit is missing, or in the `strict` columns an error.
+    """
+    units = {name: each.unit for name, each in schema.columns.items() if each.kind == "number"}
+    keys = spelled_alike(table.columns[schema.person]).cells() if schema.person else None
+    voters = slice(None) if keys is None else keys.arg_unique().to_numpy()
+    numbers = parse_number_columns(table, units, schema.decimal, strict, voters)
+    categories = {
+        name: _categories(table, name, each, name in strict)
+        for name, each in schema.columns.items()
+        if name not in units
     }
+    gaps = {name: int(np.isnan(values).sum()) for name, values in numbers.items()}
+    notes = [f"Missing numbers in {name!r}: {count:,}." for name, count in gaps.items() if count]
+    people = pl.repeat("", len(table), eager=True) if keys is None else keys
+    return Rows(numbers, categories, np.arange(len(table)), people, notes=(*table.notes, *notes))
 
 
-def _fitting_values(reader: NumberReader, name: str, unit: str, mark: str) -> F64:
-    """A bare number fits any unit but percent, since 12 could be 12% or 1,200%."""
-    values, unfit = reader.values(name, unit, mark), np.zeros(len(reader.table), bool)
-    unfit[reader.text_rows(name, unit)] = True
-    if unit == "%" or "%" in reader.units(name):
-        units = units_of(reader.table.columns[name])
-        unfit |= units.where(((units.values == "%") != (unit == "%")).fill_null(False)) & ~np.isnan(values)
-    values = np.where(unfit, np.nan, values)
-    _refuse_misfit(reader.table, name, unfit, ~np.isnan(values), f"numbers{unit and f' in {unit}'}")
-    return values
+def by_person(rows: Rows, schema: Schema) -> Rows:
+    """`parse`'s rows, with each person's together.
+
+    Without a column for the person, a row is known by its `contents`. Copies of it are numbered, so that
+    they are as many people, and it makes no difference which of them has which number.
+    """
+    return rows.grouped(rows.people if schema.person else copies_numbered(contents(rows), " "))
 
 
-def _classes(table: Table, description: Description, name_of: Mapping[str, str]) -> NDArray[np.int64]:
-    if not description.classes:
-        return np.zeros(len(table), np.int64)
-    name = name_of[description.event or description.label]
+def parse_number_columns(
+    table: Table,
+    units: Mapping[str, str | None],
+    usual_mark: str | None,
+    strict: Collection[str] = (),
+    voters: Array | slice = slice(None),
+) -> dict[str, F64]:
+    """The columns of `units` as finite numbers or NaN. The rows `voters` decide the decimal mark."""
+    columns = {name: NumberCells.of(table, name, unit) for name, unit in units.items()}
+    marks, numbers = decimal_marks(table, columns, usual_mark, voters), {}
+    for name, column in columns.items():
+        values, unfit = column.values(marks[name]), column.misfits()
+        if name in strict and unfit.any():
+            raise DataError(column.not_a_number(int(unfit.argmax())))
+        fit = np.isfinite(values) & ~unfit
+        _refuse_misfit(table, name, unfit, fit, f"numbers in {column.unit}" if column.unit else "numbers")
+        numbers[name] = values if fit.all() else np.where(fit, values, np.nan)
+    return numbers
+
+
+def _categories(table: Table, name: str, column: ColumnSchema, strict: bool) -> pl.Series:
+    """Private cells lose whatever spelling the study cannot see, so that no analysis can come to see it."""
     cells = table.categories(name)
-    classes = cells.spread(indices_in(cells.values, description.classes, -1))
-    unfit = (classes < 0) & cells.filled()
-    _refuse_misfit(table, name, unfit, classes >= 0, f"the classes {quoted(description.classes)}")
-    return classes
+    if not column.values:
+        return (cells.map(category_key) if table.private and not column.cased else cells).cells()
+    levels = cells.spread(indices_in(cells.values, column.values, len(column.values)))
+    unfit = (levels == len(column.values)) & cells.filled()
+    if strict and unfit.any():
+        row = int(unfit.argmax())
+        raise DataError(f"{table.locate(row)}: {table.quote(name, row)} is not among the values of {name!r}")
+    _refuse_misfit(table, name, unfit, ~unfit & cells.filled(), f"the values {quoted(column.values)}")
+    # Where "missing" is itself listed, what is unlisted must not join it.
+    return pl.Series([*column.values, "?" * ("" in column.values)]).gather(levels)
 
 
-def _refuse_misfit(
-    table: Table, name: str, unfit: NDArray[np.bool_], fit: NDArray[np.bool_], kind: str
-) -> None:
+def _refuse_misfit(table: Table, name: str, unfit: Array, fit: Array, kind: str) -> None:
     """A few cells that do not fit are missing. When most do not, the column is written in another way."""
     if unfit.sum() >= fit.sum() + QUORUM:
         row = int(unfit.argmax())
@@ -226,20 +128,3 @@ def _refuse_misfit(
             f"column {name!r} should hold {kind}, but most of it does not, "
             f"such as {table.quote(name, row)} in {table.locate(row)}"
         )
-
-
-def _is_total(table: Table, categories: list[str]) -> NDArray[np.bool_]:
-    """A row of totals starts with that word. Among categories the word can be one of them."""
-    name, cells = next(iter(table.columns.items()))
-    if name in categories or cells.values.dtype != pl.String:
-        return np.zeros(len(table), bool)
-    return cells.where(cells.values.str.contains(TOTAL))
-
-
-def _left_out(count: int) -> list[str]:
-    return [f"Rows left out for having no label that fits: {count:,}."] if count else []
-
-
-def _gaps(numbers: Mapping[str, F64]) -> list[str]:
-    counts = {name: int(np.isnan(values).sum()) for name, values in numbers.items()}
-    return [f"Missing numbers in {name!r}: {count:,}." for name, count in counts.items() if count]

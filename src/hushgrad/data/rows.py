@@ -39,6 +39,31 @@ class Rows:
         """Each row's index in a category's declared `values`, or -1 where it has none of them."""
         return indices_in(self.categories[name], values, -1)
 
+    @staticmethod
+    def joined(parts: "Sequence[Rows]") -> "Rows":
+        """Tables one below another. A person who is in several of them is listed again, until `grouped`."""
+        starts = np.cumsum([0, *(len(each.people) for each in parts)])
+        return Rows(
+            {name: np.concatenate([each.numbers[name] for each in parts]) for name in parts[0].numbers},
+            {name: pl.concat([each.categories[name] for each in parts]) for name in parts[0].categories},
+            np.concatenate([each.persons + start for each, start in zip(parts, starts, strict=False)]),
+            pl.concat([each.people for each in parts]),
+            excluded=sum(each.excluded for each in parts),
+        )
+
+    @property
+    def firsts(self) -> I64:
+        """Each person's first row."""
+        return np.flatnonzero(np.diff(self.persons, prepend=-1))
+
+    def grouped(self, who: pl.Series) -> "Rows":
+        """With `who` as each row's identity. People are in the order of their first rows."""
+        people = who.unique(maintain_order=True)
+        if len(people) == len(who):
+            return replace(self, persons=np.arange(len(who)), people=who)
+        persons = who.replace_strict(people, np.arange(len(people))).to_numpy().astype(np.int64)
+        return replace(self, persons=persons, people=people).take(np.argsort(persons, kind="stable"))
+
     def take(self, rows: I64) -> "Rows":
         """These rows, in an order that keeps each person's together. People are numbered anew."""
         kept, persons = np.unique(self.persons[rows], return_inverse=True)

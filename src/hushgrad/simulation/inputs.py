@@ -1,33 +1,36 @@
-"""From a user's files to a simulation's clients. Under privacy, nobody's place depends on anybody else."""
+"""From a user's files to a simulation's clients."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
-import polars as pl
+from msgspec import structs
 
-from hushgrad.analyses.column_statistics.moments import Moments, declared_recipe
-from hushgrad.analyses.column_statistics.ranges import first_stage
-from hushgrad.base.buffers import I64
-from hushgrad.data import people as persons
-from hushgrad.data.dataset import Dataset, Rows, image_classes, is_table, load_dataset
-from hushgrad.data.from_table import from_table, site_names
-from hushgrad.data.io.table import TableFile
+from hushgrad.base.buffers import I64, Array
+from hushgrad.data.images import LABEL, is_table, read_images
+from hushgrad.data.io.table import Table, TableFile
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.parsing.cells import quoted
-from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.parsing.votes import carried
-from hushgrad.data.preprocess.preprocessor import Recipe
-from hushgrad.data.private_images import private_images
-from hushgrad.data.reading import SiteRows, read_site
-from hushgrad.data.schema.draft import draft, holds_plain_classes, with_public_values
-from hushgrad.data.schema.schema import Description
-from hushgrad.data.site_data import Encoded, Holding
+from hushgrad.data.parsing.numbers import NumberCells
+from hushgrad.data.people import fingerprint
+from hushgrad.data.person_keys import check_people
+from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
+from hushgrad.data.preprocess.pixels import Pixels
+from hushgrad.data.preprocess.statistics import Statistics, declared, fitted
+from hushgrad.data.reading import by_person, open_table, parse
+from hushgrad.data.rows import Rows
+from hushgrad.data.schema.draft import Draft, draft
+from hushgrad.data.schema.inference import Sample
+from hushgrad.data.schema.schema import ColumnSchema, Schema
+from hushgrad.data.schema.schema_file import read_schema
+from hushgrad.data.site_data import SiteData
 from hushgrad.errors import DataError
-from hushgrad.federation.agreement import Findings
-from hushgrad.simulation.dealing import Partition, check_enough, dealt
+from hushgrad.simulation import dealing
 from hushgrad.simulation.settings import Settings
+from hushgrad.simulation.sites import SITE, file_names, joined, site_cells, sites_of
 
 
 @dataclass(frozen=True)
@@ -43,221 +46,263 @@ class Source:
     public: Path | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inputs:
     """What every method of a run shares.
 
     Attributes:
-        exact: What a method without privacy knows of the data, as all of it is in one place here.
-        free: What a private method knows at no cost.
+        name: That of the files.
+        data: The rows that have a label, and where each is.
+        schema: The columns, outcomes included.
+        label: The column to predict.
+        event: If the label is a time, the column that says whether it ended in the event.
+        exact: What a method without an epsilon knows of the training rows, if the run has such a method.
+        free: What a private method knows at no cost, if it need not measure anything.
+        reading: What a model remembers of how the table was read.
         notes: How the data was used. They may be published.
         private_notes: More of the same, with exact counts.
     """
 
     name: str
-    holding: Holding
-    exact: Findings
-    free: Findings
-    notes: tuple[str, ...]
-    description: Description | None = None
+    data: SiteData
+    schema: Schema
+    label: str
+    event: str | None = None
+    exact: Statistics | None
+    free: Statistics | None
+    reading: Reading = field(default_factory=Reading)
+    notes: tuple[str, ...] = ()
     private_notes: tuple[str, ...] = ()
+
+    def fingerprint(self) -> str:
+        """A hash of the rows, of each person's side and client, and of all that is known of the columns."""
+        rows, places = self.data.rows, np.zeros(len(self.data.rows.people), np.int64)
+        for side, clients in enumerate((self.data.training, self.data.test)):
+            places[rows.persons[clients.order]] = (
+                2 * np.repeat(np.arange(len(clients)), clients.sizes()) + side
+            )
+        # The decimal mark says how the file was saved, and nothing of its rows.
+        known = [structs.replace(self.schema, decimal=None), self.label, self.event, self.free]
+        return hashlib.sha256(
+            msgspec.json.encode([*known, fingerprint(rows, self.schema, places)])
+        ).hexdigest()
 
 
 def load_inputs(source: Source, settings: Settings) -> Inputs:
-    path, roles = source.paths[0] if source.paths else None, source.roles
+    """Read `source`, hold some people out, and deal the others to the clients that `settings` ask for."""
     if source.public and not settings.private:
         raise ValueError("`public` is for a private run, and this one has no epsilon")
-    if not is_table(path):
-        if len(source.paths) > 1 or source.public:
-            raise ValueError("a file for each site, and `public`, are for tables, not for images")
-        if settings.private:
-            return _from_private_images(path, roles, settings)
-        return from_dataset(load_dataset(path, roles, seed=settings.seed), settings)
-    first = TableFile(source.paths[0])
-    if not settings.private and len(source.paths) == 1:
-        table = first.read(source.reading, roles.named)
-        if holds_plain_classes(table, roles):
-            return from_dataset(from_table(table, roles, settings.seed), settings)
-    return _from_people(source, first, settings)
+    if is_table(source.paths[0] if source.paths else None):
+        return _from_tables(source, settings)
+    if len(source.paths) > 1 or source.public:
+        raise ValueError("a file for each site, and `public`, are for tables, not for images")
+    return _from_images(source, settings)
 
 
-def from_dataset(data: Dataset, settings: Settings) -> Inputs:
-    """Rows that are dealt out by their number, and whose recipe is fitted on them."""
-    train, test = data.train, data.test
-    if train.sites is None or test.sites is None:
-        clients, names = dealt(train.labels, settings), data.site_names
-        test_clients = dealt(
-            test.labels, replace(settings, clients=min(len(clients), len(test)), dirichlet=None)
+def usable(rows: Rows, schema: Schema, label: str, event: str | None) -> Array:
+    """Whether each row has a label, and for a time an event too."""
+    known = classes_of(rows, schema, label, event) >= 0
+    return known & (rows.numbers[label] >= (0 if event else -np.inf)) if label in rows.numbers else known
+
+
+def classes_of(rows: Rows, schema: Schema, label: str, event: str | None) -> I64:
+    """Each row's class, or whether it had the event. With a label that is a number, all rows are alike."""
+    values = schema.columns[event or label].values
+    return rows.levels(event or label, values) if values else np.zeros(len(rows), np.int64)
+
+
+def image_schema(table: Table, roles: Roles) -> Schema:
+    """The classes are all that `roles` can say of images."""
+    if roles != Roles(schema=roles.schema):
+        raise ValueError("`label`, `site` and the like are for tables; this data is images")
+    listed = read_schema(replace(roles, label=LABEL)).columns.get(LABEL, ColumnSchema("category")).values
+    if roles.schema and len(listed) < 2:
+        raise DataError(
+            f"the schema {roles.schema.name} has no classes of {LABEL!r}, which is all that images use"
         )
-    else:
-        clients, test_clients, names = _by_site(train.sites, test.sites, data.site_names)
-    known = Findings(recipe=data.recipe, people=len(train))
-    holding = Holding(_encoded(train), _encoded(test), clients, test_clients, names)
-    return Inputs(data.name, holding, known, Findings(recipe=data.recipe), data.notes)
-
-
-def _encoded(rows: Rows) -> Encoded:
-    return Encoded(rows.features, rows.labels)
-
-
-def _by_site(train: I64, test: I64, names: Sequence[str]) -> tuple[Partition, Partition, tuple[str, ...]]:
-    """A site with no training row is no client. It comes last, and is only scored."""
-    present = np.unique(train)
-    order = np.append(present, np.setdiff1d(np.arange(len(names)), present))
-    places = np.argsort(order)
-    clients, tested = (
-        Partition.by_owner(places[train], len(present)),
-        Partition.by_owner(places[test], len(names)),
+    return Schema(
+        columns={LABEL: ColumnSchema("category", values=listed or tuple(Sample(table).classes(LABEL)))}
     )
-    return clients, tested, tuple(names[index] for index in order.tolist())
 
 
-def _key(settings: Settings) -> bytes:
-    return b"%d" % settings.seed
-
-
-def _dealt_by_key(people: pl.Series, owners: I64, classes: I64, settings: Settings) -> Partition:
-    """`owners` is each row's index in `people`, and `classes` each row's class."""
-    if not isinstance(settings.clients, int):
-        return Partition.by_person(owners, settings.seed)
-    if settings.dirichlet is None:
-        clients = persons.deal_evenly(people, _key(settings), settings.clients)
-    else:
-        groups = classes[np.unique(owners, return_index=True)[1]]
-        clients = persons.deal_by_dirichlet(
-            people, _key(settings), settings.clients, groups, settings.dirichlet
-        )
-    return Partition.by_owner(clients[owners], settings.clients)
-
-
-def _from_private_images(folder: Path | None, roles: Roles, settings: Settings) -> Inputs:
+def fixed_pixels(images: Array, settings: Settings) -> Pixels:
+    """Each private image is scaled by itself."""
     # A single row's report is so noisy that a linear model does best on the coarse shapes alone.
     coarse = settings.per_row and settings.model in (None, "linear")
-    images = private_images(folder, image_classes(roles), _key(settings), "coarse" if coarse else "standard")
-    sides = [(images.train_people, images.train), (images.test_people, images.test)]
-    _check_sizes(len(images.train), len(images.test), settings)
-    clients = [_dealt_by_key(people, np.arange(len(rows)), rows.labels, settings) for people, rows in sides]
-    holding = Holding(_encoded(images.train), _encoded(images.test), clients[0], clients[1])
-    exact, free = Findings(recipe=images.recipe, people=len(images.train)), Findings(recipe=images.recipe)
-    return Inputs(images.name, holding, exact, free, images.notes, None, (_sizes(holding),))
+    return Pixels(list(images.shape[1:]), transform="coarse" if coarse else "standard")
 
 
-def _from_people(source: Source, first: TableFile, settings: Settings) -> Inputs:
-    """`first` is the first of the source's files, which is read twice."""
-    paths, private = source.paths, settings.private
-    description, dropped = draft(first, source.roles, source.reading, private=private)
-    files = [first, *map(TableFile, paths[1:])]
-    parts = [read_site(file, description, source.reading, source.roles.site) for file in files]
-    rows, sites, names = _with_sites(parts, source, private)
-    held_out = persons.in_test(rows.people, _key(settings))
-    train, test = rows.of_people(~held_out), rows.of_people(held_out)
-    _check_sizes(len(train.people), len(test.people), settings)
-    if names:
-        sides = [(train, sites[~held_out]), (test, sites[held_out])]
-        clients = [Partition.by_owner(owners[side.persons], len(names)) for side, owners in sides]
-    else:
-        clients = [_dealt_by_key(side.people, side.persons, side.classes, settings) for side in (train, test)]
-    holding = Holding(train, test, clients[0], clients[1], names)
-    exact = (
-        Findings(recipe=_fitted(description, train), people=len(train)) if settings.exposes else Findings()
-    )
-    free = _declared(description)
-    if source.public:
-        public = read_site(source.public, description, source.reading)
-        description, free = with_public_values(description, public), _fitted(description, public)
-    dropped += [f"Dropped (`drop`): {quoted(source.roles.drop)}."] * bool(source.roles.drop)
-    notes = (*_described(description), *dropped, _origin(source, private, free))
-    own = [
-        f"{path.name}: " * (len(paths) > 1) + " ".join(each.notes)
-        for path, each in zip(paths, parts, strict=True)
-        if each.notes
-    ]
-    counts = (*own, _sizes(holding))
-    name = ", ".join(path.name for path in paths)
-    if not private:
-        return Inputs(name, holding, exact, Findings(), (*notes, *counts), description)
-    return Inputs(name, holding, exact, Findings(recipe=free), notes, description, counts)
+def with_public_values(schema: Schema, public: Statistics, outcomes: Sequence[str | None]) -> Schema:
+    """`schema`, with the features' scales and categories that it lacks."""
+    columns = dict(schema.columns)
+    for name, found in public.columns.items():
+        if isinstance(found, NumberColumn) and name not in outcomes:
+            columns[name] = structs.replace(columns[name], mean=found.centre, deviation=found.scale)
+        elif isinstance(found, CategoryColumn):
+            columns[name] = structs.replace(columns[name], values=tuple(found.categories))
+    return structs.replace(schema, columns=columns)
 
 
-def _with_sites(
-    parts: list[SiteRows], source: Source, private: bool
-) -> tuple[SiteRows, I64, tuple[str, ...]]:
-    """The rows, each person's site, and the sites' names, if there are sites."""
-    if len(parts) > 1:
-        paths = source.paths
-        if len({path.resolve() for path in paths}) < len(paths):
-            raise DataError("a file is named twice, so its people would count twice")
-        distinct = len({path.stem for path in paths}) == len(paths)
-        sites = np.repeat(np.arange(len(parts)), [len(each.people) for each in parts])
-        return SiteRows.joined(parts), sites, tuple(path.stem if distinct else str(path) for path in paths)
-    (rows,) = parts
-    if source.roles.site is None:
-        return rows, np.zeros(0, np.int64), ()
-    # A person belongs to the site of their first row.
-    names, sites = site_names(Coded(rows.sites.gather(rows.bounds[:-1])))
-    if not private:
-        return rows, sites, names
-    # The number of sites is published, so no one person may decide it.
-    advice = (
-        f"a site of the column {source.roles.site!r} has too few people to be counted; merge it with another"
-    )
-    counted = np.array([carried(count, advice) for count in np.bincount(sites)])
-    kept = counted[sites]
-    return rows.of_people(kept), (counted.cumsum() - 1)[sites[kept]], tuple(np.array(names, object)[counted])
-
-
-def _check_sizes(train: int, test: int, settings: Settings) -> None:
-    if not (train and test):
-        raise DataError("there are too few people to have some for training and some for testing")
-    if isinstance(settings.clients, int):
-        check_enough(settings.clients, train)
-
-
-def _fitted(description: Description, rows: SiteRows) -> Recipe:
-    """The recipe of rows that are not private."""
-    stage = first_stage(with_public_values(description, rows))
-    last = stage if isinstance(stage, Moments) else stage.next(stage.total(rows), 0.0)
-    return last.next(last.total(rows), 0.0)
-
-
-def _declared(description: Description) -> Recipe | None:
-    try:
-        return declared_recipe(description)
-    except DataError:
-        return None
-
-
-def _sizes(holding: Holding) -> str:
-    return f"Rows: {len(holding.train):,} for training, {len(holding.test):,} for testing."
-
-
-def _described(description: Description) -> list[str]:
-    label = {
-        "classes": f"with the classes {quoted(description.classes)}",
-        "number": "a number",
-        "time": f"a time until the event in {description.event!r}",
-    }[description.task]
-    person = (
-        f"The column {description.person!r} tells people apart."
-        if description.person
-        else "Each row is a person."
-    )
-    kinds = {"Numbers": "number", "Categories": "category"}
-    groups = {
-        title: [n for n, each in description.columns.items() if each.kind == kind]
-        for title, kind in kinds.items()
-    }
-    lists = [f"{title}: {quoted(names, 60)}." for title, names in groups.items() if names]
-    return [f"Label {description.label!r}, {label}.", person, *lists]
-
-
-def _origin(source: Source, private: bool, free: Recipe | None) -> str:
-    if not private:
-        return "Scaling and categories come from the training rows."
-    if source.public:
-        return f"Scaling and categories come from {source.public.name}, which was named as public."
+def _from_images(source: Source, settings: Settings) -> Inputs:
+    private = settings.private
+    table, images, tested = read_images(source.paths[0] if source.paths else None, private)
+    schema = image_schema(table, source.roles)
+    rows = by_person(replace(parse(table, schema, () if private else [LABEL]), images=images), schema)
+    if not (kept := usable(rows, schema, LABEL, None)).all():
+        rows, tested = rows.take(np.flatnonzero(kept)), None if tested is None else tested[kept]
+    classes = classes_of(rows, schema, LABEL, None)
+    tested = dealing.split(rows, classes, settings) if tested is None else tested
+    dealing.check_split(tested)
+    data = dealing.dealt(rows, tested, classes, settings, by_key=private)
+    free = declared(schema) if private else None
+    exact = fitted(schema, replace(rows, images=None if private else images).take(np.flatnonzero(~tested)))
     if free:
-        return "Ranges and categories come from the declared schema."
-    return (
-        "Under an epsilon, the scaling and categories that no schema declares come from noisy sums within it."
+        free, exact = (structs.replace(each, pixels=fixed_pixels(images, settings)) for each in (free, exact))
+    notes = (
+        f"Images of {'x'.join(map(str, images.shape[1:]))}, in the classes {quoted(schema.columns[LABEL].values)}.",
+        "Each image is scaled by itself, by a fixed rule."
+        if private
+        else "Scaling comes from the training images.",
     )
+    counts = _counts(data, int((~kept).sum()))
+    return Inputs(
+        name=table.file,
+        data=data,
+        schema=schema,
+        label=LABEL,
+        exact=exact if settings.exposes or not private else None,
+        free=free,
+        notes=notes if private else (*notes, *counts),
+        private_notes=counts if private else (),
+    )
+
+
+def _from_tables(source: Source, settings: Settings) -> Inputs:
+    private, roles, files = settings.private, source.roles, [TableFile(path) for path in source.paths]
+    if roles.label is None:
+        table = files[0].read(source.reading, roles.named, private=private)
+        raise DataError(f"say which column to predict with `label`. {table.describe_columns()}")
+    schema, label, event, _ = drafted = draft(files[0], roles, source.reading, private=private)
+    assert label is not None  # the roles name one
+    if schema.columns.keys() <= {label, event}:
+        raise DataError(" ".join([f"{files[0].path.name} has no column to learn from.", *drafted.notes]))
+    free = declared(schema) if private else None
+    if source.public:
+        public = parse(open_table(source.public, schema, source.reading, private=False), schema)
+        public = by_person(public, schema)
+        free = fitted(schema, public.take(np.flatnonzero(usable(public, schema, label, event))))
+        schema, free = with_public_values(schema, free, [label]), structs.replace(free, people=None)
+    tables = [open_table(file, schema, source.reading, private=private) for file in files]
+    strict = [] if private else _strict(tables[0], schema, roles, event or label)
+    names = file_names(source.paths)
+    parts = [
+        _labelled(table, schema, label, event, strict, None if names else roles.site) for table in tables
+    ]
+    rows = joined(parts, names, schema, roles) if names else parts[0]
+    unlabelled = sum(map(len, tables)) - len(rows)
+    rows, sites, names = sites_of(rows, names, private)
+    classes = classes_of(rows, schema, label, event)[rows.firsts]
+    dealing.check_split(tested := dealing.split(rows, classes, settings))
+    if names and not settings.per_row:
+        data = dealing.at_sites(rows, tested, sites, names, keep_empty=private or len(files) > 1)
+    else:
+        data = dealing.dealt(rows, tested, classes, settings, by_key=private)
+    exact = None
+    if settings.exposes or not private:
+        exact = refusing_words(fitted(schema, rows.take(np.sort(data.training.order))), strict)
+    schema, reading = remembered(tables[0], schema, source.reading)
+    notes, counts = (
+        _described(drafted, source, private, bool(free)),
+        (*rows.notes, *_counts(data, unlabelled)),
+    )
+    return Inputs(
+        name=", ".join(path.name for path in source.paths),
+        data=data,
+        schema=schema,
+        label=label,
+        event=event,
+        exact=exact,
+        free=free,
+        reading=reading,
+        notes=notes if private else (*notes, *counts),
+        private_notes=counts if private else (),
+    )
+
+
+def _strict(table: Table, schema: Schema, roles: Roles, outcome: str) -> list[str]:
+    """Where rows are not private, a class must be listed, and a word among numbers takes `numbers`."""
+    lenient = {table.find(name, "numbers") for name in roles.numbers}
+    numbers = [name for name, each in schema.columns.items() if each.kind == "number"]
+    return [name for name in (*numbers, outcome) if name not in lenient]
+
+
+def _labelled(
+    table: Table, schema: Schema, label: str, event: str | None, strict: list[str], site: str | None
+) -> Rows:
+    site = site and table.find(site, "site")
+    check_people(table, schema, site)
+    if not table.private:
+        table = table.filter(table.categories(label).filled())
+    rows = parse(table, schema, strict)
+    if site:
+        rows = replace(rows, categories={**rows.categories, SITE: site_cells(table.columns[site])})
+    kept = usable(rows, schema, label, event)
+    return by_person(rows if kept.all() else rows.take(np.flatnonzero(kept)), schema)
+
+
+def refusing_words(statistics: Statistics, strict: Sequence[str]) -> Statistics:
+    """A model refuses a word among new rows' numbers where its training did."""
+    columns = {
+        name: structs.replace(each, text_is_missing=False)
+        if isinstance(each, NumberColumn) and name in strict
+        else each
+        for name, each in statistics.columns.items()
+    }
+    return structs.replace(statistics, columns=columns)
+
+
+def remembered(table: Table, schema: Schema, reading: Reading) -> tuple[Schema, Reading]:
+    """How new rows are to be read. They may show another decimal mark, unless the user overruled this table's."""
+    if table.private:
+        return schema, replace(reading, decimal=None)
+    units = {name: each.unit for name, each in schema.columns.items() if each.kind == "number"}
+    leads = [NumberCells.of(table, name, unit).numbers.comma_lead for name, unit in units.items()]
+    shown = {mark for mark, sign in ((".", -1), (",", 1)) if any((lead == sign).any() for lead in leads)}
+    usual = schema.decimal or (min(shown) if len(shown) == 1 else None)
+    overruled = reading.decimal if shown - {reading.decimal} else None
+    # A mark that the user named holds for any new table, and one that was found only for a table like this.
+    separator = reading.separator if reading.decimal else table.separator
+    return structs.replace(schema, decimal=usual), replace(reading, decimal=overruled, separator=separator)
+
+
+def _counts(data: SiteData, unlabelled: int) -> tuple[str, ...]:
+    sizes = f"Rows: {len(data.training.order):,} for training, {len(data.test.order):,} for testing."
+    return (
+        (f"Rows left out for having no label that fits: {unlabelled:,}.", sizes) if unlabelled else (sizes,)
+    )
+
+
+def _described(drafted: Draft, source: Source, private: bool, free: bool) -> tuple[str, ...]:
+    schema, label, event, dropped = drafted
+    classes = schema.columns[str(label)].values
+    task = f"with the classes {quoted(classes)}" if classes else "a number"
+    notes = [f"Label {label!r}, {f'a time until the event in {event!r}' if event else task}."]
+    notes += [
+        f"The column {schema.person!r} tells people apart." if schema.person else "Each row is a person."
+    ]
+    notes += [f"Sites come from the column {source.roles.site!r}."] * bool(source.roles.site)
+    for title, kind in (("Numbers", "number"), ("Categories", "category")):
+        names = [
+            name for name, each in schema.columns.items() if each.kind == kind and name not in (label, event)
+        ]
+        notes += [f"{title}: {quoted(names, 60)}."] * bool(names)
+    notes += [*dropped, *[f"Dropped (`drop`): {quoted(source.roles.drop)}."] * bool(source.roles.drop)]
+    if not private:
+        origin = "The scaling and categories that no schema declares come from the training rows."
+    elif source.public:
+        origin = f"Scaling and categories come from {source.public.name}, which was named as public."
+    elif free:
+        origin = "Ranges and categories come from the declared schema."
+    else:
+        origin = "Under an epsilon, the scaling and categories that no schema declares come from noisy sums within it."
+    return (*notes, origin)

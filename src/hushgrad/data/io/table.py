@@ -29,7 +29,7 @@ _ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tar.gz", ".tgz", ".bz2", ".xz", ".
 class Table:
     """Columns hold text, or Parquet's typed numbers. `lines` holds each row's line in the file.
 
-    `separator` is None unless the file is text.
+    `separator` is None unless the file is text. In a `private` table, no one person may turn a decision.
     """
 
     file: str
@@ -38,6 +38,7 @@ class Table:
     reading: Reading
     separator: str | None = None
     notes: tuple[str, ...] = ()
+    private: bool = False
     _categories: dict[str, Coded] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -103,9 +104,12 @@ class Table:
             return names[int(column) - 1]
         raise DataError(f"{self.file} has no column {column!r} for `{setting}`. {self.describe_columns()}")
 
-    def require(self, names: Sequence[str], whose: str) -> None:
+    def with_names(self, names: Sequence[str], whose: str) -> "Table":
+        """With these columns spelled as in `names`. Refuses one that is absent, or that is there twice."""
         if absent := quoted(name for name in names if self.named(name) is None):
             raise DataError(f"{self.file} lacks {whose} columns {absent}. {self.describe_columns()}")
+        new = {self.find(name, "columns"): name for name in names}
+        return replace(self, columns={new.get(name, name): cells for name, cells in self.columns.items()})
 
     def describe_columns(self) -> str:
         if len(self.columns) == 1 and self.separator:
@@ -150,7 +154,7 @@ class TableFile:
             table = _from_grid(path, grid, separator, reading, wanted, private)
         if not len(table):
             raise DataError(f"{path.name} has column names but no rows")
-        return table
+        return replace(table, private=private)
 
 
 def read_table(

@@ -1,30 +1,20 @@
 """Reads a table's columns as numbers, settling whether `1,234` is about one or about a thousand."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.base.buffers import F64, Array
 from hushgrad.data.io.table import Table
-from hushgrad.data.parsing.cells import (
-    MISSING_NUMBER_MARKS,
-    Numbers,
-    as_text,
-    is_missing,
-    normalized,
-    parse_numbers,
-)
+from hushgrad.data.parsing.cells import MISSING_NUMBER_MARKS, Numbers, is_missing, parse_numbers
 from hushgrad.data.parsing.coded import Coded
+from hushgrad.data.parsing.votes import carried, no_say
 from hushgrad.errors import DataError
 
 # A number, and then a short word that starts with a letter or a degree sign: 98 kg, 1.2mmol/L.
 _WITH_UNIT = r"^([<>\u2264\u2265=+ -]*[0-9][0-9.,' ]*?) ?([\p{L}\u00b0]\S{0,11})$"
-
-PerRow = TypeVar("PerRow", Coded, Array)
 
 
 def worded(cells: Coded) -> pl.Series:
@@ -54,129 +44,114 @@ def _without_unit(cells: pl.Series, unit: str) -> pl.Series:
 
 
 @dataclass(frozen=True)
-class NumberReader:
-    """Only the `evidence` rows may show which decimal mark the table uses, so private rows never do.
+class NumberCells:
+    """A column that is read as numbers in some `unit`, before its decimal mark is settled.
 
-    `evidence` ascends. `usual_mark` holds where those rows show none.
+    Attributes:
+        cells: The cells, without a unit that is a word.
+        numbers: What each of their `values` reads as. A mark for a missing value reads as NaN.
     """
 
     table: Table
-    evidence: I64
-    usual_mark: str | None = None
-    _columns: dict[tuple[str, str], Coded] = field(default_factory=dict, init=False, repr=False)
-    _values: dict[tuple[str, str, str | None], F64] = field(default_factory=dict, init=False, repr=False)
+    name: str
+    unit: str | None
+    cells: Coded
+    numbers: Numbers
 
     @classmethod
-    def of_all(cls, table: Table, usual_mark: str | None = None) -> "NumberReader":
-        return cls(table, np.arange(len(table)), usual_mark)
-
-    def values(self, name: str, unit: str | None = None, mark: str | None = None) -> F64:
-        """The column, with NaN for a missing value and for text. A number may be followed by `unit`.
-
-        `mark` is the decimal mark, if that is already settled. The result must not be written to.
-        """
-        key = name, unit or "", mark
-        if key not in self._values:
-            self._values[key] = self._settled(name, unit, mark)
-        return self._values[key]
-
-    def text_rows(self, name: str, unit: str | None = None) -> I64:
-        """The evidence rows that hold neither a number nor a mark for a missing one."""
-        cells = self._cells(name, unit)
-        if cells.values.dtype.is_numeric() or cells.numbers.plain.all():
-            return self.evidence[:0]
-        is_text, marks = ~cells.numbers.readable, (*self.table.reading.missing, *MISSING_NUMBER_MARKS)
-        is_text[is_text] = ~is_missing(cells.values.filter(is_text), marks).to_numpy()
-        chosen = self.seen(cells.where(is_text))
-        return self.evidence if chosen.all() else self.evidence[chosen]
-
-    def units(self, name: str) -> list[str]:
-        """The different `units_of` the evidence rows."""
-        cells, marks = self.seen(self.table.columns[name]), self.table.reading.missing
-        if marks:
-            cells = Coded(cells.values.unique())
-            cells = Coded(cells.values.filter(~is_missing(normalized(as_text(cells.values)), marks)))
+    def of(cls, table: Table, name: str, unit: str | None = None) -> "NumberCells":
+        cells = table.columns[name]
+        if unit and unit != "%" and not cells.values.dtype.is_numeric():
+            cells = cells.text().map(lambda values: _without_unit(values, unit.lower()))
         numbers = cells.numbers
-        units = {""} if (numbers.plain & (numbers.with_point != 0)).any() else set()
-        if len(words := worded(cells)):
-            units |= set(units_of(Coded(words)).values.drop_nulls())
-        return sorted(units)
+        if table.reading.missing:
+            # As numbers, so that the mark 999 also stands for 999.0.
+            marks = parse_numbers(pl.Series(table.reading.missing))
+            gaps = np.isin(numbers.with_point, marks.with_point) | np.isin(
+                numbers.with_comma, marks.with_comma
+            )
+            point, comma = (np.where(gaps, np.nan, each) for each in numbers[:2])
+            numbers = Numbers(point, comma, numbers.plain)
+        return cls(table, name, unit, cells, numbers)
 
-    def refuse_text(self, name: str, unit: str | None = None) -> None:
-        if len(rows := self.text_rows(name, unit)):
-            raise DataError(self.not_a_number(name, int(rows[0])))
+    def values(self, mark: str) -> F64:
+        """Each row's number, or NaN. The decimal `mark` counts only for a cell that reads in two ways."""
+        first, second = self.numbers[:2] if mark == "." else self.numbers[1::-1]
+        return self.cells.spread(first if first is second else np.where(np.isnan(first), second, first))
 
-    def not_a_number(self, name: str, row: int) -> str:
-        cell = self.table.quote(name, row)
+    def words(self) -> Array:
+        """Whether each row holds neither a number nor a mark for a missing one."""
+        cells, marks = self.cells, (*self.table.reading.missing, *MISSING_NUMBER_MARKS)
+        if cells.values.dtype.is_numeric() or cells.numbers.plain.all():
+            return np.zeros(len(cells), bool)
+        is_text = ~cells.numbers.readable
+        is_text[is_text] = ~is_missing(cells.values.filter(is_text), marks).to_numpy()
+        return cells.where(is_text)
+
+    def misfits(self) -> Array:
+        """`words`, and numbers in another unit. A bare number fits any but percent: 12 could be 1,200%."""
+        unfit, cells = self.words(), self.table.columns[self.name]
+        if self.unit == "%" or (self.unit is not None and worded(cells).str.ends_with("%").any()):
+            units = units_of(cells)
+            other = units.where(((units.values == "%") != (self.unit == "%")).fill_null(False))
+            unfit |= other & self.cells.where(self.numbers.readable)
+        return unfit
+
+    def comma_lead(self) -> Array:
+        """For each row, 1 if only a decimal comma explains it, and -1 if only a point does."""
+        return self.cells.spread(self.numbers.comma_lead)
+
+    def not_a_number(self, row: int) -> str:
+        cell, unit = self.table.quote(self.name, row), f" in {self.unit}" if self.unit else ""
         return (
-            f"{self.table.locate(row)}: {cell} is not a number, as the rest of column {name!r} is. "
+            f"{self.table.locate(row)}: {cell} is not a number{unit}, as column {self.name!r} should hold. "
             f"Correct it, or pass `missing` {cell} if it marks a missing value"
         )
 
-    def readings(self, name: str, unit: str | None = None) -> tuple[Coded, Numbers]:
-        """The column, and its `values` as numbers, but for those that mark a missing one."""
-        cells = self._cells(name, unit)
-        with_point, with_comma, plain = cells.numbers
-        if not self.table.reading.missing:
-            return cells, cells.numbers
-        # As numbers, so that the mark 999 also stands for 999.0.
-        codes = self._missing_numbers
-        coded = np.isin(with_point, codes.with_point) | np.isin(with_comma, codes.with_comma)
-        return cells, Numbers(np.where(coded, np.nan, with_point), np.where(coded, np.nan, with_comma), plain)
 
-    def seen(self, column: PerRow) -> PerRow:
-        """The evidence rows of a column."""
-        return column if len(self.evidence) == len(column) else column[self.evidence]
+def decimal_marks(
+    table: Table, columns: Mapping[str, NumberCells], usual: str | None, voters: Array | slice
+) -> dict[str, str]:
+    """The mark of each of `columns`, by the vote of the rows `voters`, one for each person.
 
-    def marks_shown_in(self, names: Iterable[str]) -> set[str]:
-        return {mark for name in names for mark in self._marks_shown(*self.readings(name))}
+    A column has the table's mark unless it clearly shows the other. So has a table the `usual` one.
+    """
+    ambiguous = {name: each for name, each in columns.items() if each.numbers.ambiguous.any()}
+    if table.reading.decimal or not ambiguous:
+        return dict.fromkeys(columns, table.reading.decimal or ".")
+    # What a private table reads as must not depend on a column that nobody uses.
+    used = {each.name for each in columns.values()}
+    others = (
+        [] if table.private else [NumberCells.of(table, name) for name in table.columns if name not in used]
+    )
+    shown = sum((each.comma_lead()[voters] for each in (*columns.values(), *others)), np.int64(0))
+    table_lead, few, marks = int(np.sign(shown).sum()), no_say(table.private), dict.fromkeys(columns, ".")
+    for name, each in ambiguous.items():
+        cells, numbers, lead = each.cells, each.numbers, int(each.comma_lead()[voters].sum())
+        unclear = _unclear(each)
+        marks[name] = _vote(table, lead, _vote(table, table_lead, usual or ".", unclear), unclear)
+        # Between commas, or in a typed file, 1.234 has a decimal point unless the table shows otherwise.
+        has_comma = abs(numbers.with_point) > abs(numbers.with_comma)
+        unexplained = cells.where(numbers.ambiguous & ((table.separator not in (",", None)) | has_comma))
+        if (
+            usual is None
+            and all(0 <= x <= few for x in (table_lead, abs(lead)))
+            and unexplained[voters].sum() > few
+        ):
+            raise DataError(unclear)
+    return marks
 
-    def _cells(self, name: str, unit: str | None) -> Coded:
-        cells = self.table.columns[name]
-        if not unit or unit == "%" or cells.values.dtype.is_numeric():
-            return cells
-        if (name, unit) not in self._columns:
-            self._columns[name, unit] = cells.text().map(lambda values: _without_unit(values, unit))
-        return self._columns[name, unit]
 
-    def _settled(self, name: str, unit: str | None, mark: str | None) -> F64:
-        cells, numbers = self.readings(name, unit)
-        first, second = numbers.with_point, numbers.with_comma
-        if first is not second:
-            if numbers.ambiguous.any() and (mark or self._mark(name, cells, numbers)) == ",":
-                first, second = second, first
-            first = np.where(gaps, second, first) if (gaps := np.isnan(first)).any() else first
-        return cells.spread(first)
+def _vote(table: Table, comma_lead: int, default: str, unclear: str) -> str:
+    if default == ".":
+        return "," if carried(comma_lead, unclear, table.private) else "."
+    return "." if carried(-comma_lead, unclear, table.private) else ","
 
-    def _mark(self, name: str, cells: Coded, numbers: Numbers) -> str:
-        if self.table.reading.decimal:
-            return self.table.reading.decimal
-        marks = self._marks_shown(cells, numbers) or self._marks_in_table
-        marks = {self.usual_mark} if self.usual_mark and len(marks) != 1 else marks
-        if len(marks) == 1:
-            return next(iter(marks))
-        # Between commas, or in a typed file, a point is a decimal point unless the table shows otherwise.
-        has_comma = cells.values.filter(numbers.ambiguous).str.contains(",").any()
-        if self.table.separator in (",", None) and not has_comma:
-            return "."
-        row = int(cells.where(numbers.ambiguous).argmax())
-        with_point, with_comma = cells.spread(numbers.with_point)[row], cells.spread(numbers.with_comma)[row]
-        raise DataError(
-            f"{self.table.locate(row)}: {self.table.quote(name, row)} in column {name!r} can be "
-            f"{with_point:.10g} or {with_comma:.10g}; "
-            "pass `decimal=.` for the first or `decimal=,` for the second"
-        )
 
-    def _marks_shown(self, cells: Coded, numbers: Numbers) -> set[str]:
-        if numbers.with_point is numbers.with_comma:
-            return set()
-        lead = numbers.comma_lead
-        return {mark for mark, sign in ((".", -1), (",", 1)) if self.seen(cells.where(lead == sign)).any()}
-
-    @cached_property
-    def _marks_in_table(self) -> set[str]:
-        return self.marks_shown_in(self.table.columns)
-
-    @cached_property
-    def _missing_numbers(self) -> Numbers:
-        return parse_numbers(pl.Series(self.table.reading.missing))
+def _unclear(column: NumberCells) -> str:
+    table, row = column.table, int(column.cells.where(column.numbers.ambiguous).argmax())
+    point, comma = (column.values(mark)[row] for mark in ".,")
+    return (
+        f"{table.locate(row)}: {table.quote(column.name, row)} in column {column.name!r} can be {point:.10g} "
+        f"or {comma:.10g}; pass `decimal=.` for the first or `decimal=,` for the second"
+    )

@@ -36,7 +36,7 @@ class NumberColumn(Struct, frozen=True, tag="number", tag_field="kind"):
     scale: float
     missing_share: float = 0.0
     unit: str | None = None
-    text_is_missing: bool = False
+    text_is_missing: bool = True
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.centre) and 0 < self.scale < math.inf and 0 <= self.missing_share <= 1):
@@ -64,11 +64,11 @@ class NumberColumn(Struct, frozen=True, tag="number", tag_field="kind"):
         return 2 if self.missing_share else 1
 
     def write(self, values: NDArray[np.float64], out: NDArray[np.float32]) -> None:
-        limit = MAX_DEVIATIONS * self.scale
-        scaled, gaps = (values - self.centre).clip(-limit, limit), np.isnan(values)
-        scaled /= self.scale
-        scaled[gaps] = 0
-        out[:, 0] = scaled
+        with np.errstate(all="ignore"):
+            scaled = ((values - self.centre) / self.scale).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+            gaps = np.isnan(values)
+            scaled[gaps] = 0
+            out[:, 0] = scaled
         if self.missing_share:
             out[:, 1] = gaps - self.missing_share
 

@@ -1,4 +1,4 @@
-"""Turns new rows or images into features, by the recipe of a saved model."""
+"""Turns new rows or images into features, by the preprocessor of a saved model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,14 +9,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hushgrad.base.buffers import F64
 from hushgrad.data.io import idx
 from hushgrad.data.io.table import Table, TableFile
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import as_text, quoted
 from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.parsing.numbers import NumberReader
-from hushgrad.data.preprocess.columns import Column, NumberColumn, indices_in
-from hushgrad.data.preprocess.preprocessor import Pixels, Recipe
+from hushgrad.data.parsing.numbers import NumberCells, units_of
+from hushgrad.data.preprocess.columns import CategoryColumn, HashedColumn, NumberColumn
+from hushgrad.data.preprocess.pixels import Pixels
+from hushgrad.data.preprocess.preprocessor import Preprocessor
+from hushgrad.data.reading import parse_number_columns
+from hushgrad.data.rows import Rows
 from hushgrad.errors import DataError
 
 _HOW_SAVED = ("encoding", "separator", "sheet", "header_row")
@@ -37,38 +41,60 @@ class NewRows:
     notes: tuple[str, ...] = ()
 
 
-def read_new_rows(path: Path, recipe: Recipe, reading: Reading, keep: Sequence[str] = ()) -> NewRows:
-    if recipe.pixels:
+def read_new_rows(
+    path: Path,
+    preprocessor: Preprocessor,
+    reading: Reading,
+    keep: Sequence[str] = (),
+    label: str | None = None,
+) -> NewRows:
+    """Read the rows or images that a model is to be applied to.
+
+    Args:
+        path: A table, an IDX file, or a folder whose test images are used.
+        preprocessor: The model's.
+        reading: How the table was saved, where that differs from training and cannot be told.
+        keep: Columns to copy as they are.
+        label: The column to return as `labels`, if the table has it.
+
+    Raises:
+        DataError: A column is absent, or is written unlike the model's.
+    """
+    if preprocessor.pixels:
         if keep:
             raise ValueError("`keep` is for tables, and this model takes images")
-        return _images(path, recipe.pixels)
-    if reading.no_header and not recipe.positions:
+        return _images(path, preprocessor.pixels)
+    if reading.no_header and not preprocessor.positions:
         raise DataError("this model knows its columns by name, so the table needs a header")
-    table, kept = _read_like_training(path, recipe, reading, keep)
-    same_export = recipe.reading.separator in (None, table.separator)
-    reader = NumberReader.of_all(table, recipe.usual_decimal if same_export else None)
-    notes = [note for column in recipe.columns for note in _check(reader, column)]
-    label = table.named(recipe.label)
-    labels = table.categories(label) if label else None
-    if (
-        labels is not None
-        and not (recipe.number or recipe.time)
-        and (indices_in(labels.values, recipe.classes, -1) < 0).all()
-    ):
-        notes += [f"No accuracy is given: {label!r} holds none of the classes {quoted(recipe.classes)}."]
-        labels = None
-    features = recipe.table_features(reader, reader.evidence)
-    return NewRows(features, table.lines, labels, kept, (*table.notes, *notes))
+    table, kept = _read_like_training(path, preprocessor, reading, keep, label)
+    numeric = [column for column in preprocessor.columns if isinstance(column, NumberColumn)]
+    same_export = preprocessor.reading.separator in (None, table.separator)
+    numbers = parse_number_columns(
+        table,
+        {column.name: column.unit for column in numeric},
+        preprocessor.usual_decimal if same_export else None,
+        [column.name for column in numeric if not column.text_is_missing],
+    )
+    notes, categories = list(table.notes), {}
+    for column in preprocessor.columns:
+        if isinstance(column, NumberColumn):
+            notes += _check_numbers(table, column, numbers[column.name])
+        else:
+            notes += _check_categories(table, column)
+            categories[column.name] = table.categories(column.name).cells()
+    rows = Rows(numbers, categories, np.arange(len(table)), pl.Series(dtype=pl.String))
+    labels = table.categories(name) if label and (name := table.named(label)) else None
+    return NewRows(preprocessor.features(rows), table.lines, labels, kept, tuple(notes))
 
 
 def _read_like_training(
-    path: Path, recipe: Recipe, given: Reading, keep: Sequence[str]
+    path: Path, preprocessor: Preprocessor, given: Reading, keep: Sequence[str], label: str | None
 ) -> tuple[Table, dict[str, pl.Series]]:
     """What cells mean carries over from training. How the file was saved does only where it is needed."""
-    trained = recipe.reading
+    trained = preprocessor.reading
     reading = replace(
         given,
-        no_header=bool(recipe.positions) and given.header_row is None,
+        no_header=bool(preprocessor.positions) and given.header_row is None,
         decimal=given.decimal or trained.decimal,
         missing=(*given.missing, *trained.missing),
     )
@@ -79,32 +105,28 @@ def _read_like_training(
         for names in combinations(carried, count):
             try:
                 settings = {name: getattr(trained, name) for name in names}
-                return _read(file, recipe, replace(reading, **settings), keep)
+                return _read(file, preprocessor, replace(reading, **settings), keep, label)
             except DataError as error:
                 errors.append(error)
     raise errors[0]
 
 
 def _read(
-    file: TableFile, recipe: Recipe, reading: Reading, keep: Sequence[str]
+    file: TableFile, preprocessor: Preprocessor, reading: Reading, keep: Sequence[str], label: str | None
 ) -> tuple[Table, dict[str, pl.Series]]:
-    names = [column.name for column in recipe.columns]
-    table = file.read(reading, () if recipe.positions else names)
+    names = [column.name for column in preprocessor.columns]
+    table = file.read(reading, () if preprocessor.positions else names)
     kept = {
         name: as_text(table.columns[name].cells()) for name in (table.find(each, "keep") for each in keep)
     }
-    if recipe.positions:
-        table = table.numbered(recipe.positions, optional=recipe.label)
-    table.require(names, "the model's")
-    return table, kept
+    if preprocessor.positions:
+        table = table.numbered(preprocessor.positions, optional=label)
+    return table.with_names(names, "the model's"), kept
 
 
-def _check(reader: NumberReader, column: Column) -> list[str]:
-    """Refuse a column that is written unlike the model's, and say how many cells the model cannot use."""
-    name = reader.table.named(column.name) or column.name
-    if isinstance(column, NumberColumn):
-        return _check_numbers(reader, column, name)
-    cells = reader.table.categories(name)
+def _check_categories(table: Table, column: CategoryColumn | HashedColumn) -> list[str]:
+    """Refuse a column that is coded unlike the model's, and say how many cells the model cannot use."""
+    name, cells = column.name, table.categories(column.name)
     is_new, filled = column.indices(cells.values) == column.width, (cells.values != "").to_numpy()
     if not is_new.any():
         return []
@@ -112,28 +134,28 @@ def _check(reader: NumberReader, column: Column) -> list[str]:
     unlisted = cells.count(is_new & filled) / max(present, 1)
     if present >= _ENOUGH_ROWS and unlisted - (1 - sum(column.shares)) > _MAX_MORE_UNLISTED:
         raise DataError(
-            f"{reader.table.file}: {unlisted:.0%} of column {name!r} are categories that the model does not "
+            f"{table.file}: {unlisted:.0%} of column {name!r} are categories that the model does not "
             f"know ({examples}). Write them as in training, or pass `missing` for each to do without them"
         )
     return [f"New categories in {name!r}, read as the average: {cells.count(is_new):,} ({examples})."]
 
 
-def _check_numbers(reader: NumberReader, column: NumberColumn, name: str) -> list[str]:
-    if not column.text_is_missing:
-        reader.refuse_text(name, column.unit)
-    fitting = {"%"} if column.unit == "%" else {"", column.unit}
-    if column.unit is not None and (others := set(reader.units(name)) - fitting):
+def _check_numbers(table: Table, column: NumberColumn, values: F64) -> list[str]:
+    """Even one number in another unit is refused, since nobody's privacy is at stake here."""
+    name, gaps = column.name, np.flatnonzero(np.isnan(values))
+    if not len(gaps):
+        return []
+    cells = NumberCells.of(table, name, column.unit)
+    unread = table.columns[name][np.flatnonzero(cells.misfits())]
+    fitting = {"%"} if column.unit == "%" else {"", (column.unit or "").lower()}
+    if column.unit is not None and (others := set(units_of(unread).values.drop_nulls()) - fitting):
         found, trained = min(others) or "no unit", column.unit or "no unit"
         raise DataError(
-            f"{reader.table.file}: column {name!r} has numbers with {found!r}, but the model was trained "
+            f"{table.file}: column {name!r} has numbers with {found!r}, but the model was trained "
             f"on numbers with {trained!r}; write them as in training"
         )
-    gaps = np.count_nonzero(np.isnan(reader.values(name, column.unit)))
-    text_rows = reader.text_rows(name, column.unit)
-    if gaps == len(reader.table) and len(text_rows) >= _ENOUGH_ROWS:
-        raise DataError(reader.not_a_number(name, int(text_rows[0])))
-    noted = gaps and (len(text_rows) or not column.missing_share)
-    return [f"Missing numbers in {name!r}, read as the average: {gaps:,}."] if noted else []
+    noted = not column.missing_share or len(unread)
+    return [f"Missing numbers in {name!r}, read as the average: {len(gaps):,}."] if noted else []
 
 
 def _images(path: Path, pixels: Pixels) -> NewRows:

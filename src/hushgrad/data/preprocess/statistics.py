@@ -1,9 +1,13 @@
 """What a model must know of the data before it can be trained."""
 
-from msgspec import Struct
+import numpy as np
+from msgspec import Struct, structs
 
-from hushgrad.data.preprocess.columns import Column
+from hushgrad.data.parsing.coded import Coded
+from hushgrad.data.preprocess.columns import CategoryColumn, Column, NumberColumn
 from hushgrad.data.preprocess.pixels import Pixels
+from hushgrad.data.rows import Rows
+from hushgrad.data.schema.schema import ColumnSchema, Schema
 
 
 class Statistics(Struct, frozen=True, kw_only=True):
@@ -18,3 +22,38 @@ class Statistics(Struct, frozen=True, kw_only=True):
     columns: dict[str, Column]
     people: float | None = None
     pixels: Pixels | None = None
+
+
+def fitted(schema: Schema, rows: Rows) -> Statistics:
+    """The exact statistics of `rows`, which no epsilon covers. What `schema` declares is kept."""
+    columns = {name: _fitted(name, column, rows) for name, column in schema.columns.items()}
+    pixels = None if rows.images is None else Pixels.fit(rows.images)
+    return Statistics(columns=columns, people=len(rows.people), pixels=pixels)
+
+
+def declared(schema: Schema) -> Statistics | None:
+    """Statistics that cost no budget, if `schema` declares every column: values are taken to spread evenly."""
+    columns = {name: known for name, each in schema.columns.items() if (known := declared_column(name, each))}
+    return Statistics(columns=columns) if len(columns) == len(schema.columns) else None
+
+
+def declared_column(name: str, column: ColumnSchema) -> Column | None:
+    """One column of `declared`."""
+    if column.values:
+        return CategoryColumn(name, [1 / len(column.values)] * len(column.values), list(column.values))
+    if column.deviation:
+        return NumberColumn(name, column.mean or 0.0, column.deviation)
+    return NumberColumn.spanning(name, *column.range) if column.range else None
+
+
+def _fitted(name: str, column: ColumnSchema, rows: Rows) -> Column:
+    if column.kind == "number":
+        found = NumberColumn.fit(name, rows.numbers[name])
+        return (
+            structs.replace(found, centre=column.mean, scale=column.deviation) if column.deviation else found
+        )
+    if not column.values:
+        return CategoryColumn.fit(name, Coded.of(rows.categories[name]))
+    counts = np.bincount(rows.levels(name, column.values) + 1, minlength=len(column.values) + 1)[1:]
+    # No share is 0, since a model starts from the logarithms of its classes' shares.
+    return CategoryColumn(name, (counts.clip(0.5) / max(len(rows), 1)).tolist(), list(column.values))

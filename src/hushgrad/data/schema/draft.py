@@ -1,114 +1,152 @@
-"""Drafts a description from a sample. It copies no value but the class names, and no one person turns it."""
+"""Drafts a schema from a sample. A private draft copies no cell but the classes, and no one person turns it."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import polars as pl
-from msgspec.structs import replace
 
 from hushgrad.data.io.table import Table, TableFile, read_table
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.parsing.cells import category_key, quoted
-from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.people import identities, names_people, repeating_identifiers
-from hushgrad.data.preprocess.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
-from hushgrad.data.reading import SiteRows, check_people
-from hushgrad.data.schema.roles import resolve_declared, resolve_roles
-from hushgrad.data.schema.sample import OpenSample, Sample
-from hushgrad.data.schema.schema import Description, Feature
-from hushgrad.data.schema.schema_file import Schema, read_schema
-from hushgrad.data.split import MIN_ROWS
+from hushgrad.data.people import spelled_alike
+from hushgrad.data.person_keys import PERSON, behaving_as_keys, check_people, repeating_identifiers
+from hushgrad.data.preprocess.columns import MAX_CATEGORIES
+from hushgrad.data.schema.inference import Sample
+from hushgrad.data.schema.schema import ColumnSchema, Schema
+from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.errors import DataError
 
+# With fewer, a fifth is not even two test rows.
+MIN_ROWS = 10
+_SINGLE = ("label", "site", "person", "event")
 # As `category_key` spells them, so "1" also stands for true and yes.
 _EVENT_WORDS = ("1", "y", "event", "dead", "died", "death", "deceased", "failed", "failure", "relapse")
+_MARKS: dict[str | None, Literal[".", ","]] = {".": ".", ",": ","}
+
+
+class Draft(NamedTuple):
+    """A schema, the names in it of the label and the event, and notes on the columns left out unasked."""
+
+    schema: Schema
+    label: str | None
+    event: str | None
+    notes: list[str]
 
 
 def draft(
     file: Path | TableFile, roles: Roles, reading: Reading | None = None, *, private: bool = True
-) -> tuple[Description, list[str]]:
+) -> Draft:
     """Describe a table.
 
     Args:
         file: The sample.
         roles: What the user says of its columns.
         reading: How it was saved, where that cannot be told.
-        private: If False, every row has a say: a class of one row is listed, a stray word among numbers is
-            refused, and an identifier that repeats is taken for `person`.
-
-    Returns:
-        The description, and notes on the columns that it leaves out unasked. If `private`, both may be
-        published.
+        private: If True, all of the draft may be published. If False, every row has a say: a class of one
+            row is listed, a stray word among numbers is refused, and a key that repeats is the `person`.
 
     Raises:
         DataError: Among other things, where a few people would decide a column's kind or a class. The
             message says what to declare.
     """
-    reading = reading or Reading()
-    schema = read_schema(roles.schema) if roles.schema else Schema([], [])
-    table = read_table(file, reading, roles.named, private=private)
-    role_of, label_kind = resolve_roles(table, roles)
-    if not (private or roles.person or roles.rows_are_people):
-        role_of |= dict.fromkeys(_likely_person(table, role_of)[:1], "person")
-    column_of = {role: name for name, role in role_of.items()}
-    label, event, person = column_of["label"], column_of.get("event"), column_of.get("person")
-    sample = Sample(_first_row_of_each(table, person)) if private else OpenSample(table)
-    if len(sample.table) < MIN_ROWS:
-        raise DataError(f"{table.file} has fewer than {MIN_ROWS} people, too few to tell its columns' kinds")
-    task = "time" if event else "classes" if schema.classes else sample.task(label, label_kind)
-    classes = [] if task == "number" else schema.classes or sample.classes(event or label)
-    kinds = _declared(table, role_of, schema) if schema.columns else sample.kinds(role_of)
-    columns = {name: kind for name, kind in kinds.items() if isinstance(kind, Feature)}
-    notes = {name: f"Dropped ({kind}): {name!r}." for name, kind in kinds.items() if name not in columns}
-    if not columns:
-        raise DataError(" ".join([f"{table.file} has no column to learn from.", *notes.values()]))
-    description = Description(
-        label=label,
-        task=task,
-        classes=tuple(_event_last(event, classes) if event and not schema.classes else classes),
-        event=event,
-        person=person,
-        rows_are_people=roles.rows_are_people or not (private or person),
-        column_count=len(table.columns) if table.reading.no_header else None,
-        decimal="," if reading.decimal == "," else "." if reading.decimal else None,
-        missing=reading.missing,
-        columns=columns,
+    reading, declared = reading or Reading(), read_schema(roles)
+    no_header = reading.no_header or (declared.column_count is not None and reading.header_row is None)
+    missing = tuple(dict.fromkeys((*reading.missing, *declared.missing)))
+    table = read_table(
+        file, replace(reading, no_header=no_header, missing=missing), roles.named, private=private
     )
-    check_people(table, description, [name for name, role in role_of.items() if role != "drop"])
-    return description, [note for name, note in notes.items() if role_of.get(name) != "drop"]
+    return draft_table(table, roles, declared)
 
 
-def holds_plain_classes(table: Table, roles: Roles) -> bool:
-    """Whether a table that is not private has classes for its label, and a row for each person."""
-    role_of, label_kind = resolve_roles(table, roles)
-    if roles.person or roles.event or (not roles.rows_are_people and _likely_person(table, role_of)):
-        return False
-    label = next(name for name, role in role_of.items() if role == "label")
-    declared = roles.schema and read_schema(roles.schema).classes
-    return bool(declared) or OpenSample(table).task(label, label_kind) == "classes"
+def draft_table(table: Table, roles: Roles, declared: Schema, sampler: type[Sample] = Sample) -> Draft:
+    """`draft`, for a table that has been read. `declared` is the schema that `roles` names."""
+    role_of, label_kind = resolve_roles(table, replace(roles, person=roles.person or declared.person))
+    each_row = roles.rows_are_people or declared.rows_are_people
+    if not (table.private or each_row or "person" in role_of.values()):
+        role_of |= dict.fromkeys(_likely_person(table, role_of)[:1], "person")
+    label, site, person, event = map({role: name for name, role in role_of.items()}.get, _SINGLE)
+    if event and not label:
+        raise ValueError("`event` goes with a `label`, which is the time")
+    sample = sampler(_voters(table, person, label))
+    if len(sample.table) < MIN_ROWS:
+        few = f"{MIN_ROWS} {'people' if table.private else 'rows with a label' if label else 'rows'}"
+        raise DataError(f"it takes at least {few} to tell the kinds of columns, and {table.file} has fewer")
+    listed = {table.find(name, "schema"): column for name, column in declared.columns.items()}
+    outcomes = dict(_outcomes(sample, label, event, label_kind, listed))
+    kinds = _features(sample, role_of, {name: each for name, each in listed.items() if name not in outcomes})
+    columns = {name: kind for name, kind in kinds.items() if isinstance(kind, ColumnSchema)}
+    notes = [f"Dropped ({kind}): {name!r}." for name, kind in kinds.items() if name not in columns]
+    if not (columns or event):
+        raise DataError(" ".join([f"{table.file} has no column to learn from.", *notes]))
+    schema = Schema(
+        person=person,
+        rows_are_people=each_row or not (table.private or person),
+        column_count=len(table.columns) if table.reading.no_header else None,
+        decimal=_MARKS.get(table.reading.decimal, declared.decimal),
+        missing=table.reading.missing,
+        columns=columns | outcomes,
+    )
+    check_people(table, schema, site)
+    return Draft(schema, label, event, notes)
 
 
-def with_public_values(description: Description, public: SiteRows) -> Description:
-    """`description` with the scales and categories that it lacks copied from rows that are not private."""
-    columns = dict(description.columns)
-    for name, feature in columns.items():
-        if feature.kind == "number" and feature.deviation is None:
-            fitted = NumberColumn.fit(name, public.numbers[name])
-            columns[name] = replace(feature, mean=fitted.centre, deviation=fitted.scale)
-        elif feature.kind == "category" and not feature.values:
-            values = CategoryColumn.fit(name, Coded.of(public.categories[name])).categories
-            columns[name] = replace(feature, values=tuple(values))
-    return replace(description, columns=columns)
+def resolve_roles(table: Table, roles: Roles) -> tuple[dict[str, str], str | None]:
+    """Each named column's role, and "numbers" or "categories" if the label is named as one of those too."""
+    asked = [(role, getattr(roles, role)) for role in _SINGLE if getattr(roles, role) is not None]
+    asked += [(role, column) for role in ("drop", "categories", "numbers") for column in getattr(roles, role)]
+    role_of: dict[str, str] = {}
+    label_kind = None
+    for role, column in asked:
+        name = table.find(column, role)
+        if role_of.get(name) == "label" and role in ("categories", "numbers") and label_kind in (None, role):
+            label_kind = role
+        elif role_of.setdefault(name, role) != role:
+            raise ValueError(f"column {name!r} is given to both `{role_of[name]}` and `{role}`")
+    return role_of, label_kind
 
 
-def _first_row_of_each(table: Table, person: str | None) -> Table:
-    return table if person is None else table.filter(identities(table, person).is_first_distinct().to_numpy())
+def _voters(table: Table, person: str | None, label: str | None) -> Table:
+    """Each private person has one vote. Other rows have a say unless they lack a label, as a row of units does."""
+    if not table.private:
+        return table.filter(table.categories(label).filled()) if label else table
+    if person is None:
+        return table
+    return table.filter(spelled_alike(table.columns[person]).cells().is_first_distinct().to_numpy())
 
 
 def _likely_person(table: Table, role_of: dict[str, str]) -> list[str]:
     """An identifier with few values, unless named after people, is something like a shop: a category."""
-    repeating = repeating_identifiers(table, [name for name, role in role_of.items() if role != "drop"])
-    named = [name for name in repeating if names_people(name)]
-    return named or [name for name in repeating if table.columns[name].values.n_unique() > MAX_CATEGORIES]
+    used = [name for name, role in role_of.items() if role != "drop"]
+    repeating = repeating_identifiers(table, used)
+    return (
+        [name for name in repeating if PERSON.match(name)]
+        or [name for name in repeating if table.columns[name].values.n_unique() > MAX_CATEGORIES]
+        or behaving_as_keys(table, used)
+    )
+
+
+def _outcomes(
+    sample: Sample, label: str | None, event: str | None, kind: str | None, listed: dict[str, ColumnSchema]
+) -> Iterator[tuple[str, ColumnSchema]]:
+    if label is None:
+        return
+    if label in listed:
+        kind = "numbers" if listed[label].kind == "number" else "categories"
+    if event or kind == "numbers" or (kind is None and sample.holds_numbers(label)):
+        yield label, listed[label] if label in listed and kind == "numbers" else ColumnSchema("number")
+        if event is None:
+            return
+    name = event or label
+    classes = listed[name].values if name in listed else ()
+    if not classes:
+        classes = tuple(_event_last(event, sample.classes(event)) if event else sample.classes(label))
+    if "" in classes or len(classes) < 2 or (event and len(classes) > 2):
+        raise DataError(
+            f"`schema` must give {name!r} {'two' if event else 'two or more'} classes, each with a name"
+        )
+    yield name, ColumnSchema("category", values=classes)
 
 
 def _event_last(event: str, values: list[str]) -> list[str]:
@@ -122,14 +160,15 @@ def _event_last(event: str, values: list[str]) -> list[str]:
     return values[::-1] if is_event[0] else values
 
 
-def _declared(table: Table, role_of: dict[str, str], schema: Schema) -> dict[str, Feature | str]:
-    columns = resolve_declared(table, role_of, schema.columns).items()
-    return {name: each if isinstance(each, str) else _feature(each, schema) for name, each in columns}
-
-
-def _feature(column: Column, schema: Schema) -> Feature:
-    if isinstance(column, CategoryColumn):
-        return Feature("category", values=tuple(column.categories))
-    if isinstance(column, NumberColumn) and column.name not in schema.ranges:
-        return Feature("number", mean=column.centre, deviation=column.scale)
-    return Feature("number", range=schema.ranges[column.name])
+def _features(
+    sample: Sample, role_of: dict[str, str], listed: dict[str, ColumnSchema]
+) -> dict[str, ColumnSchema | str]:
+    """Each other column, or the reason for leaving it out. A schema that lists any of them lists all."""
+    free = [name for name in sample.table.columns if role_of.get(name) not in (*_SINGLE, "drop")]
+    if not listed:
+        return {name: sample.column(name, role_of.get(name)) for name in free}
+    for name in listed:
+        if role_of.get(name, "drop") != "drop":
+            raise ValueError(f"column {name!r} is given to both `{role_of[name]}` and `schema`")
+    kept = {name: column for name, column in listed.items() if name in free}
+    return {**kept, **{name: "not in the schema" for name in free if name not in listed}}

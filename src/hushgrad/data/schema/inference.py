@@ -1,182 +1,223 @@
-"""Decides which columns are numbers, which are categories and which are of no use, and fits them."""
+"""Tells from a sample what kind each column is, and which classes a label has."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from hushgrad.data.parsing.cells import DATE, LIMIT, folded, quoted, uses_case
+from hushgrad.base.buffers import F64
+from hushgrad.data.io.table import Table, unnamed
+from hushgrad.data.parsing.cells import DATE, LIMIT, category_key, folded, is_genotype, quoted, uses_case
 from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.parsing.numbers import NumberReader, units_of, worded
-from hushgrad.data.preprocess.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
+from hushgrad.data.parsing.numbers import NumberCells, units_of, worded
+from hushgrad.data.parsing.units import UNITS
+from hushgrad.data.parsing.votes import carried, no_say
+from hushgrad.data.person_keys import is_identifier
+from hushgrad.data.preprocess.columns import MAX_CATEGORIES
+from hushgrad.data.schema.schema import MAX_VALUES, ColumnSchema
 from hushgrad.errors import DataError
 
-MAX_CLASSES = 1000
 # Up to this many different values are a plausible list of categories, however few the rows.
-FEW = 20
+_FEW = 20
 # For values that could also be read as numbers, the bar is lower.
-_FEW_NUMBERS = FEW // 2
+_FEW_NUMBERS = _FEW // 2
 # A column's first values, which show of most columns that they are no row numbers.
 _GLANCE = 1000
 # Words in a column of numbers are stray when they fill less than this share of it.
 _STRAY_SHARE = 0.05
 # Row numbers span at most this many times their count, as when a fifth of the rows were deleted.
 _ROW_NUMBER_SPAN = 1.25
-IDENTIFIER = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
-    r"|^(index|row ?(number)?|unnamed: 0|__index_level_0__)$)|[a-z]I[dD]$"
-)
 
 
 @dataclass(frozen=True)
-class Dropped:
-    name: str
-    reason: str
+class Sample:
+    """A private `table` holds one row of each person, so that every count is a count of people.
 
+    Its decisions are votes, and it goes without the rules that a single row can turn.
+    """
 
-def unwanted(name: str) -> Dropped:
-    return Dropped(name, "`drop`")
+    table: Table
 
+    def column(self, name: str, role: str | None) -> ColumnSchema | str:
+        """A column's kind, or the reason for leaving it out. `role` is what the user says that it holds."""
+        if role == "categories":
+            return self._category(name)
+        if role == "numbers":
+            return self._number(name, asked=True)
+        if self.table.private and self.is_identifier(name):
+            return "an identifier"
+        if self.table.private and name == unnamed(list(self.table.columns).index(name)):
+            return self._kind(name) if self.table.reading.no_header else "no name"
+        return self._kind(name)
 
-@dataclass(frozen=True)
-class Fitter:
-    """Types come from the reader's evidence rows, statistics from `rows`. No other row has any effect."""
+    def holds_numbers(self, label: str) -> bool:
+        """Whether a label is a number, as opposed to classes."""
+        distinct = category_key(self._present(label)["value"]).n_unique()
+        support = min(distinct - _FEW + no_say(self.table.private), -self._words_over_numbers(label, ""))
+        advice = f"say whether the label {label!r} is a number or classes, with `numbers` or `categories`"
+        return self._carried(support, advice)
 
-    reader: NumberReader
-    rows: NDArray[np.int64]
-
-    def columns(self, role_of: Mapping[str, str]) -> list[Column | Dropped]:
-        """Every column that is not the label, the site or the like."""
-        ways = {None: self.infer, "numbers": self.numbers, "categories": self.categories, "drop": unwanted}
-        roles = {name: role_of.get(name) for name in self.reader.table.columns}
-        return [ways[role](name) for name, role in roles.items() if role in ways]
-
-    def numbers(self, name: str) -> NumberColumn:
-        """A column that the user calls numbers: a few words in it count as missing."""
-        column = replace(self._fit(name), text_is_missing=True)
-        text_rows = self.reader.text_rows(name, column.unit)
-        if len(text_rows) and np.isnan(self.reader.seen(self.reader.values(name, column.unit))).all():
-            cell = self.reader.table.quote(name, int(text_rows[0]))
+    def classes(self, name: str) -> list[str]:
+        """The classes that have a say, in order, each as most people spell it."""
+        advice = (
+            f"too few people have one of the classes of {name!r} to publish it; declare them with `schema`"
+        )
+        spelled = self._present(name).sort("count", "value", descending=[True, False])
+        keys = spelled["value"] if self._category(name).cased else folded(spelled["value"])
+        groups = spelled.group_by(keys.alias("key")).agg("value", "count").select("value", "count")
+        classes = []
+        for spellings, counts in groups.filter(
+            pl.col("count").list.sum() > no_say(self.table.private)
+        ).rows():
+            # A lead of two is one that a single person cannot turn into a lead for another spelling.
+            lead = counts[0] - max(counts[1:], default=0)
+            if self._carried(sum(counts), advice) and self.table.private and lead < 2:
+                raise DataError(f"{name!r} spells one class in two ways; declare the classes with `schema`")
+            classes.append(spellings[0])
+        found = pl.Series(classes, dtype=pl.String).sort()
+        numbers = found.str.replace(",", ".").cast(pl.Float64, strict=False)
+        numeric = not numbers.has_nulls()
+        scattered = (numeric and (numbers != numbers.round()).any()) or 2 * len(found) > spelled[
+            "count"
+        ].sum()
+        if len(found) > MAX_VALUES or (len(found) > _FEW and scattered and not self.table.private):
             raise DataError(
-                f"`numbers` names column {name!r}, but it holds no number, only text such as {cell}"
+                f"the label {name!r} has {len(found):,} different values, such as {quoted(found.head(3))}. "
+                f"They cannot be classes, which must repeat and be at most {MAX_VALUES:,}: group the values, "
+                "or choose another `label`"
             )
-        return column
+        if len(found) < 2:
+            has = f"only the class {quoted(found)}" if classes else "no class"
+            raise DataError(
+                f"{name!r} has {has}{' that several people have' * self.table.private}, and needs two; "
+                "check `label`, or declare the classes with `schema`"
+            )
+        order = numbers if numeric else folded(found)
+        return found.gather(np.argsort(order.to_numpy(), kind="stable")).to_list()
 
-    def categories(self, name: str) -> CategoryColumn:
-        return CategoryColumn.fit(name, self.reader.table.categories(name)[self.rows])
+    def is_identifier(self, name: str) -> bool:
+        return is_identifier(name)
 
-    def infer(self, name: str) -> Column | Dropped:
-        cells = self.reader.seen(self.reader.table.columns[name])
-        texts = worded(cells)
-        unit = _common_unit(texts)
-        text_rows = self.reader.text_rows(name, unit)
-        if len(text_rows) or IDENTIFIER.search(name) or _few_limits(cells, texts):
-            return self._categories_if_useful(name, text_rows)
-        values = self.reader.seen(self.reader.values(name, unit))
-        if np.isnan(values).all() or (values == values[0]).all():
-            return self._categories_if_useful(name, text_rows)
-        if not unit and _counts_rows(values, self.reader.evidence):
-            return Dropped(name, "a row number")
-        return self._fit(name)
+    def may_publish(self, unit: str) -> bool:
+        """Any other word after a number could be a cell's own text, such as the name of a drug."""
+        return unit in UNITS
 
-    def _fit(self, name: str) -> NumberColumn:
-        unit = self._unit(name)
-        return replace(NumberColumn.fit(name, self.reader.values(name, unit).take(self.rows)), unit=unit)
+    def _carried(self, support: float, advice: str) -> bool:
+        return carried(support, advice, self.table.private)
 
-    def _unit(self, name: str) -> str | None:
-        """The column's one unit. A bare number may stand beside `98 kg`, but beside `12%` it is unclear."""
-        units = self.reader.units(name)
-        named = [unit for unit in units if unit]
-        if len(named) > 1 or (named == ["%"] and "" in units):
-            listed = quoted(unit or "no unit" for unit in units)
+    def _kind(self, name: str) -> ColumnSchema | str:
+        advice = (
+            f"a few people would decide the kind of column {name!r}; pass `numbers`, `categories` or `drop`"
+        )
+        if not self.is_identifier(name) and (number := self._if_numbers(name, advice)):
+            return number
+        values, counts = self._present(name)
+        people, distinct = int(counts.sum()), folded(values).n_unique() if self.table.private else len(values)
+        if not self.table.private and len(values) + (people < len(self.table)) == 1:
+            return "one value" if people else "empty"
+        if self.is_identifier(name):
+            return self._category(name) if distinct <= min(MAX_CATEGORIES, people / 2) else "an identifier"
+        if self._carried(2 * int(counts.filter(values.str.contains(DATE)).sum()) - people, advice):
+            return "dates"
+        if not self.table.private:
+            self._refuse_stray_words(name, distinct)
+        if self._carried(min(distinct - people / 2, distinct - _FEW), advice):
+            return "free text or an identifier"
+        return self._category(name)
+
+    def _if_numbers(self, name: str, advice: str) -> ColumnSchema | str | None:
+        cells = self.table.columns[name]
+        if self.table.private:
+            number = self._number(name)
+            return None if carried(self._words_over_numbers(name, number.unit), advice) else number
+        column = NumberCells.of(self.table, name, _common_unit(cells))
+        # A few values such as "<30" are better kept apart, as categories.
+        limits = worded(cells).str.contains(LIMIT).any() and cells.values.n_unique() <= _FEW_NUMBERS
+        values = column.values(".")
+        if limits or column.words().any() or np.isnan(values).all() or (values == values[0]).all():
+            return None
+        return "a row number" if not column.unit and _counts_rows(values) else self._number(name)
+
+    def _number(self, name: str, asked: bool = False) -> ColumnSchema:
+        """With the unit that follows most of its numbers."""
+        cells, unit = self.table.columns[name], ""
+        if (worded(cells) != "").any():
+            # Only a user's mark for a missing value can look like a number.
+            if self.table.reading.missing:
+                cells = cells[np.flatnonzero(self.table.categories(name).filled())]
+            unit = self._unit(name, dict(units_of(cells).tally().drop_nulls().rows()))
+        if asked and not self.table.private:
+            column = NumberCells.of(self.table, name, unit)
+            if (words := column.words()).any() and not column.numbers.readable.any():
+                cell = self.table.quote(name, int(words.argmax()))
+                raise DataError(
+                    f"`numbers` names column {name!r}, but it holds no number, only text such as {cell}"
+                )
+        return ColumnSchema("number", unit=unit)
+
+    def _unit(self, name: str, counts: dict[str, int]) -> str:
+        if self.table.private:
+            unit = min(counts, key=lambda each: (-counts[each], each), default="")
+            lead = 2 * counts.get(unit, 0) - sum(counts.values())
+            return (
+                unit
+                if self.may_publish(unit) and carried(lead, f"write all of column {name!r} in one unit")
+                else ""
+            )
+        # A bare number may stand beside 98 kg, but beside 12% it is unclear.
+        if len(counts.keys() - {""}) > 1 or counts.keys() == {"", "%"}:
+            listed = quoted(unit or "no unit" for unit in sorted(counts))
             raise DataError(
                 f"column {name!r} mixes numbers in different units ({listed}); write them all in one, "
                 "or pass `missing` for a cell that marks a missing value"
             )
-        return max(units, default=None)
+        return max(counts, default="")
 
-    def _categories_if_useful(self, name: str, text_rows: NDArray[np.int64]) -> Column | Dropped:
-        seen = self.reader.seen(self.reader.table.categories(name))
-        values = seen.values.unique()
-        distinct = values.filter(values != "")
-        if len(values) == 1:
-            return Dropped(name, "one value" if len(distinct) else "empty")
-        mostly_distinct = 2 * len(distinct) > seen.count(seen.values != "")
-        if IDENTIFIER.search(name):
-            repeats = len(distinct) <= MAX_CATEGORIES and not mostly_distinct
-            return self.categories(name) if repeats else Dropped(name, "an identifier")
-        if 2 * distinct.str.contains(DATE).sum() > len(distinct):
-            return Dropped(name, "dates")
-        if len(text_rows):
-            self._refuse_stray_text(name, text_rows, len(distinct))
-        if mostly_distinct and len(distinct) > FEW:
-            return Dropped(name, "free text or an identifier")
-        return self.categories(name)
+    def _category(self, name: str) -> ColumnSchema:
+        counts = self._present(name)
+        if not self.table.private:
+            return ColumnSchema("category", cased=uses_case(counts["value"]))
+        # Aa alone is not enough, since it could be a numeral capitalised like a name: Ii.
+        mixed = pl.Series([is_genotype(value) for value in counts["value"]], dtype=pl.Boolean)
+        counts = counts.with_columns(folded(counts["value"]), mixed=counts["count"] * mixed)
+        totals = counts.group_by("value").sum().select("count", "mixed").iter_rows()
+        support = max((min(some, everyone - some) for everyone, some in totals), default=0)
+        advice = f"too few people show whether letter case matters in {name!r}; list its values with `schema`"
+        return ColumnSchema("category", cased=carried(support, advice))
 
-    def _refuse_stray_text(self, name: str, text_rows: NDArray[np.int64], distinct: int) -> None:
+    def _refuse_stray_words(self, name: str, distinct: int) -> None:
         """Many numbers and a few words: the words may be missing marks, errors, or codes like the rest."""
-        cells = self.reader.table.columns[name]
-        words = (cells if len(text_rows) == len(cells) else cells[text_rows]).values.n_unique()
-        numbers = distinct - words
-        rare = len(text_rows) < _STRAY_SHARE * len(self.reader.evidence)
-        if numbers > words and (rare or (numbers > _FEW_NUMBERS and words <= FEW)):
+        column = NumberCells.of(self.table, name, _common_unit(self.table.columns[name]))
+        rows = np.flatnonzero(column.words())
+        words = self.table.columns[name][rows].values.n_unique()
+        numbers, rare = distinct - words, len(rows) < _STRAY_SHARE * len(self.table)
+        if 0 < words < numbers and (rare or (numbers > _FEW_NUMBERS and words <= _FEW)):
             raise DataError(
-                f"{self.reader.not_a_number(name, int(text_rows[0]))}; or pass `numbers`, `categories` or "
+                f"{column.not_a_number(int(rows[0]))}; or pass `numbers`, `categories` or "
                 f"`drop` {name!r}; or `header_row=N` if that row holds the column names"
             )
 
+    def _words_over_numbers(self, name: str, unit: str) -> int:
+        column = NumberCells.of(self.table, name, unit)
+        return int(column.words().sum()) - column.cells.count(column.numbers.readable)
 
-def _common_unit(texts: pl.Series) -> str | None:
+    def _present(self, name: str) -> pl.DataFrame:
+        """Each `value` that is not missing, with its `count`."""
+        return self.table.categories(name).tally().filter(pl.col("value") != "")
+
+
+def _common_unit(cells: Coded) -> str | None:
     """The one word that follows many different numbers. A few, such as "4 doors", are categories."""
-    if len(texts) <= _FEW_NUMBERS:
+    if len(texts := worded(cells)) <= _FEW_NUMBERS:
         return None
     words = [unit for unit in units_of(Coded(texts)).cells() if unit not in (None, "", "%")]
     return words[0] if len(words) > _FEW_NUMBERS and len(set(words)) == 1 else None
 
 
-def _few_limits(cells: Coded, texts: pl.Series) -> bool:
-    """Whether the cells are a few values such as "<30", which are better kept apart, as categories."""
-    return bool(texts.str.contains(LIMIT).any()) and cells.values.n_unique() <= _FEW_NUMBERS
-
-
-def _counts_rows(values: NDArray[np.float64], rows: NDArray[np.int64]) -> bool:
-    """Whether `values` go up in step with their rows, or are different integers with few gaps."""
-    if len(values) <= FEW or len(set(values[:_GLANCE])) < len(values[:_GLANCE]):
+def _counts_rows(values: F64) -> bool:
+    """Whether `values` are different integers with few gaps."""
+    if len(values) <= _FEW or len(set(values[:_GLANCE])) < len(values[:_GLANCE]):
         return False
     if not all((np.isfinite(part) & (part == part.round())).all() for part in (values[:_GLANCE], values)):
         return False
-    dense = np.ptp(values) < _ROW_NUMBER_SPAN * len(values) and len(np.unique(values)) == len(values)
-    return bool(dense or np.ptp(values - rows) == 0)
-
-
-def find_classes(name: str, labels: Coded) -> tuple[list[str], list[str]]:
-    """The classes in order, each in its commonest spelling, and the other spellings merged into them."""
-    counts = labels.tally().filter(pl.col("value") != "")
-    spellings = counts.sort("count", "value", descending=[True, False])["value"]
-    is_first = (spellings if uses_case(spellings) else folded(spellings)).is_first_distinct()
-    classes = spellings.filter(is_first)
-    numbers = _as_numbers(classes)
-    fractions = numbers.null_count() == 0 and (numbers != numbers.round()).any()
-    scattered = fractions or 2 * len(classes) > counts["count"].sum()
-    if len(classes) > MAX_CLASSES or (len(classes) > FEW and scattered):
-        raise DataError(
-            f"the label {name!r} has {len(classes):,} different values, such as {quoted(classes.head(3))}. "
-            f"They cannot be classes, which must repeat and be at most {MAX_CLASSES:,}: group the values, "
-            "or choose another `label`"
-        )
-    return in_class_order(classes), spellings.filter(~is_first).to_list()
-
-
-def in_class_order(classes: pl.Series) -> list[str]:
-    """By value if all are numbers, and otherwise by the alphabet."""
-    classes = classes.sort()
-    numbers = _as_numbers(classes)
-    order = numbers if numbers.null_count() == 0 else folded(classes)
-    return classes.gather(np.argsort(order.to_numpy(), kind="stable")).to_list()
-
-
-def _as_numbers(classes: pl.Series) -> pl.Series:
-    return classes.str.replace(",", ".").cast(pl.Float64, strict=False)
+    return bool(np.ptp(values) < _ROW_NUMBER_SPAN * len(values) and len(np.unique(values)) == len(values))

@@ -1,0 +1,154 @@
+"""Finds a column that tells whose row it is: by its name, or in any language by how its values behave."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from hushgrad.base.buffers import I64
+from hushgrad.data.io.table import Table
+from hushgrad.data.parsing.cells import DATE, quoted
+from hushgrad.data.parsing.coded import Coded
+from hushgrad.data.people import spelled_alike
+from hushgrad.data.schema.schema import Schema
+from hushgrad.errors import DataError
+
+IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
+    r"|^(index|row ?(number)?|unnamed: 0|__index_level_0__)$)|[a-z]I[dD]$"
+)
+PERSON = re.compile(
+    r"(?i)^((patient|person|subject|participant|customer|client|user)"
+    r"([\W_]?(id|no|nr|nbr|num|number|key|code))?"
+    r"|(member|account)[\W_]?(id|no|nr|num|number)|id|mrn|ssn|pid|uid|u?subjid|e-?mail)$"
+)
+# Yes and no in a column called "patient" say something of a person, and do not name one.
+_FLAG_VALUES = 2
+# Behaviour shows only in so many values that repeat. `benchmarks/person_keys.py` tries these constants.
+_REPEATING = 20
+# A table may be sorted by a measurement such as an age, which seldom takes this many values evenly.
+_MANY = 100
+_NEARLY_ALL = 0.95
+# So many columns are compared with a possible key, on so many of its values.
+_WITNESSES, _PAIRS = 50, 2000
+# A witness agrees within a key's values by luck less than once in 2^30 times.
+_BITS = 30
+# With more rows to a value, one column that follows from it is a grouping, as a continent is of countries.
+_FEW_ROWS = 20
+_COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])$"
+
+
+def is_identifier(name: str) -> bool:
+    """Whether a column's name says that it identifies a row, or something that rows belong to."""
+    return bool(IDENTIFIER.search(name) or PERSON.match(name))
+
+
+def check_people(table: Table, schema: Schema, site: str | None = None) -> None:
+    """Refuse to take each row for a person while a key repeats. The column `site` is no key."""
+    if schema.person or schema.rows_are_people:
+        return
+    if keys := repeating_identifiers(table, [*schema.columns, site]) or behaving_as_keys(table, [site]):
+        raise DataError(
+            f"values repeat in {quoted(keys)} of {table.file}, so a person may have several rows. Name "
+            "the column that tells people apart with `person`, or pass `rows_are_people`"
+        )
+
+
+def repeating_identifiers(table: Table, other_uses: Collection[str | None] = ()) -> list[str]:
+    """The columns, apart from `other_uses`, that are named like an identifier and hold some value twice."""
+    found = []
+    for name in table.columns:
+        if name not in other_uses and is_identifier(name):
+            keys = spelled_alike(table.columns[name])
+            present = keys.values != ""
+            if _FLAG_VALUES < keys.values.filter(present).n_unique() < keys.count(present):
+                found.append(name)
+    return found
+
+
+def behaving_as_keys(table: Table, other_uses: Collection[str | None] = ()) -> list[str]:
+    """The columns with many values whose rows sit together or agree on other columns, most values first."""
+    codes, found = cache(lambda name: _codes(table.categories(name))), {}
+    for name in table.columns:
+        if (
+            name in other_uses
+            or not _could_be_key(table.columns[name])
+            or (groups := _groups(table, name)) is None
+        ):
+            continue
+        witnesses = list(islice((other for other in table.columns if other != name), _WITNESSES))
+        if _sit_together(groups) or _agree(groups, witnesses, codes, table.private):
+            found[name] = len(groups)
+    return sorted(found, key=lambda name: -found[name])
+
+
+def _could_be_key(cells: Coded) -> bool:
+    """Fractions are measurements."""
+    head = Coded(cells.values.head(_PAIRS)).numbers
+    fractions = np.nan_to_num(np.where(np.isnan(head.with_point), head.with_comma, head.with_point)) % 1 > 0
+    return len(cells.values) >= _REPEATING and bool(fractions.mean() < 1 - _NEARLY_ALL)
+
+
+def _codes(cells: Coded) -> I64:
+    """The same number for the same value, and -1 for a missing one."""
+    return cells.spread(
+        np.where(cells.values == "", -1, cells.values.rank("dense").to_numpy().astype(np.int64))
+    )
+
+
+def _groups(table: Table, name: str) -> pl.DataFrame | None:
+    """Each `value` in order, with its `first` and `last` row and its `count`, if they could be people's."""
+    cells = table.categories(name)
+    if 2 * cells.values.head(_PAIRS).str.contains(f"{DATE}|{_COMPACT_DATE}").sum() > min(
+        len(cells.values), _PAIRS
+    ):
+        return None
+    row, value = pl.col("index"), pl.col("value")
+    rows = spelled_alike(cells).cells().to_frame("value").with_row_index().filter(value != "")
+    groups = (
+        rows.group_by(value).agg(first=row.min(), last=row.max(), count=pl.len()).cast({pl.UInt32: pl.Int64})
+    )
+    if (groups["count"] > 1).sum() < _REPEATING or len(groups) ** 2 < len(rows):
+        return None
+    return groups.sort(value.cast(pl.Float64, strict=False), value)
+
+
+def _sit_together(groups: pl.DataFrame) -> bool:
+    first, last, counts = groups.select("first", "last", "count").to_numpy().T
+    repeats = counts > 1
+    if (last - first + 1 == counts)[repeats].mean() < _NEARLY_ALL:
+        return False
+    rising = [(np.diff(order) > 0).mean() for order in (first, groups.sort("value")["first"].to_numpy())]
+    if all(0.2 < share < 0.8 for share in rising):
+        return True
+    # Sorting puts the rows of any column together. But a measurement has common values and rare ones,
+    # and a value is about as common as the next.
+    if (counts == np.median(counts)).mean() >= _NEARLY_ALL:
+        return bool(np.median(counts) > 1)
+    sizes = np.log(counts) - np.log(counts).mean()
+    even = sizes[1:] @ sizes[:-1] < 0.3 * (sizes @ sizes) and counts.max() <= _FEW_ROWS * np.median(counts)
+    return bool(even and len(counts) >= _MANY and repeats.mean() > 0.7)
+
+
+def _agree(
+    groups: pl.DataFrame, witnesses: Iterable[str], codes: Callable[[str], I64], private: bool
+) -> bool:
+    """Whether a value's first and last rows agree on columns on which neighbouring values' rows do not."""
+    repeating = groups.filter(pl.col("count") > 1)
+    first, last = repeating.gather_every(len(repeating) // _PAIRS + 1).select("first", "last").to_numpy().T
+    agreeing, varying = 0, False
+    for column in map(codes, witnesses):
+        known = (column[first] >= 0) & (column[last] >= 0)
+        early, late = column[first][known], column[last][known]
+        if len(early) < _REPEATING or (early == late).mean() < _NEARLY_ALL:
+            varying |= bool((early != late).any())
+        # A column with as many values is the same one in other words, as a code's label is.
+        elif len(np.unique(column[column >= 0])) != len(groups):
+            shares = np.unique_counts(early).counts / len(early)
+            chance = max((early[1:] == late[:-1]).mean(), shares @ shares)
+            agreeing += chance < 0.75 and -len(early) * np.log2(chance) > _BITS
+    # Where nothing is at stake, mere copies of rows do not make a measurement into a key.
+    return (private or varying) and agreeing >= (1 if groups["count"].sum() <= _FEW_ROWS * len(groups) else 2)

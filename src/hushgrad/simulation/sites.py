@@ -1,0 +1,95 @@
+"""A simulation's sites: its files, or the values of a column."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from hushgrad.base.buffers import I64
+from hushgrad.data.options import Roles
+from hushgrad.data.parsing.cells import folded, normalized
+from hushgrad.data.parsing.coded import Coded
+from hushgrad.data.parsing.votes import QUORUM, carried
+from hushgrad.data.preprocess.columns import indices_in
+from hushgrad.data.rows import Rows
+from hushgrad.data.schema.schema import Schema
+from hushgrad.errors import DataError
+
+# Until `sites_of`, rows carry their site as a category of this name, which no column of a file can have.
+SITE = " site"
+# Files that share this many times more rows than chance would give hold the same people.
+_OVER_CHANCE = 10
+
+
+def file_names(paths: Sequence[Path]) -> list[str]:
+    """The sites' names, if each file is one."""
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise DataError("a file is named twice, so its people would count twice")
+    distinct = len({path.stem for path in paths}) == len(paths)
+    return [path.stem if distinct else str(path) for path in paths] if len(paths) > 1 else []
+
+
+def site_cells(column: Coded) -> pl.Series:
+    """Each row's site, in one spelling. A site may well be called NA."""
+    cells = column.text().map(lambda values: normalized(values).replace("", "(no site)"))
+    spellings = cells.values.unique().sort()
+    names = spellings.filter(folded(spellings).is_first_distinct())
+    return names.gather(cells.spread(indices_in(folded(cells.values), folded(names).to_list(), 0)))
+
+
+def joined(parts: Sequence[Rows], names: Sequence[str], schema: Schema, roles: Roles) -> Rows:
+    """The rows of several files. A person who is in more than one counts once."""
+    rows, sites = (
+        Rows.joined(parts),
+        pl.Series(names).gather(np.repeat(range(len(parts)), list(map(len, parts)))),
+    )
+    notes = [f"{name}: {' '.join(each.notes)}" for name, each in zip(names, parts, strict=True) if each.notes]
+    who = rows.people.gather(rows.persons)
+    if not (schema.person or roles.rows_are_people):
+        _refuse_overlap(who, sites)
+    merged = replace(rows, categories={**rows.categories, SITE: sites}).grouped(
+        who if schema.person else who + sites
+    )
+    if again := len(rows.people) - len(merged.people):
+        notes.append(
+            f"Keys in {schema.person!r} that an earlier file has too: {again:,}. Each is one person, at the "
+            "first site. If sites number their people separately, give the keys a prefix."
+        )
+    return replace(merged, notes=tuple(notes))
+
+
+def _refuse_overlap(who: pl.Series, sites: pl.Series) -> None:
+    """Different people have the same row as often in two files as within one."""
+    cells = pl.DataFrame({"row": who.str.split(" ").list.first(), "site": sites})
+
+    def pairs(*keys: str) -> float:
+        counts = cells.group_by(*keys).len()["len"].to_numpy().astype(float)
+        return float(counts @ (counts - 1)) / 2
+
+    within, across = pairs("row", "site"), pairs("row") - pairs("row", "site")
+    by_chance = (within + 1) * (len(who) * (len(who) - 1) / 2 / max(pairs("site"), 1) - 1)
+    if across >= max(QUORUM, _OVER_CHANCE * by_chance):
+        raise DataError(
+            f"the files have {across:,.0f} rows in common, so people may count twice. Remove the copies, name "
+            "the column that tells people apart with `person`, or pass `rows_are_people`"
+        )
+
+
+def sites_of(rows: Rows, files: list[str], private: bool) -> tuple[Rows, I64, list[str]]:
+    """The rows, each person's site, which is that of their first row, and the sites' names if there are any."""
+    categories = dict(rows.categories)
+    if (cells := categories.pop(SITE, None)) is None:
+        return rows, np.zeros(0, np.int64), []
+    rows, cells = replace(rows, categories=categories), cells.gather(rows.firsts)
+    names = files or cells.unique().sort().to_list()
+    sites = indices_in(cells, names, 0)
+    if files or not private:
+        return rows, sites, names
+    # The number of sites is published, so no one person may decide it.
+    advice = "a value of the column `site` has too few people to be counted; merge it with another"
+    counted = np.array([carried(count, advice) for count in np.bincount(sites)], bool)
+    kept = counted[sites]
+    named = [name for name, counts in zip(names, counted, strict=True) if counts]
+    return rows.take(np.flatnonzero(kept[rows.persons])), (counted.cumsum() - 1)[sites[kept]], named
