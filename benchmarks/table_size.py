@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from hushgrad.data.preprocess.new_rows import read_new_rows
-from hushgrad.data.options import Reading, Roles
 from hushgrad.data.io.table import read_table
+from hushgrad.data.options import Reading, Roles
+from hushgrad.data.preprocess.new_rows import read_new_rows
 from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.settings import Settings
 

@@ -11,8 +11,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hushgrad.data.io import delimited
-from hushgrad.data.options import Reading
 from hushgrad.data.io.table import read_table
+from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
 
 CELLS = [

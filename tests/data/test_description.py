@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hushgrad.data.schema.schema import Description, Feature
-from hushgrad.data.schema.draft import draft, with_public_values
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.reading import read_site
+from hushgrad.data.schema.draft import draft, with_public_values
+from hushgrad.data.schema.schema import Description, Feature
 from hushgrad.errors import DataError
 from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.settings import Settings

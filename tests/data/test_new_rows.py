@@ -6,9 +6,9 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from hushgrad.data.options import Reading
 from hushgrad.data.preprocess.columns import indices_in
 from hushgrad.data.preprocess.new_rows import read_new_rows
-from hushgrad.data.options import Reading
 from hushgrad.data.preprocess.preprocessor import Recipe
 from hushgrad.errors import DataError
 from support.tables import load, save

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from hushgrad.data.io.table import read_table
 from hushgrad.data.options import Reading
 from hushgrad.data.people import deal_by_dirichlet, deal_evenly, identities, in_test, repeating_identifiers
-from hushgrad.data.io.table import read_table
 from support.tables import save
 
 PEOPLE = pl.Series([f"p{index}" for index in range(5000)])

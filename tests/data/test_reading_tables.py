@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushgrad.data.io import grid
-from hushgrad.data.parsing.numbers import NumberReader
-from hushgrad.data.options import Reading
 from hushgrad.data.io.table import read_table
+from hushgrad.data.options import Reading
+from hushgrad.data.parsing.numbers import NumberReader
 from hushgrad.errors import DataError
 from support.tables import HEADER, assert_same_rows, customers, load, save, with_column
 

@@ -1,14 +1,18 @@
 """A small table whose label follows from its columns, and ways to save it."""
 
 import csv
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
-from hushgrad.data.dataset import load_dataset
 from hushgrad.data.options import Reading, Roles
-from hushgrad.analyses.column_statistics.ranges import first_stage
-from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.data.preprocess.preprocessor import Preprocessor
+from hushgrad.simulation.inputs import Source, classes_of, load_inputs
+from hushgrad.simulation.settings import Settings
 
+OPEN = Settings(methods=("plain",), clients=2)
+PRIVATE = Settings(methods=("secure-dp", "plain"), epsilon=3.0, clients=2)
 HEADER = ["id", "age", "job", "balance", "y"]
 
 
@@ -28,9 +32,24 @@ def save(path, rows, encoding="utf-8", **dialect):
 
 
 def load(path, label="y", *, private=False, seed=0, reading=None, **roles):
-    return load_dataset(
-        path, Roles(label=label, **roles), Reading(**reading or {}), seed=seed, public_slice=private
-    )
+    """What `train` makes of a file. Each side has its `rows`, their `features`, `labels` and `clients`."""
+    source = Source([path] if path else [], Roles(label=label, **roles), Reading(**reading or {}))
+    inputs = load_inputs(source, replace(PRIVATE if private else OPEN, seed=seed))
+    schema, data = inputs.schema, inputs.data
+    features = [name for name in schema.columns if name not in (inputs.label, inputs.event)]
+    preprocessor = Preprocessor.of(schema, inputs.exact, features, inputs.reading)
+
+    def side(clients):
+        rows = data.rows.take(np.sort(clients.order))
+        return SimpleNamespace(
+            rows=rows,
+            features=preprocessor.features(rows),
+            labels=classes_of(rows, schema, inputs.label, inputs.event),
+            clients=np.repeat(np.arange(len(clients)), clients.sizes())[clients.order.argsort()],
+        )
+
+    classes, train, test = schema.columns[inputs.label].values, side(data.training), side(data.test)
+    return SimpleNamespace(**vars(inputs), preprocessor=preprocessor, classes=classes, train=train, test=test)
 
 
 def with_column(rows, index, change):
@@ -42,11 +61,3 @@ def assert_same_rows(got, expected):
     for part, other in ((got.train, expected.train), (got.test, expected.test)):
         np.testing.assert_allclose(part.features, other.features, atol=1e-6)
         np.testing.assert_array_equal(part.labels, other.labels)
-
-
-def exact_recipe(description, rows):
-    """The recipe that the stages give from sums with no noise."""
-    stage = first_stage(description)
-    while not isinstance(stage, Recipe):
-        stage = stage.next(stage.total(rows), 0)
-    return stage

@@ -58,8 +58,7 @@ def fingerprint(rows: Rows, schema: Schema, held_out: Array) -> str:
         held_out: Each person's side of the split. In a simulation, a number for their side and client.
     """
     parts = {"who": rows.people.gather(rows.persons), "side": held_out.astype(np.int64)[rows.persons]}
-    # Without a column for the person, an identity already is the row's contents.
-    frame = pl.DataFrame(parts | ({"cells": contents(rows)} if schema.person else {}))
+    frame = pl.DataFrame(parts | {"cells": contents(rows)})
     lines = frame.select(pl.concat_str(pl.all(), separator="\n").sort().str.join("\n")).item()
     return hashlib.sha256(
         json.dumps([sorted(schema.columns), rows.excluded]).encode() + lines.encode()

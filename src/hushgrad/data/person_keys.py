@@ -13,6 +13,7 @@ from hushgrad.data.io.table import Table
 from hushgrad.data.parsing.cells import DATE, quoted
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.people import spelled_alike
+from hushgrad.data.preprocess.columns import MAX_CATEGORIES
 from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError
 
@@ -20,7 +21,7 @@ IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
     r"|^(index|row ?(number)?|unnamed: 0|__index_level_0__)$)|[a-z]I[dD]$"
 )
-PERSON = re.compile(
+_PERSON = re.compile(
     r"(?i)^((patient|person|subject|participant|customer|client|user)"
     r"([\W_]?(id|no|nr|nbr|num|number|key|code))?"
     r"|(member|account)[\W_]?(id|no|nr|num|number)|id|mrn|ssn|pid|uid|u?subjid|e-?mail)$"
@@ -43,7 +44,7 @@ _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])$"
 
 def is_identifier(name: str) -> bool:
     """Whether a column's name says that it identifies a row, or something that rows belong to."""
-    return bool(IDENTIFIER.search(name) or PERSON.match(name))
+    return bool(IDENTIFIER.search(name) or _PERSON.match(name))
 
 
 def check_people(table: Table, schema: Schema, site: str | None = None) -> None:
@@ -55,6 +56,13 @@ def check_people(table: Table, schema: Schema, site: str | None = None) -> None:
             f"values repeat in {quoted(keys)} of {table.file}, so a person may have several rows. Name "
             "the column that tells people apart with `person`, or pass `rows_are_people`"
         )
+
+
+def named_as_people(table: Table, other_uses: Collection[str]) -> list[str]:
+    """An identifier with few values, unless named after people, is something like a shop: a category."""
+    repeating = repeating_identifiers(table, other_uses)
+    named = [name for name in repeating if _PERSON.match(name)]
+    return named or [name for name in repeating if table.columns[name].values.n_unique() > MAX_CATEGORIES]
 
 
 def repeating_identifiers(table: Table, other_uses: Collection[str | None] = ()) -> list[str]:

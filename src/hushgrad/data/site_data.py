@@ -42,7 +42,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class SiteData:
-    """A real site is one client. A simulation's data holds all clients, and their `names` if they are sites."""
+    """A real site is one client. A simulation's data holds all clients, and the `names` of sites."""
 
     rows: Rows
     training: Partition

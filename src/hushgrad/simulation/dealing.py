@@ -15,7 +15,11 @@ def split(rows: Rows, classes: I64, settings: Settings) -> Array:
     """Whether each person is held out. Without privacy, a fifth of each of their `classes` is."""
     if settings.private:
         return people.held_out(rows.people, _key(settings))
-    order = np.random.default_rng([settings.seed, 0]).permutation(len(classes))
+    return stratified(classes, settings.seed)
+
+
+def stratified(classes: I64, seed: int) -> Array:
+    order = np.random.default_rng([seed, 0]).permutation(len(classes))
     # NumPy sorts small integers several times faster.
     order = order[
         np.argsort(classes.astype(np.min_scalar_type(classes.max(initial=0)))[order], kind="stable")
@@ -28,7 +32,7 @@ def split(rows: Rows, classes: I64, settings: Settings) -> Array:
 
 
 def dealt(rows: Rows, tested: Array, classes: I64, settings: Settings, *, by_key: bool) -> SiteData:
-    """Deal out the people of each side: by a keyed hash, or else by their number, so that all clients get some."""
+    """Deal out each side's people: by a keyed hash, or else by their number, so that no client is empty."""
     sides = [np.flatnonzero(tested == side) for side in (False, True)]
     counts = [settings.clients if isinstance(settings.clients, int) else len(side) for side in sides]
     if counts[0] > len(sides[0]):
@@ -48,7 +52,7 @@ def dealt(rows: Rows, tested: Array, classes: I64, settings: Settings, *, by_key
 
 
 def at_sites(rows: Rows, tested: Array, sites: I64, names: list[str], *, keep_empty: bool) -> SiteData:
-    """Each site is a client. Unless `keep_empty`, one with nobody to train on comes last, and is only scored."""
+    """Each site is a client. Unless `keep_empty`, one with nobody to train on comes last, to be scored."""
     training = np.arange(len(names)) if keep_empty else np.unique(sites[~tested])
     order = np.append(training, np.setdiff1d(np.arange(len(names)), training))
     counts = [len(training), len(names)]

@@ -159,7 +159,8 @@ def _from_images(source: Source, settings: Settings) -> Inputs:
     if free:
         free, exact = (structs.replace(each, pixels=fixed_pixels(images, settings)) for each in (free, exact))
     notes = (
-        f"Images of {'x'.join(map(str, images.shape[1:]))}, in the classes {quoted(schema.columns[LABEL].values)}.",
+        f"Images of {'x'.join(map(str, images.shape[1:]))}, "
+        f"in the classes {quoted(schema.columns[LABEL].values)}.",
         "Each image is scaled by itself, by a fixed rule."
         if private
         else "Scaling comes from the training images.",
@@ -193,7 +194,7 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
         free = fitted(schema, public.take(np.flatnonzero(usable(public, schema, label, event))))
         schema, free = with_public_values(schema, free, [label]), structs.replace(free, people=None)
     tables = [open_table(file, schema, source.reading, private=private) for file in files]
-    strict = [] if private else _strict(tables[0], schema, roles, event or label)
+    strict = [] if private else strict_columns(tables[0], schema, roles, event or label)
     names = file_names(source.paths)
     parts = [
         _labelled(table, schema, label, event, strict, None if names else roles.site) for table in tables
@@ -229,7 +230,7 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
     )
 
 
-def _strict(table: Table, schema: Schema, roles: Roles, outcome: str) -> list[str]:
+def strict_columns(table: Table, schema: Schema, roles: Roles, outcome: str) -> list[str]:
     """Where rows are not private, a class must be listed, and a word among numbers takes `numbers`."""
     lenient = {table.find(name, "numbers") for name in roles.numbers}
     numbers = [name for name, each in schema.columns.items() if each.kind == "number"]
@@ -262,7 +263,7 @@ def refusing_words(statistics: Statistics, strict: Sequence[str]) -> Statistics:
 
 
 def remembered(table: Table, schema: Schema, reading: Reading) -> tuple[Schema, Reading]:
-    """How new rows are to be read. They may show another decimal mark, unless the user overruled this table's."""
+    """How to read new rows. They may show another decimal mark, unless the user overruled this table's."""
     if table.private:
         return schema, replace(reading, decimal=None)
     units = {name: each.unit for name, each in schema.columns.items() if each.kind == "number"}
@@ -304,5 +305,5 @@ def _described(drafted: Draft, source: Source, private: bool, free: bool) -> tup
     elif free:
         origin = "Ranges and categories come from the declared schema."
     else:
-        origin = "Under an epsilon, the scaling and categories that no schema declares come from noisy sums within it."
+        origin = "The scaling and categories that no schema declares come from noisy sums within the epsilon."
     return (*notes, origin)

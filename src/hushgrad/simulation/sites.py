@@ -72,13 +72,13 @@ def _refuse_overlap(who: pl.Series, sites: pl.Series) -> None:
     by_chance = (within + 1) * (len(who) * (len(who) - 1) / 2 / max(pairs("site"), 1) - 1)
     if across >= max(QUORUM, _OVER_CHANCE * by_chance):
         raise DataError(
-            f"the files have {across:,.0f} rows in common, so people may count twice. Remove the copies, name "
-            "the column that tells people apart with `person`, or pass `rows_are_people`"
+            f"the files have {across:,.0f} rows in common, so people may count twice. Remove the copies, "
+            "name the column that tells people apart with `person`, or pass `rows_are_people`"
         )
 
 
 def sites_of(rows: Rows, files: list[str], private: bool) -> tuple[Rows, I64, list[str]]:
-    """The rows, each person's site, which is that of their first row, and the sites' names if there are any."""
+    """The rows, each person's site, which is that of their first row, and the names of any sites."""
     categories = dict(rows.categories)
     if (cells := categories.pop(SITE, None)) is None:
         return rows, np.zeros(0, np.int64), []

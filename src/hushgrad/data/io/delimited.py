@@ -7,7 +7,7 @@ which line a row starts after a quoted line break, so such a block goes to the s
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -55,7 +55,7 @@ def _next_block(path: Path, file: IO[str], size: int) -> str:
 
 
 def _blocks(path: Path, file: IO[str], text: str, separator: str) -> Iterator[Grid]:
-    line, length = 1, 0
+    line, length, width = 1, 0, _usual_width(list(islice(_lines(text), HEAD_ROWS)), separator)
     while text:
         length += len(text)
         check_text_length(path, length)
@@ -68,7 +68,7 @@ def _blocks(path: Path, file: IO[str], text: str, separator: str) -> Iterator[Gr
             size = min(max(_BLOCK, _BLOCK_PER_COLUMN * len(columns)), _LARGEST_BLOCK)
         else:
             further_lines = iter(lambda: _next_block(path, file, 0), "")
-            rows, count = _parse_any(path, list(_lines(text)), further_lines, separator, line)
+            rows, count = _parse_any(path, list(_lines(text)), further_lines, separator, line, width)
             grid, size = Grid.of_lines(path, rows), _BLOCK
         yield grid
         line += count
@@ -140,7 +140,7 @@ def _unquoted(columns: list[Coded], separator: str) -> list[Coded] | None:
 
 
 def _parse_any(
-    path: Path, lines: list[str], further_lines: Iterable[str], separator: str, first: int
+    path: Path, lines: list[str], further_lines: Iterable[str], separator: str, first: int, width: int
 ) -> tuple[list[Line], int]:
     """The rows that start in `lines`, and how many lines they take: a quoted cell can run on."""
     reader = csv.reader(chain(lines, further_lines), delimiter=separator, skipinitialspace=True, strict=True)
@@ -149,9 +149,36 @@ def _parse_any(
         try:
             rows.append((first + done, next(reader)))
         except csv.Error as error:
+            last = f", up to line {first + reader.line_num - 1}" * (reader.line_num > done + 1)
             where = f"{path.name}, line {first + done}"
-            raise DataError(f"{where}: a quote is unclosed or misplaced ({error})") from error
+            raise DataError(f"{where}: a quote is unclosed or misplaced{last} ({error})") from error
+        if reader.line_num > done + 1 and _holds_rows(rows[-1][1], separator, width):
+            raise DataError(
+                f"{path.name}: a quote in line {first + done} is closed only in line "
+                f"{first + reader.line_num - 1}, which would make one row of lines that look like rows. "
+                "Remove the stray quotes; or, if it is one cell, save the table as a workbook or Parquet"
+            )
     return rows, done
+
+
+def _holds_rows(cells: Sequence[str], separator: str, width: int) -> bool:
+    """Whether most lines of a row with line breaks would be rows of `width` cells but for its quotes."""
+    text = separator.join(
+        cell if "\n" in cell or "\r" in cell else cell.replace(separator, "") for cell in cells
+    )
+    lines = [line for line in _lines(text) if line.strip()]
+    full = [line for line in lines if line.count(separator) + 1 >= width]
+    # Prose has commas too, but its lines do not begin with a number where the table's rows do.
+    if cells[0].isdecimal():
+        full = [line for line in full if not line.partition(separator)[0].strip().replace(" ", "").isalpha()]
+    return width > 1 and len(full) >= max(2, len(lines) / 2)
+
+
+def _usual_width(head: list[str], separator: str) -> int:
+    """The commonest number of cells in lines that are whole rows, as those with paired quotes are."""
+    bare = [line.split('"')[::2] for line in head if line.strip() and line.count('"') % 2 == 0]
+    widths = Counter(1 + sum(part.count(separator) for part in parts) for parts in bare)
+    return max(widths, key=lambda width: (width > 1, widths[width]), default=1)
 
 
 @contextmanager

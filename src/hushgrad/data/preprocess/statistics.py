@@ -32,7 +32,7 @@ def fitted(schema: Schema, rows: Rows) -> Statistics:
 
 
 def declared(schema: Schema) -> Statistics | None:
-    """Statistics that cost no budget, if `schema` declares every column: values are taken to spread evenly."""
+    """Statistics at no cost, if `schema` declares every column: values are taken to spread evenly."""
     columns = {name: known for name, each in schema.columns.items() if (known := declared_column(name, each))}
     return Statistics(columns=columns) if len(columns) == len(schema.columns) else None
 

@@ -1,4 +1,4 @@
-"""Drafts a schema from a sample. A private draft copies no cell but the classes, and no one person turns it."""
+"""Drafts a schema from a sample. A private draft copies only the classes, and no one person turns it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,8 +11,7 @@ from hushgrad.data.io.table import Table, TableFile, read_table
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.parsing.cells import category_key, quoted
 from hushgrad.data.people import spelled_alike
-from hushgrad.data.person_keys import PERSON, behaving_as_keys, check_people, repeating_identifiers
-from hushgrad.data.preprocess.columns import MAX_CATEGORIES
+from hushgrad.data.person_keys import behaving_as_keys, check_people, named_as_people
 from hushgrad.data.schema.inference import Sample
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
@@ -65,7 +64,10 @@ def draft_table(table: Table, roles: Roles, declared: Schema, sampler: type[Samp
     role_of, label_kind = resolve_roles(table, replace(roles, person=roles.person or declared.person))
     each_row = roles.rows_are_people or declared.rows_are_people
     if not (table.private or each_row or "person" in role_of.values()):
-        role_of |= dict.fromkeys(_likely_person(table, role_of)[:1], "person")
+        used = [name for name, role in role_of.items() if role != "drop"]
+        role_of |= dict.fromkeys(
+            (named_as_people(table, used) or behaving_as_keys(table, used))[:1], "person"
+        )
     label, site, person, event = map({role: name for name, role in role_of.items()}.get, _SINGLE)
     if event and not label:
         raise ValueError("`event` goes with a `label`, which is the time")
@@ -108,23 +110,12 @@ def resolve_roles(table: Table, roles: Roles) -> tuple[dict[str, str], str | Non
 
 
 def _voters(table: Table, person: str | None, label: str | None) -> Table:
-    """Each private person has one vote. Other rows have a say unless they lack a label, as a row of units does."""
+    """A private person has one vote. Other rows have a say unless they lack a label, as units do."""
     if not table.private:
         return table.filter(table.categories(label).filled()) if label else table
     if person is None:
         return table
     return table.filter(spelled_alike(table.columns[person]).cells().is_first_distinct().to_numpy())
-
-
-def _likely_person(table: Table, role_of: dict[str, str]) -> list[str]:
-    """An identifier with few values, unless named after people, is something like a shop: a category."""
-    used = [name for name, role in role_of.items() if role != "drop"]
-    repeating = repeating_identifiers(table, used)
-    return (
-        [name for name in repeating if PERSON.match(name)]
-        or [name for name in repeating if table.columns[name].values.n_unique() > MAX_CATEGORIES]
-        or behaving_as_keys(table, used)
-    )
 
 
 def _outcomes(

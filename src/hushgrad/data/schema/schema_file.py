@@ -9,7 +9,7 @@ from hushgrad.migrations.schema_files import upgraded
 
 
 def read_schema(roles: Roles) -> Schema:
-    """The file `roles.schema`: a study file's `[data]`, with or without that heading. Empty if there is none."""
+    """The file `roles.schema`, if any: a study file's `[data]`, with or without that heading."""
     if roles.schema is None:
         return Schema(columns={})
     try:
