@@ -5,6 +5,7 @@ use_directory_urls: false
 exclude_docs: "*.py"
 strict: true # a broken link or anchor fails the build
 
+extra_css: [wide.css]
 theme:
   font: false # no fonts from the network
   features: [navigation.tabs, navigation.footer, content.code.copy]
