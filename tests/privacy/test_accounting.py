@@ -3,7 +3,7 @@ import math
 import mpmath
 import numpy as np
 import pytest
-from prv_accountant.discretisers import CellCentred
+from prv_accountant import PRVAccountant
 from scipy import stats
 
 import hushgrad as hg
@@ -54,20 +54,17 @@ def test_the_loss_of_an_absent_person_is_the_log_ratio_of_the_densities():
 def test_a_long_run_at_a_small_epsilon_gets_a_fine_grid_whose_fft_is_quick(monkeypatch):
     grids = []
 
-    def measuring(_, loss, domain):
-        grids.append(len(domain))
-        raise RuntimeError
+    def measuring(tails):
+        grids.append(len(tails))
+        return np.full(len(tails) // 2 + 1, np.nan)
 
-    monkeypatch.setattr(CellCentred, "discretise", measuring)
+    monkeypatch.setattr(sampled, "rfft", measuring)
     sampled.SampledAccountant(0.1, 1e-6, 10_000, 0.01).share_spent(37)
     assert grids == [5 * 2**18]
 
 
 def test_where_the_accountant_gives_no_answer_sampling_earns_nothing(monkeypatch):
-    def failing(*_):
-        raise RuntimeError
-
-    monkeypatch.setattr(sampled, "PRVAccountant", failing)
+    monkeypatch.setattr(sampled, "_epsilon", lambda *_: math.nan)
     assert least_rung(1.5, 1e-6, 7, 0.1) == least_rung(1.5, 1e-6, 7, 1)
 
 
@@ -77,11 +74,43 @@ def test_where_the_accountant_gives_no_answer_sampling_earns_nothing(monkeypatch
 def test_no_settings_make_the_accountant_work_without_end(settings, monkeypatch):
     points = []
 
-    def counting(losses, error, delta_error, rounds):
-        reach = sampled.compute_safe_domain_size(losses, rounds, error, delta_error)
-        points.append(2 * reach * math.sqrt(rounds[0] / 2 * math.log(12 / delta_error)) / error)
-        raise RuntimeError
+    def counting(loss, rounds, delta, reach, step):
+        points.append(2 * reach / step)
+        return math.inf
 
-    monkeypatch.setattr(sampled, "PRVAccountant", counting)
+    monkeypatch.setattr(sampled, "_epsilon", counting)
     least_rung.__wrapped__(*settings)
     assert sum(points) < 15e6
+
+
+# Epsilon, delta, rounds, sampling, and the rung that release 0.2.0 gave on x86-64 Linux.
+RELEASED = [
+    (1, 1e-10, 20_000, 0.01, 1575),
+    (100, 1e-10, 1000, 0.5, 438),
+    (3, 1e-6, 600, 1 / 60, -10),
+    (27, 1e-10, 3, 0.0017, -1027),
+    (0.32, 1e-8, 140, 0.31, 2975),
+]
+
+
+@pytest.mark.parametrize("longdouble", [np.longdouble, np.float64])
+@pytest.mark.parametrize(("epsilon", "delta", "rounds", "sampling", "rung"), RELEASED)
+def test_the_noise_is_as_released_however_wide_longdouble_is(
+    epsilon, delta, rounds, sampling, rung, longdouble, monkeypatch
+):
+    monkeypatch.setattr(np, "longdouble", longdouble)
+    assert least_rung.__wrapped__(epsilon, 0.999 * delta, rounds, sampling) == rung
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="the library needs a wide longdouble")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("delta", "rounds", "sampling", "multiplier"),
+    [(1e-10, 5000, 0.01, 2), (1e-6, 1, 0.3, 0.7), (0.1, 8, 0.9, 5)],
+)
+def test_the_bound_is_that_of_the_library_s_own_composition(delta, rounds, sampling, multiplier):
+    theirs = PRVAccountant(
+        [sampled.PoissonSubsampledGaussianMechanism(sampling, multiplier)], 0.08, 0.002 * delta, [rounds]
+    ).compute_epsilon(delta, [rounds])[2]
+    ours = 10 * sampled.SampledAccountant(10, delta, rounds, sampling).share_spent(multiplier)
+    assert ours == pytest.approx(theirs, rel=1e-5)
