@@ -1,5 +1,7 @@
 import errno
+import fcntl
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -66,3 +68,52 @@ def test_a_terminal_is_written_through():
     write_atomically(os.ttyname(writer), b"shown")
     assert os.read(reader, 9) == b"shown"
     os.close(reader), os.close(writer)
+
+
+@pytest.mark.parametrize("refusals", [1, 4, 100])
+def test_a_refused_move_is_tried_again_but_not_for_ever(tmp_path, monkeypatch, refusals):
+    left, replace = iter(range(refusals)), os.replace
+
+    def held(source, target):
+        if next(left, None) is not None:
+            raise PermissionError(errno.EACCES, "Access is denied", str(source), None, str(target))
+        replace(source, target)
+
+    (path := tmp_path / "ledger").write_bytes(b"old")
+    monkeypatch.setattr(os, "replace", held)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    if refusals == 100:
+        with pytest.raises(PermissionError) as refusal:
+            write_atomically(path, b"new")
+        assert refusal.value.filename == str(path)
+    else:
+        write_atomically(path, b"new")
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old" if refusals == 100 else b"new"]
+
+
+def test_a_full_disk_names_the_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    for path in (tmp_path / "model", "/dev/full"):
+        with pytest.raises(OSError, match="No space") as refusal:
+            write_atomically(path, b"weights")
+        assert refusal.value.filename == str(path)
+
+
+@pytest.mark.parametrize("offered", [True, False])
+def test_on_macos_a_file_and_its_name_reach_the_drive(tmp_path, monkeypatch, offered):
+    calls = []
+
+    def control(_, command):
+        if not offered:
+            raise OSError(errno.ENOTSUP, "Operation not supported")
+        calls.append(command)
+
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr(os, "fsync", lambda _: calls.append("fsync"))
+    write_atomically(tmp_path / "ledger", b"spent")
+    assert calls == [51 if offered else "fsync"] * 2

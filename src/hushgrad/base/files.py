@@ -3,8 +3,10 @@
 import errno
 import io
 import os
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
@@ -12,6 +14,9 @@ if TYPE_CHECKING:
     from hushgrad.base.buffers import Buffer
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+# On Windows a virus scanner or an indexer holds a new file for a moment, and it cannot be moved meanwhile.
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)
 
 
 @contextmanager
@@ -22,7 +27,7 @@ def atomic_file(path: PathLike, private: bool = False, overwrite: bool = True) -
     """
     target = Path(path)
     if overwrite and (target.is_fifo() or target.is_char_device()):
-        with target.open("wb") as stream:
+        with naming(target), target.open("wb") as stream:
             yield (content := io.BytesIO())
             stream.write(content.getbuffer())
         return
@@ -33,25 +38,40 @@ def atomic_file(path: PathLike, private: bool = False, overwrite: bool = True) -
 
 
 @contextmanager
+def naming(path: PathLike, stand_in: Path | None = None) -> Iterator[None]:
+    """Give `path` to an `OSError` that names no file, as that of a full disk does not, or only `stand_in`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, stand_in and str(stand_in)):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+
+
+@contextmanager
 def _replacing(named: Path, mode: int, overwrite: bool) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(named)) if overwrite else named
     partial = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.partial")
     try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if overwrite:
-            partial.replace(target)
-        else:
-            _move_to_new_name(partial, target)
-    except OSError as error:
-        if error.filename == str(partial):
-            raise OSError(error.errno, error.strerror, str(named)) from None
-        raise
+        with naming(named, partial):
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                yield file
+                file.flush()
+                _sync(file.fileno())
+            (_move if overwrite else _move_to_new_name)(partial, target)
+            sync_folder(target.parent)
     finally:
-        partial.unlink(missing_ok=True)
-    sync_folder(target.parent)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _move(partial: Path, target: Path) -> None:
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            partial.replace(target)
+            return
+        time.sleep(pause)
+    partial.replace(target)
 
 
 def _move_to_new_name(partial: Path, target: Path) -> None:
@@ -61,7 +81,7 @@ def _move_to_new_name(partial: Path, target: Path) -> None:
     except OSError:
         # FAT and many network drives have no hard links. An empty file holds the name meanwhile.
         target.touch(0o600, exist_ok=False)
-        partial.replace(target)
+        _move(partial, target)
 
 
 def write_atomically(path: PathLike, data: "Buffer", private: bool = False, overwrite: bool = True) -> None:
@@ -71,7 +91,7 @@ def write_atomically(path: PathLike, data: "Buffer", private: bool = False, over
 
 def read_at_most(path: PathLike, limit: int) -> bytes:
     """The start of a file. A huge file costs no more than `limit`, and a small one no more than its size."""
-    with Path(path).open("rb") as file:
+    with naming(path), Path(path).open("rb") as file:
         return file.read(min(limit, os.fstat(file.fileno()).st_size or limit))
 
 
@@ -83,9 +103,20 @@ def sync_folder(folder: Path) -> None:
     try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP):
             raise
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There `fsync` stops at the drive's cache. Network drives offer nothing more.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
