@@ -54,7 +54,16 @@ def _sheets_to_read(path: Path, book: CalamineWorkbook, sheet: str | None) -> li
 def _batches(path: Path, book: CalamineWorkbook, name: str) -> Iterator[Grid]:
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     check_size(path, sheet.total_width, sheet.total_width * sheet.total_height)
-    rows = enumerate(sheet.to_python(skip_empty_area=False), 1)
+    try:
+        rows = enumerate(sheet.to_python(skip_empty_area=False), 1)
+    except BaseException as error:
+        # A panic in the library's Rust is no `Exception`, and its class cannot be imported.
+        if type(error).__name__ not in ("OverflowError", "PanicException"):
+            raise
+        raise DataError(
+            f"{path.name} has a cell in the sheet {name!r} that is formatted as a date or a duration, but "
+            "whose number is too large for one; correct it, or format its column as numbers"
+        ) from None
     while batch := [(line, [typed_text(cell) for cell in row]) for line, row in islice(rows, _BATCH_ROWS)]:
         yield Grid.of_lines(path, batch)
 
