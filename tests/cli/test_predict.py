@@ -76,6 +76,17 @@ def test_a_pipe_gets_utf_8_whatever_the_locale(table, monkeypatch):
     assert "café".encode() in pipe.getvalue()
 
 
+@pytest.mark.parametrize("terminal", [True, False])
+def test_escapes_in_class_names_are_spelt_out_for_a_terminal_alone(tmp_path, monkeypatch, terminal):
+    path = save(tmp_path / "t.csv", [["x", "y"], *([n % 7, ["no", "a\x1b[2Jb"][n % 2]] for n in range(60))])
+    saved(tmp_path, load(path))
+    monkeypatch.setattr(sys, "stdout", screen := io.StringIO())
+    screen.isatty = lambda: terminal
+    with suppress(SystemExit):
+        main(["predict", str(tmp_path / "m.safetensors"), str(path)])
+    assert (r"a\x1b[2Jb" in screen.getvalue(), "\x1b" in screen.getvalue()) == (terminal, not terminal)
+
+
 def test_a_trained_model_predicts_from_its_folder(tmp_path):
     path = save(tmp_path / "t.csv", [HEADER, *customers(400)])
     options = ("--label", "y", "--method", "plain", "--model", "linear", "--clients", 2, "--rounds", 20)

@@ -6,8 +6,11 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from hushgrad.base.compiling import on_first_compile
+from hushgrad.cli.console import as_text, guarded_output, settle_encodings
+from hushgrad.cli.paths import expand_paths
 from hushgrad.cli.wording import file_trouble, in_options
 from hushgrad.errors import HushgradError
 
@@ -23,8 +26,30 @@ _UsageError: Any = typer.BadParameter.__base__
 _INTERRUPTED = 130
 
 
+class _Commands(TyperGroup):
+    """Gives every command the same reading of paths, and the same guard on what it prints."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        _wrap(self)
+
+
+def _wrap(command: Any) -> None:
+    run = command.callback
+
+    def wrapped(**values: Any) -> Any:
+        with guarded_output():
+            return run(**expand_paths(command.params, values))
+
+    if isinstance(command, TyperGroup):
+        for each in command.commands.values():
+            _wrap(each)
+    else:
+        command.callback = wrapped
+
+
 def build_app() -> typer.Typer:
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=_Commands, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Small, confidential and private federated-learning updates.")(lambda: None)
     for module in COMMANDS:
         name = module.rpartition(".")[2]
@@ -34,6 +59,7 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    settle_encodings()
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words in ([], ["study"]):
         words.append("--help")
@@ -57,5 +83,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _fail(reason: str, code: int = 1) -> NoReturn:
-    print("error:", " ".join(line.strip() for line in in_options(reason).splitlines()), file=sys.stderr)
+    print("error:", as_text(" ".join(map(str.strip, in_options(reason).split("\n")))), file=sys.stderr)
     sys.exit(code)

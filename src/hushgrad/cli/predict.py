@@ -1,12 +1,11 @@
 """`hushgrad predict`"""
 
-import io
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from hushgrad.cli.console import print_data
 from hushgrad.cli.outputs import check_output
 from hushgrad.cli.table_options import with_reading
 from hushgrad.cli.wording import in_options
@@ -44,9 +43,6 @@ def predict(
     if out:
         write_atomically(out, as_csv(rows, predicted).encode())
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            # A pipe gets UTF-8 as a file does, whatever the locale.
-            sys.stdout.reconfigure(encoding="utf-8")
-        sys.stdout.write(as_csv(rows, predicted))
+        print_data(as_csv(rows, predicted))
     for note in (*rows.notes, *describe_accuracy(rows, trained.recipe, predicted)):
         typer.echo(in_options(note), err=True)
