@@ -12,10 +12,15 @@ PASSWORD = "only-for-this-test"
 
 class SftpServer:
     def __init__(self, root):
-        self.root, self._port = root, free_port()
-        self.url = f"sftp://test:{PASSWORD}@{HOST}:{self._port}/rules"
+        self.root, self.port = root, free_port()
+        self.passwords, self.password = [], PASSWORD
+        self.url = f"sftp://test:{PASSWORD}@{HOST}:{self.port}/rules"
         self._host_key = asyncssh.generate_private_key("ssh-ed25519")
         self._thread = None
+
+    def known_host(self, port=None):
+        """This server's line in known_hosts."""
+        return f"[{HOST}]:{port or self.port} {self._host_key.export_public_key().decode()}"
 
     def start(self):
         ready = threading.Event()
@@ -33,7 +38,7 @@ class SftpServer:
 
     async def _serve(self, ready):
         self._loop, self._stopping = asyncio.get_running_loop(), asyncio.Event()
-        connections = []
+        connections, server = [], self
 
         class Login(asyncssh.SSHServer):
             def connection_made(self, connection):
@@ -43,11 +48,12 @@ class SftpServer:
                 return True
 
             def validate_password(self, username, password):
-                return password == PASSWORD
+                server.passwords.append(password)
+                return password == server.password
 
         listener = await asyncssh.listen(
             HOST,
-            self._port,
+            self.port,
             server_factory=Login,
             server_host_keys=[self._host_key],
             sftp_factory=lambda channel: asyncssh.SFTPServer(channel, chroot=bytes(self.root)),

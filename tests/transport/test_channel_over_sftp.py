@@ -1,10 +1,10 @@
 """The second channel against a real server."""
 
-import fsspec.config
 import numpy as np
 import pytest
 
 import hushgrad as hg
+from support.servers import isolate_ssh
 from support.sftp_server import PASSWORD, SftpServer
 
 UPDATE = np.array([0.9, -0.1, 0.5, -0.7, 0.05, 0.3], np.float32)
@@ -13,12 +13,9 @@ SENT = 0.7 * np.array([1, 0, 1, -1, 0, 0])
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    # The client is to use nothing of the user's own SSH set-up.
-    isolated = {"config": None, "client_keys": None, "agent_path": None, "gss_host": None}
-    for protocol in ("sftp", "ssh"):
-        monkeypatch.setitem(fsspec.config.conf, protocol, isolated)
     (tmp_path / "served").mkdir()
     server = SftpServer(tmp_path / "served")
+    isolate_ssh(tmp_path / "home", monkeypatch).write_text(server.known_host())
     server.start()
     yield server
     server.stop()

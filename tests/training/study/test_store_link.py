@@ -12,6 +12,7 @@ from hushgrad.training.study.letters import Letter
 from hushgrad.training.study.store import Store
 from hushgrad.training.study.waiting import Limits
 from support.letters import LAST, Post
+from support.servers import isolate_ssh
 from support.sftp_server import PASSWORD, SftpServer
 
 
@@ -145,8 +146,9 @@ def test_a_spent_budget_stops_the_study_and_its_details_stay_at_the_site(tmp_pat
         attending.result()
 
 
-def test_an_sftp_outage_is_ridden_out_and_the_password_never_shows(tmp_path):
+def test_an_sftp_outage_is_ridden_out_and_the_password_never_shows(tmp_path, monkeypatch):
     server = SftpServer(tmp_path)
+    isolate_ssh(tmp_path / "home", monkeypatch).write_text(server.known_host())
     server.start()
     try:
         with pytest.raises(hg.ChannelError, match="the store cannot be used") as refusal:
@@ -172,6 +174,31 @@ def test_a_party_whose_state_fails_stops_with_the_cause(tmp_path, monkeypatch):
 
     monkeypatch.setattr("hushgrad.training.study.attending._REPLAY_SECONDS", 0.1)
     post = Post(tmp_path, names=["north"])
+    post.parties["north"].answer, end = fail, post.ends["north"]
+    Store(tmp_path).write(end.box, "request", end.seal(Letter.new("request", b"first")))
+    with pytest.raises(hg.StateError, match="the disk is full"):
+        post.start("north").result()
+
+
+@pytest.mark.parametrize("error", [hg.StateError("the ledger is held"), PermissionError(13, "held", "final")])
+def test_a_party_whose_state_fails_for_a_while_says_so_and_tries_again(tmp_path, error):
+    def answer(request):
+        if not any("held" in text for text in post.told["north"]):
+            raise error
+        return echo(request)
+
+    post = Post(tmp_path, names=["north"], timeout=10)
+    echo, post.parties["north"].answer = post.parties["north"].answer, answer
+    attending = post.start("north")
+    assert post.ask(b"first") == post.echoes(b"first")
+    post.finish([attending])
+
+
+def test_a_short_timeout_blames_the_state_and_not_the_coordinator(tmp_path):
+    def fail(request):
+        raise hg.StateError("the disk is full")
+
+    post = Post(tmp_path, names=["north"], timeout=0.2)
     post.parties["north"].answer, end = fail, post.ends["north"]
     Store(tmp_path).write(end.box, "request", end.seal(Letter.new("request", b"first")))
     with pytest.raises(hg.StateError, match="the disk is full"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hushgrad.errors import BudgetExceeded, ChannelError, MessageError, StateError
 from hushgrad.training.link import AnotherRun
@@ -14,9 +14,9 @@ from hushgrad.training.study.waiting import Limits, Wait
 _SPENT = b"has spent its privacy budget"
 _FINISHED = b"has finished this study already; a new run needs a study file with another title"
 _BEGUN = b"began this study under an earlier start, which goes on only with the `out` that it had"
-# A request that the ledger refuses may be an old one put back, which the coordinator soon replaces. If it
-# stays for this many seconds, the fault is this party's own.
-_REPLAY_SECONDS = 30.0
+# A request that the state refuses may be an old one put back, which the coordinator soon replaces, or a file
+# may be held for a moment. It is tried again for so long, and so often. Then the fault is this party's own.
+_REPLAY_SECONDS, _RETRY_SECONDS = 30.0, 1.0
 
 
 class Party(Protocol):
@@ -26,6 +26,14 @@ class Party(Protocol):
     def finished(self) -> bool: ...
 
     def answer(self, request: bytes) -> bytes: ...
+
+
+class _Refusal(NamedTuple):
+    """Why the request could not be answered, and the seconds of the wait at the first and the latest try."""
+
+    error: StateError | OSError
+    first: float
+    latest: float
 
 
 class Attendance:
@@ -47,7 +55,8 @@ class Attendance:
         self._answered: list[bytes] = []
         self._unsent: dict[Slot, bytes] = {}
         self._reply = b""
-        self._refused: tuple[StateError, float] | None = None
+        self._refused: _Refusal | None = None
+        self._wait = Wait(tell)
         self._present = coordinator.seal(Letter.new("present"))
 
     def attend(self, limits: Limits, watch: Callable[[], None]) -> None:
@@ -66,13 +75,16 @@ class Attendance:
                 self._await_letter(limits)
                 watch()
         finally:
-            with suppress(ChannelError):
-                self._flush()
-                self._store.remove(self._box, "present")
+            # A silent store would hold up the error by another deadline.
+            if self._party.finished or not self._wait.outage:
+                with suppress(ChannelError):
+                    self._flush()
+                    self._store.remove(self._box, "present")
 
     def _await_letter(self, limits: Limits) -> None:
         """A replayed letter is no progress, so it does not put off the time-out."""
-        wait, count, whom = Wait(self._tell), len(self._answered), "the coordinator"
+        wait = self._wait = Wait(self._tell)
+        count, whom = len(self._answered), "the coordinator"
         while True:
             with wait.riding_out_outages():
                 self._look(wait)
@@ -82,15 +94,16 @@ class Attendance:
                     wait.tell(whom := self._review(wait))
             if len(self._answered) > count or self._party.finished:
                 return
-            if self._refused and wait.seconds > self._refused[1] + _REPLAY_SECONDS:
-                raise self._refused[0]
+            if self._refused and wait.seconds > min(self._refused.first + _REPLAY_SECONDS, limits.timeout):
+                raise self._refused.error
             if wait.seconds > limits.timeout:
                 raise wait.timed_out(whom)
             wait.pause()
 
     def _look(self, wait: Wait) -> None:
         sealed = self._store.read(self._box, "request")
-        if sealed == self._seen:
+        refused = self._refused if sealed == self._seen else None
+        if sealed == self._seen and not (refused and wait.seconds > refused.latest + _RETRY_SECONDS):
             return
         self._seen, self._refused, wait.trouble = sealed, None, ""
         if sealed is None:
@@ -99,8 +112,9 @@ class Attendance:
             self._answer(self._coordinator.open(sealed))
         except MessageError as error:
             wait.trouble = f"a request was refused: {error}"
-        except StateError as error:
-            self._refused = error, wait.seconds
+        except (StateError, OSError) as error:
+            self._refused = _Refusal(error, refused.first if refused else wait.seconds, wait.seconds)
+            wait.trouble = f"its request cannot be answered: {error}"
 
     def _answer(self, letter: Letter) -> None:
         if letter.kind == "parting":

@@ -30,11 +30,11 @@ class Limits:
 
 
 class Wait:
-    """One wait for other parties. `trouble` is the latest thing that went wrong in it."""
+    """One wait for other parties. `trouble` is what last went wrong, and `outage` why the store is down."""
 
     def __init__(self, tell: Callable[[str], None] = lambda _: None) -> None:
         self._start = self._reviewed = time.monotonic()
-        self._tell, self._told, self._outage, self.trouble = tell, "", "", ""
+        self._tell, self._told, self.outage, self.trouble = tell, "", "", ""
 
     @property
     def seconds(self) -> float:
@@ -53,11 +53,11 @@ class Wait:
         try:
             yield
         except ChannelError as error:
-            self._outage = str(error)
+            self.outage = str(error)
             if self.review_is_due():
                 self.tell("the store")
         else:
-            self._outage = ""
+            self.outage = ""
 
     def tell(self, whom: str) -> None:
         if (text := f"Waiting for {self._with_trouble(whom)}.") != self._told:
@@ -71,7 +71,7 @@ class Wait:
         )
 
     def _with_trouble(self, whom: str) -> str:
-        return f"{whom} ({cause})" if (cause := self._outage or self.trouble) else whom
+        return f"{whom} ({cause})" if (cause := self.outage or self.trouble) else whom
 
 
 def listed(names: Sequence[str]) -> str:
