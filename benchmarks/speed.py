@@ -54,7 +54,6 @@ def sections(updates, mnist, kept):
     return {
         **{name: against_eden(name) for name in [TUNED, *HELD_OUT]},
         "private": compared(speed_private.rows, "private"),
-        "batch": lambda: row_table(speed_private.batch_rows(), []),
         "secure": lambda: row_table(secure_speed.rows(list(held_out().values())), kept["secure"]),
         "secure-5M": lambda: row_table(secure_speed.rows(), []),
         "people": lambda: row_table(person_speed.rows(), []),

@@ -1,8 +1,6 @@
 """The speed of `Private`, beside FastProjUnit and beside bare HPKE."""
 
 import math
-import os
-from collections.abc import Iterator
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -13,7 +11,7 @@ import hushgrad as hg
 from benchmarks.timing import Row, best_seconds
 from hushgrad.transport.envelope import SUITE
 
-SIZE, EPSILON, REPORTS, BATCH = 2**20, 8, 1000, 50_000
+SIZE, EPSILON, REPORTS = 2**20, 8, 1000
 PEER = "FastProjUnit with fht-cpu, written from its description"
 
 
@@ -82,39 +80,11 @@ def receive_rows(codec: hg.Private, update: np.ndarray, key: hg.SecretKey) -> li
             receiver.add(message)
         receiver.mean()
 
-    def receive_all() -> None:
-        receiver = hg.Receiver(round_, key)
-        receiver.add_all(messages)
-        receiver.mean()
-
     work, ours = "Private receive, 1,000 reports and the mean, 2^20 values", best_seconds(receive, 10)
     openings = best_seconds(lambda: [SUITE.decrypt(each, bare_key) for each in sealed], 10)
     unsealed = best_seconds(lambda: peer.server(reports, 0, SIZE), 10)
     peer_work = f"The server of {PEER}, and 1,000 bare HPKE openings"
-    return [
-        Row(f"{work}, by `add`", ours, peer_work, unsealed + openings),
-        Row(f"{work}, by `add_all`", best_seconds(receive_all, 10), peer_work, unsealed + openings),
-    ]
-
-
-def batch_rows() -> Iterator[Row]:
-    """`add_all` on every core, beside one. The model is small so that its reports are quick to make."""
-    codec, key = hg.Private(epsilon=EPSILON, clip=1.0), hg.SecretKey.generate()
-    update, cores = np.ones(2**13, np.float32), os.cpu_count()
-    round_ = hg.Round.open(codec, like=update)
-    messages = [hg.Sender(codec, to=key.public_key).send(update, round_) for _ in range(BATCH)]
-
-    def seconds(count: int, threads: int | None) -> float:
-        hg.set_threads(threads)
-        return best_seconds(lambda: hg.Receiver(round_, key).add_all(messages[:count]), 3)
-
-    for count in (6000, BATCH):
-        yield Row(
-            f"`add_all`, {count:,} reports, {cores} cores",
-            seconds(count, cores),
-            "One core",
-            seconds(count, 1),
-        )
+    return [Row(f"{work}, by `add`", ours, peer_work, unsealed + openings)]
 
 
 def rows() -> list[Row]:

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
-from hushgrad.base.markers import MESSAGE
 from hushgrad.protocol.receiving.opener import Opener
 from support.federation import Federation
 
@@ -51,7 +50,7 @@ def test_a_secure_sum_gives_the_right_model_and_shows_no_single_node(nodes, fede
     heard = bytes.fromhex(result["heard"])
     for round_bytes, message in (map(bytes.fromhex, upload) for upload in result["uploads"]):
         opener = Opener(hg.Round.from_bytes(round_bytes), nodes.key, None)
-        opened = bytes(opener.open(message, MESSAGE, None, "").payload.hidden)
+        opened = bytes(opener.open(message).payload.hidden)
         # Unmasked, these words are mostly zeros. Uniform bytes fail this far less often than 1e-6.
         assert opened.count(0) < len(opened) / 5
         heard += opened

@@ -1,32 +1,13 @@
 """`Receiver.add_all`, against `add` on the same messages."""
 
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import hushgrad as hg
-from hushgrad.protocol.receiving import opener as opening
-from hushgrad.transport import unsealing
 
 CODEC, UPDATE = hg.Private(epsilon=8, clip=1), np.linspace(-1, 1, 50)
-
-
-@pytest.fixture
-def processes(monkeypatch):
-    """Makes a small batch use three processes, and lists those that are started."""
-    started, start = [], subprocess.Popen
-
-    def recorded(*arguments, **options):
-        started.append(start(*arguments, **options))
-        return started[-1]
-
-    monkeypatch.setattr(unsealing, "_RULES_PER_PROCESS", 2)
-    monkeypatch.setattr(subprocess, "Popen", recorded)
-    monkeypatch.setenv("HUSHGRAD_THREADS", "3")
-    return started
 
 
 def altered(message, position):
@@ -64,11 +45,11 @@ def mixed_batch(key, round_, folder):
     ]
 
 
-def assert_as_add(key, folder):
+def test_a_batch_gives_the_sum_and_the_refusals_of_add(key, tmp_path):
     round_ = hg.Round.open(CODEC, like=UPDATE)
-    messages = mixed_batch(key, round_, folder)
+    messages = mixed_batch(key, round_, tmp_path)
     weights, expected = range(1, len(messages) + 1), {}
-    single, batch = (hg.Receiver(round_, key, folder / "rules", keep_rules=True) for _ in range(2))
+    single, batch = (hg.Receiver(round_, key, tmp_path / "rules", keep_rules=True) for _ in range(2))
     for position, (message, weight) in enumerate(zip(messages, weights, strict=True)):
         try:
             single.add(message, weight)
@@ -81,44 +62,6 @@ def assert_as_add(key, folder):
     } == expected
     assert batch.count == single.count == 7
     np.testing.assert_array_equal(batch.mean(), single.mean())
-
-
-def test_a_batch_gives_the_sum_and_the_refusals_of_add(key, tmp_path):
-    assert_as_add(key, tmp_path)
-
-
-def test_so_it_does_on_several_cores(key, tmp_path, processes):
-    assert_as_add(key, tmp_path)
-    assert len(processes) == 3 and all(process.returncode is not None for process in processes)
-
-
-@pytest.mark.parametrize("program", ["missing", "failing"])
-def test_so_it_does_where_no_process_runs(program, key, tmp_path, processes, monkeypatch):
-    (tmp_path / "failing").write_text("#!/bin/sh\nprintf 'a few bytes'\n")
-    (tmp_path / "failing").chmod(0o700)
-    monkeypatch.setattr(sys, "executable", str(tmp_path / program))
-    assert_as_add(key, tmp_path)
-
-
-def test_the_processes_open_every_rule(key, processes, monkeypatch):
-    round_ = hg.Round.open(CODEC, like=UPDATE)
-    messages = [hg.Sender(CODEC, key.public_key).send(UPDATE, round_) for _ in range(3 * unsealing._RUN + 5)]
-    monkeypatch.delattr(opening, "unseal")
-    monkeypatch.delattr(unsealing, "unseal")
-    receiver = hg.Receiver(round_, key)
-    receiver.add_all(messages)
-    assert receiver.count == len(messages)
-
-
-def test_an_interruption_ends_the_processes(key, processes, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    round_ = hg.Round.open(CODEC, like=UPDATE)
-    monkeypatch.setattr(hg.Receiver, "_add", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        hg.Receiver(round_, key).add_all([hg.Sender(CODEC, key.public_key).send(UPDATE, round_)] * 20_000)
-    assert len(processes) == 3 and all(process.returncode is not None for process in processes)
 
 
 def test_a_batch_admits_only_listed_senders(key):

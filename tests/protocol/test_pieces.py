@@ -174,7 +174,7 @@ def test_each_piece_of_a_secure_sum_has_its_own_mask():
     first, second = (
         np.frombuffer(
             Opener(round_, KEY, None)
-            .open(piece[8:], MESSAGE, None, "", round_.piece(index), head)
+            .open(piece[8:], MESSAGE, None, round_.piece(index), head)
             .payload.hidden,
             np.uint8,
         )

@@ -38,10 +38,10 @@ def set_threads(count: int | None) -> None:
 def thread_count(values: int) -> int:
     """How many threads a job over this many values gets."""
     useful = values // _VALUES_PER_THREAD
-    return 1 if useful < 2 else min(useful, core_count())
+    return 1 if useful < 2 else min(useful, _core_count())
 
 
-def core_count() -> int:
+def _core_count() -> int:
     """The most cores that one call may use."""
     if _chosen:
         return _chosen

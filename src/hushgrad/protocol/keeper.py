@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -89,33 +90,33 @@ class Keeper:
         if (count := len(members_in(bitmap, self._group))) < self._group.quorum:
             raise MessageError(f"the request names {count} members, under the quorum of {self._group.quorum}")
         round_name, set_name = self._name(b"round", round_.id), self._name(b"set", round_.id + bitmap)
+        answer = self._sealed(round_, bitmap)
         with self._store.locked():
             record = self._store.load()
             if record.ledger.has_answered(set_name):
                 latest = self._store.read("answer")
-                if latest is not None and self._sealer.sealed(latest.tobytes(), round_.id):
+                if latest is not None and self._sealer.sealed(latest.data, round_.id):
                     return [latest.data]
-                return self._pieces(round_, bitmap) if round_.pieces else [self._sealed(round_, bitmap)]
+                return answer
             if record.ledger.has_answered(round_name):
                 raise StateError(
                     "this keeper has answered the round for another set of members; a second answer would "
                     "show the difference between the two sums"
                 )
-            answer = None if round_.pieces else self._sealed(round_, bitmap)
+            kept = None if round_.pieces else b"".join(answer)
             ledger = record.ledger.answering(round_name, set_name)
             note_answer(self._state, self._key)
-            self._store.commit(replace(record, ledger=ledger), {"answer": answer})
-        return self._pieces(round_, bitmap) if answer is None else [answer]
+            self._store.commit(replace(record, ledger=ledger), {"answer": kept})
+        return answer if kept is None else [kept]
 
     def _name(self, kind: bytes, subject: bytes) -> bytes:
         return hashlib.sha256(b"keeper " + kind + self._key.signer + subject).digest()[:NAME_BYTES]
 
-    def _pieces(self, round_: Round, bitmap: bytes) -> Iterator[Buffer]:
-        yield (head := fresh_head())
-        for index in range(len(round_.pieces)):
-            yield from framed(self._sealed(round_.piece(index), bitmap, head))
+    def _sealed(self, round_: Round, bitmap: bytes) -> Iterator[Buffer]:
+        def masks(piece: Round, _: object) -> Payload:
+            words = [np.zeros(lane.length, lane.dtype) for lane in piece.lanes]
+            self._masks.add_masks_of(members_in(bitmap, self._group), words, piece.id)
+            return Payload(pack_words(words, piece.lanes), bitmap)
 
-    def _sealed(self, round_: Round, bitmap: bytes, head: bytes = b"") -> bytes:
-        words = [np.zeros(lane.length, lane.dtype) for lane in round_.lanes]
-        self._masks.add_masks_of(members_in(bitmap, self._group), words, round_.id)
-        return self._sealer.seal(round_.id + head, lambda _: Payload(pack_words(words, round_.lanes), bitmap))
+        head, pieces = fresh_head(len(round_.pieces)), map(round_.piece, range(len(round_.pieces) or 1))
+        return framed(head, (self._sealer.seal(each.id + head, partial(masks, each)) for each in pieces))

@@ -1,24 +1,23 @@
 """The server's side: verify, open, and add to a running sum."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hushgrad.base.buffers import Buffer
-from hushgrad.base.files import PathLike, read_at_most
-from hushgrad.base.markers import ANSWER, MESSAGE, Format
+from hushgrad.base.files import PathLike
+from hushgrad.base.markers import ANSWER, MESSAGE
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.secure.base import Decoded
 from hushgrad.errors import BatchError, MessageError, StateError
 from hushgrad.model.weights.values import restore
 from hushgrad.protocol.formats.request import Request, write_request
-from hushgrad.protocol.receiving.opener import Opened, Opener, longest
-from hushgrad.protocol.receiving.round_sum import Checked, PieceSums
-from hushgrad.protocol.receiving.sums import NO_WEIGHTS_IN_A_GROUP, GroupSum, checked_weight, new_sum
+from hushgrad.protocol.receiving.opener import Opener
+from hushgrad.protocol.receiving.round_sum import RoundSum
+from hushgrad.protocol.receiving.sums import NO_WEIGHTS_IN_A_GROUP, GroupSum, checked_weight
 from hushgrad.protocol.round import Round, Succession, checked_round
 from hushgrad.transport.keys import PublicKey, SecretKey
 
@@ -62,27 +61,25 @@ class Receiver:
     ) -> None:
         self._round, self._key, self._keep_rules = checked_round(round_), key, keep_rules
         self._opener = Opener(round_, key, rule_channel)
-        self._signers, self._listed_as = None if senders is None else _signers(senders), "listed senders"
+        self._signers = None if senders is None else _signers(senders)
         self._lock = threading.Lock()
         if round_.group and key is None:
             raise ValueError("a group's receiver needs its secret key")
-        self._pieces = PieceSums(round_, self._opener) if round_.pieces else None
-        # In pieces, the first one's sum keeps track of who has answered.
-        self._sum = new_sum(round_.piece(0) if self._pieces else round_)
-        if isinstance(self._sum, GroupSum):
-            self._signers = self._sum.members.keys() & (self._signers or self._sum.members)
-            self._listed_as = "the group's members"
+        self._sum = RoundSum(round_, self._opener)
+        if round_.group:
+            members = _signers(round_.group.members)
+            self._signers = members & (self._signers or members)
 
     @property
     def count(self) -> int:
         """How many messages are in the sum."""
-        return self._sum.count
+        return self._sum.first.count
 
     @property
     def missing(self) -> list[PublicKey]:
         """The group's members whose messages are not in the sum. Empty without a group."""
         with self._lock:
-            return self._sum.missing if isinstance(self._sum, GroupSum) else []
+            return self._group_sum().missing if self._round.group else []
 
     def add(self, message: Buffer | Path, weight: float = 1.0) -> None:
         """Add a message to the sum. A refusal changes nothing.
@@ -97,13 +94,16 @@ class Receiver:
             ChannelError: The second channel cannot be reached. The call can be repeated.
             ValueError: The weight is not a number from 1e-100 to 1e100.
         """
-        self._add(message, weight, None)
+        first, checked = self._sum.check(message, MESSAGE, weight, self._signers)
+        with self._lock:
+            self._opener.refuse_repeat(first.rule_name)
+            self._sum.add(first, checked)
+            self._opener.mark_used(first, checked.rules[1:])
+            if not self._keep_rules:
+                self._opener.remove_used_rules()
 
     def add_all(self, messages: Iterable[Buffer | Path], weights: Iterable[float] | None = None) -> None:
-        """`add` each message in turn, with the same result. For many short messages it is faster.
-
-        From 6,000 messages on, their rules are opened and their signatures checked on several cores, in
-        processes that end with the call.
+        """`add` each message in turn, and go on past those that are refused.
 
         Args:
             messages: What `add` takes, for each sender.
@@ -123,25 +123,13 @@ class Receiver:
         if self._round.group and set(factors) - {1}:
             raise ValueError(NO_WEIGHTS_IN_A_GROUP)
         refused = {}
-        with closing(self._opener.verified_rules(batch)) as rules:
-            for position, (message, weight, rule) in enumerate(zip(batch, factors, rules, strict=True)):
-                try:
-                    self._add(message, weight, rule)
-                except MessageError as error:
-                    refused[position] = error.with_traceback(None)
+        for position, (message, weight) in enumerate(zip(batch, factors, strict=True)):
+            try:
+                self.add(message, weight)
+            except MessageError as error:
+                refused[position] = error.with_traceback(None)
         if refused:
             raise BatchError(refused)
-
-    def _add(self, message: Buffer | Path, weight: float, verified_rule: bytes | None) -> None:
-        opened, bundle = self._open(message, MESSAGE, weight, self._signers, self._listed_as, verified_rule)
-        with self._lock:
-            self._opener.refuse_repeat(opened.rule_name)
-            self._sum.add(opened, weight)
-            self._opener.mark_used(opened, bundle.rules[1:] if bundle else ())
-            if self._pieces and bundle:
-                self._pieces.keep(bundle)
-            if not self._keep_rules:
-                self._opener.remove_used_rules()
 
     def request(self) -> bytes:
         """The signed request for every keeper, which names the members that have answered.
@@ -162,12 +150,9 @@ class Receiver:
         Raises:
             MessageError: It is damaged, repeated, not a keeper's, or for another round or set of members.
         """
-        total = self._group_sum()
-        opened, bundle = self._open(answer, ANSWER, 1.0, total.keepers, "the group's keepers")
+        first, checked = self._sum.check(answer, ANSWER, 1.0, self._group_sum().keepers)
         with self._lock:
-            total.unlock(opened)
-            if self._pieces and bundle:
-                self._pieces.keep(bundle)
+            self._sum.add(first, checked)
 
     def mean(self) -> Any:
         """The weighted mean so far, with the names, shapes, dtypes and array type of the round's model.
@@ -189,13 +174,13 @@ class Receiver:
 
     def sums(self) -> Iterator[Decoded]:
         """@private Each piece's flat sum in turn, or the whole model's. Add nothing meanwhile."""
-        return (total.read() for total in (self._pieces.sums() if self._pieces else [self._sum]))
+        return (total.read() for total in self._sum.pieces())
 
     @property
     def weight(self) -> float:
         """What the mean divides by: the total weight, or under `SecureDP` the noisy count of people."""
         with self._lock:
-            return self._sum.read().weight
+            return self._sum.first.read().weight
 
     def next_round(self, weights: Any, codec: Codec | None = None) -> Round:
         """Open the next round of the same run, for the same model and group.
@@ -223,13 +208,7 @@ class Receiver:
     def succession(self) -> Succession:
         """What `Round.open(after=)` needs to continue the run, in another process or with another model."""
         with self._lock:
-            if not (self._pieces and isinstance(self._sum, GroupSum)):
-                return self._sum.succession()
-            try:
-                self._sum.read()
-                return self._round.succession(self._sum.presence(), self._pieces.parameters())
-            except (StateError, MessageError):
-                return self._round.succession([False] * len(self._sum.members))
+            return self._sum.succession()
 
     def remove_rules(self) -> None:
         """Take the rules of the added messages off the second channel."""
@@ -241,33 +220,18 @@ class Receiver:
         with self._lock:
             self._opener.remove_all_rules()
 
-    def _open(
-        self,
-        message: Buffer | Path,
-        kind: Format,
-        weight: float,
-        signers: Collection[bytes] | None,
-        listed_as: str,
-        verified_rule: bytes | None = None,
-    ) -> tuple[Opened, Checked | None]:
-        if self._pieces:
-            return self._pieces.check(message, kind, weight, signers, listed_as)
-        if isinstance(message, Path):
-            message = read_at_most(message, longest(self._round, kind) + 1)
-        return self._opener.open(message, kind, signers, listed_as, verified_rule=verified_rule), None
-
     def _read(self) -> Decoded:
-        if not self._pieces:
-            return self._sum.read()
+        if len(self._round.pieces) < 2:  # spares a copy of the model
+            return self._sum.first.read()
         total, end = np.empty(self._round.layout.size), 0
         for piece in self.sums():
             total[end : (end := end + piece.total.size)] = piece.total
         return Decoded(total, piece.weight)
 
     def _group_sum(self) -> GroupSum:
-        if not isinstance(self._sum, GroupSum):
+        if not isinstance(self._sum.first, GroupSum):
             raise StateError(f"the method {self._round.codec.name} has no group, and so no keepers")
-        return self._sum
+        return self._sum.first
 
 
 def _signers(senders: Iterable[PublicKey]) -> set[bytes]:

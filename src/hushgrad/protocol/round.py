@@ -12,7 +12,7 @@ import msgspec
 from hushgrad.base.buffers import F32, Buffer
 from hushgrad.base.checks import whole_number_in
 from hushgrad.base.files import PathLike, read_at_most
-from hushgrad.base.framing import split_parts
+from hushgrad.base.framing import join_parts, split_parts
 from hushgrad.base.markers import MARKER_BYTES, ROUND
 from hushgrad.codecs.base import Codec, Frame, MessageCodec
 from hushgrad.codecs.multilevel import MAX_BITS, MIN_BITS, Multilevel
@@ -41,7 +41,7 @@ from hushgrad.transport.payload import LENGTH_BYTES
 MAX_PAYLOAD_BYTES = 2**31 - 2**11
 # Each member sends a 1 here, so a sum in which the masks did not cancel shows itself.
 CHECK_LANE = Lane(1, 64)
-PARAMETERS_LENGTH_BYTES = 4
+_PARAMETERS_LENGTH = 4
 
 
 class _TooLarge(ValueError):
@@ -240,18 +240,26 @@ class Round:
             return LENGTH_BYTES + self.codec.max_payload(self.layout)
         return LENGTH_BYTES + sum(lane.nbytes for lane in self.lanes)
 
-    def succession(self, summed: Sequence[bool] | None = None, parameters: bytes | None = None) -> Succession:
-        """@private `summed` says whose messages this round's sum held. Unless told, all are taken to be."""
+    def succession(
+        self, summed: Sequence[bool] | None = None, parameters: Sequence[bytes] | None = None
+    ) -> Succession:
+        """@private `summed` says whose messages this round's sum held. Unless told, all are taken to be.
+
+        `parameters` are each piece's for the next round, if they are to change.
+        """
         if self.group is None:
             return Succession(self.run.id, self.number + 1)
         held = [True] * len(self.last_summed) if summed is None else summed
+        following = self.parameters
+        if parameters is not None:
+            following = join_parts(parameters, _PARAMETERS_LENGTH) if self.pieces else b"".join(parameters)
         return Succession(
             self.run.id,
             self.number + 1,
             self.group.fingerprint,
             tuple(self.number if now else last for now, last in zip(held, self.last_summed, strict=True)),
             _digest(self.codec, self.layout, self.piece_values),
-            self.parameters if parameters is None else parameters,
+            following,
         )
 
     @cached_property
@@ -261,6 +269,8 @@ class Round:
 
     def piece(self, index: int) -> "Round":
         """@private A piece as a round of its own. Its id starts as this round's does, and then differs."""
+        if not self.pieces:
+            return self
         digest = hashlib.sha256(b"piece" + index.to_bytes(4, "little") + self.id).digest()
         codec = Share(MAX_BITS) if isinstance(self.codec, Multilevel) else self.codec
         history = (self.run, self.number, None, self.group, self.last_summed, self._piece_parameters[index])
@@ -271,7 +281,7 @@ class Round:
 
     @cached_property
     def _piece_parameters(self) -> list[bytes]:
-        parts = split_parts(self.parameters, PARAMETERS_LENGTH_BYTES, len(self.pieces))
+        parts = split_parts(self.parameters, _PARAMETERS_LENGTH, len(self.pieces))
         return list(map(bytes, parts)) or [b""] * len(self.pieces)
 
     @property

@@ -42,6 +42,8 @@ class Sealer:
 
     def sealed(self, message: Buffer, round_id: bytes) -> bool:
         """Whether a stored message is for this round, and from this identity."""
+        if not self._kind.matches(message):
+            return False
         parts = envelope.Envelope.parse(message, self._kind)
         return round_id.startswith(parts.round_tag) and parts.signer == self._signer
 

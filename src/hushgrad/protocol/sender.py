@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -20,10 +20,10 @@ from hushgrad.protocol.round import Round, check_group, checked_codec, checked_r
 from hushgrad.protocol.sealing import Sealer
 from hushgrad.protocol.sending.bit_shares import Shares
 from hushgrad.protocol.sending.budget import Budget
-from hushgrad.protocol.sending.feedback import PieceFeedback
+from hushgrad.protocol.sending.feedback import Feedback
 from hushgrad.protocol.sending.member import Member
-from hushgrad.protocol.sending.residuals import Draft, ErrorFeedback, Known
-from hushgrad.protocol.state import Memory, Parts, Record, Staged, piece_of
+from hushgrad.protocol.sending.residuals import Known, Residuals
+from hushgrad.protocol.state import Memory, Record, Staged, piece_of
 from hushgrad.protocol.state_folder import open_store
 from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey
@@ -96,9 +96,8 @@ class Sender:
                 "or hushgrad.Memory() for one that ends with the process"
             )
         self._store, self._state, self._identity = open_store(state), state, identity
-        self._feedback = ErrorFeedback(
-            self._store, self._sealer.route, self._member.index if self._member else None
-        )
+        index = self._member.index if self._member else None
+        self._residuals = Residuals(self._store, self._sealer.route, index)
         self._interrupted: Round | None = None
 
     @property
@@ -132,7 +131,7 @@ class Sender:
         if self._codec.private or self._codec.residual_kind is None:
             return None
         with self._store.locked():
-            return self._feedback.unsent(self._store.load())
+            return self._residuals.unsent(self._store.load())
 
     def send(self, update: Any, round_: Round, weight: float = 1.0, *, label: str | None = None) -> bytes:
         """Answer a round, once. A send changes all of the sender's state or none of it.
@@ -211,32 +210,28 @@ class Sender:
         """@private The bytes of `resend`, with one piece in memory at a time."""
         with self._store.locked():
             record, start = self._store.load(), self._store.read("message")
-            first = self._store.read(piece_of("message", 0))
-            first = start if first is None else first
             if record.route not in (None, self._sealer.route):
                 raise StateError(
                     "this state's latest message is for another receiver, or from another identity"
                 )
-            if (
-                start is None
-                or first is None
-                or not self._sealer.sealed(first.data, checked_round(round_).id)
-            ):
+            first = self._store.read(piece_of("message", 0)) if checked_round(round_).pieces else start
+            if start is None or first is None or not self._sealer.sealed(first.data, round_.id):
                 raise StateError(
                     "this sender's latest message is not for this round, so it has none to resend"
                 )
             if label and record.label not in (None, label):
                 raise StateError("this state's latest message was made from another update")
-            yield start.data
-            for index in range(len(round_.pieces)):
-                if (piece := self._store.read(piece_of("message", index))) is None:
-                    raise StateError("a piece of this state's latest message is missing")
-                yield from framed(piece.data)
+            yield from framed(start.data, map(self._stored_piece, range(len(round_.pieces))))
+
+    def _stored_piece(self, index: int) -> Buffer:
+        if (piece := self._store.read(piece_of("message", index))) is None:
+            raise StateError("a piece of this state's latest message is missing")
+        return piece.data
 
     def forget_residual(self) -> None:
         """Drop every residual that the state holds. The privacy spent stays on the ledger."""
         with self._store.locked():
-            self._store.commit(*self._feedback.forget(self._store.load()))
+            self._residuals.forget(self._store.load())
 
     def _checked(self, weight: float) -> float:
         weight = number_in("a member's weight", weight, MIN_MEMBER_WEIGHT, MAX_MEMBER_WEIGHT)
@@ -262,71 +257,44 @@ class Sender:
                 raise StateError("this sender has answered the round; `resend` gives that message again")
             ledger = self._budget.charge(record.ledger, round_.run).answering(_name(round_))
             record = replace(record, ledger=ledger, route=self._sealer.route, label=label)
-            if self._identity:
-                note_answer(self._state, self._identity.public_key)
-            if not round_.pieces:
-                return self._send_whole(record, values, round_, weight, known)
             try:
-                self._send_pieces(record, values, round_, weight, known)
+                return self._commit(record, values, round_, weight, known)
             except BaseException:
                 self._store.tidy()
                 raise
-        return None
 
-    def _send_whole(self, record: Record, values: Any, round_: Round, weight: float, known: Known) -> bytes:
-        draft = (
-            self._feedback.take_in(record, round_, values, weight, known)
-            if self._codec.residual_kind
-            else None
-        )
-        message = self._sealer.seal(
-            round_.id, partial(self._pack, self._codec, values, round_, weight, draft)
-        )
-        parts: Parts = {}
-        if draft:
-            record, parts = self._feedback.keep(record, round_, draft)
-        self._store.commit(record, {**parts, "message": message})
-        if draft:
-            self._feedback.recycle(draft)
-        return message
-
-    def _send_pieces(
-        self, record: Record, update: Source, round_: Round, weight: float, known: Known
-    ) -> None:
+    def _commit(
+        self, record: Record, update: Any, round_: Round, weight: float, known: Known
+    ) -> bytes | None:
         """Each piece is sent as a round of its own would be. All are staged, and then committed at once."""
-        codec, feedback, shares = self._codec, None, None
-        if codec.residual_kind:
-            feedback = PieceFeedback(self._feedback, self._store, record, round_, known)
-        if feedback and isinstance(codec, Multilevel):
-            shares = Shares(codec.max_compressed(round_.layout), round_.pieces, update, feedback.variances)
-        head = fresh_head()
-        messages: dict[str, Staged] = {"message": head}
-        for index, piece in enumerate(round_.pieces):
-            own, values, part = round_.piece(index), piece.read(update), piece_of("message", index)
-            draft = feedback.take_in(values, weight) if feedback else None
-            pack = partial(
-                self._pack, shares.codec_for(index) if shares else codec, values, own, weight, draft
-            )
-            message = self._sealer.seal(own.id + head, partial(shares.spending, pack) if shares else pack)
-            messages[part] = self._store.stage(part, message)
-            if feedback and draft:
-                feedback.stage(draft)
-        record, parts = feedback.keep(record) if feedback else (record, {})
-        self._store.commit(record, {**parts, **messages})
+        codec, pieces, shares = self._codec, round_.pieces, None
+        feedback = Feedback(self._residuals, record, round_, known) if codec.residual_kind else None
+        if pieces and feedback and isinstance(codec, Multilevel):
+            shares = Shares(codec.max_compressed(round_.layout), pieces, update, feedback.variances)
 
-    def _pack(
-        self,
-        codec: Codec,
-        values: Any,
-        round_: Round,
-        weight: float,
-        draft: Draft | None,
-        mask: OrthogonalMask | None,
-    ) -> Payload:
-        if self._member:
-            return self._member.pack(values, round_, weight, draft)
-        assert isinstance(codec, MessageCodec)  # any other needs a group
-        return codec.pack(values, round_.frame, draft.pending if draft else None, mask)
+        def pack(index: int, own: Round, mask: OrthogonalMask | None) -> Payload:
+            values, words = pieces[index].read(update) if pieces else update, None
+            pending = feedback.take_in(values, weight) if feedback else None
+            if self._member:
+                payload, words = self._member.pack(values, own, weight, pending)
+            else:
+                coder = shares.codec_for(index) if shares else cast(MessageCodec, codec)
+                payload = coder.pack(values, own.frame, pending, mask)
+            if shares:
+                shares.spend(payload)
+            if feedback and pending:
+                feedback.stage(pending, words)
+            return payload
+
+        parts: dict[str, Staged] = {"message": (head := fresh_head(len(pieces)))}
+        for index in range(len(pieces) or 1):
+            own, part = round_.piece(index), piece_of("message", index if pieces else None)
+            message = self._sealer.seal(own.id + head, partial(pack, index, own))
+            parts[part] = self._store.stage(part, message)
+        if self._identity:
+            note_answer(self._state, self._identity.public_key)
+        (feedback or self._store).commit(record, parts)
+        return None if pieces else message
 
 
 def _name(round_: Round) -> bytes:

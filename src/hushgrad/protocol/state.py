@@ -23,9 +23,9 @@ def as_array(part: Part) -> Bytes:
     return part if isinstance(part, np.ndarray) else np.frombuffer(part, np.uint8)
 
 
-def piece_of(part: str, index: int) -> str:
-    """The name of one piece of a part. A commit that names the part drops its earlier pieces."""
-    return f"{part} #{index}"
+def piece_of(part: str, index: int | None) -> str:
+    """The name of a piece of a part, or of the whole. A commit that names a part drops its earlier pieces."""
+    return part if index is None else f"{part} #{index}"
 
 
 def is_replaced(name: str, parts: Parts) -> bool:

@@ -16,8 +16,9 @@ from hushgrad.base.buffers import Bytes
 from hushgrad.base.dense import MAX_RESIDUAL, within
 from hushgrad.base.files import PathLike, sync_folder, write_atomically
 from hushgrad.errors import StateError
+from hushgrad.migrations import ledgers
 from hushgrad.privacy.ledger import NAME_BYTES, Ledger
-from hushgrad.protocol.state import Memory, Part, Parts, Record, Residual, Store, as_array, is_replaced
+from hushgrad.protocol.state import Memory, Part, Parts, Record, Store, as_array, is_replaced
 
 LEDGER_FILE = "ledger.json"
 FORMAT_VERSION = 2
@@ -163,27 +164,13 @@ def read_ledger_file(path: Path) -> tuple[Record, dict[str, str]]:
             raise ValueError("its checksum does not match")
         if (version := content["hushgrad_ledger"]) not in (1, FORMAT_VERSION):
             raise StateError(f"the ledger {path} has format version {version!r}; upgrade hushgrad to read it")
+        content = ledgers.upgraded(content) if version == 1 else content
         files = dict(content["files"])
         if not all(_PART.fullmatch(name) for name in files.values()):
             raise ValueError("it lists a foreign file")
-        if version == FORMAT_VERSION:
-            return msgspec.convert(content["record"], Record), files
-        record = record_of_version_1(content)
-        if "residual" in files:
-            files[f"residual {content['residual_owner']}"] = files.pop("residual")
-        return record, files
+        return msgspec.convert(content["record"], Record), files
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise StateError(f"the ledger {path} is damaged ({error}); {_NEVER_RESET}") from error
-
-
-def record_of_version_1(fields: Any) -> Record:
-    """Version 1 listed rounds in hex, and had one residual, of no particular run or receiver."""
-    answered = bytes.fromhex("".join(fields["answered"]))
-    ledger = msgspec.convert({"reports": fields["reports"], "answered": answered}, Ledger)
-    if (exposed := len(answered) // NAME_BYTES - sum(count for _, count in ledger.reports)) < 0:
-        raise ValueError("it counts more reports than rounds")
-    owner = msgspec.convert(fields["residual_owner"], str | None)
-    return Record(replace(ledger, exposed=exposed), (Residual(owner),) if owner else ())
 
 
 def _checksum(content: dict[str, Any]) -> str:

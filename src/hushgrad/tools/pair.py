@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from hushgrad.base.buffers import Array
-from hushgrad.base.markers import MESSAGE
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.secure.lanes import signed, unpack_words
 from hushgrad.protocol.receiver import Receiver
@@ -51,7 +50,7 @@ class Pair:
             round_ = receiver.next_round(None)
 
     def _sighting(self, round_: Round, message: bytes) -> Sighting:
-        payload = Opener(round_, self._key, None).open(message, MESSAGE, None, "").payload
+        payload = Opener(round_, self._key, None).open(message).payload
         masked = unpack_words(payload.hidden, round_.lanes)
         unmasked = [words.copy() for words in masked]
         self._second_masks.mask(unmasked, round_.id)

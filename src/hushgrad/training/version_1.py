@@ -10,8 +10,8 @@ import numpy as np
 
 from hushgrad.codecs.registry import METHODS
 from hushgrad.data.dataset import load_dataset
-from hushgrad.protocol.state import Memory
-from hushgrad.protocol.state_folder import record_of_version_1
+from hushgrad.migrations.ledgers import record_fields
+from hushgrad.protocol.state import Memory, Record
 from hushgrad.training.agreement import Agreement
 from hushgrad.training.checkpoint import digest, stored, under
 from hushgrad.training.coordinator import Tally
@@ -62,7 +62,7 @@ def migrated(old: Weights, agreement: Agreement, network: Network) -> Weights:
         name: array for name, array in old.items() if name.startswith(("server/", "clients/", "closed_"))
     }
     for client, fields in map(json.loads, old["open_ledgers"].tobytes().splitlines()):
-        record, memory = record_of_version_1(fields), Memory()
+        record, memory = msgspec.convert(record_fields(fields), Record), Memory()
         memory.commit(
             record,
             {f"residual {each.owner}": old[f"residual/{client}"].view(np.uint8) for each in record.residuals},

@@ -1,4 +1,4 @@
-"""A round's bytes, in both format versions, and the description of a codec and a layout that they hold."""
+"""A round's bytes, and the description of a codec and a layout that they hold."""
 
 import hashlib
 import json
@@ -15,6 +15,7 @@ from hushgrad.base.markers import MARKER_BYTES, ROUND
 from hushgrad.codecs.base import Codec
 from hushgrad.codecs.registry import codec_named
 from hushgrad.errors import MessageError
+from hushgrad.migrations import rounds
 from hushgrad.model.weights.digest import ModelDigest
 from hushgrad.model.weights.layout import Layout
 from hushgrad.privacy.ledger import Run
@@ -85,9 +86,7 @@ def split_round(data: Buffer) -> RoundParts:
         raise MessageError("the round is damaged: its checksum does not match")
     seed, rest = bytes(content[MARKER_BYTES:][:SEED_BYTES]), content[MARKER_BYTES + SEED_BYTES :]
     if data[MARKER_BYTES - 1] == 1:
-        return RoundParts(
-            seed, Header(msgspec.Raw(bytes(rest)), Run(round_id[:16].hex(), standalone=True)), b""
-        )
+        return RoundParts(seed, Header(*rounds.header_fields(rest, round_id)), b"")
     compressed, parameters = take_part(rest, _LENGTH_BYTES)
     inflater = zlib.decompressobj()
     header = inflater.decompress(compressed, MAX_HEADER_BYTES + 1)

@@ -1,12 +1,12 @@
 """From a message back to its payload: admit it, find its rule, and remove the mask."""
 
 import logging
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from hushgrad.base.buffers import Buffer
 from hushgrad.base.files import PathLike
-from hushgrad.base.markers import ANSWER, BUNDLE, Format
+from hushgrad.base.markers import ANSWER, BUNDLE, MESSAGE, Format
 from hushgrad.errors import ChannelError, MessageError
 from hushgrad.protocol.round import Round
 from hushgrad.transport.channel import RuleChannel
@@ -15,7 +15,6 @@ from hushgrad.transport.group import MAX_PARTIES
 from hushgrad.transport.keys import SecretKey, check_key
 from hushgrad.transport.masks import CANNOT_OPEN, RULE_BYTES, Rule
 from hushgrad.transport.payload import Payload
-from hushgrad.transport.unsealing import verified_rules
 
 # A keeper's answer also says which members it is for.
 _BITMAP_BYTES = MAX_PARTIES // 8
@@ -50,17 +49,14 @@ class Opener:
     def open(
         self,
         message: Buffer,
-        kind: Format,
-        signers: Collection[bytes] | None,
-        listed_as: str,
+        kind: Format = MESSAGE,
+        signers: Collection[bytes] | None = None,
         piece: Round | None = None,
         head: bytes = b"",
-        verified_rule: bytes | None = None,
     ) -> Opened:
         """Open a message of this kind. With `signers`, it must be signed by one of them.
 
         A message from a bundle is for one `piece` of the round, and is bound to the bundle's `head`.
-        `verified_rule` is what `verified_rules` has found for this message.
         """
         if BUNDLE.matches(message if isinstance(message, Buffer) else b""):
             raise MessageError(f"the {kind.noun} is for another round, which was in pieces")
@@ -73,29 +69,17 @@ class Opener:
             raise MessageError("the message has the orthogonal mask, which this round's method cannot take")
         if signers is not None and envelope.signer not in signers:
             fault = "its sender is not listed" if envelope.signer else "it is not signed"
-            raise MessageError(f"only {listed_as} may send, and {fault}")
+            parties = "the group's " + ("keepers" if kind is ANSWER else "members")
+            raise MessageError(f"only {parties if round_.group else 'listed senders'} may send, and {fault}")
         context = round_.id + head
-        if verified_rule:
-            return _revealed(envelope, Rule(envelope.mask, verified_rule), context)
         envelope.verify_signature(context)
         return _revealed(envelope, self._rule(envelope, context), context)
-
-    def verified_rules(self, messages: Sequence[object]) -> Generator[bytes | None, None, None]:
-        """For each message, the `verified_rule` to give to `open`."""
-        if self._key is None or self._round.pieces:
-            return (None for _ in messages)
-        return verified_rules(messages, self._key, self._round.id)
-
-    @staticmethod
-    def reopen(message: Buffer, kind: Format, rule: Rule, context: bytes) -> Opened:
-        """Open a message again. Its rule authenticates it."""
-        return _revealed(Envelope.parse(message, kind), rule, context)
 
     def refuse_repeat(self, rule_name: bytes) -> None:
         if rule_name in self._rules_used:
             raise MessageError("the message is a repeat: it has already been added")
 
-    def mark_used(self, opened: Opened, later_pieces: Sequence[Rule] = ()) -> None:
+    def mark_used(self, opened: Opened, later_pieces: Sequence[Rule]) -> None:
         self._rules_used.add(opened.rule_name)
         if opened.envelope.by_channel:
             self._rules_to_remove += [opened.rule_name, *(rule.name for rule in later_pieces)]
@@ -130,6 +114,11 @@ class Opener:
         if envelope.by_channel and rule.name != envelope.carried:
             raise MessageError(CANNOT_OPEN)
         return rule
+
+
+def reopen(message: Buffer, kind: Format, rule: Rule, context: bytes) -> Opened:
+    """Open a message again. Its rule authenticates it."""
+    return _revealed(Envelope.parse(message, kind), rule, context)
 
 
 def _revealed(envelope: Envelope, rule: Rule, context: bytes) -> Opened:

@@ -12,7 +12,7 @@ from hushgrad.codecs.secure.lanes import signed, unpack_words
 from hushgrad.errors import MessageError, StateError
 from hushgrad.protocol.formats.request import members_in, to_bitmap
 from hushgrad.protocol.receiving.opener import Opened
-from hushgrad.protocol.round import Round, Succession
+from hushgrad.protocol.round import Round
 from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey
 
@@ -46,9 +46,6 @@ class MessageSum:
         if not self.count:
             raise StateError("no message has been added, so there is no mean")
         return Decoded(self._sum.total(), self._weight)
-
-    def succession(self) -> Succession:
-        return self._round.succession()
 
 
 class GroupSum:
@@ -109,14 +106,6 @@ class GroupSum:
 
     def read(self) -> Decoded:
         return self._round.scheme.decode(self._unmasked(), self.count)
-
-    def succession(self) -> Succession:
-        """A sum that could not be read held nobody, and the members take back what they sent."""
-        try:
-            parameters = self.next_parameters()
-        except (StateError, MessageError):
-            return self._round.succession([False] * len(self.members))
-        return self._round.succession(self.presence(), parameters)
 
     def next_parameters(self) -> bytes:
         return self._round.scheme.next_parameters(self._unmasked(), self.count)

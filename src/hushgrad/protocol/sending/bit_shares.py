@@ -1,7 +1,7 @@
 """Sharing `Multilevel`'s budget between the pieces of a model, so that the bits go where the error is."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,13 +72,8 @@ class Shares:
             low, high = (low, middle) if fits else (middle, high)
         return Share(float(self._bits_at(high, index)[0]))
 
-    def spending(
-        self, pack: Callable[[OrthogonalMask | None], Payload], mask: OrthogonalMask | None
-    ) -> Payload:
-        """What `pack` gives, which is taken off the budget."""
-        payload = pack(mask)
+    def spend(self, payload: Payload) -> None:
         self._left -= LENGTH_BYTES + sum(map(len, payload)) - _BITS.size
-        return payload
 
     def _bits_at(self, error: float, first: int) -> F64:
         """The bits a value that bring each piece from `first` on down to a variance of `2 ** error`."""

@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from hushgrad.base.buffers import Buffer
 from hushgrad.codecs.base import Codec
+from hushgrad.codecs.pending import Pending
 from hushgrad.codecs.secure.lanes import pack_words
 from hushgrad.protocol.round import CHECK_LANE, Round
-from hushgrad.protocol.sending.residuals import Draft
 from hushgrad.transport.cancelling import CancellingMasks
 from hushgrad.transport.group import Group, halves
 from hushgrad.transport.keys import PublicKey, SecretKey
 from hushgrad.transport.payload import Payload
-
-_CHECK_WORD = np.ones(CHECK_LANE.length, CHECK_LANE.dtype)
 
 
 class Member:
@@ -28,13 +27,15 @@ class Member:
         self.index = group.members.index(identity.public_key)
         self._masks = CancellingMasks(identity, group, to)
 
-    def pack(self, update: Any, round_: Round, weight: float, draft: Draft | None) -> Payload:
-        words = round_.scheme.encode(update, weight, draft.pending.values if draft else None)
-        words = [*words, _CHECK_WORD.copy()]
-        if draft:
-            draft.words = pack_words(words, round_.lanes)
+    def pack(
+        self, update: Any, round_: Round, weight: float, pending: Pending | None
+    ) -> tuple[Payload, Buffer | None]:
+        """The masked words and, under error feedback, the unmasked ones, in case no sum holds them."""
+        words = round_.scheme.encode(update, weight, pending.values if pending else None)
+        words.append(np.ones(CHECK_LANE.length, CHECK_LANE.dtype))
+        unmasked = pack_words(words, round_.lanes) if pending else None
         self._masks.mask(words, round_.id)
-        return Payload(pack_words(words, round_.lanes))
+        return Payload(pack_words(words, round_.lanes)), unmasked
 
 
 def _check_keepers(codec: Codec, group: Group, receiver: PublicKey) -> None:

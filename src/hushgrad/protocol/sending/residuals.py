@@ -1,33 +1,22 @@
-"""Error feedback: what a lossy codec leaves out stays in a residual, and goes with the next update.
-
-A residual belongs to one run, one route to a receiver and one model. A send works on a copy of it, so
-nothing changes until the send is committed.
-"""
+"""The residuals in a sender's state. Each belongs to one run, one route to a receiver and one model."""
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 from msgspec.structs import replace
 
-from hushgrad.base.buffers import F32, Buffer, Bytes
+from hushgrad.base.buffers import F32, Bytes
 from hushgrad.base.dense import sum_of_squares
-from hushgrad.codecs.base import Codec
-from hushgrad.codecs.pending import Pending
 from hushgrad.errors import StateError
-from hushgrad.model.version_1 import layout_in_version_1, still_coded
-from hushgrad.model.weights.values import Values
+from hushgrad.migrations import residuals as version_1
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.state import Parts, Record, Residual, Staged, Store, piece_of
 
 # A state keeps the residuals of this many receivers and models, and drops the one unused for longest.
 MAX_RESIDUALS = 4
-# Updates that fall this many times within a few rounds follow a divergence. Schedules of rates fall more
-# gently: over the last eight rounds of a cosine, by 25 times.
-_FALL, _NORMS_KEPT = 100, 8
 # A group's member also keeps its latest round and words, in case no sum held them.
 _PARTS = ("residual", "round", "words")
 _MISFIT = "the stored residual does not fit its model; drop it with `forget_residual`"
@@ -41,32 +30,12 @@ Known: TypeAlias = Literal["shapes", "model", "base"]
 _spares: WeakValueDictionary[str, deque[F32]] = WeakValueDictionary()
 
 
-@dataclass
-class Draft:
-    """One send's residual. The codec leaves in `pending` what it did not send."""
-
-    pending: Pending
-    facts: Residual
-    replaced: F32
-    words: Buffer | None = None
-
-
-class ErrorFeedback:
+class Residuals:
     """The residuals of one sender. `member` is its index in its group, if it has one."""
 
     def __init__(self, store: Store, route: str, member: int | None = None) -> None:
-        self._store, self._route, self._member = store, route, member
+        self.store, self._route, self._member = store, route, member
         self._spare = _spares.setdefault("shared", deque(maxlen=1))
-
-    def take_in(self, record: Record, round_: Round, values: Values, weight: float, known: Known) -> Draft:
-        """Add an update to the residual that this round carries on."""
-        carried, size = self.carried(record, round_, known), round_.layout.coded_size
-        stretches = list(self.read(carried, round_)) if carried else [np.zeros(size, np.float32)]
-        residual = stretches[0] if len(stretches) == 1 else np.concatenate(stretches)
-        norms = carried.update_norms if carried else ()
-        pending, norms = add_update(round_.codec, values, weight, residual, norms, self._room(size))
-        facts = replace(self.next_facts(carried, round_), pending_norm=pending.norm, update_norms=norms)
-        return Draft(pending, facts, residual)
 
     def next_facts(self, carried: Residual | None, round_: Round) -> Residual:
         """The facts about this round's residual, before any norm is known."""
@@ -74,32 +43,16 @@ class ErrorFeedback:
         first = carried.models[0] if carried and carried.round_number == round_.number else None
         return Residual(self._owner(round_), round_.run, round_.number, models=(first or model, model))
 
-    def keep(self, record: Record, round_: Round, draft: Draft) -> tuple[Record, Parts]:
-        """What to commit so that the draft becomes the residual."""
-        record, parts = self.replacing(record, round_, draft.facts)
-        owner = draft.facts.owner
-        return record, parts | {
-            f"residual {owner}": draft.pending.values.view(np.uint8),
-            f"words {owner}": draft.words,
-        }
-
-    def replacing(
-        self, record: Record, round_: Round, facts: Residual
-    ) -> tuple[Record, dict[str, Staged | None]]:
+    def replacing(self, record: Record, round_: Round, facts: Residual) -> tuple[Record, Parts]:
         """What to commit, beside the values and the words, so that `facts` describe the residual."""
         owner = facts.owner
-        others = [e for e in record.residuals if e.owner != owner and not _fits_from_version_1(e, round_)]
+        others = [each for each in record.residuals if not self._is_for(each, round_)]
         record, parts = _keeping(record, [*others, facts][-MAX_RESIDUALS:])
         sent_in = None if self._member is None else bytes(round_)
         return record, parts | {f"residual {owner}": None, f"words {owner}": None, f"round {owner}": sent_in}
 
-    def recycle(self, draft: Draft) -> None:
-        """Call this once the draft is committed."""
-        self._spare.append(draft.replaced)
-
-    def forget(self, record: Record) -> tuple[Record, Parts]:
-        """What to commit to drop every residual."""
-        return _keeping(record, [])
+    def forget(self, record: Record) -> None:
+        self.store.commit(*_keeping(record, []))
 
     def unsent(self, record: Record) -> float | None:
         """The share of the squared norm that the latest send left behind."""
@@ -115,13 +68,14 @@ class ErrorFeedback:
     def _owner(self, round_: Round) -> str:
         return f"{round_.codec.residual_kind} {round_.layout.fingerprint} {self._route}"
 
+    def _is_for(self, facts: Residual, round_: Round) -> bool:
+        if facts.run is None:
+            return version_1.fits(facts.owner, round_.codec.residual_kind, round_.layout)
+        return facts.owner == self._owner(round_)
+
     def carried(self, record: Record, round_: Round, known: Known) -> Residual | None:
         """The residual that this round carries on."""
-        owner = self._owner(round_)
-        # Version 1 recorded neither route nor run, so the first send of the same model takes it over.
-        found = next(
-            (e for e in record.residuals if e.owner == owner or _fits_from_version_1(e, round_)), None
-        )
+        found = next((each for each in record.residuals if self._is_for(each, round_)), None)
         if found is None or found.run is None:
             return found
         return found if round_.run.continues(found.run) and not _starts_over(round_, found, known) else None
@@ -133,14 +87,13 @@ class ErrorFeedback:
         sent_in = self._sent_in_vain(facts, round_)
         for index in range(len(facts.pieces)) or [None]:
             residual = self._part("residual", facts, index).view(np.float32)
-            if facts.run is None and round_.layout.fingerprint not in facts.owner:
-                residual = still_coded(residual, round_.layout)
+            if facts.run is None:
+                residual = version_1.still_coded(residual, facts.owner, round_.layout)
             if residual.size != (round_.layout.coded_size if index is None else facts.pieces[index].size):
                 raise StateError(_MISFIT)
             if sent_in:
                 residual = residual.copy()
-                own = sent_in if index is None else sent_in.piece(index)
-                own.take_back(self._part("words", facts, index).data, residual)
+                sent_in.piece(index or 0).take_back(self._part("words", facts, index).data, residual)
             yield residual
 
     def _sent_in_vain(self, facts: Residual, round_: Round) -> Round | None:
@@ -152,26 +105,22 @@ class ErrorFeedback:
         return Round.from_bytes(self._part("round", facts).data)
 
     def _part(self, kind: str, facts: Residual, piece: int | None = None) -> Bytes:
-        name = f"{kind} {facts.owner}"
-        data = self._store.read(name if piece is None else piece_of(name, piece))
+        data = self.store.read(piece_of(f"{kind} {facts.owner}", piece))
         if data is None:
             what = "the stored residual" if kind == "residual" else "the record of what was last sent"
             raise StateError(f"{what} is missing; drop it with `forget_residual`")
         return data
 
-    def _room(self, size: int) -> F32:
+    def recycle(self, values: F32) -> None:
+        """Offer for `room` an array that no state holds."""
+        self._spare.append(values)
+
+    def room(self, size: int) -> F32:
         try:
             spare = self._spare.pop()
         except IndexError:
             return np.empty(size, np.float32)
         return spare if spare.size == size else np.empty(size, np.float32)
-
-
-def _fits_from_version_1(facts: Residual, round_: Round) -> bool:
-    return facts.run is None and any(
-        facts.owner == f"{round_.codec.residual_kind} {layout.fingerprint}"
-        for layout in (round_.layout, layout_in_version_1(round_.layout))
-    )
 
 
 def _starts_over(round_: Round, facts: Residual, known: Known) -> bool:
@@ -184,28 +133,6 @@ def _starts_over(round_: Round, facts: Residual, known: Known) -> bool:
     first, last = facts.models
     back_at_first = round_.model is not None and round_.model.sha256 == first
     return back_at_first and (known == "base" or (known == "model" and last != first))
-
-
-def add_update(
-    codec: Codec, values: Values, weight: float, residual: F32, norms: tuple[float, ...], out: F32
-) -> tuple[Pending, tuple[float, ...]]:
-    """What is waiting to be sent, in `out`, and the latest updates' norms with this one's."""
-    pending = codec.take_in(values, residual, weight, out)
-    norms = (*norms, *filter(None, [pending.update_norm]))
-    if _follows_divergence(pending, norms):
-        return codec.take_in(values, np.zeros(out.size, np.float32), weight, pending.values), norms[-2:]
-    return pending, norms[-_NORMS_KEPT:]
-
-
-def _follows_divergence(pending: Pending, norms: tuple[float, ...]) -> bool:
-    """Whether two updates in a row are dwarfed by an earlier one, whose remains still outweigh them.
-
-    The server has moved on from that update, and sending its remains would swamp hundreds of rounds.
-    """
-    if not pending.update_norm or len(norms) < 3:
-        return False
-    recent = max(norms[-2:])
-    return max(norms) > _FALL * recent and pending.norm > 2 * recent
 
 
 def _keeping(record: Record, residuals: list[Residual]) -> tuple[Record, dict[str, Staged | None]]:

@@ -38,7 +38,7 @@ class Merge:
         if round_.pieces:
             # The parameters are known only after the last piece, by when the metadata is written.
             members = round_.group.members if round_.group else ()
-            succession = round_.succession([key not in receiver.missing for key in members], b"")
+            succession = round_.succession([key not in receiver.missing for key in members], [])
         else:
             succession = receiver.succession()
         self._origin = runs.Origin(round_.id.hex(), succession).brief

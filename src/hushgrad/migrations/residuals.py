@@ -1,4 +1,4 @@
-"""Carrying on a residual of format version 1, which coded some tensors that now travel exactly."""
+"""Residuals of format version 1, which knew no run or route, and coded some tensors that are now exact."""
 
 from dataclasses import replace
 
@@ -10,7 +10,21 @@ from hushgrad.model.weights.layout import Layout
 _STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance")
 
 
-def layout_in_version_1(layout: Layout) -> Layout:
+def fits(owner: str, kind: str | None, layout: Layout) -> bool:
+    """Whether a residual of version 1 is this model's. The first send of that model takes it over."""
+    return any(owner == f"{kind} {each.fingerprint}" for each in (layout, _layout_then(layout)))
+
+
+def still_coded(residual: F32, owner: str, layout: Layout) -> F32:
+    """The part of such a residual whose tensors `layout` still codes."""
+    if layout.fingerprint in owner:
+        return residual
+    earlier = _layout_then(layout)
+    kept = [layout.by_name[entry.name].role == "coded" for entry in earlier.coded]
+    return residual.compress(np.repeat(kept, np.diff(earlier.coded_bounds)))
+
+
+def _layout_then(layout: Layout) -> Layout:
     """The same model as version 1 saw it, where only PyTorch's and Keras's named statistics were exact."""
     entries = layout.entries
     statistics = {entry.name for entry in entries if entry.name.removesuffix(":0").endswith(_STATISTICS)}
@@ -20,10 +34,3 @@ def layout_in_version_1(layout: Layout) -> Layout:
                 statistics |= {mean.name, variance.name} if mean.shape == variance.shape else set()
     coded = {entry.name for entry in layout.exact} - statistics
     return replace(layout, entries=tuple(replace(e, role="coded") if e.name in coded else e for e in entries))
-
-
-def still_coded(residual: F32, layout: Layout) -> F32:
-    """The part of a version-1 residual whose tensors `layout` still codes."""
-    earlier = layout_in_version_1(layout)
-    kept = [layout.by_name[entry.name].role == "coded" for entry in earlier.coded]
-    return residual.compress(np.repeat(kept, np.diff(earlier.coded_bounds)))
