@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hushgrad.base.buffers import F64
 from hushgrad.base.checks import number_in, whole_number_in
 from hushgrad.codecs.base import Codec, PrivateCodec
 from hushgrad.model.weights.layout import Layout
@@ -27,14 +28,26 @@ class PrivateRule:
     rounds: int
 
     def direction(self, update: Any) -> Any:
-        """A client's update at the clipping norm. The noise is the same at any length, so this says most."""
-        flat = np.concatenate([np.ravel(each) for each in Values.of(update, self.layout).arrays], dtype=float)
+        """A client's update at the clipping norm. The noise is the same at any length, so this says most.
+
+        Args:
+            update: The client's change to the weights.
+        """
+        flat = self._flat(update)
         return restore(flat, self.layout, self.clip / (float(np.linalg.norm(flat)) or 1.0))
 
     def step(self, mean: Any, round_number: int) -> Any:
-        """What the server adds to its weights for a round's mean. It falls to zero over the run."""
-        flat = np.concatenate([np.ravel(each) for each in Values.of(mean, self.layout).arrays], dtype=float)
-        return restore(flat, self.layout, self.first_step * max(1 - round_number / self.rounds, 0))
+        """What the server adds to its weights for a round's mean. It falls to zero over the run.
+
+        Args:
+            mean: The round's `Receiver.mean()`.
+            round_number: How many rounds came before, as `Round.number` gives it.
+        """
+        size = self.first_step * max(1 - round_number / self.rounds, 0)
+        return restore(self._flat(mean), self.layout, size)
+
+    def _flat(self, update: Any) -> F64:
+        return np.concatenate([np.ravel(each) for each in Values.of(update, self.layout).arrays], dtype=float)
 
 
 def private_rule(

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64, Array
+from hushgrad.base.buffers import F64, Array
 from hushgrad.base.jit import kernel
-from hushgrad.codecs.secure.outer_sums import sum_outer
 from hushgrad.errors import UpdateError
 from hushgrad.model.gradients.per_person import Outer, PerPerson, match_batch
 from hushgrad.model.weights.layout import Layout
@@ -14,7 +13,7 @@ from hushgrad.model.weights.values import Values
 from hushgrad.privacy.draws import poisson_sample
 
 MAX_PEOPLE = 2**28
-# People are added in float64 this many at a time, and those sums with compensation.
+# People are added in float64 this many at a time, in any order, and those sums with compensation.
 _CHUNK = 1024
 # So a sum errs by under (_CHUNK + 512) * 2**-53 of `MAX_PEOPLE` clips, where 512 is ample for the products,
 # the rotation and the scaling. Two neighbours' errors make 9.2e-5 clips. A norm errs by under 2.4e-7.
@@ -32,26 +31,21 @@ class ClippedSum:
     def add(self, people: int, parts: list[Array | Outer]) -> None:
         """Add a batch, as `match_batch` returns it."""
         _check_size(self.people + people)
-        for start in range(0, people, _CHUNK):
-            size = min(_CHUNK, people - start)
-            chunk = self._clipped(size, [_floats(part, slice(start, start + size)) for part in parts])
-            if self.people:
-                _accumulate(chunk, self.total, self._lost)
-            else:
-                self.total = chunk
-            self.people += size
+        # No value may raise or warn, since that would tell on the person who holds it.
+        with np.errstate(all="ignore"):
+            for start in range(0, people, _CHUNK):
+                chunk = [_floats(part[start : start + _CHUNK]) for part in parts]
+                _accumulate(self._clipped(chunk), self.total, self._lost)
+        self.people += people
 
-    def _clipped(self, people: int, parts: list[Array | Outer]) -> F64:
-        squares, chunk = np.zeros(people), np.zeros(self.total.size)
-        for part in parts:
-            if isinstance(part, Outer):
-                _add_outer_squares(part.left, part.right, squares)
-            else:
-                _add_squares(part, squares)
-        factors = _factors(squares, self._clip)
+    def _clipped(self, parts: list[Array | Outer]) -> F64:
+        norms, chunk = np.sqrt(sum(map(_squared_norms, parts))), np.zeros(self.total.size)
+        finite = np.isfinite(norms)
+        factors = np.where(finite, 1 / np.maximum(norms, self._clip), 0.0)
         for part, start, end in zip(parts, self._bounds, self._bounds[1:], strict=False):
             if isinstance(part, Outer):
-                sum_outer(part.left, part.right, factors, chunk[start:end])
+                kept = part if finite.all() else part[finite]
+                chunk[start:end] = ((kept.left.T * factors[finite]) @ kept.right).ravel()
             else:
                 _add_scaled(part, factors, chunk[start:end])
         return chunk
@@ -83,48 +77,29 @@ def _check_size(people: int) -> None:
         raise UpdateError(f"a site can have at most {MAX_PEOPLE:,} people")
 
 
-def _floats(part: Array | Outer, people: slice) -> Array | Outer:
+def _floats(part: Array | Outer) -> Array | Outer:
     if isinstance(part, Outer):
         # Products of float32 factors, and of their squares, neither overflow nor vanish in float64.
-        return Outer(_as(np.float32, part.left[people]), _as(np.float32, part.right[people]))
-    return _as(np.float64 if part.dtype == np.float64 else np.float32, part[people])
+        left, right = (np.asarray(each, np.float32).astype(np.float64) for each in (part.left, part.right))
+        return Outer(left, right)
+    return np.ascontiguousarray(part, np.float64 if part.dtype == np.float64 else np.float32)
 
 
-def _as(dtype: type, rows: Array) -> Array:
-    if rows.dtype == dtype:
-        return np.ascontiguousarray(rows)
-    # No value may raise or warn, since that would tell on the person who holds it.
-    with np.errstate(all="ignore"):
-        return np.ascontiguousarray(rows, dtype)
-
-
-@kernel(fastmath={"reassoc", "contract"}, inline="always")
-def _squared_norm(rows: Array, person: int) -> float:
-    total = 0.0
-    for index in range(rows.shape[1]):
-        total += np.float64(rows[person, index]) ** 2
-    return total
+def _squared_norms(part: Array | Outer) -> F64:
+    if isinstance(part, Outer):
+        return _squared_norms(part.left) * _squared_norms(part.right)
+    squares = np.zeros(len(part))
+    _add_squares(part, squares)
+    return squares
 
 
 @kernel(fastmath={"reassoc", "contract"})
 def _add_squares(rows: Array, squares: F64) -> None:
     for person in range(len(rows)):
-        squares[person] += _squared_norm(rows, person)
-
-
-@kernel(fastmath={"reassoc", "contract"})
-def _add_outer_squares(left: F32, right: F32, squares: F64) -> None:
-    for person in range(len(left)):
-        squares[person] += _squared_norm(left, person) * _squared_norm(right, person)
-
-
-@kernel
-def _factors(squares: F64, clip: float) -> F64:
-    """What brings each person to at most 1. NaN and infinity give 0, and the kernels skip such a person."""
-    factors = np.empty(squares.size)
-    for person in range(squares.size):
-        factors[person] = 1 / max(np.sqrt(squares[person]), clip) if squares[person] < np.inf else 0.0
-    return factors
+        total = 0.0
+        for index in range(rows.shape[1]):
+            total += np.float64(rows[person, index]) ** 2
+        squares[person] += total
 
 
 @kernel
@@ -138,6 +113,7 @@ def _accumulate(chunk: F64, total: F64, lost: F64) -> None:
 
 @kernel
 def _add_scaled(rows: Array, factors: F64, total: F64) -> None:
+    """Whoever has the factor 0 is left out, finite or not."""
     for person in range(len(rows)):
         factor = factors[person]
         if factor:

@@ -25,12 +25,12 @@ _LIMITS, _SAMPLED_LIMITS = (MAX_EPSILON, 1e-15), (MAX_SAMPLED_EPSILON, 1e-10)
 
 @dataclass(frozen=True, kw_only=True)
 class SecureDP(GroupCodec):
-    """A secure sum that is (`epsilon`, `delta`)-private for each person, over a whole run.
+    """Secure aggregation that is (`epsilon`, `delta`)-private for each person, over a whole run.
 
     Each member clips its people's contributions, adds them up, and adds its share of Gaussian noise. The
     guarantee holds against the receiver together with any one member. Send a `PerPerson`; an ordinary update
     is clipped as one person's. The receiver's `total()` is the noisy sum, and `mean()` divides it by a noisy
-    count of people.
+    count of people. With `person_gradients`, this is DP-SGD across sites.
 
     Args:
         epsilon: The total for all the rounds.

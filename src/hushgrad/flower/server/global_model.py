@@ -11,10 +11,8 @@ from flwr.common import log
 from hushgrad.errors import UpdateError
 from hushgrad.flower.records import Weights, to_model, to_record, to_weights
 from hushgrad.model.weights.arithmetic import add
-from hushgrad.model.weights.arrays import narrowed
+from hushgrad.model.weights.arrays import HALVES, narrowed
 from hushgrad.model.weights.layout import Layout, Names
-
-_NARROW = ("float16", "bfloat16")
 
 
 def declared_roles(like: Any, frozen: Names, exact: Names, tied: Mapping[str, str] | None) -> dict[str, Any]:
@@ -63,7 +61,7 @@ class GlobalModel:
 
     def widened(self) -> ArrayRecord:
         """The model in at least float32, as the wrapped strategy sees it."""
-        narrow = ArrayRecord({name: a for name, a in self.arrays.items() if a.dtype in _NARROW})
+        narrow = ArrayRecord({name: a for name, a in self.arrays.items() if a.dtype in HALVES})
         wide = {name: values.astype(np.float32) for name, values in to_weights(narrow).items()}
         return ArrayRecord({**self.arrays, **to_record(wide | self._precise)}) if narrow else self.arrays
 
@@ -99,7 +97,7 @@ class GlobalModel:
             if not (np.isfinite(values) | np.isinf(old)).all():
                 raise UpdateError(f"the wrapped strategy put NaN or infinity into {name!r}")
             values = np.where(np.isinf(old), old, values)
-        if dtype in _NARROW:
+        if dtype in HALVES:
             self._precise[name] = np.asarray(values, np.float32)
         return narrowed(values, dtype)
 

@@ -59,7 +59,7 @@ class Strategy(flower.Strategy):
         strategy: `FedAvg`, `FedAvgM`, `FedAdam`, `FedYogi`, `FedAdagrad`, `FedProx` or a subclass.
         codec: The method that nodes are asked to use. Each node's own settings may refuse it.
         key: The secret key to which nodes seal their messages.
-        group: The members and keepers, for `Secure` and `SecureDP`.
+        group: The members and keepers, for secure aggregation under `Secure` or `SecureDP`.
         metrics: Under `Secure`, the names of the app's metrics to average. No others leave a node.
         learning_rate: Under `SecureDP`, for an app that answers with `gradient_reply`: the wrapped strategy
             gets a step of this size against the noisy mean gradient.
@@ -153,14 +153,30 @@ class Strategy(flower.Strategy):
         *arguments: Any,
         **options: Any,
     ) -> flower.Result:
-        """Flower's own loop. Each call is a new run: nodes drop their residuals, and keep their ledgers."""
+        """Flower's own loop. Each call is a new run: nodes drop their residuals, and keep their ledgers.
+
+        Args:
+            grid: The nodes, as the ServerApp was given them.
+            initial_arrays: The model's first weights.
+            num_rounds: How many rounds to run.
+            timeout: The seconds to wait for the replies to each request.
+            *arguments: The rest of Flower's `Strategy.start`, such as `train_config` and `evaluate_fn`.
+            **options: The same, by name.
+        """
         self._run, self.timeout = None, timeout
         return super().start(grid, initial_arrays, num_rounds, timeout, *arguments, **options)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """Open a round, and add it to the wrapped strategy's training requests."""
+        """Open a round, and add it to the wrapped strategy's training requests.
+
+        Args:
+            server_round: The round's number, from 1.
+            arrays: The global model.
+            config: The settings for the app.
+            grid: The nodes.
+        """
         if self._run and server_round <= self._run.server_round:
             self._run = None
         run, measuring = self._run_for(arrays, grid), server_round == self._statistics_round
@@ -182,7 +198,12 @@ class Strategy(flower.Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """The next model, and metrics with counts of the replies. A bad reply is logged and left out."""
+        """The next model, and metrics with counts of the replies. A bad reply is logged and left out.
+
+        Args:
+            server_round: The round's number, from 1.
+            replies: The nodes' answers to this round's requests.
+        """
         run, aggregation = self._started(), self._training
         outcome = aggregation.finish(replies, self._min_replies)
         run.next_round = aggregation.receiver.succession()
@@ -193,7 +214,14 @@ class Strategy(flower.Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """The wrapped strategy's evaluation requests, rewritten for the mod."""
+        """The wrapped strategy's evaluation requests, rewritten for the mod.
+
+        Args:
+            server_round: The round's number, from 1.
+            arrays: The global model.
+            config: The settings for the app.
+            grid: The nodes.
+        """
         run, round_ = self._run_for(arrays, grid), None
         run.downloads.publish(arrays, exactly=server_round == self._statistics_round)
         if self._sums_metrics:
@@ -208,7 +236,12 @@ class Strategy(flower.Strategy):
         return messages
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        """The wrapped strategy's metrics, with counts of the replies."""
+        """The wrapped strategy's metrics, with counts of the replies.
+
+        Args:
+            server_round: The round's number, from 1.
+            replies: The nodes' answers to this round's requests.
+        """
         collector = self._evaluation
         if aggregation := self._summed_evaluation:
             outcome = aggregation.finish(replies, self._min_replies)

@@ -2,8 +2,9 @@
 
 import os
 import re
+import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,15 +14,8 @@ import numpy as np
 from hushgrad.base.buffers import Array
 from hushgrad.base.files import sync_folder
 from hushgrad.errors import DataError
-from hushgrad.model.checkpoints.stored import (
-    StoredTensor,
-    Tensor,
-    Writer,
-    open_tensors,
-    refuse_pickles,
-    writing_tensors,
-)
-from hushgrad.model.checkpoints.tensor_files import is_npz
+from hushgrad.model.checkpoints.tensor_files import StoredTensor, Tensor, is_npz, open_tensors
+from hushgrad.model.checkpoints.tensor_writer import Writer, writing_tensors
 from hushgrad.model.weights.arrays import name_of
 from hushgrad.model.weights.layout import Entry
 from hushgrad.model.weights.pieces import PIECE_VALUES, Source
@@ -33,6 +27,12 @@ _USUAL_NAMES = ("model.safetensors", f"model.safetensors{_INDEX}", "adapter_mode
 _COPIED = {".json", ".txt", ".md", ".py", ".jinja", ".model", ".spm", ".tiktoken", ".bpe", ".codes", ".vocab"}
 # The layers that sentence-transformers puts after a model, such as 1_Pooling.
 _MODULE = re.compile(r"\d+_[A-Z]\w+")
+_PICKLES = (".pt", ".pth", ".bin", ".ckpt")
+_CONVERT = (
+    "import sys, torch, safetensors.torch as st; st.save_file({k: v.contiguous().clone() for f in "
+    "sys.argv[2:] for k, v in torch.load(f, 'cpu', weights_only=True).items()}, "
+    "sys.argv[1], {'format': 'pt'})"
+)
 
 
 class _Index(msgspec.Struct):
@@ -49,7 +49,7 @@ class Checkpoint(Source):
         self.metadata: dict[str, str] = {}
         self._file_of: dict[str, Path] = {}
         for file in self.files:
-            tensors, metadata = open_tensors(file)
+            tensors, metadata = _open(file)
             if twice := sorted(tensors.keys() & self.tensors.keys()):
                 raise DataError(f"both {self._file_of[twice[0]]} and {file} hold the tensor {twice[0]!r}")
             self.tensors |= tensors
@@ -111,6 +111,23 @@ class Checkpoint(Source):
         return [self.entry(name) for name, holder in self._file_of.items() if holder == file]
 
 
+def _open(file: Path) -> tuple[Mapping[str, Tensor], dict[str, str]]:
+    try:
+        return open_tensors(file)
+    except DataError:
+        if file.suffix.lower() in _PICKLES:
+            raise _refuse_pickles([file], file.with_suffix(".safetensors")) from None
+        raise
+
+
+def _refuse_pickles(paths: Sequence[Path], converted: Path) -> DataError:
+    names = shlex.join(map(str, [converted, *paths]))
+    return DataError(
+        f"{paths[0]} is no safetensors file, and a pickle is never opened; to convert a state dict that "
+        f'you trust, run: python -c "{_CONVERT}" {names}'
+    )
+
+
 def _weight_files(folder: Path) -> tuple[Path | None, list[Path]]:
     """A folder's index, if it has one, and its files of tensors."""
     found = (
@@ -125,7 +142,7 @@ def _weight_files(folder: Path) -> tuple[Path | None, list[Path]]:
     if not found:
         for stem, converted in ("pytorch_model", "model"), ("adapter_model", "adapter_model"):
             if pickles := sorted(folder.glob(f"{stem}*.bin")):
-                raise refuse_pickles(pickles, folder / f"{converted}.safetensors")
+                raise _refuse_pickles(pickles, folder / f"{converted}.safetensors")
         raise DataError(f"the folder {folder} holds no safetensors file")
     return (found[0], _shards(found[0])) if found[0].name.endswith(_INDEX) else (None, found)
 

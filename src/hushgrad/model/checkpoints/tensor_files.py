@@ -1,10 +1,12 @@
 """Reading and writing named arrays, and the text that goes with them, as safetensors or npz."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 from zipfile import ZipFile
 
 import msgspec
@@ -14,39 +16,67 @@ import safetensors.numpy
 from hushgrad.base.buffers import Array
 from hushgrad.base.files import PathLike, atomic_file
 from hushgrad.errors import DataError
-from hushgrad.model.weights.arrays import ML_DTYPES, name_of, numpy_dtype
+from hushgrad.model.weights.arrays import INTEGERS, ML_DTYPES, name_of, numpy_dtype
 
-# safetensors' names for the dtypes that it cannot give to NumPy.
-FLOAT8 = {
+# safetensors' names for dtypes.
+DTYPES = {
+    **{name.upper().replace("UINT", "U").replace("INT", "I"): name for name in INTEGERS},
+    **{"BF16": "bfloat16", "F16": "float16", "F32": "float32", "F64": "float64", "C64": "complex64"},
     "F8_E4M3": "float8_e4m3fn",
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2": "float8_e5m2",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
+# A safetensors file is the length of its header, that header as JSON, and the values.
+LENGTH_BYTES, METADATA = 8, "__metadata__"
 _MAX_ZIP_COMMENT = 2**16 - 1
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """A tensor's place in a safetensors file. It passes for an array, and is read when its values are."""
+
+    path: Path
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def flat(self, start: int, stop: int, step: int = 1) -> Array:
+        offset = self.offset + start * self.dtype.itemsize
+        if step == 1 or start == stop:
+            return np.fromfile(self.path, self.dtype, stop - start, offset=offset)
+        # The copy lets the mapping go, whose pages would count as this process's memory.
+        return np.array(np.memmap(self.path, self.dtype, "r", offset, stop - start)[::step])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.flat(0, math.prod(self.shape)).reshape(self.shape), dtype)
+
+
+Tensor: TypeAlias = StoredTensor | Array
 
 
 def is_npz(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".npz"
 
 
-def read_tensors(path: PathLike) -> dict[str, Array]:
-    """Read npz where the name ends in `.npz`, otherwise safetensors. Never a pickle."""
+def open_tensors(path: PathLike) -> tuple[Mapping[str, Tensor], dict[str, str]]:
+    """A file's tensors and its metadata: npz where the name ends in `.npz`, otherwise safetensors.
+
+    Only an npz file is read at once, and a pickle never is.
+    """
     with _reading(path) as file:
-        return dict(np.lib.npyio.NpzFile(file)) if is_npz(path) else _read_safetensors(path)
+        return _open_npz(file) if is_npz(path) else _open_safetensors(Path(path), file)
+
+
+def read_tensors(path: PathLike) -> dict[str, Array]:
+    """All of a file's tensors, in memory."""
+    return {name: np.asarray(tensor) for name, tensor in open_tensors(path)[0].items()}
 
 
 def read_metadata(path: PathLike) -> dict[str, str]:
     """The text beside a file's tensors: safetensors' own metadata, or JSON in an npz file's comment."""
-    with _reading(path) as file:
-        if not is_npz(path):
-            with safetensors.safe_open(path, "numpy") as tensors:
-                return tensors.metadata() or {}
-        # Another program's comment is no metadata.
-        with ZipFile(file) as archive, suppress(msgspec.DecodeError):
-            return msgspec.json.decode(archive.comment, type=dict[str, str])
-    return {}
+    return open_tensors(path)[1]
 
 
 def write_tensors(
@@ -73,21 +103,23 @@ def _reading(path: PathLike) -> Iterator[BinaryIO]:
             raise DataError(f"{path} cannot be read as {kind}: {error}") from error
 
 
-def _read_safetensors(path: PathLike) -> dict[str, Array]:
-    with safetensors.safe_open(path, "numpy") as file:
-        dtypes = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
-        if "BF16" in dtypes.values():
-            numpy_dtype("bfloat16")  # safetensors asks NumPy for it by name, which works once it is loaded
-        float8 = _read_float8(path) if FLOAT8.keys() & dtypes.values() else {}
-        return {name: float8[name] if name in float8 else file.get_tensor(name) for name in dtypes}
+def _open_npz(file: BinaryIO) -> tuple[dict[str, Array], dict[str, str]]:
+    archive, metadata = np.lib.npyio.NpzFile(file), {}
+    with suppress(msgspec.DecodeError):  # another program's comment is no metadata
+        metadata = msgspec.json.decode(archive.zip.comment if archive.zip else b"", type=dict[str, str])
+    return dict(archive), metadata
 
 
-def _read_float8(path: PathLike) -> dict[str, Array]:
-    return {
-        name: np.frombuffer(tensor["data"], numpy_dtype(FLOAT8[tensor["dtype"]])).reshape(tensor["shape"])
-        for name, tensor in safetensors.deserialize(Path(path).read_bytes())  # type: ignore[no-untyped-call]
-        if tensor["dtype"] in FLOAT8
-    }
+def _open_safetensors(path: Path, file: BinaryIO) -> tuple[dict[str, StoredTensor], dict[str, str]]:
+    with safetensors.safe_open(path, "numpy"):  # checks the whole header against the file's size
+        header = json.loads(file.read(int.from_bytes(file.read(LENGTH_BYTES), "little")))
+    tensors, metadata, start = {}, header.pop(METADATA, None) or {}, file.tell()
+    for name in sorted(header):
+        code, shape, offsets = (header[name][field] for field in ("dtype", "shape", "data_offsets"))
+        if code not in DTYPES:
+            raise ValueError(f"it holds the tensor {name!r} as {code}, which NumPy has no dtype for")
+        tensors[name] = StoredTensor(path, start + offsets[0], tuple(shape), numpy_dtype(DTYPES[code]))
+    return tensors, metadata
 
 
 def _write_npz(file: BinaryIO, arrays: Mapping[str, Array], comment: bytes) -> None:

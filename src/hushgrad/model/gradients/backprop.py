@@ -1,19 +1,19 @@
-"""Two ways to each person's gradient. In both, no person's rows can reach another's result."""
+"""Two ways to per-sample gradients. In both, no person's rows can reach another's result."""
 
 import math
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
-from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from hushgrad.model.gradients.layers import RULES, chain, is_factored, is_rowwise, prepared
-from hushgrad.model.gradients.losses import Loss, summed_loss
 
+Loss = Callable[[Any, Any], Any]
+_INSTANCE_NORMS = nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d
 # A batch holds about this many values of gradients (16 MB).
 _GRADIENT_VALUES = 2**22
 # It holds at most so many rows, and so many values of their inputs. An image's activations are far larger.
@@ -40,7 +40,7 @@ class _Tap(NamedTuple):
 def backprop_for(model: nn.Module, loss: Loss) -> "Mapped | Layered":
     """The quicker way that is sure for this model, as it is now."""
     for name, layer in model.named_modules():
-        if isinstance(layer, _NormBase) and _mixes_people(layer):
+        if _mixes_people(layer):
             raise ValueError(
                 f"the layer {name!r} ({type(layer).__name__}) mixes people, through a batch's statistics; "
                 "use GroupNorm or LayerNorm, or put it in eval mode and declare its statistics `frozen`"
@@ -111,16 +111,16 @@ class Layered:
         """As `Mapped.batches`."""
         with torch.enable_grad(), _secret_seed(self._like.device):
             outputs, taps = self._forward(_rows(inputs, table, self._like))
-            loss = summed_loss(self._loss, outputs, _rows(targets, table, self._like))
-            slopes = torch.autograd.grad(loss, [tap.output for tap in taps])
+            losses = vmap(self._loss, randomness="different")(outputs, _rows(targets, table, self._like))
+            output_gradients = torch.autograd.grad(losses.sum(), [tap.output for tap in taps])
         people, rows_each = table.shape
         formed = (tap.link for tap in taps if not is_factored(tap.link.layer, tap.input, people))
         most = _most_people(weight for link in formed for weight in link.trained.values())
         for start in range(0, people, most):
             rows, size = slice(start * rows_each, (start + most) * rows_each), min(most, people - start)
             batch = {}
-            for (link, before, _), slope in zip(taps, slopes, strict=True):
-                found = RULES[type(link.layer)](link.layer, before[rows], slope[rows], size)
+            for (link, before, _), after in zip(taps, output_gradients, strict=True):
+                found = RULES[type(link.layer)](link.layer, before[rows], after[rows], size)
                 batch.update({link.prefix + name: found[name] for name in link.trained})
             yield batch
 
@@ -134,16 +134,18 @@ class Layered:
                 flow = apart.reshape(len(flow), *apart.shape[2:])
                 continue
             before = prepared(link.layer, flow)
-            flow = link.layer(before)
+            flow = link.layer.forward(before)  # past any backward hook, which would see the whole batch
             if link.trained:
                 taps.append(_Tap(link, before.detach(), flow))
         return torch.unflatten(flow.contiguous(), 0, people), taps
 
 
-def _mixes_people(layer: _NormBase) -> bool:
-    if isinstance(layer, _BatchNorm):
-        return layer.training or layer.running_mean is None
-    return layer.training and layer.track_running_stats
+def _mixes_people(layer: Any) -> bool:
+    if not hasattr(layer, "track_running_stats"):
+        return False
+    if isinstance(layer, _INSTANCE_NORMS):
+        return bool(layer.training and layer.track_running_stats)
+    return bool(layer.training or layer.running_mean is None)
 
 
 def _trained(module: nn.Module) -> dict[str, nn.Parameter]:

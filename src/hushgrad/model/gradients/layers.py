@@ -1,4 +1,4 @@
-"""PyTorch layers that are known to treat each row apart, and the gradient of each person for them."""
+"""PyTorch layers that are known to treat each row apart, and their per-sample gradients."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,26 +16,29 @@ _ELEMENTWISE = {
     *(nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Softplus),
 }
 _POOLS = {nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
-# PyTorch's own registers of the hooks that run on every layer.
-_GLOBAL_HOOKS = (
-    *(modules._global_forward_hooks, modules._global_forward_pre_hooks),
-    *(modules._global_backward_hooks, modules._global_backward_pre_hooks),
-)
 
 
 def is_unaltered(layer: nn.Module) -> bool:
-    """Whether the layer runs its class's code alone."""
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
-    return not (any(hooks) or any(_GLOBAL_HOOKS) or "forward" in vars(layer))
+    """Whether the layer runs its class's code alone. A new hook's handle shows which others there are."""
+    for register in (
+        *(layer.register_forward_hook, layer.register_forward_pre_hook),
+        *(modules.register_module_forward_hook, modules.register_module_forward_pre_hook),
+    ):
+        with register(lambda *_: None) as handle:
+            if len(handle.hooks_dict_ref() or ()) > 1:
+                return False
+    return "forward" not in vars(layer)
 
 
 def chain(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
     """The layers that run one after another, each with the prefix of its parameters' names."""
-    if type(module).forward is not nn.Sequential.forward or not is_unaltered(module) or module._parameters:
+    in_turn = type(module).forward is nn.Sequential.forward and is_unaltered(module)
+    if not in_turn or list(module.parameters(recurse=False)):
         yield prefix, module
         return
-    for name, child in module._modules.items():
-        if child is not None:
+    # `named_children` would leave out a layer's second turn.
+    for name, child in module.named_modules(remove_duplicate=False):
+        if name and "." not in name:
             yield from chain(child, f"{prefix}{name}.")
 
 
@@ -69,19 +72,19 @@ def is_factored(layer: nn.Module, inputs: Tensor, people: int) -> bool:
     return type(layer) is nn.Linear and inputs.shape[:-1] == (people,)
 
 
-def _linear(layer: nn.Linear, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
+def _linear(layer: nn.Linear, inputs: Tensor, output_gradients: Tensor, people: int) -> dict[str, Any]:
     if is_factored(layer, inputs, people):
-        left = to_numpy(slopes)
+        left = to_numpy(output_gradients)
         return {"weight": Outer(left, to_numpy(inputs)), "bias": left}
-    inputs, slopes = (
+    inputs, output_gradients = (
         inputs.reshape(people, -1, layer.in_features),
-        slopes.reshape(people, -1, layer.out_features),
+        output_gradients.reshape(people, -1, layer.out_features),
     )
-    return {"weight": slopes.mT @ inputs, "bias": slopes.sum(1)}
+    return {"weight": output_gradients.mT @ inputs, "bias": output_gradients.sum(1)}
 
 
-def _convolution(layer: Any, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
-    (pad_down, pad_across), (rows, channels, height, width) = layer.padding, slopes.shape
+def _convolution(layer: Any, inputs: Tensor, output_gradients: Tensor, people: int) -> dict[str, Any]:
+    (pad_down, pad_across), (rows, channels, height, width) = layer.padding, output_gradients.shape
     padded = functional.pad(inputs, (pad_across, pad_across, pad_down, pad_down))
     row, channel, down, across = padded.stride()
     patches = padded.as_strided(
@@ -94,20 +97,23 @@ def _convolution(layer: Any, inputs: Tensor, slopes: Tensor, people: int) -> dic
         ),
     )
     # One product for each person covers all the positions of all their rows.
-    slopes = slopes.permute(0, 2, 3, 1).reshape(people, -1, channels)
-    weight = slopes.mT @ patches.reshape(people, slopes.shape[1], -1)
-    return {"weight": weight.view(people, channels, *patches.shape[3:]).movedim(4, 2), "bias": slopes.sum(1)}
+    output_gradients = output_gradients.permute(0, 2, 3, 1).reshape(people, -1, channels)
+    weight = output_gradients.mT @ patches.reshape(people, output_gradients.shape[1], -1)
+    return {
+        "weight": weight.view(people, channels, *patches.shape[3:]).movedim(4, 2),
+        "bias": output_gradients.sum(1),
+    }
 
 
-def _group_norm(layer: nn.GroupNorm, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
+def _group_norm(layer: nn.GroupNorm, inputs: Tensor, output_gradients: Tensor, people: int) -> dict[str, Any]:
     def by_person(terms: Tensor) -> Tensor:
         return terms.reshape(people, len(terms) // people, layer.num_channels, -1).sum((1, 3))
 
     normalised = functional.group_norm(inputs, layer.num_groups, eps=layer.eps)
-    return {"weight": by_person(normalised * slopes), "bias": by_person(slopes)}
+    return {"weight": by_person(normalised * output_gradients), "bias": by_person(output_gradients)}
 
 
-# Each takes a layer, its input, the gradient at its output, and a number of people whose rows are adjacent.
+# Each takes a layer, its input, its output gradients, and a number of people whose rows are adjacent.
 RULES: dict[type, Callable[[Any, Tensor, Tensor, int], dict[str, Any]]] = {
     nn.Linear: _linear,
     nn.Conv2d: _convolution,

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from hushgrad.base.buffers import I64, Array
 from hushgrad.errors import UpdateError
 from hushgrad.model.weights.arrays import is_array, readable
@@ -53,7 +51,11 @@ class PerPerson:
         return None if self._draw is None else int(self._source)
 
     def batches(self, drawn: I64 | None) -> Iterable[Any]:
-        """The batches of the people `drawn`, which is None exactly when `people` is."""
+        """The batches of a sample. The sender calls this.
+
+        Args:
+            drawn: The people's indices. It is None exactly when `people` is.
+        """
         if self._draw is not None and drawn is not None:
             return _listed(self._draw(drawn)) if drawn.size else ()
         if self._used_up:
@@ -78,20 +80,24 @@ class Outer:
         if len(self.left) != len(self.right):
             raise ValueError("the two factors differ in their number of people")
 
+    def __len__(self) -> int:
+        return len(self.left)
+
+    def __getitem__(self, people: slice | Array) -> "Outer":
+        return Outer(self.left[people], self.right[people])
+
 
 def match_batch(batch: Any, layout: Layout) -> tuple[int, list[Array | Outer]]:
     """A batch's number of people, and its tensors in wire order, with one flat row for each person."""
     tensors = _by_sent_name(batch, layout)
     parts = [_part(entry, tensors) for entry in layout.sent]
-    sizes = {len(part.left if isinstance(part, Outer) else part) for part in parts}
+    sizes = set(map(len, parts))
     if len(sizes) > 1:
         raise UpdateError("the tensors of a batch differ in their first axis, which counts its people")
     return sizes.pop(), parts
 
 
 def _by_sent_name(batch: Any, layout: Layout) -> Mapping[str, Any]:
-    if type(batch) is dict and batch.keys() == {entry.name for entry in layout.sent}:
-        return batch
     container, tensors = name_tensors(batch)
     if container == "array" and len(layout.sent) > 1:
         raise UpdateError("a batch is one array, but the model has several; put a single batch in a list")
@@ -109,8 +115,7 @@ def _part(entry: Entry, tensors: Mapping[str, Any]) -> Array | Outer:
     if isinstance(part, Outer):
         shape = part.left.shape + part.right.shape[1:]
     else:
-        if type(part) is not np.ndarray or part.dtype != np.float32:
-            part = readable(entry.name, part)
+        part = readable(entry.name, part)
         shape = part.shape
     if not shape or shape[1:] != entry.shape:
         raise UpdateError(

@@ -1,4 +1,4 @@
-"""Each person's gradient of a PyTorch model. PyTorch loads only when the function is called."""
+"""Per-sample gradients of a PyTorch model, for DP-SGD. PyTorch loads only when the function is called."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,7 +20,7 @@ def person_gradients(
     people: Any = None,
     batch_size: int | None = None,
 ) -> PerPerson:
-    """The gradient of each person's loss, as an update for `SecureDP`.
+    """Per-sample gradients for DP-SGD: the gradient of each person's loss, as an update for `SecureDP`.
 
     Nothing is computed until a sender has drawn its sample, and then at the model's weights of that moment.
     So make this once, and send it in every round. The model's own `.grad` is left alone.
@@ -54,7 +54,6 @@ def person_gradients(
     import torch
 
     from hushgrad.model.gradients.backprop import backprop_for, empty_batch, most_rows
-    from hushgrad.model.gradients.perceptron import perceptron_for
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"`model` must be a torch.nn.Module, not a {type(model).__name__}")
@@ -70,9 +69,6 @@ def person_gradients(
     backprop_for(model, loss)  # a model that cannot serve is refused now, before any round
 
     def draw(drawn: I64) -> Iterator[dict[str, Any]]:
-        if drawn.size and people is None and (perceptron := perceptron_for(model, loss, inputs, targets)):
-            yield from map(perceptron.batch, rows.runs(drawn, most))
-            return
         backprop = backprop_for(model, loss)
         if not drawn.size:
             yield empty_batch(model)
@@ -107,12 +103,6 @@ class _Rows:
         _, owners, self._counts = np.unique(comparable, return_inverse=True, return_counts=True)
         self.people, self._order = len(self._counts), owners.argsort(kind="stable")
         self._starts = self._counts.cumsum() - self._counts
-
-    def runs(self, drawn: I64, most_rows: int) -> Iterator[I64 | slice]:
-        """The rows of people who have one each. Where all are drawn, slices save copying them."""
-        for start in range(0, len(drawn), most_rows):
-            run = slice(start, start + most_rows)
-            yield run if len(drawn) == self.people else drawn[run]
 
     def tables(self, drawn: I64, most_rows: int) -> Iterator[I64]:
         """Row numbers, with a line for each person. The people of one table have equally many rows."""

@@ -9,6 +9,7 @@ from hushgrad.base.buffers import Array
 from hushgrad.errors import UpdateError
 from hushgrad.model.weights.arrays import (
     FLOATS,
+    HALVES,
     INTEGERS,
     OPAQUE,
     device_of,
@@ -27,8 +28,6 @@ from hushgrad.model.weights.containers import contain, flatten, is_module, name_
 from hushgrad.model.weights.modules import Parts
 from hushgrad.model.weights.second_moments import Moments
 from hushgrad.model.weights.unsent import check_integer, is_placeholder, is_zero, unchanged
-
-_NARROW = ("float16", "bfloat16")
 
 
 def copy_weights(model: Any) -> Any:
@@ -62,9 +61,9 @@ def copy_weights(model: Any) -> Any:
         if is_meta(tensor) or not (is_counter or (dtype in FLOATS and name not in fixed)):
             return _untouched(tensor)
         if is_torch(tensor):
-            return tensor.detach().float() if dtype in _NARROW else tensor.detach().clone()
+            return tensor.detach().float() if dtype in HALVES else tensor.detach().clone()
         array = readable(name, tensor)
-        return from_numpy(array.astype(np.float32 if dtype in _NARROW else array.dtype), device_of(tensor))
+        return from_numpy(array.astype(np.float32 if dtype in HALVES else array.dtype), device_of(tensor))
 
     return contain(container, {name: copied(name, tensor) for name, tensor in tensors.items()}, tree)
 
@@ -196,7 +195,7 @@ def _add(base: Any, update: Any, remainder: dict[str, Array] | None) -> Any:
         if name in variances and (old >= 0).all():
             step = np.maximum(step, -old, dtype=_wide(step, old))
         new = moved(old, step)
-        if remainder is not None and dtype in _NARROW:
+        if remainder is not None and dtype in HALVES:
             remainder[name] = np.asarray(step - difference(new, old), np.float32)
         return from_numpy(new, device_of(tensor))
 

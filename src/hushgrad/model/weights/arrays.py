@@ -17,6 +17,7 @@ FLOATS = {
     "float32": (2 - 2.0**-23) * 2.0**127,
     "float64": sys.float_info.max,
 }
+HALVES = ("float16", "bfloat16")
 INTEGERS = {"bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"}
 # NumPy has these only through ml_dtypes, and PyTorch hands them over only as integers of the same size.
 ML_DTYPES = {

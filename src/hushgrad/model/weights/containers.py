@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
-import numpy as np
-
 from hushgrad.errors import UpdateError
 from hushgrad.model.weights.arrays import is_array
 
@@ -81,13 +79,7 @@ def flatten(model: Any) -> tuple[Container, Mapping[str, Any], Tree | None]:
 
 
 def name_tensors(model: Any) -> tuple[Container, Mapping[str, Any]]:
-    """`flatten`, for a caller that builds no container. It runs for every message, so it has short cuts."""
-    if type(model) is np.ndarray:
-        return "array", {"0": model}
-    if isinstance(model, dict) and all(type(name) is str and is_array(t) for name, t in model.items()):
-        return "mapping", model
-    if isinstance(model, list) and all(map(is_array, model)):
-        return "list", {str(index): tensor for index, tensor in enumerate(model)}
+    """`flatten`, for a caller that builds no container."""
     return flatten(model)[:2]
 
 

@@ -79,13 +79,8 @@ class Entry:
     def row(self) -> list[Any]:
         """The entry as a round stores it."""
         role = _STORED_INTEGER_ROLE if self.role == "integer" else self.role
-        return [
-            self.name,
-            self.shape,
-            self.dtype,
-            _STORED_CONSTANT_ROLE if self.constant else role,
-            self.source,
-        ]
+        role = _STORED_CONSTANT_ROLE if self.constant else role
+        return [self.name, self.shape, self.dtype, role, self.source]
 
     @cached_property
     def size(self) -> int:

@@ -17,7 +17,6 @@ from hushgrad.model.weights.arrays import (
     from_numpy,
     memory_key,
     narrowed,
-    numpy_dtype,
     readable,
     unsupported,
 )
@@ -29,7 +28,6 @@ from hushgrad.model.weights.unsent import check_integer, is_zero, placeholder, u
 MAX_MAGNITUDE = 1e36
 # Other dtypes become float32 a piece at a time, which stays in cache and needs no copy of the model.
 _CONVERTED_VALUES = 1 << 17
-_FLOAT32 = numpy_dtype("float32")
 
 
 @dataclass(frozen=True)
@@ -54,15 +52,13 @@ class Values:
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, F32]]:
         """Contiguous float32 pieces that cover `start:stop` of the flat update, each with its offset."""
         stop = self.layout.size if stop is None else stop
-        first = int(self.layout.bounds.searchsorted(start, "right")) - 1 if start else 0
-        offset = int(self.layout.bounds[first]) if start else 0
+        first = int(self.layout.bounds.searchsorted(start, "right")) - 1
+        offset = int(self.layout.bounds[first])
         for array in self.arrays[first:]:
             if offset >= stop:
                 return
             end = offset + array.size
-            if start <= offset < end <= stop and array.dtype is _FLOAT32 and array.flags.c_contiguous:
-                yield offset, array.ravel()
-            elif max(start, offset) < min(stop, end):
+            if max(start, offset) < min(stop, end):
                 yield from _pieces(array, offset, max(start - offset, 0), min(stop, end) - offset)
             offset = end
 
@@ -99,7 +95,7 @@ def _refuse_extra(tensors: Mapping[str, Any], layout: Layout) -> None:
 
 
 def _pieces(array: Array, offset: int, start: int, stop: int) -> Iterator[tuple[int, F32]]:
-    if array.dtype == _FLOAT32 and array.flags.c_contiguous:
+    if array.dtype == np.float32 and array.flags.c_contiguous:
         yield offset + start, array.ravel()[start:stop]
         return
     for first in range(start, stop, _CONVERTED_VALUES):
@@ -124,13 +120,11 @@ def flat_slice(array: Array, start: int, stop: int) -> Array:
 def _array(entry: Entry, tensors: Mapping[str, Any]) -> Array:
     if entry.name not in tensors:
         raise UpdateError(f"the update lacks the tensor {entry.name!r}")
-    array: Array = tensors[entry.name]
-    if type(array) is not np.ndarray or array.dtype is not _FLOAT32:
-        if (dtype := dtype_of(array)) in INTEGERS:
-            raise UpdateError(f"the tensor {entry.name!r} is {dtype}, but {entry.dtype} in the round's model")
-        if dtype not in FLOATS:
-            raise unsupported(entry.name, array)
-        array = readable(entry.name, array)
+    if (dtype := dtype_of(tensors[entry.name])) in INTEGERS:
+        raise UpdateError(f"the tensor {entry.name!r} is {dtype}, but {entry.dtype} in the round's model")
+    if dtype not in FLOATS:
+        raise unsupported(entry.name, tensors[entry.name])
+    array = readable(entry.name, tensors[entry.name])
     if array.shape != entry.shape:
         raise UpdateError(
             f"the tensor {entry.name!r} has shape {array.shape}, but {entry.shape} in the round's model"
@@ -147,16 +141,12 @@ def _untied(tensors: Mapping[str, Any], layout: Layout) -> Mapping[str, Any]:
         source = layout.by_name[copy.holder]
         tensors.setdefault(source.name, tensors[copy.name])
         first, second = _array(source, tensors), _array(copy, tensors)
-        if memory_key(first) != memory_key(second) and not _equal(first, second):
+        if memory_key(first) != memory_key(second) and not np.array_equal(first, second, equal_nan=True):
             raise UpdateError(
                 f"{copy.name!r} and {source.name!r} are tied (one array in the round's model), "
                 "but differ in the update"
             )
     return tensors
-
-
-def _equal(first: Array, second: Array) -> bool:
-    return np.array_equal(first, second) or np.array_equal(first, second, equal_nan=True)
 
 
 def named_arrays(update: Any) -> dict[str, Array]:

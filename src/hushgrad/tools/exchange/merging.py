@@ -9,9 +9,9 @@ from hushgrad.base.buffers import Array
 from hushgrad.errors import UpdateError
 from hushgrad.model.checkpoints.checkpoint import Checkpoint
 from hushgrad.model.checkpoints.from_files import Matched, names_by_holder
-from hushgrad.model.checkpoints.stored import Writer, writing_tensors
+from hushgrad.model.checkpoints.tensor_writer import Writer, writing_tensors
 from hushgrad.model.weights.arithmetic import accumulate
-from hushgrad.model.weights.arrays import narrowed
+from hushgrad.model.weights.arrays import HALVES, narrowed
 from hushgrad.model.weights.layout import Entry
 from hushgrad.model.weights.pieces import InMemory, Piece, Slice
 from hushgrad.model.weights.values import Values
@@ -20,7 +20,6 @@ from hushgrad.protocol.round import Round
 from hushgrad.tools.exchange import runs
 from hushgrad.tools.exchange.progress import Progress
 
-_NARROW = ("float16", "bfloat16")
 _REMAINDER = ".remainder"
 # Below this size, a true change may point along the weights by chance.
 _LEAST_TO_TELL = 64
@@ -58,7 +57,7 @@ class Merge:
     def write_model(self, base: Matched, is_update: bool) -> None:
         """The base plus the mean. What a narrow dtype rounds away is kept beside it, for the next merge."""
         model, names, layout = base.checkpoint, base.names, self._round.layout
-        narrow = [entry for entry in layout.sent if model.entry(names[entry.name][0]).dtype in _NARROW]
+        narrow = [entry for entry in layout.sent if model.entry(names[entry.name][0]).dtype in HALVES]
         lost = _remainder_of(model)
         with ExitStack() as outputs:
             keep = (
@@ -81,10 +80,7 @@ class Merge:
         whole = Piece(tuple(Slice(entry, 0) for entry in self._round.layout.sent))
         for piece, (total, _) in zip(self._round.pieces or [whole], self._receiver.sums(), strict=True):
             places = zip(piece.layout.sent, piece.layout.bounds.tolist(), strict=False)
-            yield (
-                piece,
-                {entry.name: total[at : at + entry.size].reshape(entry.shape) for entry, at in places},
-            )
+            yield piece, {e.name: total[at : at + e.size].reshape(e.shape) for e, at in places}
             self._advance(total.size)
 
     def _moved(
