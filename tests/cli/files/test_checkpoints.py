@@ -87,6 +87,47 @@ def test_an_adapters_folder_is_a_model_and_a_folder_can_become_a_file():
     assert_weights(read_tensors("new.safetensors"), weights(1))
 
 
+def write(folder, files):
+    for name, text in files.items():
+        Path(folder, name).parent.mkdir(exist_ok=True)
+        Path(folder, name).write_text(text)
+
+
+def listed(folder):
+    return {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_only_the_models_own_files_go_into_a_merged_folder():
+    save("old", weights(0), auto_map={"AutoModel": "modeling_own.Own"})
+    save("trained", weights(1))
+    own = "tokenizer.json vocab.txt merges.txt spiece.model generation_config.json LICENSE layers.py"
+    own += " chat_template.jinja additional_chat_templates/tools.jinja 1_Pooling/config.json"
+    write("old", dict.fromkeys(own.split(), "") | {"modeling_own.py": "from .layers import Block"})
+    expected = listed("old")
+    others = "train.json eval_predictions.txt README.md notes.md trainer_state.json run_config.json train.py"
+    others += " patients.model 1_Pooling/rows.csv checkpoint-5/config.json"
+    write("old", dict.fromkeys(others.split(), "private"))
+    play()
+    assert listed("new") == expected
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_beside_its_base_model_the_adapter_is_what_trains(shards):
+    for seed, folder in enumerate(["old", "trained"]):
+        save(folder, weights(7), shards)
+        write_tensors(f"{folder}/adapter_model.safetensors", {"lora_A.weight": gaussian(2, 8, seed=seed)})
+        write(folder, {"adapter_config.json": "{}"})
+    play()
+    assert facts("r")["values_sent"] == 16 and listed("new") == listed("old")
+    assert_weights(load("new"), load("trained"))
+
+    save("whole", weights(0))
+    succeeds("round whole --method plain -o r")
+    succeeds(f"pack whole --base whole {ADDRESS} -o m")
+    succeeds(f"{MERGE} --base whole -o new")
+    assert listed("new") == listed("whole")
+
+
 @pytest.mark.parametrize("holder", ["old", "trained"])
 def test_old_buffers_and_tied_copies_may_be_on_one_side_only(holder):
     def complete(seed):

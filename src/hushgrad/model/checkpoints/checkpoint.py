@@ -1,42 +1,30 @@
 """A model on disk: one tensor file, or a Hugging Face or PEFT folder with any number of shards."""
 
 import os
-import re
-import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from hushgrad.base.buffers import Array
 from hushgrad.base.files import sync_folder
 from hushgrad.errors import DataError
+from hushgrad.model.checkpoints.folder_files import (
+    USUAL_NAMES,
+    all_weights,
+    model_files,
+    refuse_pickles,
+    weight_files,
+)
 from hushgrad.model.checkpoints.tensor_files import StoredTensor, Tensor, is_npz, open_tensors
 from hushgrad.model.checkpoints.tensor_writer import Writer, writing_tensors
 from hushgrad.model.weights.arrays import name_of
 from hushgrad.model.weights.layout import Entry
 from hushgrad.model.weights.pieces import PIECE_VALUES, Source
 
-_INDEX = ".index.json"
-# In the order in which `from_pretrained` looks for them.
-_USUAL_NAMES = ("model.safetensors", f"model.safetensors{_INDEX}", "adapter_model.safetensors")
-# The configuration, the tokenizer and the model's own code. Other files may be keys, or the old weights.
-_COPIED = {".json", ".txt", ".md", ".py", ".jinja", ".model", ".spm", ".tiktoken", ".bpe", ".codes", ".vocab"}
-# The layers that sentence-transformers puts after a model, such as 1_Pooling.
-_MODULE = re.compile(r"\d+_[A-Z]\w+")
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt")
-_CONVERT = (
-    "import sys, torch, safetensors.torch as st; st.save_file({k: v.contiguous().clone() for f in "
-    "sys.argv[2:] for k, v in torch.load(f, 'cpu', weights_only=True).items()}, "
-    "sys.argv[1], {'format': 'pt'})"
-)
-
-
-class _Index(msgspec.Struct):
-    weight_map: dict[str, str]
 
 
 class Checkpoint(Source):
@@ -44,7 +32,7 @@ class Checkpoint(Source):
 
     def __init__(self, path: Path) -> None:
         self.path, self.is_folder = path, path.is_dir()
-        self.index, self.files = _weight_files(path) if self.is_folder else (None, [path])
+        self.files = weight_files(path) if self.is_folder else [path]
         self.tensors: dict[str, Tensor] = {}
         self.metadata: dict[str, str] = {}
         self._file_of: dict[str, Path] = {}
@@ -93,19 +81,15 @@ class Checkpoint(Source):
                 yield write
             return
         with _replacing_folder(output, self.files[0].name) as folder, ExitStack() as shards:
-            self._copy_companions(folder)
+            for path in model_files(self.path) - set(self.files):
+                copy = folder / path.relative_to(self.path)
+                copy.parent.mkdir(exist_ok=True)
+                shutil.copyfile(path, copy)
             writers = {
                 file: shards.enter_context(writing_tensors(folder / file.name, self._shard(file), metadata))
                 for file in self.files
             }
             yield lambda name, start, values: writers[self._file_of[name]](name, start, values)
-
-    def _copy_companions(self, folder: Path) -> None:
-        for path in self.path.iterdir():
-            if path.is_dir() and _MODULE.fullmatch(path.name):
-                shutil.copytree(path, folder / path.name)
-            elif path == self.index or (path.suffix in _COPIED and not path.name.endswith(_INDEX)):
-                shutil.copyfile(path, folder / path.name)
 
     def _shard(self, file: Path) -> list[Entry]:
         return [self.entry(name) for name, holder in self._file_of.items() if holder == file]
@@ -116,45 +100,8 @@ def _open(file: Path) -> tuple[Mapping[str, Tensor], dict[str, str]]:
         return open_tensors(file)
     except DataError:
         if file.suffix.lower() in _PICKLES:
-            raise _refuse_pickles([file], file.with_suffix(".safetensors")) from None
+            raise refuse_pickles([file], file.with_suffix(".safetensors")) from None
         raise
-
-
-def _refuse_pickles(paths: Sequence[Path], converted: Path) -> DataError:
-    names = shlex.join(map(str, [converted, *paths]))
-    return DataError(
-        f"{paths[0]} is no safetensors file, and a pickle is never opened; to convert a state dict that "
-        f'you trust, run: python -c "{_CONVERT}" {names}'
-    )
-
-
-def _weight_files(folder: Path) -> tuple[Path | None, list[Path]]:
-    """A folder's index, if it has one, and its files of tensors."""
-    found = (
-        [folder / name for name in _USUAL_NAMES if (folder / name).exists()][:1]
-        or sorted(folder.glob(f"*.safetensors{_INDEX}"))
-        or sorted(folder.glob("*.safetensors"))
-    )
-    if len(found) > 1 or (found and "-of-" in found[0].name):
-        raise DataError(
-            f"{folder} has no single index that says which of its safetensors files are the model"
-        )
-    if not found:
-        for stem, converted in ("pytorch_model", "model"), ("adapter_model", "adapter_model"):
-            if pickles := sorted(folder.glob(f"{stem}*.bin")):
-                raise _refuse_pickles(pickles, folder / f"{converted}.safetensors")
-        raise DataError(f"the folder {folder} holds no safetensors file")
-    return (found[0], _shards(found[0])) if found[0].name.endswith(_INDEX) else (None, found)
-
-
-def _shards(index: Path) -> list[Path]:
-    try:
-        names = sorted(set(msgspec.json.decode(index.read_bytes(), type=_Index).weight_map.values()))
-    except msgspec.DecodeError as error:
-        raise DataError(f"{index} is no index of shards: {error}") from None
-    if outside := [name for name in names if Path(name).name != name]:
-        raise DataError(f"{index} lists {outside[0]!r}, which is not in its own folder")
-    return [index.with_name(name) for name in names]
 
 
 @contextmanager
@@ -194,7 +141,6 @@ def _replaced_files(folder: Path, own_name: str) -> set[str]:
         return set()
     if Path.cwd().is_relative_to(folder):
         raise DataError(f"the output {folder} cannot be replaced from inside it; name another folder")
-    if not any((folder / name).exists() for name in (*_USUAL_NAMES, own_name)):
+    if not any((folder / name).exists() for name in (*USUAL_NAMES, own_name)):
         raise DataError(f"the output {folder} is a folder that holds no checkpoint; name a new one")
-    index, files = _weight_files(folder)
-    return {path.name for path in [index, *files] if path}
+    return {path.name for path in all_weights(folder)}
