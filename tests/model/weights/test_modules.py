@@ -76,6 +76,19 @@ def test_a_parameter_that_is_frozen_after_training_keeps_its_change():
     assert hg.subtract(model.requires_grad_(False), base)["bias"].item() == pytest.approx(1)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_a_frozen_quantised_layer_may_be_shared(as_dict):
+    backbone = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 3)))
+    base, trained = (nn.Sequential(backbone, nn.Linear(3, 2)) for _ in range(2))
+    update = hg.subtract(*(model.state_dict() if as_dict else model for model in (trained, base)))
+    assert torch.equal(update["1.bias"], trained[1].bias - base[1].bias)
+    assert [entry.name for entry in hg.Round.open(hg.Plain(), like=trained).layout.sent] == [
+        "1.bias",
+        "1.weight",
+    ]
+
+
 def test_two_views_of_one_model_are_refused():
     model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))
     arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}

@@ -1,6 +1,6 @@
 """Arithmetic between a model's weights and its updates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,9 @@ from hushgrad.model.weights.containers import contain, flatten, is_module, name_
 from hushgrad.model.weights.modules import Parts
 from hushgrad.model.weights.second_moments import Moments
 from hushgrad.model.weights.unsent import check_integer, is_placeholder, is_zero, unchanged
+
+# In a state dict, this marks the tensors of a quantised layer.
+_PACKED = "_packed_params"
 
 
 def copy_weights(model: Any) -> Any:
@@ -95,8 +98,9 @@ def subtract(trained: Any, base: Any) -> Any:
     news = _matched(trained, olds, "the trained weights")
     floats = [name for name in olds if dtype_of(olds[name]) in FLOATS and dtype_of(news[name]) in FLOATS]
     shared = {name for name in floats if same_memory(news[name], olds[name])}
-    _refuse_views([name for name in floats if _has_values(olds[name])], shared, news, olds)
     fixed = _fixed(trained)
+    frozen = fixed | {name for name in floats if _PACKED in name}
+    _refuse_views([name for name in floats if _has_values(olds[name])], shared, frozen, news, olds)
 
     def change(name: str, old: Any) -> Any:
         if name in shared:
@@ -239,10 +243,11 @@ def _matched(other: Any, base: Mapping[str, Any], label: str) -> Mapping[str, An
     return others
 
 
-def _refuse_views(floats: list[str], shared: set[str], *sides: Mapping[str, Any]) -> None:
+def _refuse_views(floats: list[str], shared: set[str], frozen: Set[str], *sides: Mapping[str, Any]) -> None:
     """Frozen tensors may be shared on purpose. A tensor with a gradient may not, nor may all of them."""
     views = [name for name in floats if name in shared]
-    trained = [name for name in views if any(getattr(side[name], "requires_grad", False) for side in sides)]
+    wanting = [name for name in views if any(getattr(side[name], "requires_grad", False) for side in sides)]
+    trained = [name for name in wanting if name not in frozen]
     if trained or (views and views == floats):
         raise UpdateError(
             f"{(trained or views)[0]!r} is the same memory in the trained weights and in the base, so "

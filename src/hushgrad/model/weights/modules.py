@@ -30,7 +30,9 @@ class Parts:
         # By identity, since wrappers may give a tensor one name in the state dict and another in the module.
         held = set(map(id, module.buffers()))
         buffers = {name: t for name, t in tensors.items() if id(t) in held and dtype_of(t) in FLOATS}
-        trained = {name for name, tensor in tensors.items() if getattr(tensor, "requires_grad", False)}
+        # A quantised layer's packed bias may ask for a gradient, but is no parameter and never gets one.
+        own = held | set(map(id, module.parameters()))
+        trained = {name for name, tensor in tensors.items() if id(tensor) in own and tensor.requires_grad}
         moments = Moments.of(buffers)
         measured = (moments.variances | moments.means) - trained
         return cls(
