@@ -1,3 +1,4 @@
+import logging
 import math
 import struct
 
@@ -74,6 +75,27 @@ def test_factors_give_the_sum_of_their_products_to_the_last_digits(shape, people
     left[0, -1], right[1, 0], right[-1, -1] = np.nan, np.inf, np.nan
     summed = clipped_sum(hg.PerPerson([{"m": Outer(left, right)}]), Layout.of({"m": expected}), clip, 1)
     assert np.allclose(summed.total, expected.ravel(), rtol=0, atol=1e-11)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("spoilt", "said"), [(0, None), (1, "Some people's"), (4, "Every person's")])
+def test_the_operator_is_told_of_contributions_that_are_not_finite(spoilt, said, caplog):
+    rows = np.ones((4, 7))
+    rows[:spoilt, 3] = np.nan
+    summed = clipped_sum(hg.PerPerson([batch(rows)]), LAYOUT, 10, 1)
+    assert summed.people == 4 and np.allclose(summed.total, (4 - spoilt) / 10)
+    assert [message.startswith(said) for message in caplog.messages] == ([True] if said else [])
+
+
+def test_a_log_that_fails_does_not_stop_a_send(monkeypatch):
+    def broken(record):
+        tried.append(record)
+        raise OSError
+
+    tried = []
+    monkeypatch.setattr(logging.getLogger("hushgrad"), "filters", [broken])
+    assert clipped_sum(hg.PerPerson([batch(np.full((2, 7), np.nan))]), LAYOUT, 1, 1).people == 2
+    assert len(tried) == 1
 
 
 def test_factors_of_unequally_many_people_are_refused():

@@ -1,5 +1,7 @@
 """The sum of people's clipped contributions: all that a private round reads of a site's data."""
 
+import logging
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,10 +23,13 @@ ROUNDING_MARGIN = 1e-4
 
 
 class ClippedSum:
-    """`total` is in units of the clip, so each of the `people` has moved it by at most 1."""
+    """`total` is in units of the clip, so each of the `people` has moved it by at most 1.
+
+    Those whose contribution is `not_finite` are among the `people`, and count as zero.
+    """
 
     def __init__(self, layout: Layout, clip: float) -> None:
-        self.total, self.people = np.zeros(layout.size), 0
+        self.total, self.people, self.not_finite = np.zeros(layout.size), 0, 0
         self._lost = np.zeros(layout.size)
         self._bounds, self._clip = layout.bounds.tolist(), float(clip)
 
@@ -41,6 +46,7 @@ class ClippedSum:
     def _clipped(self, parts: list[Array | Outer]) -> F64:
         norms, chunk = np.sqrt(sum(map(_squared_norms, parts))), np.zeros(self.total.size)
         finite = np.isfinite(norms)
+        self.not_finite += int((~finite).sum())
         factors = np.where(finite, 1 / np.maximum(norms, self._clip), 0.0)
         for part, start, end in zip(parts, self._bounds, self._bounds[1:], strict=False):
             if isinstance(part, Outer):
@@ -60,16 +66,30 @@ def clipped_sum(update: Any, layout: Layout, clip: float, sampling: float) -> Cl
             "with `sampling` under 1 the sender draws the people, so it needs "
             "PerPerson(number_of_people, function) or person_gradients(...)"
         )
-    if not isinstance(update, PerPerson):
+    if isinstance(update, PerPerson):
+        _check_size(people or 0)
+        drawn = None if people is None else poisson_sample(people, sampling)
+        for batch in update.batches(drawn):
+            summed.add(*match_batch(batch, layout))
+        if drawn is not None and summed.people != len(drawn):
+            raise UpdateError(
+                "the function of a PerPerson must return exactly one entry for each drawn index"
+            )
+    else:
         summed.add(1, [array.reshape(1, array.size) for array in Values.of(update, layout).arrays])
-        return summed
-    _check_size(people or 0)
-    drawn = None if people is None else poisson_sample(people, sampling)
-    for batch in update.batches(drawn):
-        summed.add(*match_batch(batch, layout))
-    if drawn is not None and summed.people != len(drawn):
-        raise UpdateError("the function of a PerPerson must return exactly one entry for each drawn index")
+    if summed.not_finite:
+        _tell_operator(everyone=summed.not_finite == summed.people)
     return summed
+
+
+def _tell_operator(everyone: bool) -> None:
+    """A log, since a warning can be made an exception. It has no count, which would show the sample."""
+    with suppress(Exception):  # from a handler or a filter
+        logging.getLogger("hushgrad").warning(
+            "%s NaN or infinity, and counted as zero in this round. The receiver is not told. Look for "
+            "missing values in this site's data.",
+            "Every person's contribution held" if everyone else "Some people's contributions held",
+        )
 
 
 def _check_size(people: int) -> None:
