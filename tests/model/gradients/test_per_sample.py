@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 import hushgrad as hg
+from benchmarks import person_rounding
 from hushgrad.codecs.secure.clipped_sum import clipped_sum
 from hushgrad.model.gradients import backprop
 from hushgrad.model.weights.layout import Layout
@@ -153,6 +154,25 @@ def test_one_wild_row_reaches_no_other_person(name, value):
     assert np.linalg.norm(totals[0] - totals[1]) <= 1 + 1e-4
 
 
+@pytest.mark.parametrize("container", [nn.Sequential, person_rounding.Opaque])
+@pytest.mark.parametrize("name", ["linear", "wide linear", "MLP", "sigmoid, then cancelling"])
+def test_at_weights_that_cancel_one_more_person_moves_nobody_else(name, container):
+    assert person_rounding.largest_move(name, container, sizes=(2, 5, 65, 817)) <= 1 + 1e-4
+
+
+@pytest.mark.parametrize("people", [None, np.arange(600) // 2])
+def test_a_block_has_one_shape_however_many_people_are_drawn(people, monkeypatch):
+    shapes, forward = set(), nn.Tanh.forward
+    model = nn.Sequential(nn.Linear(5, 3), nn.Tanh())
+    update = hg.person_gradients(
+        model, cross_entropy, torch.ones(600, 5), torch.ones(600).long(), people=people
+    )
+    monkeypatch.setattr(nn.Tanh, "forward", lambda self, rows: shapes.add(rows.shape) or forward(self, rows))
+    for count in (1, 7, update.people):
+        assert summed(model, hg.PerPerson(update.batches(np.arange(count))), 1.0).people == count
+    assert len(shapes) == 1
+
+
 def test_a_hook_on_every_layer_sees_one_person_at_a_time():
     model, inputs, targets = nn.Linear(5, 3), torch.randn(6, 5), torch.randint(3, (6,))
     with nn.modules.module.register_module_forward_hook(lambda _, __, rows: rows + rows.sum(0)):
@@ -217,9 +237,9 @@ def test_a_label_out_of_range_is_refused(label):
 
 def test_one_update_follows_the_weights_and_reads_only_the_drawn_rows():
     model, seen = nn.Linear(1, 1, bias=False), []
-    model.register_forward_pre_hook(lambda *_: seen.append(1))
-    update = hg.person_gradients(model, nn.MSELoss(), np.arange(4.0)[:, None], np.zeros((4, 1)))
-    assert not seen
+    model.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    update = hg.person_gradients(model, nn.MSELoss(), np.array([[9.0], [1], [2], [3]]), np.zeros((4, 1)))
+    assert [row.tolist() for row in seen] == [[[0.0]]]  # made up, to learn the shape of an output
     for weight in (1.0, 3.0):
         model.load_state_dict({"weight": torch.tensor([[weight]])})
         (batch,) = update.batches(np.array([1, 3]))

@@ -2,22 +2,23 @@
 
 import math
 import secrets
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
-from hushgrad.model.gradients.layers import RULES, chain, is_factored, is_rowwise, prepared
+from hushgrad.model.gradients.layers import RULES, AlignedLinear, chain, is_factored, is_rowwise, prepared
+from hushgrad.model.gradients.losses import Loss
+from hushgrad.model.gradients.per_person import SetupError
 
-Loss = Callable[[Any, Any], Any]
 _INSTANCE_NORMS = nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d
 # A batch holds about this many values of gradients (16 MB).
 _GRADIENT_VALUES = 2**22
-# It holds at most so many rows, and so many values of their inputs. An image's activations are far larger.
-_MOST_ROWS, _FLAT_VALUES, _IMAGE_VALUES = 4096, 2**20, 2**17
+# A block holds about so many values of inputs. Larger blocks waste more on padding, and smaller on overhead.
+_FLAT_VALUES, _IMAGE_VALUES = 2**16, 2**17
 
 
 class _Link(NamedTuple):
@@ -41,14 +42,14 @@ def backprop_for(model: nn.Module, loss: Loss) -> "Mapped | Layered":
     """The quicker way that is sure for this model, as it is now."""
     for name, layer in model.named_modules():
         if _mixes_people(layer):
-            raise ValueError(
+            raise SetupError(
                 f"the layer {name!r} ({type(layer).__name__}) mixes people, through a batch's statistics; "
                 "use GroupNorm or LayerNorm, or put it in eval mode and declare its statistics `frozen`"
             )
     links = [_Link(prefix, layer, is_rowwise(layer), _trained(layer)) for prefix, layer in chain(model)]
     weights = [weight for link in links for weight in link.trained.values()]
     if not weights:
-        raise ValueError("the model has no parameter that requires a gradient")
+        raise SetupError("the model has no parameter that requires a gradient")
     shared = len(set(map(id, weights))) < len(weights)
     if shared or not all(link.rowwise and type(link.layer) in RULES for link in links if link.trained):
         return Mapped(model, loss)
@@ -56,9 +57,38 @@ def backprop_for(model: nn.Module, loss: Loss) -> "Mapped | Layered":
 
 
 def most_rows(inputs: Tensor) -> int:
-    """How many rows to pass through a model at once."""
-    values = _FLAT_VALUES if inputs.ndim <= 2 else _IMAGE_VALUES
-    return min(max(values // max(math.prod(inputs.shape[1:]), 1), 1), _MOST_ROWS)
+    """How many rows to pass through a model at once. It follows from a row's shape, never from the data."""
+    values = max(math.prod(inputs.shape[1:]), 1)
+    if inputs.ndim <= 2:
+        return min(max(_FLAT_VALUES // values, 64), 512)
+    return min(max(_IMAGE_VALUES // values, 1), 64)
+
+
+def in_blocks(
+    backprop: "Mapped | Layered", inputs: Tensor, targets: Tensor, table: Tensor, rows: int
+) -> Iterator[dict[str, Any]]:
+    """Batches for `PerPerson`, from blocks of one shape. Each line of `table` numbers one person's rows.
+
+    Libraries order their arithmetic by a matrix's shape, and treat its last few rows apart. Large weights
+    that cancel would magnify that rounding, so that one more person changed the gradients of others.
+    """
+    people = _power_of_two(rows // table.shape[1])
+    for lines in torch.split(table, people):
+        wanted = len(lines)
+        padded = lines[torch.arange(people).clamp(max=wanted - 1)]
+        for batch in backprop.batches(inputs, targets, padded):
+            yield {name: part[:wanted] for name, part in batch.items()}
+            if (wanted := wanted - len(next(iter(batch.values())))) <= 0:
+                break
+
+
+def made_up_case(model: nn.Module, inputs: Tensor, targets: Tensor) -> tuple[Any, Tensor]:
+    """The model's output for a row of zeros, or None if it rejects one; and the targets of nobody."""
+    like, first = next(iter(_trained(model).values())), torch.zeros(1, dtype=torch.int64)
+    row, target = (_rows(each.new_zeros(1, *each.shape[1:]), first, like) for each in (inputs, targets))
+    with torch.no_grad(), _secret_seed(like.device), suppress(Exception):
+        return model(row), target[:0]
+    return None, target[:0]
 
 
 def empty_batch(model: nn.Module) -> dict[str, Tensor]:
@@ -73,12 +103,14 @@ class Mapped:
         self._model, self._loss, self._weights = model, loss, _trained(model)
 
     def batches(self, inputs: Tensor, targets: Tensor, table: Tensor) -> Iterator[dict[str, Any]]:
-        """Batches for `PerPerson`. Each line of `table` numbers one person's rows."""
+        """The gradients of one block's people, in batches of one size."""
         places, weights = self._places(), {name: weight.detach() for name, weight in self._weights.items()}
 
         def person_loss(weights: dict[str, Tensor], rows: Tensor, wanted: Tensor) -> Any:
             placed = {place: weights[name] for place, name in places.items()}
-            return self._loss(functional_call(self._model, placed, (rows,), tie_weights=False), wanted).sum()
+            with AlignedLinear():
+                outputs = functional_call(self._model, placed, (rows,), tie_weights=False)
+            return self._loss(outputs, wanted)
 
         each = vmap(grad(person_loss), in_dims=(None, 0, 0), randomness="different")
         like = next(iter(weights.values()))
@@ -110,7 +142,8 @@ class Layered:
     def batches(self, inputs: Tensor, targets: Tensor, table: Tensor) -> Iterator[dict[str, Any]]:
         """As `Mapped.batches`."""
         with torch.enable_grad(), _secret_seed(self._like.device):
-            outputs, taps = self._forward(_rows(inputs, table, self._like))
+            with AlignedLinear():
+                outputs, taps = self._forward(_rows(inputs, table, self._like))
             losses = vmap(self._loss, randomness="different")(outputs, _rows(targets, table, self._like))
             output_gradients = torch.autograd.grad(losses.sum(), [tap.output for tap in taps])
         people, rows_each = table.shape
@@ -168,7 +201,11 @@ def _secret_seed(device: torch.device) -> Iterator[None]:
 
 def _most_people(weights: Iterable[Tensor]) -> int:
     """How many people's gradients of these weights a batch can hold."""
-    return max(_GRADIENT_VALUES // max(sum(weight.numel() for weight in weights), 1), 1)
+    return _power_of_two(_GRADIENT_VALUES // max(sum(weight.numel() for weight in weights), 1))
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def _rows(column: Tensor, table: Tensor, like: Tensor) -> Tensor:

@@ -12,6 +12,10 @@ from hushgrad.model.weights.containers import name_tensors
 from hushgrad.model.weights.layout import Entry, Layout
 
 
+class SetupError(ValueError):
+    """A model or a loss cannot give per-sample gradients. No one's rows had a part in finding that out."""
+
+
 class PerPerson:
     """An update for `SecureDP`: one contribution for each person, which the sender clips and adds up.
 

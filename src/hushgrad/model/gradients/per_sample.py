@@ -22,25 +22,27 @@ def person_gradients(
 ) -> PerPerson:
     """Per-sample gradients for DP-SGD: the gradient of each person's loss, as an update for `SecureDP`.
 
-    Nothing is computed until a sender has drawn its sample, and then at the model's weights of that moment.
+    No row is read until a sender has drawn its sample, and then at the model's weights of that moment.
     So make this once, and send it in every round. The model's own `.grad` is left alone.
 
     Args:
         model: A `torch.nn.Module` of one input. Its parameters that require a gradient are sent, by name.
         loss: A function of the outputs and targets of one person's rows, such as `cross_entropy`. A result
-            that is no scalar is summed.
+            that is no scalar is summed. Class weights multiply each row's loss, before the clip. The loss is
+            first tried on made-up rows.
         inputs: A tensor or array with one entry for each row.
         targets: The same, for the loss.
         people: An identifier for each row. Rows that share one make a single contribution. By default each
             row is a person.
-        batch_size: The most rows to hold at once, though a person's rows stay together. By default it follows
-            from the size of a row.
+        batch_size: The most rows to hold at once, though a person's rows stay together. Every block is padded
+            to one size, so choose it without regard to the data. By default it follows from a row's shape.
 
     Returns:
         A `PerPerson`, for any `sampling`.
 
     Raises:
-        ValueError: A layer mixes people, as BatchNorm does in training mode, or the lengths differ.
+        ValueError: A layer mixes people, as BatchNorm does in training mode; the loss compares rows, as Cox's
+            partial likelihood does; or the lengths differ.
         TypeError: The model or the loss is of the wrong kind.
 
     Example:
@@ -53,7 +55,14 @@ def person_gradients(
     """
     import torch
 
-    from hushgrad.model.gradients.backprop import backprop_for, empty_batch, most_rows
+    from hushgrad.model.gradients.backprop import (
+        backprop_for,
+        empty_batch,
+        in_blocks,
+        made_up_case,
+        most_rows,
+    )
+    from hushgrad.model.gradients.losses import check_loss, keeping_weights
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"`model` must be a torch.nn.Module, not a {type(model).__name__}")
@@ -66,14 +75,18 @@ def person_gradients(
     if batch_size is not None:
         whole_number_in("batch_size", batch_size, 1, 2**31)
     rows, most = _Rows(len(inputs), people), batch_size or most_rows(inputs)
+    loss = keeping_weights(loss)
     backprop_for(model, loss)  # a model that cannot serve is refused now, before any round
+    with torch.enable_grad():
+        check_loss(loss, *made_up_case(model, inputs, targets), grouped=people is not None)
 
     def draw(drawn: I64) -> Iterator[dict[str, Any]]:
         backprop = backprop_for(model, loss)
         if not drawn.size:
             yield empty_batch(model)
-        for table in rows.tables(drawn, most):
-            yield from backprop.batches(inputs, targets, torch.from_numpy(table))
+            return
+        for table in rows.tables(drawn):
+            yield from in_blocks(backprop, inputs, targets, torch.from_numpy(table), most)
 
     return _Gradients(rows.people, draw)
 
@@ -104,14 +117,8 @@ class _Rows:
         self.people, self._order = len(self._counts), owners.argsort(kind="stable")
         self._starts = self._counts.cumsum() - self._counts
 
-    def tables(self, drawn: I64, most_rows: int) -> Iterator[I64]:
+    def tables(self, drawn: I64) -> Iterator[I64]:
         """Row numbers, with a line for each person. The people of one table have equally many rows."""
-        for table in self._by_length(drawn):
-            lines = max(1, most_rows // table.shape[1])
-            for start in range(0, len(table), lines):
-                yield table[start : start + lines]
-
-    def _by_length(self, drawn: I64) -> Iterator[I64]:
         if self._order is None:
             yield drawn[:, None]
             return
