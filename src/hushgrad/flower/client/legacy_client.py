@@ -28,7 +28,7 @@ def call_either_kind(
                 raise
     config = ConfigRecord({k: v for record in request.config_records.values() for k, v in record.items()})
     reply = call(RecordDict({**request, wanted: ArrayRecord(dict(model)), f"{verb}ins.config": config}))
-    if reply.has_content() and f"{verb}res.status" in reply.content:
+    if isinstance(reply, Message) and reply.has_content() and f"{verb}res.status" in reply.content:
         reply.content = _translated(reply.content, f"{verb}res", list(model))
     return reply
 

@@ -13,8 +13,9 @@ from hushgrad.flower import metric_sums, records
 from hushgrad.flower.client.blanks import Blanks
 from hushgrad.flower.client.handover import receiving_gradients
 from hushgrad.flower.client.node_config import PREFIX, NodeSettings, Refusal, naming_settings
-from hushgrad.flower.client.users_app import App, redacting, run_app
+from hushgrad.flower.client.users_app import App, CodeFault, NoReply, redacting, run_app
 from hushgrad.flower.records import Instruction, Weights
+from hushgrad.model.gradients.per_person import PerPerson, SetupError, match_batch
 from hushgrad.model.weights.arithmetic import subtract
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import Values
@@ -24,10 +25,6 @@ from hushgrad.transport.group import Group
 
 # What torch.compile, DataParallel and Opacus put into the names of a model that they wrap.
 _WRAPPERS = re.compile(r"^(_orig_mod\.|_?module\.)+|(?<=\.)_orig_mod\.")
-
-
-class _OtherKind(Refusal):
-    """The app and the strategy disagree on gradients or weights. That lies in their code, not in the data."""
 
 
 def train(app: App, model: ArrayRecord, instruction: Instruction, node: NodeSettings) -> RecordDict:
@@ -113,14 +110,29 @@ def _trained(app: App, base: Weights, layout: Layout, gradients: bool) -> tuple[
         content = run_app(app)
     trained = list(content.array_records.values())
     if handed and not gradients:
-        raise _OtherKind("the app gives gradients; the strategy needs SecureDP and a learning_rate for them")
+        raise CodeFault("the app gives gradients; the strategy needs SecureDP and a learning_rate for them")
     if handed:
         return handed[0], content
     if len(trained) != 1:
         raise UpdateError(f"a training reply must hold exactly one ArrayRecord, not {len(trained)}")
     if gradients:
-        raise _OtherKind("the strategy has a learning_rate, so the app must answer with gradient_reply")
+        raise CodeFault("the strategy has a learning_rate, so the app must answer with gradient_reply")
     return subtract(_sent_weights(trained[0], layout), base), content
+
+
+def _check_form(gradients: Any, round_: Round) -> None:
+    """Refuse openly what would fail whoever was drawn. The gradients of nobody show it."""
+    if not isinstance(gradients, PerPerson):
+        raise CodeFault("gradient_reply takes a PerPerson, such as person_gradients returns")
+    if gradients.people is None:
+        if round_.codec.settings["sampling"] < 1:
+            raise CodeFault("`sampling` under 1 needs a PerPerson from which the node can draw people")
+        return
+    try:
+        for batch in gradients.batches(np.empty(0, np.int64)):
+            match_batch(batch, round_.layout)
+    except (UpdateError, SetupError) as error:
+        raise CodeFault("the app's gradients do not fit the round's model", error) from None
 
 
 def _send_with_metrics(
@@ -140,13 +152,17 @@ def _train_privately(
     try:
         update, content = _trained(app, base, round_.layout, gradients)
         if gradients:
+            _check_form(update, round_)
             # People's gradients are worked out within the send, so the app's code can still fail there.
             return _reply(sender.send(update, round_))
         # Checked before sending, as a send that is abandoned would show on the second channel.
         Values.of(update, round_.layout).check()
-    except _OtherKind:
+    except CodeFault:
         raise
     except (Exception, SystemExit) as error:
+        # Under local privacy the node is one person, so even a missing reply must not show.
+        if isinstance(error, NoReply) and round_.group:
+            raise
         if node.share_metrics:
             # The missing metrics would show the failure anyway.
             with redacting():
