@@ -18,7 +18,7 @@ _INSTANCE_NORMS = nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d
 # A batch holds about this many values of gradients (16 MB).
 _GRADIENT_VALUES = 2**22
 # A block holds about so many values of inputs. Larger blocks waste more on padding, and smaller on overhead.
-_FLAT_VALUES, _IMAGE_VALUES = 2**16, 2**17
+_FLAT_VALUES, _IMAGE_VALUES = 2**18, 2**17
 
 
 class _Link(NamedTuple):
@@ -56,10 +56,10 @@ def backprop_for(model: nn.Module, loss: Loss) -> "Mapped | Layered":
     return Layered(links, loss, weights[0])
 
 
-def most_rows(inputs: Tensor) -> int:
-    """How many rows to pass through a model at once. It follows from a row's shape, never from the data."""
+def most_rows(model: nn.Module, inputs: Tensor) -> int:
+    """How many rows to pass through a model at once. It follows from shapes, never from the data."""
     values = max(math.prod(inputs.shape[1:]), 1)
-    if inputs.ndim <= 2:
+    if all(tensor.ndim <= 2 for tensor in (inputs, *model.parameters())):
         return min(max(_FLAT_VALUES // values, 64), 512)
     return min(max(_IMAGE_VALUES // values, 1), 64)
 

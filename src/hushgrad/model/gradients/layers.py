@@ -25,9 +25,9 @@ class AlignedLinear(TorchFunctionMode):
     """Pads dense layers with zeros, since BLAS rounds a row by where in a vector register it starts."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not functional.linear or kwargs or args[1].ndim != 2:
+        if func is not functional.linear or kwargs or not _is_plain_matrix(args[1]):
             return func(*args, **kwargs or {})
-        inputs, weight, bias = (*args, None)[:3]
+        inputs, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
         down, across = (-length % _ALIGNMENT for length in weight.shape)
         if not (down or across) or inputs.shape[-1:] != weight.shape[1:]:
             return func(*args)
@@ -36,6 +36,10 @@ class AlignedLinear(TorchFunctionMode):
             functional.pad(inputs, (0, across)), functional.pad(weight, (0, across, 0, down)), bias
         )
         return outputs[..., : len(weight)].contiguous()
+
+
+def _is_plain_matrix(weight: Tensor) -> bool:
+    return type(weight) in (Tensor, nn.Parameter) and weight.layout is torch.strided and weight.ndim == 2
 
 
 def is_unaltered(layer: nn.Module) -> bool:

@@ -74,7 +74,7 @@ def person_gradients(
             raise ValueError(f"`{name}` has {len(column):,} entries, but `inputs` has {len(inputs):,} rows")
     if batch_size is not None:
         whole_number_in("batch_size", batch_size, 1, 2**31)
-    rows, most = _Rows(len(inputs), people), batch_size or most_rows(inputs)
+    rows, most = _Rows(len(inputs), people), batch_size or most_rows(model, inputs)
     loss = keeping_weights(loss)
     backprop_for(model, loss)  # a model that cannot serve is refused now, before any round
     with torch.enable_grad():
