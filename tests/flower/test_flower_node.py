@@ -329,7 +329,7 @@ def test_simulated_nodes_share_settings_but_not_state(nodes):
 
 
 def test_a_simulations_keys_may_have_a_new_state_for_each_experiment(nodes):
-    from hushgrad.flower.node import read_settings
+    from hushgrad.flower.client.node_config import read_settings
 
     key, other = hg.SecretKey.generate(), hg.SecretKey.generate()
     key.save(nodes.folder / "site-0.key")
