@@ -11,8 +11,8 @@ from logging import INFO, WARNING
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.common import log
 from flwr.serverapp import Grid, ServerApp
-from flwr.supercore import log
 
 from hushgrad.base.markers import FROM_PARTY, TO_PARTY, Format
 from hushgrad.errors import ChannelError, MessageError
