@@ -1,26 +1,21 @@
 """Random bytes from a key. Some are part of the format, so they come from a standard cipher."""
 
+import hmac
 from functools import lru_cache
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.hmac import HMAC
 
 from hushgrad.base.buffers import Bytes
 
 _TAG_BYTES = 16
-_SHA256 = SHA256()
 # The same few lengths recur, and fresh zeros would cost more in page faults than the cipher does.
 _zeros = lru_cache(maxsize=8)(bytes)
 
 
 def derive(key: bytes, label: bytes) -> bytes:
     """A 256-bit key for one purpose: HMAC-SHA-256 of `label`."""
-    # Not the standard library's: sealing has just run this one, so its code is still in the cache.
-    mac = HMAC(key, _SHA256)
-    mac.update(label)
-    return mac.finalize()
+    return hmac.digest(key, label, "sha256")
 
 
 def stream_bytes(key: bytes, count: int) -> Bytes:

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from hushgrad.base.buffers import F32, F64, Buffer
 from hushgrad.base.checks import number_in
 from hushgrad.codecs.pending import Pending, accumulate
-from hushgrad.codecs.registry import METHODS
 from hushgrad.errors import MessageError
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import MAX_MAGNITUDE, Values, check_constants, restore
@@ -58,7 +57,7 @@ class Codec(ABC):
     @property
     def private(self) -> bool:
         """Whether a message spends an epsilon."""
-        return METHODS[self.name].private
+        return hasattr(self, "epsilon")
 
     @cached_property
     def charge(self) -> Charge | None:

@@ -8,8 +8,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.base.buffers import I64, Array, Bytes
-from hushgrad.base.jit import kernel
+from hushgrad.base.buffers import Bytes
 from hushgrad.base.streams import stream_bytes
 
 # Past this many bytes, a cipher is quicker than the operating system.
@@ -61,21 +60,8 @@ def poisson_sample(size: int, chance: float) -> NDArray[np.int64]:
         return np.arange(size)
     # As in `Coins`. Scaling a float by a power of two and splitting it are both exact.
     limit, rest = divmod(chance * 2**16, 1)
-    draws, drawn = random_bytes(2 * size).view(np.uint16), np.empty(size, np.int64)
-    count, tied = _find_at_most(draws, int(limit), drawn)
-    drawn = drawn[:count]
-    if tied:
-        ties = np.flatnonzero(draws[drawn] == limit)
-        drawn = np.delete(drawn, [tie for tie in ties if not happens(*rest.as_integer_ratio())])
-    return drawn
-
-
-@kernel
-def _find_at_most(draws: Array, limit: int, found: I64) -> tuple[int, bool]:
-    """Write the indices of the draws up to `limit`. Return their number, and whether any is equal to it."""
-    count, tied = 0, False
-    for index in range(draws.size):
-        found[count] = index
-        count += draws[index] <= limit
-        tied |= draws[index] == limit
-    return count, tied
+    draws = random_bytes(2 * size).view(np.uint16)
+    taken = draws < int(limit)
+    for tie in np.flatnonzero(draws == int(limit)):
+        taken[tie] = happens(*rest.as_integer_ratio())
+    return np.flatnonzero(taken)

@@ -11,9 +11,6 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.base.buffers import I64
-from hushgrad.base.casts import i32
-from hushgrad.base.jit import kernel
 from hushgrad.privacy.draws import Coins, happens, integers_below
 from hushgrad.privacy.two_sets import TwoSets
 
@@ -66,25 +63,14 @@ class Sampler:
 
     def _tries(self, coins: Coins, at_once: int) -> Iterator[tuple[NDArray[np.bool_], int]]:
         """Independent patterns, each with its agreement less the least that is above kappa."""
-        agreements = np.empty(at_once, np.int64)
         while True:
-            _weigh(patterns := coins.toss(at_once), self._weights, agreements)
-            for number, agreement in enumerate(agreements.tolist()):
-                yield patterns[number], agreement - self._sets.kappa - 1
+            patterns = coins.toss(at_once)
+            yield from zip(patterns, (patterns @ self._weights - self._sets.kappa - 1).tolist(), strict=True)
 
     def _coins(self, tilt: Fraction) -> Coins:
         space = self._sets.space
         odds = [tilt**weight for weight in space.weights]
         return Coins([each / (each + space.levels - 1) for each in odds], space.counts)
-
-
-@kernel
-def _weigh(patterns: NDArray[np.bool_], weights: NDArray[np.int32], agreements: I64) -> None:
-    for number in range(len(patterns)):
-        agreement = i32(0)
-        for index in range(weights.size):
-            agreement = i32(agreement + weights[index] * patterns[number, index])
-        agreements[number] = agreement
 
 
 @lru_cache(maxsize=32)

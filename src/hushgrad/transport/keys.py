@@ -24,7 +24,7 @@ _PEM_BLOCK = re.compile(rb"-----BEGIN ([A-Z ]+)-----.*?-----END \1-----", re.DOT
 
 @dataclass(frozen=True, repr=False)
 class _Key:
-    """The two raw halves. Holding only bytes lets a key cross to worker processes."""
+    """The two raw halves. Only those are copied with a key, since the library's key objects cannot be."""
 
     raw: bytes
     _noun: ClassVar[str]

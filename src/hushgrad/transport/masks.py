@@ -28,8 +28,6 @@ TAG_BYTES = 16
 CANNOT_OPEN = "the message cannot be opened: it was altered, cut short or sealed for another key"
 # A rule masks one message, so its key never meets this nonce twice.
 _NONCE = bytes(12)
-# From this size on, joining a payload costs more than setting up a cipher that takes it part by part.
-_STREAMED_FROM = 1 << 17
 
 
 def checked_mask(mask: str) -> MaskKind:
@@ -80,9 +78,8 @@ class Rule:
             raise MessageError(CANNOT_OPEN) from None
 
     def _encrypt(self, parts: list[Buffer], context: bytes) -> Buffer:
+        """Part by part, since joining a large payload would copy it."""
         key, size = derive(self.secret, b"body"), sum(map(len, parts))
-        if size < _STREAMED_FROM:
-            return AESGCM(key).encrypt(_NONCE, b"".join(parts), context)
         cipher, encrypted, end = Cipher(AES(key), GCM(_NONCE)).encryptor(), allocate(size + TAG_BYTES), 0
         cipher.authenticate_additional_data(context)
         for part in parts:

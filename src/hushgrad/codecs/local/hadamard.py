@@ -42,7 +42,7 @@ def _flip(values: F64, signs: Bytes) -> None:
 
 
 @kernel
-def rotate(values: F64, signs: Bytes, undo: bool | np.bool_) -> None:
+def rotate(values: F64, signs: Bytes, undo: bool) -> None:
     """In place, for each row D of `signs` (1 is minus): multiply by H D / sqrt(size). Or undo all that.
 
     Where the size is no power of two, H acts on the longest head that is one, and then on as long a tail.

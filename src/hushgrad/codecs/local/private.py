@@ -16,21 +16,20 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, Array, Bytes
-from hushgrad.base.dense import sum_of_squares
+from hushgrad.base.dense import add_scaled, sum_of_squares
 from hushgrad.base.streams import public_bytes
 from hushgrad.base.threads import run_all, spans
 from hushgrad.codecs.base import Frame, PrivateCodec
 from hushgrad.codecs.local.fold import fold, unshift
-from hushgrad.codecs.local.hadamard import transform_rows
+from hushgrad.codecs.local.hadamard import is_minus, rotate, transform_rows
 from hushgrad.codecs.local.reports import (
     checked_norm,
     fresh_nonce,
     read_report,
     report_bytes,
-    report_stream,
+    report_draws,
     write_report,
 )
-from hushgrad.codecs.local.row import ROTATIONS, WORDS, add_report, hadamard_row, rotate_folded
 from hushgrad.codecs.pending import Pending
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import MAX_MAGNITUDE, Values
@@ -43,6 +42,7 @@ WEIGHTS = (1, 3, 5, 7, 9, 11, 13, 15)
 # Of 512 normal magnitudes, this many fall in each step of the best uniform quantiser (0.3352 wide).
 COUNTS = (134, 121, 96, 69, 44, 25, 13, 10)
 MIN_WIDTH, MAX_WIDTH = 512, 65536
+ROTATIONS = 3
 # This many signs for each unit of epsilon keep the error within 5% of the limit.
 _SIGNS_PER_EPSILON = 32
 
@@ -104,16 +104,24 @@ class Private(PrivateCodec):
         self, values: Values, frame: Frame, pending: Pending | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
         nonce, width = fresh_nonce(), self.space.size
-        stream = report_stream(frame.seed, nonce, WORDS, ROTATIONS * width)
-        mixing = _mixing(frame.seed, frame.layout.size, width)
-        magnitudes, positive = np.empty(width), np.empty(width, np.int64)
-        rotate_folded(*_fold(values, mixing, hadamard_row(stream), self.clip), stream, magnitudes, positive)
-        by_size, report = magnitudes.argsort(), np.empty(width, np.int64)
-        report[by_size] = sampler_for(self.sets).randomise(positive[by_size])
+        choice, slack, signs = _draws(frame.seed, nonce, width)
+        folded, norm = _fold(values, _mixing(frame.seed, frame.layout.size, width), choice, self.clip)
+        row = (folded[:width].astype(np.float64) + folded[width:]) / max(norm, 1.0)
+        # The slack brings the norm to exactly 1, so no budget goes on the norm. Its sign averages it out.
+        row[slack >> 1] += (-1 if slack & 1 else 1) * math.sqrt(1 - min(norm, 1.0) ** 2)
+        rotate(row, signs, False)
+        by_size, report = np.abs(row).argsort(), np.empty(width, np.int64)
+        report[by_size] = sampler_for(self.sets).randomise((row[by_size] >= 0).astype(np.int64))
         return write_report(nonce, report, self.space, orthogonal)
 
     def new_sum(self, frame: Frame) -> "_FoldedSum":
         return _FoldedSum(self, frame)
+
+
+def _draws(seed: bytes, nonce: bytes, width: int) -> tuple[int, int, Bytes]:
+    """A report's row of the Hadamard matrix, the place and sign of its slack, and its rotations' signs."""
+    (choice, slack), signs = report_draws(seed, nonce, 2, ROTATIONS, width)
+    return choice >> 1, slack % (2 * width), signs
 
 
 class _Mixing(NamedTuple):
@@ -183,16 +191,20 @@ class _FoldedSum:
         self._space, self._seed, self._size = codec.space, frame.seed, frame.layout.size
         self._scale = codec.clip / _gain(codec.sets)
         self._width = codec.space.size
-        self._blocks = np.array(_blocks(-(-self._size // self._width)))
-        self._flat = np.zeros(self._blocks[:, 1].sum() * self._width)
+        self._blocks = _blocks(-(-self._size // self._width))
+        self._flat = np.zeros(sum(count for _, count in self._blocks) * self._width)
         self._unfolded = False
 
     def add(self, payload: Payload, weight: float, orthogonal: OrthogonalMask | None) -> None:
         nonce, report = read_report(payload, self._space, orthogonal)
-        stream = report_stream(self._seed, nonce, WORDS, ROTATIONS * self._width)
+        (choice, _, signs), row = _draws(self._seed, nonce, self._width), report.astype(np.float64)
+        rotate(row, signs, True)
         if self._unfolded:
             self._refold()
-        add_report(self._flat, self._blocks, report, stream, weight * self._scale)
+        for first, count in self._blocks:
+            # H[r, first + b] = H[r, first] * H[r % count, b]
+            factor = (-weight if is_minus(choice, first) else weight) * self._scale
+            add_scaled(self._flat, (first + choice % count) * self._width, row, factor)
 
     def total(self) -> F64:
         if not self._unfolded:

@@ -1,24 +1,22 @@
 """`SqSGD`: sampled coordinates, rotated, quantised and randomised, as in claims 1 to 6 of CN112541592A."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, Array, Bytes
-from hushgrad.base.checks import number_in
-from hushgrad.base.dense import sum_of_squares
+from hushgrad.base.checks import number_in, whole_number_in
+from hushgrad.base.dense import MAX_RESIDUAL, sum_of_squares
+from hushgrad.base.jit import kernel
 from hushgrad.base.threads import run_all, spans
 from hushgrad.codecs.base import Frame, PrivateCodec
-from hushgrad.codecs.local.clipping import carry
 from hushgrad.codecs.local.hadamard import rotate
 from hushgrad.codecs.local.reports import (
     checked_norm,
     fresh_nonce,
     read_report,
     report_bytes,
-    report_stream,
-    sign_rows,
+    report_draws,
     write_report,
 )
 from hushgrad.codecs.pending import Pending
@@ -71,10 +69,7 @@ class SqSGD(PrivateCodec):
     def __post_init__(self) -> None:
         super().__post_init__()
         for setting, low, high in [("levels", 2, MAX_LEVELS), ("coordinates", 1, MAX_COORDINATES)]:
-            value = getattr(self, setting)
-            if not isinstance(value, Integral):
-                raise ValueError(f"{setting} must be a whole number from {low} to {high}, not {value!r}")
-            object.__setattr__(self, setting, int(number_in(setting, value, low, high)))
+            object.__setattr__(self, setting, whole_number_in(setting, getattr(self, setting), low, high))
         for setting in ("alpha", "beta"):
             object.__setattr__(self, setting, number_in(setting, getattr(self, setting), 0, MAX_FACTOR))
 
@@ -144,12 +139,12 @@ class SqSGD(PrivateCodec):
 
 def sample_coordinates(frame: Frame, nonce: bytes, count: int) -> tuple[Array, Bytes]:
     """`count` distinct coordinates in rising order, by Floyd's method, and the signs of their rotation."""
-    stream = report_stream(frame.seed, nonce, count, count)
+    words, signs = report_draws(frame.seed, nonce, count, 1, count)
     chosen: set[int] = set()
-    for last, word in enumerate(stream[: 8 * count].view("<u8").tolist(), frame.layout.size - count):
+    for last, word in enumerate(words, frame.layout.size - count):
         drawn = word % (last + 1)
         chosen.add(last if drawn in chosen else drawn)
-    return np.array(sorted(chosen)), sign_rows(stream, count, 1, count)
+    return np.array(sorted(chosen)), signs
 
 
 def quantise(vector: F64, levels: int) -> Array:
@@ -163,10 +158,20 @@ def update_residual(residual: F32, values: Values, factor: float, chosen: Array)
 
     def carry_span(span: tuple[int, int]) -> None:
         for offset, block in values.blocks(*span):
-            carry(residual, offset, block, factor)
+            _carry(residual, offset, block, factor)
 
     run_all(carry_span, spans(residual.size), residual.size)
     residual[chosen] = 0
+
+
+@kernel
+def _carry(residual: F32, offset: int, values: F32, factor: float) -> None:
+    """Add `factor * values` at `offset`, saturating. The factor may lie outside float32's range."""
+    target = residual[offset : offset + values.size]
+    for index in range(values.size):
+        total = target[index] + factor * values[index]
+        total = total if total < MAX_RESIDUAL else MAX_RESIDUAL
+        target[index] = total if total > -MAX_RESIDUAL else -MAX_RESIDUAL
 
 
 def _rounding_variance(count: int, step: float) -> float:

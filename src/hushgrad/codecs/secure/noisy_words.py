@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from hushgrad.base.buffers import F32, F64, Array, Bytes
-from hushgrad.base.jit import kernel
+from hushgrad.base.buffers import F32, F64, Array
 from hushgrad.base.streams import public_bytes
 from hushgrad.codecs.secure.base import Decoded, GroupFrame
 from hushgrad.codecs.secure.clipped_sum import MAX_PEOPLE, ClippedSum
@@ -91,14 +90,20 @@ class NoisyWords:
 
     def _flipped(self, values: F64) -> F64:
         """Padded with zeros, and each negated or not as the round's seed says."""
-        return _flip(values, public_bytes(self._frame.seed, b"secure-dp rotation", self.lanes[0].length))
+        signs = public_bytes(self._frame.seed, b"secure-dp rotation", self.lanes[0].length).view(np.int8)
+        flipped = np.zeros(signs.size)
+        flipped[: values.size] = values
+        flipped *= signs >> 7 | 1
+        return flipped
 
     def centres(self, summed: ClippedSum) -> F64:
         """What a member adds its noise to: the values, the count, and the norm of what the clamp cut off."""
         values = summed.total
         if self._rotated:
             values = fft.dct(self._flipped(values), norm="ortho", overwrite_x=True)
-        return _clamp(values, float(self._reach), COUNT_SHARE * summed.people)
+        clamped = values.clip(-self._reach, self._reach)
+        cut = min(float(np.linalg.norm(values - clamped)), MAX_PEOPLE)
+        return np.append(clamped, [COUNT_SHARE * summed.people, cut])
 
     def encode(self, update: ClippedSum, weight: float, pending: F32 | None) -> list[Array]:
         noisy = rounded_gaussian(self.centres(update) / self._noise.step, float(self._noise.steps))
@@ -163,22 +168,3 @@ class NoisyWords:
 
     def _harmless(self, count: int) -> float:
         return _HARMLESS * self._noise.in_sum(count) * math.sqrt(self._frame.layout.size)
-
-
-@kernel
-def _flip(values: F64, stream: Bytes) -> F64:
-    flipped = np.zeros(stream.size)
-    for index in range(values.size):
-        flipped[index] = -values[index] if stream[index] >> 7 else values[index]
-    return flipped
-
-
-@kernel(fastmath={"reassoc"})
-def _clamp(values: F64, reach: float, count: float) -> F64:
-    """The values within `reach`, then `count`, then the norm of what was cut off."""
-    centres, squares = np.empty(values.size + 2), 0.0
-    for index in range(values.size):
-        centres[index] = min(max(values[index], -reach), reach)
-        squares += (values[index] - centres[index]) ** 2
-    centres[-2], centres[-1] = count, min(math.sqrt(squares), MAX_PEOPLE)
-    return centres
