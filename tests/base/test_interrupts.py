@@ -8,21 +8,27 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
-from support.exchange import CODECS, gaussian
+from support.exchange import gaussian
 
 MATRIX = gaussian(90, 2) @ gaussian(2, 70, seed=1) + gaussian(90, 70, seed=2) / 3000
 # Equal magnitudes take `Multilevel` through its second attempts.
-UPDATES = {"low rank": MATRIX, "ties": np.sign(gaussian(9, 70))}
-GROUP_CODECS = [hg.Secure(0.5), hg.SecureDP(epsilon=1, rounds=9, clip=1)]
+TIES = np.sign(gaussian(9, 70))
+# Only a kernel that returns an array calls Python. `Plain` and the locally private codecs have none.
+CASES = {
+    "ternary": (hg.Ternary(), MATRIX),
+    "multilevel": (hg.Multilevel(2), MATRIX),
+    "multilevel, ties": (hg.Multilevel(2), TIES),
+    "multilevel, few bits": (hg.Multilevel(0.2), MATRIX),
+    "multilevel, few bits and ties": (hg.Multilevel(0.2), TIES),
+    "secure": (hg.Secure(0.5), MATRIX),
+    "secure-dp": (hg.SecureDP(epsilon=1, rounds=9, clip=1), MATRIX),
+}
 
 
-@pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
-@pytest.mark.parametrize(
-    "codec", [*(make() for make in CODECS.values()), hg.Multilevel(0.2), *GROUP_CODECS], ids=repr
-)
+@pytest.mark.parametrize(("codec", "update"), CASES.values(), ids=CASES)
 def test_ctrl_c_in_any_kernel_is_a_keyboard_interrupt(codec, update, key):
     sites = [hg.SecretKey.generate() for _ in range(2)]
-    group = hg.Group([site.public_key for site in sites]) if codec in GROUP_CODECS else None
+    group = hg.Group([site.public_key for site in sites]) if codec.name.startswith("secure") else None
     seen = set()
 
     def exchange():
@@ -56,7 +62,7 @@ def test_ctrl_c_in_any_kernel_is_a_keyboard_interrupt(codec, update, key):
         finally:
             sys.settrace(previous)
     assert interruptions == len(seen)
-    assert seen or codec.name in ("plain", "private", "secure"), "numba has another name for its callback"
+    assert seen, "nothing was interrupted"
 
 
 def test_ctrl_c_while_a_rule_is_opened_refuses_no_message(key):

@@ -67,25 +67,25 @@ class Codec(ABC):
         return Charge(**{name: getattr(self, name) for name in Charge._fields if hasattr(self, name)})
 
     def read(self, update: Any, layout: Layout) -> Any:
-        """Match an update to the model, or raise `UpdateError`."""
+        """@private Match an update to the model, or raise `UpdateError`."""
         values = Values.of(update, layout)
         check_constants(update, layout)
         return values
 
     def take_in(self, values: Values, residual: F32, weight: float, out: F32) -> Pending:
-        """For a codec with a residual: write to `out` what is waiting to be sent. `residual` is only read."""
+        """@private Write to `out` what is waiting to be sent. The `residual` is only read."""
         return accumulate(values, residual, weight, out)
 
     def noise_variance(self, size: int) -> float:
-        """What one message's privacy noise adds to each of the `size` values of the sum."""
+        """@private What one message's privacy noise adds to each of the `size` values of the sum."""
         return 0.0
 
     def guard(self, layout: Layout) -> Layout:
-        """The layout to use. A compressor leaves fragile tensors alone, which a private method cannot."""
+        """@private The layout to use. A compressor leaves fragile tensors alone; a private method cannot."""
         return layout.guarded(self.residual_kind is not None and not self.private)
 
     def check(self, layout: Layout) -> None:  # noqa: B027
-        """Raise `ValueError` if this codec cannot serve the model."""
+        """@private Raise `ValueError` if this codec cannot serve the model."""
 
 
 @dataclass(frozen=True)
@@ -94,24 +94,35 @@ class MessageCodec(Codec):
 
     @abstractmethod
     def max_payload(self, layout: Layout) -> int:
-        """The most bytes that a payload's two parts take together, under either mask."""
+        """@private The most bytes that a payload's two parts take together, under either mask."""
 
     @abstractmethod
     def pack(
         self, values: Values, frame: Frame, pending: Pending | None, orthogonal: OrthogonalMask | None
     ) -> Payload:
-        """Encode. `pending` is what `take_in` gave, and is left holding the next residual."""
+        """@private Encode. `pending` is what `take_in` gave, and is left holding the next residual."""
 
     @abstractmethod
-    def new_sum(self, frame: Frame) -> Sum: ...
+    def new_sum(self, frame: Frame) -> Sum:
+        """@private"""
 
     def encode(self, update: Any, round_: HasFrame) -> bytes:
-        """The codec alone: no residual, no ledger and no mask. For study and benchmarks."""
+        """The codec alone: no residual, no ledger and no mask. For study and benchmarks.
+
+        Args:
+            update: The change to the weights, shaped like the round's model.
+            round_: A round that was opened with this codec.
+        """
         frame = round_.frame_for(self)
         return bytes(self.pack(Values.of(update, frame.layout), frame, None, None))
 
     def decode(self, payload: Buffer, round_: HasFrame) -> Any:
-        """The update that `payload` stands for, shaped like the round's model."""
+        """The update that `payload` stands for, shaped like the round's model.
+
+        Args:
+            payload: What `encode` returned.
+            round_: The round that it was encoded for.
+        """
         frame = round_.frame_for(self)
         if len(payload) > LENGTH_BYTES + self.max_payload(frame.layout):
             raise MessageError("the payload is larger than any that this round can have")

@@ -24,16 +24,17 @@ class Compressor(MessageCodec):
 
     @abstractmethod
     def write(self, pending: Pending, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
-        """Encode the coded tensors, leaving in `pending` what was not sent."""
+        """@private Encode the coded tensors, leaving in `pending` what was not sent."""
 
     @abstractmethod
     def expand(
         self, payload: Payload, layout: Layout, orthogonal: OrthogonalMask | None, total: F64, weight: float
     ) -> None:
-        """Add `weight` times the decoded values to `total`, or raise `MessageError` and add nothing."""
+        """@private Add `weight` times the values to `total`, or raise `MessageError` and add nothing."""
 
     @abstractmethod
-    def max_compressed(self, layout: Layout) -> int: ...
+    def max_compressed(self, layout: Layout) -> int:
+        """@private"""
 
     def max_payload(self, layout: Layout) -> int:
         return layout.exact_bytes + self.max_compressed(layout)

@@ -138,14 +138,6 @@ class Broadcaster:
 
         Raises:
             UpdateError: The weights do not fit the model, or hold NaN or infinity. Nothing changes.
-
-        Example:
-            >>> import numpy as np
-            >>> import hushgrad as hg
-            >>> server = hg.Broadcaster(hg.Plain(), np.zeros(2))
-            >>> server.publish(np.ones(2))
-            >>> server.weights
-            array([1., 1.])
         """
         old = self._model
         change = held.change_towards(weights, old.arrays, old.coding.layout)
@@ -165,14 +157,6 @@ class Broadcaster:
 
         Returns:
             Bytes for `Replica.apply`. They are neither sealed nor signed.
-
-        Example:
-            >>> import numpy as np
-            >>> import hushgrad as hg
-            >>> server, client = hg.Broadcaster(hg.Plain(), np.zeros(2)), hg.Replica()
-            >>> client.apply(server.download(since=client.version))
-            >>> client.version == server.version
-            True
         """
         version = self._model.version
         if since == self.version:
@@ -239,15 +223,6 @@ class Replica:
 
         Raises:
             MessageError: The download is damaged, or builds on other weights. Nothing changes.
-
-        Example:
-            >>> import numpy as np
-            >>> import hushgrad as hg
-            >>> server, client = hg.Broadcaster(hg.Plain(), np.zeros(2)), hg.Replica()
-            >>> server.publish(np.ones(2))
-            >>> client.apply(server.download(client.version))
-            >>> client.weights
-            array([1., 1.])
         """
         base, version, parts = _parse(download)
         if self._model and version == self._model.version:

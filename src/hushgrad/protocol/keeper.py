@@ -76,6 +76,9 @@ class Keeper:
     def answer(self, request: Buffer) -> bytes:
         """The sealed, signed answer to what `Receiver.request` gave. The same request can be made again.
 
+        Args:
+            request: The receiver's request, which names the members that have answered.
+
         Raises:
             MessageError: The request is not the receiver's, is for another group, or names fewer members
                 than the quorum.

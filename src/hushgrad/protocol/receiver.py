@@ -147,6 +147,9 @@ class Receiver:
     def unlock(self, answer: Buffer | Path) -> None:
         """Take in what `Keeper.answer` returned. A refusal changes nothing.
 
+        Args:
+            answer: A keeper's answer, or the `Path` of a file that holds it.
+
         Raises:
             MessageError: It is damaged, repeated, not a keeper's, or for another round or set of members.
         """

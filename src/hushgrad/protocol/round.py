@@ -69,9 +69,13 @@ class Round:
     Attributes:
         codec: The method and its settings.
         layout: The model's names, shapes and dtypes, and which tensors travel.
+        seed: The public randomness that senders and the receiver share.
         run: The run that this round belongs to. `run.id` names it.
         number: How many rounds of the run came before this one.
+        model: The digest of the weights that the round was opened from, if it records any.
         group: The group, under `Secure` and `SecureDP`.
+        last_summed: For each member, the number of the last round whose sum held its message.
+        parameters: What the last sum showed, such as steps and bases, which makes a group's messages small.
         piece_values: The most values in a piece, if the model travels in pieces.
 
     Example:
@@ -88,7 +92,6 @@ class Round:
     number: int = 0
     model: ModelDigest | None = field(default=None, repr=False)
     group: Group | None = None
-    # For each member, the number of the last round whose sum held its message.
     last_summed: tuple[int, ...] = field(default=(), repr=False)
     parameters: bytes = field(default=b"", repr=False)
     piece_values: int | None = None
@@ -188,6 +191,9 @@ class Round:
     def from_bytes(data: Buffer) -> "Round":
         """Read what `bytes(round_)` wrote, in any format version. The round decodes to NumPy.
 
+        Args:
+            data: The round's bytes.
+
         Raises:
             MessageError: The bytes are not a round, or are damaged.
         """
@@ -220,6 +226,9 @@ class Round:
 
     def check_weights(self, weights: Any) -> None:
         """Make sure that these are the weights that the round was opened from, if it records any.
+
+        Args:
+            weights: The model, as a PyTorch module or as its weights.
 
         Raises:
             UpdateError: They are not. An update from other weights, or added to them, gives a wrong model.

@@ -182,7 +182,11 @@ class Sender:
             raise
 
     def has_answered(self, round_: Round) -> bool:
-        """Whether a message for this round has been made."""
+        """Whether a message for this round has been made.
+
+        Args:
+            round_: The round to look up.
+        """
         with self._store.locked():
             return self._store.load().ledger.has_answered(_name(round_))
 
@@ -199,6 +203,10 @@ class Sender:
 
     def resend(self, round_: Round, *, label: str | None = None) -> bytes:
         """The latest message again, after a lost reply. It spends nothing.
+
+        Args:
+            round_: The round that it answered.
+            label: If given, the label that it must have been sent with.
 
         Raises:
             StateError: That message is for another round or receiver, or from another identity, or it was

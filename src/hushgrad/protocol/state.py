@@ -135,7 +135,11 @@ class Memory:
 
     @classmethod
     def restore(cls, exported: Mapping[str, Bytes]) -> Self:
-        """The state that `export` gave."""
+        """The state that `export` gave.
+
+        Args:
+            exported: The named arrays, which are copied.
+        """
         memory, parts = cls(), {name: array.copy() for name, array in exported.items()}
         memory.commit(msgspec.json.decode(parts.pop("record").data, type=Record), parts)
         return memory

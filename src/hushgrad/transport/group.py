@@ -101,7 +101,7 @@ class Group:
         return self.digest.hex()[:32]
 
     def name(self, *keys: PublicKey) -> str:
-        """These parties, for a message: by name where the group has one, and else by fingerprint."""
+        """@private These parties, for a message: by name where the group has one, and else by fingerprint."""
         shown = [repr(self._names[k]) if k in self._names else k.fingerprint for k in keys[:_NAMES_SHOWN]]
         return ", ".join(shown) + (f" and {len(keys) - len(shown):,} more" if len(keys) > len(shown) else "")
 
@@ -139,19 +139,31 @@ class Group:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        """Read what `bytes(group)` wrote, or raise `StateError`."""
+        """Read what `bytes(group)` wrote, or raise `StateError`.
+
+        Args:
+            data: The group's JSON.
+        """
         try:
             return cls.from_fields(msgspec.json.decode(data, type=GroupFields))
         except (ValueError, RecursionError) as error:
             raise StateError(f"this is not a hushgrad group, or it is damaged: {error}") from None
 
     def save(self, path: PathLike) -> None:
-        """Write the group as JSON. It holds only public keys."""
+        """Write the group as JSON. It holds only public keys.
+
+        Args:
+            path: Where to write it.
+        """
         write_atomically(path, bytes(self))
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Read what `save` wrote, or raise `StateError`."""
+        """Read what `save` wrote, or raise `StateError`.
+
+        Args:
+            path: The group's file.
+        """
         try:
             return cls.from_bytes(read_at_most(path, MAX_FILE_BYTES))
         except StateError as error:

@@ -51,11 +51,6 @@ class _Key:
         Raises:
             StateError: The file is damaged, or holds another kind of key.
             OSError: The file cannot be read.
-
-        Example:
-            >>> import hushgrad as hg
-            >>> hg.SecretKey.generate().save("receiver.key")
-            >>> key = hg.SecretKey.load("receiver.key")
         """
         try:
             return cls.from_bytes(read_at_most(path, MAX_FILE_BYTES))
@@ -175,13 +170,7 @@ class SecretKey(_Key):
 
     @classmethod
     def generate(cls) -> Self:
-        """A new key, from the operating system's randomness.
-
-        Example:
-            >>> import hushgrad as hg
-            >>> hg.SecretKey.generate() == hg.SecretKey.generate()
-            False
-        """
+        """A new key, from the operating system's randomness."""
         return cls(os.urandom(2 * HALF_BYTES))
 
     @cached_property

@@ -71,7 +71,7 @@ class Private(PrivateCodec):
 
     @cached_property
     def space(self) -> ReportSpace:
-        """All possible reports: a power of two of signs, chosen from epsilon alone."""
+        """@private All possible reports: a power of two of signs, chosen from epsilon alone."""
         width = MIN_WIDTH
         while width < min(_SIGNS_PER_EPSILON * self.epsilon, MAX_WIDTH):
             width *= 2
@@ -79,7 +79,7 @@ class Private(PrivateCodec):
 
     @cached_property
     def sets(self) -> TwoSets:
-        """The threshold and the probability that give this epsilon."""
+        """@private The threshold and the probability that give this epsilon."""
         return calibrate(self.space, self.epsilon)
 
     def expected_error(self, size: int) -> float:

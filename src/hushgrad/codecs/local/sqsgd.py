@@ -74,11 +74,11 @@ class SqSGD(PrivateCodec):
             object.__setattr__(self, setting, number_in(setting, getattr(self, setting), 0, MAX_FACTOR))
 
     def space(self, size: int) -> ReportSpace:
-        """All possible reports on a model of `size` values. A small model sends all that it has."""
+        """@private All possible reports on a model of `size` values. A small model sends all that it has."""
         return ReportSpace(self.levels, (1,), (min(self.coordinates, size),))
 
     def sets(self, size: int) -> TwoSets:
-        """The threshold and the probability that give this epsilon, for a model of `size` values."""
+        """@private The threshold and the probability that give this epsilon, for `size` values."""
         return calibrate(self.space(size), self.epsilon)
 
     def expected_error(self, size: int) -> float:
@@ -112,7 +112,7 @@ class SqSGD(PrivateCodec):
         return report_bytes(self.space(layout.size))
 
     def take_in(self, values: Values, residual: F32, weight: float, out: F32) -> Pending:
-        """Only a copy of the residual: `pack` adds the update, once it is clipped."""
+        """@private Only a copy of the residual: `pack` adds the update, once it is clipped."""
         np.copyto(out, residual)
         return Pending(out)
 

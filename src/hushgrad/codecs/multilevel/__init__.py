@@ -83,6 +83,7 @@ class Multilevel(Compressor):
 
     @interruptible()
     def compress(self, values: F32, layout: Layout, orthogonal: OrthogonalMask | None) -> Payload:
+        """@private"""
         budget = self.max_compressed(layout)
         blocks, width = cut_into_blocks(layout, budget), _length_bytes(budget)
         sent = safeguard.encode(values, blocks, budget, 2 * width * len(blocks), orthogonal)

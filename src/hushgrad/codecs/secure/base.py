@@ -65,4 +65,4 @@ class GroupCodec(Codec):
 
     @abstractmethod
     def scheme(self, frame: GroupFrame) -> Scheme:
-        """Raise `ValueError` for a model, a group or parameters that this codec cannot serve."""
+        """@private Raise `ValueError` for a model, a group or parameters that this codec cannot serve."""

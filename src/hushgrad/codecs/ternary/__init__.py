@@ -54,7 +54,7 @@ class Ternary(Compressor):
         return _SCALE_BYTES * len(layout.coded) + max_trit_bytes(layout.coded_size + len(layout.coded))
 
     def take_in(self, values: Values, residual: F32, weight: float, out: F32) -> _Rounded:
-        """Each tensor is rounded as soon as it is added up, while it is still in the cache."""
+        """@private Each tensor is rounded as soon as it is added up, while it is still in the cache."""
         addition = Addition(values, residual, weight, out)
         trits, scales = quantise(addition, values.layout.coded_bounds)
         return _Rounded(out, *addition.checked_norms(), trits=trits, scales=scales)
