@@ -23,9 +23,9 @@ def as_array(part: Part) -> Bytes:
     return part if isinstance(part, np.ndarray) else np.frombuffer(part, np.uint8)
 
 
-def piece_of(part: str, index: int) -> str:
-    """The name of one piece of a part. A commit that names the part drops its earlier pieces."""
-    return f"{part} #{index}"
+def piece_of(part: str, index: int | None) -> str:
+    """The name of a piece of a part, or of the whole. A commit that names a part drops its earlier pieces."""
+    return part if index is None else f"{part} #{index}"
 
 
 def is_replaced(name: str, parts: Parts) -> bool:
@@ -135,7 +135,11 @@ class Memory:
 
     @classmethod
     def restore(cls, exported: Mapping[str, Bytes]) -> Self:
-        """The state that `export` gave."""
+        """The state that `export` gave.
+
+        Args:
+            exported: The named arrays, which are copied.
+        """
         memory, parts = cls(), {name: array.copy() for name, array in exported.items()}
         memory.commit(msgspec.json.decode(parts.pop("record").data, type=Record), parts)
         return memory

@@ -24,7 +24,7 @@ _PEM_BLOCK = re.compile(rb"-----BEGIN ([A-Z ]+)-----.*?-----END \1-----", re.DOT
 
 @dataclass(frozen=True, repr=False)
 class _Key:
-    """The two raw halves. Holding only bytes lets a key cross to worker processes."""
+    """The two raw halves. Only those are copied with a key, since the library's key objects cannot be."""
 
     raw: bytes
     _noun: ClassVar[str]
@@ -51,11 +51,6 @@ class _Key:
         Raises:
             StateError: The file is damaged, or holds another kind of key.
             OSError: The file cannot be read.
-
-        Example:
-            >>> import hushgrad as hg
-            >>> hg.SecretKey.generate().save("receiver.key")
-            >>> key = hg.SecretKey.load("receiver.key")
         """
         try:
             return cls.from_bytes(read_at_most(path, MAX_FILE_BYTES))
@@ -175,13 +170,7 @@ class SecretKey(_Key):
 
     @classmethod
     def generate(cls) -> Self:
-        """A new key, from the operating system's randomness.
-
-        Example:
-            >>> import hushgrad as hg
-            >>> hg.SecretKey.generate() == hg.SecretKey.generate()
-            False
-        """
+        """A new key, from the operating system's randomness."""
         return cls(os.urandom(2 * HALF_BYTES))
 
     @cached_property

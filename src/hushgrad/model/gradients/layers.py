@@ -1,4 +1,4 @@
-"""PyTorch layers that are known to treat each row apart, and the gradient of each person for them."""
+"""PyTorch layers that are known to treat each row apart, and their per-sample gradients."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules import module as modules
+from torch.overrides import TorchFunctionMode
 
 from hushgrad.model.gradients.per_person import Outer
 from hushgrad.model.weights.arrays import to_numpy
@@ -16,26 +17,52 @@ _ELEMENTWISE = {
     *(nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Softplus),
 }
 _POOLS = {nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
-# PyTorch's own registers of the hooks that run on every layer.
-_GLOBAL_HOOKS = (
-    *(modules._global_forward_hooks, modules._global_forward_pre_hooks),
-    *(modules._global_backward_hooks, modules._global_backward_pre_hooks),
-)
+# So many float32 values fill the widest vector register.
+_ALIGNMENT = 16
+
+
+class AlignedLinear(TorchFunctionMode):
+    """Pads dense layers with zeros, since BLAS rounds a row by where in a vector register it starts."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not functional.linear or kwargs or not _is_plain_matrix(args[1]):
+            return func(*args, **kwargs or {})
+        inputs, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
+        down, across = (-length % _ALIGNMENT for length in weight.shape)
+        if not (down or across) or inputs.shape[-1:] != weight.shape[1:]:
+            return func(*args)
+        bias = None if bias is None else functional.pad(bias.expand(len(weight)), (0, down))
+        outputs = func(
+            functional.pad(inputs, (0, across)), functional.pad(weight, (0, across, 0, down)), bias
+        )
+        return outputs[..., : len(weight)].contiguous()
+
+
+def _is_plain_matrix(weight: Tensor) -> bool:
+    return type(weight) in (Tensor, nn.Parameter) and weight.layout is torch.strided and weight.ndim == 2
 
 
 def is_unaltered(layer: nn.Module) -> bool:
-    """Whether the layer runs its class's code alone."""
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
-    return not (any(hooks) or any(_GLOBAL_HOOKS) or "forward" in vars(layer))
+    """Whether the layer runs its class's code alone. A new hook's handle shows which others there are."""
+    for register in (
+        *(layer.register_forward_hook, layer.register_forward_pre_hook),
+        *(modules.register_module_forward_hook, modules.register_module_forward_pre_hook),
+    ):
+        with register(lambda *_: None) as handle:
+            if len(handle.hooks_dict_ref() or ()) > 1:
+                return False
+    return "forward" not in vars(layer)
 
 
 def chain(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
     """The layers that run one after another, each with the prefix of its parameters' names."""
-    if type(module).forward is not nn.Sequential.forward or not is_unaltered(module) or module._parameters:
+    in_turn = type(module).forward is nn.Sequential.forward and is_unaltered(module)
+    if not in_turn or list(module.parameters(recurse=False)):
         yield prefix, module
         return
-    for name, child in module._modules.items():
-        if child is not None:
+    # `named_children` would leave out a layer's second turn.
+    for name, child in module.named_modules(remove_duplicate=False):
+        if name and "." not in name:
             yield from chain(child, f"{prefix}{name}.")
 
 
@@ -69,19 +96,19 @@ def is_factored(layer: nn.Module, inputs: Tensor, people: int) -> bool:
     return type(layer) is nn.Linear and inputs.shape[:-1] == (people,)
 
 
-def _linear(layer: nn.Linear, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
+def _linear(layer: nn.Linear, inputs: Tensor, output_gradients: Tensor, people: int) -> dict[str, Any]:
     if is_factored(layer, inputs, people):
-        left = to_numpy(slopes)
+        left = to_numpy(output_gradients)
         return {"weight": Outer(left, to_numpy(inputs)), "bias": left}
-    inputs, slopes = (
+    inputs, output_gradients = (
         inputs.reshape(people, -1, layer.in_features),
-        slopes.reshape(people, -1, layer.out_features),
+        output_gradients.reshape(people, -1, layer.out_features),
     )
-    return {"weight": slopes.mT @ inputs, "bias": slopes.sum(1)}
+    return {"weight": output_gradients.mT @ inputs, "bias": output_gradients.sum(1)}
 
 
-def _convolution(layer: Any, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
-    (pad_down, pad_across), (rows, channels, height, width) = layer.padding, slopes.shape
+def _convolution(layer: Any, inputs: Tensor, output_gradients: Tensor, people: int) -> dict[str, Any]:
+    (pad_down, pad_across), (rows, channels, height, width) = layer.padding, output_gradients.shape
     padded = functional.pad(inputs, (pad_across, pad_across, pad_down, pad_down))
     row, channel, down, across = padded.stride()
     patches = padded.as_strided(
@@ -94,20 +121,23 @@ def _convolution(layer: Any, inputs: Tensor, slopes: Tensor, people: int) -> dic
         ),
     )
     # One product for each person covers all the positions of all their rows.
-    slopes = slopes.permute(0, 2, 3, 1).reshape(people, -1, channels)
-    weight = slopes.mT @ patches.reshape(people, slopes.shape[1], -1)
-    return {"weight": weight.view(people, channels, *patches.shape[3:]).movedim(4, 2), "bias": slopes.sum(1)}
+    output_gradients = output_gradients.permute(0, 2, 3, 1).reshape(people, -1, channels)
+    weight = output_gradients.mT @ patches.reshape(people, output_gradients.shape[1], -1)
+    return {
+        "weight": weight.view(people, channels, *patches.shape[3:]).movedim(4, 2),
+        "bias": output_gradients.sum(1),
+    }
 
 
-def _group_norm(layer: nn.GroupNorm, inputs: Tensor, slopes: Tensor, people: int) -> dict[str, Any]:
+def _group_norm(layer: nn.GroupNorm, inputs: Tensor, output_gradients: Tensor, people: int) -> dict[str, Any]:
     def by_person(terms: Tensor) -> Tensor:
         return terms.reshape(people, len(terms) // people, layer.num_channels, -1).sum((1, 3))
 
     normalised = functional.group_norm(inputs, layer.num_groups, eps=layer.eps)
-    return {"weight": by_person(normalised * slopes), "bias": by_person(slopes)}
+    return {"weight": by_person(normalised * output_gradients), "bias": by_person(output_gradients)}
 
 
-# Each takes a layer, its input, the gradient at its output, and a number of people whose rows are adjacent.
+# Each takes a layer, its input, its output gradients, and a number of people whose rows are adjacent.
 RULES: dict[type, Callable[[Any, Tensor, Tensor, int], dict[str, Any]]] = {
     nn.Linear: _linear,
     nn.Conv2d: _convolution,

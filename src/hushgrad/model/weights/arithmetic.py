@@ -1,6 +1,6 @@
 """Arithmetic between a model's weights and its updates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from hushgrad.base.buffers import Array
 from hushgrad.errors import UpdateError
 from hushgrad.model.weights.arrays import (
     FLOATS,
+    HALVES,
     INTEGERS,
     OPAQUE,
     device_of,
@@ -28,7 +29,8 @@ from hushgrad.model.weights.modules import Parts
 from hushgrad.model.weights.second_moments import Moments
 from hushgrad.model.weights.unsent import check_integer, is_placeholder, is_zero, unchanged
 
-_NARROW = ("float16", "bfloat16")
+# In a state dict, this marks the tensors of a quantised layer.
+_PACKED = "_packed_params"
 
 
 def copy_weights(model: Any) -> Any:
@@ -62,9 +64,9 @@ def copy_weights(model: Any) -> Any:
         if is_meta(tensor) or not (is_counter or (dtype in FLOATS and name not in fixed)):
             return _untouched(tensor)
         if is_torch(tensor):
-            return tensor.detach().float() if dtype in _NARROW else tensor.detach().clone()
+            return tensor.detach().float() if dtype in HALVES else tensor.detach().clone()
         array = readable(name, tensor)
-        return from_numpy(array.astype(np.float32 if dtype in _NARROW else array.dtype), device_of(tensor))
+        return from_numpy(array.astype(np.float32 if dtype in HALVES else array.dtype), device_of(tensor))
 
     return contain(container, {name: copied(name, tensor) for name, tensor in tensors.items()}, tree)
 
@@ -96,8 +98,9 @@ def subtract(trained: Any, base: Any) -> Any:
     news = _matched(trained, olds, "the trained weights")
     floats = [name for name in olds if dtype_of(olds[name]) in FLOATS and dtype_of(news[name]) in FLOATS]
     shared = {name for name in floats if same_memory(news[name], olds[name])}
-    _refuse_views([name for name in floats if _has_values(olds[name])], shared, news, olds)
     fixed = _fixed(trained)
+    frozen = fixed | {name for name in floats if _PACKED in name}
+    _refuse_views([name for name in floats if _has_values(olds[name])], shared, frozen, news, olds)
 
     def change(name: str, old: Any) -> Any:
         if name in shared:
@@ -196,7 +199,7 @@ def _add(base: Any, update: Any, remainder: dict[str, Array] | None) -> Any:
         if name in variances and (old >= 0).all():
             step = np.maximum(step, -old, dtype=_wide(step, old))
         new = moved(old, step)
-        if remainder is not None and dtype in _NARROW:
+        if remainder is not None and dtype in HALVES:
             remainder[name] = np.asarray(step - difference(new, old), np.float32)
         return from_numpy(new, device_of(tensor))
 
@@ -240,10 +243,11 @@ def _matched(other: Any, base: Mapping[str, Any], label: str) -> Mapping[str, An
     return others
 
 
-def _refuse_views(floats: list[str], shared: set[str], *sides: Mapping[str, Any]) -> None:
+def _refuse_views(floats: list[str], shared: set[str], frozen: Set[str], *sides: Mapping[str, Any]) -> None:
     """Frozen tensors may be shared on purpose. A tensor with a gradient may not, nor may all of them."""
     views = [name for name in floats if name in shared]
-    trained = [name for name in views if any(getattr(side[name], "requires_grad", False) for side in sides)]
+    wanting = [name for name in views if any(getattr(side[name], "requires_grad", False) for side in sides)]
+    trained = [name for name in wanting if name not in frozen]
     if trained or (views and views == floats):
         raise UpdateError(
             f"{(trained or views)[0]!r} is the same memory in the trained weights and in the base, so "
