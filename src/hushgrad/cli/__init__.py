@@ -20,7 +20,8 @@ COMMANDS = [
     *(f"files.{name}" for name in ("keygen", "group", "round", "pack", "merge", "answer", "inspect")),
 ]
 COMPILING = "Compiling kernels for this machine. Later runs reuse them."
-_TRAIN_EXTRA = {"jinja2", "matplotlib", "polars", "python_calamine", "sklearn", "torch"}
+_STUDY_EXTRA = ("jinja2", "matplotlib", "polars", "python_calamine", "sklearn", "tomli_w")
+_EXTRAS = dict.fromkeys(_STUDY_EXTRA, "study") | {"torch": "train"}
 # Typer exports only this subclass of the error for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__
 _INTERRUPTED = 130
@@ -77,9 +78,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except MemoryError as error:
         _fail(f"there is not enough memory: {error}" if str(error) else "there is not enough memory")
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _TRAIN_EXTRA:
+        if not (extra := _EXTRAS.get((error.name or "").partition(".")[0])):
             raise
-        _fail(f"this command needs {error.name}: install hushgrad with its train extra, as in '.[train]'")
+        _fail(f"this command needs {error.name}: install hushgrad with its {extra} extra, as in '.[{extra}]'")
 
 
 def _fail(reason: str, code: int = 1) -> NoReturn:

@@ -56,7 +56,9 @@ def plan(
     else:
         raise ValueError("give either a model file (with any --frozen tensors) or --size")
     settings = settings_from(ScheduleSettings, arguments)
-    run = Run(layout, clients, replace(settings, clients="per-row") if per_row else settings, people, not images)
+    run = Run(
+        layout, clients, replace(settings, clients="per-row") if per_row else settings, people, not images
+    )
     rows = {name: forecast(run, name) for name in METHODS}
     sentences = list(map(in_options, advice(run)))
     if as_json:

@@ -30,19 +30,16 @@ def predict(
 ) -> None:
     """Apply a saved model to new rows, and write each row's class, number or risks as CSV."""
     from hushgrad.analyses.prediction.model_file import load_model
-    from hushgrad.analyses.prediction.predicting import as_csv, describe_accuracy, predictions
+    from hushgrad.analyses.prediction.predicting import predict_file
     from hushgrad.base.files import write_atomically
-    from hushgrad.data.preprocess.new_rows import read_new_rows
 
     trained = load_model(saved)
     if out:
         check_output(out, [data, saved])
-    module = trained.build(model)
-    rows = read_new_rows(data, trained.recipe, reading, keep or ())
-    predicted = predictions(module, trained.recipe, rows.features)
+    table, notes = predict_file(trained, data, reading, keep or (), model)
     if out:
-        write_atomically(out, as_csv(rows, predicted).encode())
+        write_atomically(out, table.encode())
     else:
-        print_data(as_csv(rows, predicted))
-    for note in (*rows.notes, *describe_accuracy(rows, trained.recipe, predicted)):
+        print_data(table)
+    for note in notes:
         typer.echo(in_options(note), err=True)

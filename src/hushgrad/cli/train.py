@@ -137,6 +137,8 @@ def _run(experiment: "Experiment", out: Path | None, as_json: bool) -> None:
             with progress.bars:
                 for summary in experiment.run(progress):
                     summaries.append(summary)
+                    for warning in summary["warnings"]:
+                        typer.echo(f"Warning: {warning}", err=True)
                     if as_json:
                         print(json.dumps(summary), flush=True)
     except KeyboardInterrupt:

@@ -1,6 +1,6 @@
 """What `train` shows in a terminal: progress on standard error, then tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rich import box
@@ -9,9 +9,9 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from hushgrad.analyses.metrics.scores import shown_score
 from hushgrad.cli.console import plain_console
 from hushgrad.report.protection import WEAK_EPSILON, hidden
-from hushgrad.report.wording import score_form
 from hushgrad.simulation.simulation import MOST_COMPARED, Simulation
 
 _SCORES = {"accuracy": "accuracy", "auc": "AUC", "r2": "R2", "concordance": "concordance"}
@@ -36,15 +36,15 @@ class ProgressBars:
         self._points = 0
 
     def __call__(self, simulation: Simulation) -> None:
-        method, rounds = simulation.agreement.name, simulation.agreement.schedule.rounds
-        done, history = simulation.rounds_done, simulation.coordinator.tally.history
+        method, rounds = simulation.name, simulation.agreement.schedule.rounds
+        done, history = simulation.rounds_done, simulation.history
         if method not in self._tasks:
             self._console.print(_opening_line(simulation))
             self._tasks[method] = self.bars.add_task(method, total=rounds, completed=done, score="")
         elif history:
             # A private run has no scores on the way, since a crash discards rounds that must stay unseen.
             first = next(iter(history[-1].scores), None)
-            score = f"{_SCORES[first]} {_score(history[-1].scores, first)}" if first else ""
+            score = f"{_SCORES[first]} {shown_score(history[-1].scores, first)}" if first else ""
             self.bars.update(self._tasks[method], completed=done, score=score)
             if self.bars.disable and len(history) != self._points and len(history) % 4 == 1:
                 self._console.print(f"{method}: round {done} of {rounds} {score}".rstrip())
@@ -53,12 +53,12 @@ class ProgressBars:
 
 def _opening_line(simulation: Simulation) -> str:
     agreement, schedule, done = simulation.agreement, simulation.agreement.schedule, simulation.rounds_done
-    line = f"{agreement.name}: rounds {schedule.rounds:,}, clients {schedule.clients:,}"
+    line = f"{simulation.name}: rounds {schedule.rounds:,}, clients {schedule.clients:,}"
     if schedule.cohorts > 1:
         line += f" ({len(schedule.cohort(0)):,} a round)"
-    if agreement.locally_private:
+    if agreement.context.local:
         line += f", reports a client {schedule.rounds_per_client:,}, epsilon a report {schedule.epsilon:.4g}"
-    elif agreement.private:
+    elif agreement.context.private:
         line += f", epsilon a person {schedule.budget:g}, delta {agreement.delta:g}"
     if done:
         line += (
@@ -99,10 +99,6 @@ def _table(first: str, *figures: str) -> Table:
     return table
 
 
-def _score(scores: Mapping[str, Any], name: str) -> str:
-    return "-" if scores.get(name) is None else format(scores[name], score_form(name))
-
-
 def _results(summaries: Sequence[dict[str, Any]]) -> Table:
     scores = [name for name in _SCORES if name in summaries[0]]
     with_delta = any(line["delta"] for line in summaries)
@@ -114,7 +110,7 @@ def _results(summaries: Sequence[dict[str, Any]]) -> Table:
         delta = "-" if line["delta"] is None else f"{line['delta']:g}"
         table.add_row(
             line["method"],
-            *(_score(line, name) for name in scores),
+            *(shown_score(line, name) for name in scores),
             decimal(line["upload_bytes"]),
             f"{line['float32_bytes'] / line['upload_bytes']:,.1f}x",
             decimal(line["download_bytes"]),
@@ -128,9 +124,9 @@ def _print_sites(console: Console, line: dict[str, Any]) -> None:
     name = [name for name in _SCORES if name in line][-1]
     table = _table("site", "training rows", "test rows", "own model", "joint", "joint, tuned")
     for site in sorted(line["sites"], key=lambda site: -site["train_rows"])[:MOST_COMPARED]:
-        scores = (_score(each, name) for each in (site["own"], site, site["tuned"]))
+        scores = (shown_score(each, name) for each in (site["own"], site, site["tuned"]))
         table.add_row(site["name"], f"{site['train_rows']:,}", f"{site['test_rows']:,}", *scores)
     console.print(f"\n{line['method']}: {_SCORES[name]} on each site's own test rows", table, sep="\n")
     console.print(
-        f"On all test rows: {_score(line, name)}, and {_score(line['pooled'], name)} by pooled training."
+        f"On all test rows: {shown_score(line, name)}, and {shown_score(line['pooled'], name)} by pooled training."
     )

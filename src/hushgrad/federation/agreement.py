@@ -123,7 +123,9 @@ class Agreement:
         own = budget_of([(each.people, each.spend) for each in self.analyses[analysis].steps()])
         share = step.spend * self.analyses[analysis].context.share / own
         whole = SecureDP(epsilon=self.epsilon or 0, delta=self.context.delta, rounds=1, clip=1)
-        return whole.noise_deviation(self.schedule.clients, self.group and self.group.quorum) / math.sqrt(share)
+        return whole.noise_deviation(self.schedule.clients, self.group and self.group.quorum) / math.sqrt(
+            share
+        )
 
     @cached_property
     def _budget(self) -> int:
@@ -131,4 +133,6 @@ class Agreement:
 
     @cached_property
     def _test_unit(self) -> int:
-        return math.gcd(self._budget, *(each.parts[0].spend for each in self.exchanges if each.people == "test"))
+        return math.gcd(
+            self._budget, *(each.parts[0].spend for each in self.exchanges if each.people == "test")
+        )

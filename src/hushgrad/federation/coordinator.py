@@ -53,7 +53,12 @@ def stored_state(checkpoint: Weights) -> CoordinatorState:
 def checkpoint_of(state: CoordinatorState, findings: list[Any], held: Weights, gathered: Weights) -> Weights:
     """`held` is the model as the sites have it, and `gathered` a sum that is not yet whole."""
     encoded = {f"findings/{index}": stored(write_findings(each)) for index, each in enumerate(findings)}
-    return encoded | under("clients", held) | under("gathered", gathered) | {"state": stored(msgspec.json.encode(state))}
+    return (
+        encoded
+        | under("clients", held)
+        | under("gathered", gathered)
+        | {"state": stored(msgspec.json.encode(state))}
+    )
 
 
 class Coordinator:
@@ -78,7 +83,9 @@ class Coordinator:
         checkpoint = checkpoint or {}
         self.state = stored_state(checkpoint) if checkpoint else CoordinatorState(digest=agreement.digest)
         self.findings: list[Any] = [
-            read_findings(checkpoint[f"findings/{index}"].tobytes(), each.findings_type) if checkpoint else each.start()
+            read_findings(checkpoint[f"findings/{index}"].tobytes(), each.findings_type)
+            if checkpoint
+            else each.start()
             for index, each in enumerate(agreement.analyses)
         ]
         self._gathered, self._downlinks = part("gathered", checkpoint), dict[int, Downlink]()
@@ -125,7 +132,9 @@ class Coordinator:
             state.sites = [self.agreement.parties("members")[index] for index in present]
         totals, before = state.totals, state.totals.attendance or [0] * len(members)
         totals.sums += 1
-        totals.attendance = [count + (member not in missing) for count, member in zip(before, members, strict=True)]
+        totals.attendance = [
+            count + (member not in missing) for count, member in zip(before, members, strict=True)
+        ]
         if exchange.people != "test":
             totals.updates += receiver.count
             totals.upload_bytes += sent
@@ -153,11 +162,19 @@ class Coordinator:
             self._downlinks = {}
             return self._save()
         exchange, run = self._exchange, agreement.run_id(state.start, self._exchange)
-        after = structs.replace(after, number=state.index) if after and after.run == run else Succession(run, state.index)
+        after = (
+            structs.replace(after, number=state.index)
+            if after and after.run == run
+            else Succession(run, state.index)
+        )
         downlink, layout = self._published(), posed.question.layout
-        like = layout if downlink else {entry.name: np.zeros(entry.shape, entry.dtype) for entry in layout.sent}
+        like = (
+            layout if downlink else {entry.name: np.zeros(entry.shape, entry.dtype) for entry in layout.sent}
+        )
         exact, weights = () if downlink or agreement.context.private else "*", downlink and downlink.weights
-        state.round = bytes(Round.open(posed.codec, like, exact=exact, group=agreement.group, after=after, weights=weights))
+        state.round = bytes(
+            Round.open(posed.codec, like, exact=exact, group=agreement.group, after=after, weights=weights)
+        )
         if exchange.people != "test":
             cohort = agreement.schedule.cohort(state.index)
             state.totals.download_bytes += len(cohort) * len(state.round)
@@ -179,8 +196,15 @@ class Coordinator:
         agreement, posed = self.agreement, self._pose()
         assert posed is not None  # training is never skipped
         layout = posed.question.layout
-        codec, held = agreement.settings.codec(agreement.download, layout.size), {e.name: held[e.name] for e in layout.entries}
-        self._downlinks = {posed.parts[0].analysis: Downlink(codec, held, layout, self.state.versions, not agreement.simulated)}
+        codec, held = (
+            agreement.settings.codec(agreement.download, layout.size),
+            {e.name: held[e.name] for e in layout.entries},
+        )
+        self._downlinks = {
+            posed.parts[0].analysis: Downlink(
+                codec, held, layout, self.state.versions, not agreement.simulated
+            )
+        }
 
     def _save(self) -> None:
         if self._save_to:
@@ -215,7 +239,12 @@ class Coordinator:
         if not kept:
             sites = state.sites if self._exchange.people == "all" else []
             needed = len(sites) or (group.quorum if group else 1)
-            link.exchange(self._request().signed(agreement, self._key), sites or agreement.parties("members"), needed, accept)
+            link.exchange(
+                self._request().signed(agreement, self._key),
+                sites or agreement.parties("members"),
+                needed,
+                accept,
+            )
         if keepers := agreement.parties("keepers"):
             request = Request(unlock=receiver.request())
             # A keeper answers for one set of members, so a restart must ask about the same.
@@ -247,5 +276,7 @@ class Coordinator:
             own = zip(question.parts(tensors["sums"]), question.scales, strict=True)
             sums = [({"sums": values}, math.sqrt(state.variance) / scale) for values, scale in own]
         for (index, step, _), (tensors, deviation) in zip(posed.parts, sums, strict=True):
-            self.findings[index] = step.conclude(self.findings[index], Total(tensors, deviation, receiver.weight, sites))
+            self.findings[index] = step.conclude(
+                self.findings[index], Total(tensors, deviation, receiver.weight, sites)
+            )
         self._gathered, state.variance = {}, 0.0

@@ -29,7 +29,9 @@ class AnotherRun(MessageError):
 class Link(Protocol):
     """A way to reach the sites. It need not be trusted, but requests are not secret unless it seals them."""
 
-    def exchange(self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]) -> None:
+    def exchange(
+        self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]
+    ) -> None:
         """Get `request` to each party, and pass each one's name and reply to `accept`.
 
         Return once all are accepted or, after a fair wait, at least `needed`. Otherwise raise. `accept`
@@ -86,9 +88,13 @@ def signed_content(data: bytes, agreement: Agreement) -> bytes:
     SITE_REQUEST.check(data)
     content, signature = data[:-SIGNATURE_BYTES], data[-SIGNATURE_BYTES:]
     try:
-        Ed25519PublicKey.from_public_bytes(agreement.coordinator.signer).verify(signature, _signed_text(agreement, content))
+        Ed25519PublicKey.from_public_bytes(agreement.coordinator.signer).verify(
+            signature, _signed_text(agreement, content)
+        )
     except InvalidSignature:
-        raise MessageError("the request was altered, or comes from another coordinator or under other settings") from None
+        raise MessageError(
+            "the request was altered, or comes from another coordinator or under other settings"
+        ) from None
     return content[MARKER_BYTES:]
 
 

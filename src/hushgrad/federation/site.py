@@ -54,7 +54,11 @@ class Site:
     """
 
     def __init__(
-        self, agreement: Agreement, data: SiteData | None, clients: Clients, edition_of: Callable[[str], Agreement] | None = None
+        self,
+        agreement: Agreement,
+        data: SiteData | None,
+        clients: Clients,
+        edition_of: Callable[[str], Agreement] | None = None,
     ) -> None:
         self._agreement, self._data, self._clients = agreement, data, clients
         self._edition_of, self._replica = edition_of or (lambda _: agreement), Replica()
@@ -97,7 +101,11 @@ class Site:
         if (data := self._data) is None:
             raise MessageError("this party is only a keeper, and is asked for an update")
         exchange = _agreed_exchange(agreement, round_, asked.start)
-        posed, ledger, schedule = self._posed(agreement, exchange, round_, asked), ledger_of(exchange), agreement.schedule
+        posed, ledger, schedule = (
+            self._posed(agreement, exchange, round_, asked),
+            ledger_of(exchange),
+            agreement.schedule,
+        )
         self.progress = round_.number, len(agreement.exchanges)
         returning = agreement.group is not None or schedule.cohort_returns(round_.number)
 
@@ -108,8 +116,14 @@ class Site:
         if (earlier := self._clients.admit(asked.start, round_, sender)) is not None:
             yield earlier, 1.0
             return
-        cohort = range(len(data.test)) if ledger == "test" and not agreement.group else schedule.cohort(round_.number)
-        rows = {client: data.rows_of(own, exchange.people) for client, own in self._clients.among(cohort).items()}
+        cohort = (
+            range(len(data.test))
+            if ledger == "test" and not agreement.group
+            else schedule.cohort(round_.number)
+        )
+        rows = {
+            client: data.rows_of(own, exchange.people) for client, own in self._clients.among(cohort).items()
+        }
         for client, update, weight in posed.question.answers(data.rows, rows, agreement.context):
             if agreement.group:
                 yield sender(client).send(update, round_, weight), 1.0
@@ -134,7 +148,10 @@ class Site:
             raise MessageError("the request is for a step that its own findings skip")
         round_.require_codec(posed.codec)
         round_.require_group(agreement.group)
-        shapes = [{entry.name: entry.shape for entry in each.sent} for each in (round_.layout, posed.question.layout)]
+        shapes = [
+            {entry.name: entry.shape for entry in each.sent}
+            for each in (round_.layout, posed.question.layout)
+        ]
         if shapes[0] != shapes[1] or round_.pieces:
             raise MessageError("the round asks for other tensors than the agreed ones")
         return posed
@@ -144,6 +161,11 @@ def _agreed_exchange(agreement: Agreement, round_: Round, start: str) -> Exchang
     if not 0 <= round_.number < len(agreement.exchanges):
         raise MessageError(f"the agreed run has no round {round_.number:,}")
     exchange = agreement.exchanges[round_.number]
-    if round_.run.standalone or round_.run.id != agreement.run_id(start, exchange) or not start or ":" in start:
+    if (
+        round_.run.standalone
+        or round_.run.id != agreement.run_id(start, exchange)
+        or not start
+        or ":" in start
+    ):
         raise MessageError("the round belongs to another run than the agreed one")
     return exchange

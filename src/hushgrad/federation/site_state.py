@@ -15,10 +15,10 @@ from hushgrad.errors import BudgetExceeded, MessageError, StateError
 from hushgrad.federation.agreement import Agreement, LedgerName
 from hushgrad.federation.link import AnotherRun
 from hushgrad.privacy.ledger import Ledger, fits
-from hushgrad.protocol.sending.budget import MAX_DELTA
 from hushgrad.protocol.keeper import Keeper
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender
+from hushgrad.protocol.sending.budget import MAX_DELTA
 from hushgrad.protocol.state_folder import LEDGER_FILE, read_ledger_file
 from hushgrad.transport.keys import SecretKey
 
@@ -62,7 +62,9 @@ class SiteState:
         budget: The total epsilon over all studies. By default, this one's.
     """
 
-    def __init__(self, agreement: Agreement, key: SecretKey, folder: Path, budget: float | None = None) -> None:
+    def __init__(
+        self, agreement: Agreement, key: SecretKey, folder: Path, budget: float | None = None
+    ) -> None:
         assert agreement.group is not None  # a study has one
         self._agreement, self._group, self._key, self.folder = agreement, agreement.group, key, folder
         self._budget = agreement.epsilon if budget is None else budget
@@ -75,7 +77,9 @@ class SiteState:
         if self.record is None:
             self._write(record)
         elif self.record.key != record.key:
-            raise StateError(f"another party of this study keeps its state in {self.folder}; give each its own `state`")
+            raise StateError(
+                f"another party of this study keeps its state in {self.folder}; give each its own `state`"
+            )
         return self.record or record
 
     def split_key(self) -> bytes:
@@ -113,7 +117,9 @@ class SiteState:
         before, after = self.spent(), self.spent(with_this=True)
         if self._agreement.epsilon is None:
             if before.studies and not (self.record and self.record.start):
-                raise StateError(f"the ledger in {self.folder} holds a private study, which one without an epsilon would undo")
+                raise StateError(
+                    f"the ledger in {self.folder} holds a private study, which one without an epsilon would undo"
+                )
         elif after != before and not (fits(after.epsilon, self._budget or 0) and after.delta <= MAX_DELTA):
             raise BudgetExceeded(
                 f"one more study at epsilon {self._agreement.epsilon:g} would bring the total to {after.epsilon:g}, "
@@ -134,7 +140,11 @@ class SiteState:
             raise StateError("this site has answered a later round, so the request is an old one")
         if not record.start:
             self.check_room()
-        if (taken := structs.replace(record, start=start, rows=self._rows, step=round_.number, round=round_.id)) != record:
+        if (
+            taken := structs.replace(
+                record, start=start, rows=self._rows, step=round_.number, round=round_.id
+            )
+        ) != record:
             self._write(taken)
         return own.resend(round_) if (own := sender()).has_answered(round_) else None
 
@@ -144,7 +154,9 @@ class SiteState:
             total = self.spent(with_this=True)
             budget, delta = (total.epsilon, total.delta) if codec.private else (None, 0.0)
             to, state = self._agreement.coordinator, self.folder / ledger
-            self._senders[ledger] = Sender(codec, to, None, "keystream", budget, delta, state, self._key, group=self._group)
+            self._senders[ledger] = Sender(
+                codec, to, None, "keystream", budget, delta, state, self._key, group=self._group
+            )
         return self._senders[ledger]
 
     def keeper(self) -> Keeper:

@@ -47,8 +47,12 @@ def upgraded_checkpoint(old: Weights, tally: dict[str, Any], agreement: Agreemen
     state = msgspec.convert(fields | {"start": tally["run"]}, CoordinatorState)
     state.totals, memory = _totals(tally, state.index, agreement), part("memory", old)
     gathered = {"sums": memory.pop("sums")} if "sums" in memory else {}
-    found = _findings(msgspec.convert(tally["findings"], bytes), part("server", old), tally["scorecard"], agreement)
-    return checkpoint_of(state, [msgspec.structs.replace(found, memory=memory)], part("clients", old), gathered)
+    found = _findings(
+        msgspec.convert(tally["findings"], bytes), part("server", old), tally["scorecard"], agreement
+    )
+    return checkpoint_of(
+        state, [msgspec.structs.replace(found, memory=memory)], part("clients", old), gathered
+    )
 
 
 def final_then(request: bytes, agreement: Agreement) -> Request:
@@ -70,7 +74,9 @@ def _findings(stored: bytes, weights: Weights, metrics: Any, agreement: Agreemen
     if columns.statistics is None:
         statistics = recipe and statistics_then(recipe, people, agreement.context.schema)
         columns = msgspec.structs.replace(findings_then(ranges), statistics=statistics)
-    return PredictionFindings(columns=columns, weights=weights, metrics=msgspec.convert(metrics, Metrics | None))
+    return PredictionFindings(
+        columns=columns, weights=weights, metrics=msgspec.convert(metrics, Metrics | None)
+    )
 
 
 def _totals(counters: dict[str, Any], sums: int, agreement: Agreement) -> Totals:

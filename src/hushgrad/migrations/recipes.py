@@ -23,11 +23,15 @@ def statistics_then(recipe: dict[str, Any], people: float | None, schema: Schema
     """The statistics of a table that give this recipe."""
     label, time, number = recipe["label"], recipe["time"], recipe["number"]
     # A hashed column with no bucket was left out.
-    columns: dict[str, Column] = {name: HashedColumn(name, [], [], each.cased) for name, each in schema.columns.items()}
+    columns: dict[str, Column] = {
+        name: HashedColumn(name, [], [], each.cased) for name, each in schema.columns.items()
+    }
     columns |= {each.name: each for each in msgspec.convert(upgraded_recipe(recipe)["columns"], list[Column])}
     if recipe["classes"]:
         name = time["event"] if time else label
         columns[name] = CategoryColumn(name, recipe["class_shares"], recipe["classes"])
     if time or number:
-        columns[label] = NumberColumn(label, 0.0, time["ends"][-1] / 2) if time else NumberColumn(label, **number)
+        columns[label] = (
+            NumberColumn(label, 0.0, time["ends"][-1] / 2) if time else NumberColumn(label, **number)
+        )
     return Statistics(columns=columns, people=people)

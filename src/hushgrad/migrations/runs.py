@@ -13,9 +13,9 @@ from hushgrad.analyses.analysis import Weights
 from hushgrad.codecs.registry import METHODS
 from hushgrad.federation.agreement import Agreement
 from hushgrad.federation.checkpoint import stored, under
+from hushgrad.migrations.ledgers import record_fields
 from hushgrad.migrations.predictions import tally_in, upgraded_checkpoint
-from hushgrad.protocol.state import Memory
-from hushgrad.protocol.state_folder import record_of_version_1
+from hushgrad.protocol.state import Memory, Record
 from hushgrad.simulation.settings import Settings
 
 
@@ -31,11 +31,21 @@ def upgraded_run(old: Weights, agreement: Agreement, size: int) -> Weights:
     old = _as_version_2(old, size, agreement.context.private) if "progress" in old else old
     if (tally := tally_in(old)) is None:
         return old
-    if not (agreement.context.private or all(each.trains for each in agreement.exchanges[tally["index"] :][:1])):
+    if not (
+        agreement.context.private or all(each.trains for each in agreement.exchanges[tally["index"] :][:1])
+    ):
         # The steps after training were others then. Without an epsilon they cost nothing to play again.
         tally |= {"index": sum(each.trains for each in agreement.exchanges), "round": ""}
-    kept = {name: array for name, array in old.items() if name.startswith(("client/", "closed_", "secret", "seconds"))}
-    return kept | upgraded_checkpoint(old, tally, agreement) | {"history": stored(json.dumps(tally["history"]).encode())}
+    kept = {
+        name: array
+        for name, array in old.items()
+        if name.startswith(("client/", "closed_", "secret", "seconds"))
+    }
+    return (
+        kept
+        | upgraded_checkpoint(old, tally, agreement)
+        | {"history": stored(json.dumps(tally["history"]).encode())}
+    )
 
 
 def _as_version_2(old: Weights, size: int, private: bool) -> Weights:
@@ -44,13 +54,20 @@ def _as_version_2(old: Weights, size: int, private: bool) -> Weights:
     for point in progress["history"]:
         scores = {name: point.pop(name) for name in ("accuracy", "auc")}
         point["scores"] = {} if private else scores
-    tally |= {"digest": "", "run": os.urandom(16).hex(), "findings": base64.b64encode(b"[null,null,null]").decode()}
+    tally |= {
+        "digest": "",
+        "run": os.urandom(16).hex(),
+        "findings": base64.b64encode(b"[null,null,null]").decode(),
+    }
     tally |= {"index": tally["rounds"], "round": "", "unlocking": [], "variance": 0.0, "scorecard": None}
     tally |= {"float32_bytes": 4 * size * tally["updates"], "history": progress["history"]}
     state = dict(old)
     for client, fields in map(json.loads, old["open_ledgers"].tobytes().splitlines()):
-        record, memory = record_of_version_1(fields), Memory()
-        memory.commit(record, {f"residual {each.owner}": old[f"residual/{client}"].view(np.uint8) for each in record.residuals})
+        record, memory = msgspec.convert(record_fields(fields), Record), Memory()
+        memory.commit(
+            record,
+            {f"residual {each.owner}": old[f"residual/{client}"].view(np.uint8) for each in record.residuals},
+        )
         state |= under(f"client/{client}", memory.export())
     own = {"secret": stored(os.urandom(32)), "seconds": np.asarray(tally["seconds"])}
     return state | own | {"coordinator": stored(msgspec.json.encode(tally))}

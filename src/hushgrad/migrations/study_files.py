@@ -34,7 +34,11 @@ def digest_then(document: dict[str, Any], coordinator: PublicKey, group: Group, 
     epsilon = None if privacy["epsilon"] == "none" else float(privacy["epsilon"])
     method, model = "secure" if epsilon is None else "secure-dp", document["model"]
     settings = {"clients": "per-site", "cohort": None, "rounds": rounds, "epsilon": epsilon}
-    settings |= {"epsilon_per_round": None, "delta": float(privacy.get("delta", 0)), "bits": bits and float(bits)}
+    settings |= {
+        "epsilon_per_round": None,
+        "delta": float(privacy.get("delta", 0)),
+        "bits": bits and float(bits),
+    }
     settings |= {"demo": False, "methods": [method], "model": model, "dirichlet": None, "mask": "keystream"}
     settings |= {"compress_download": False, "local_steps": None, "step_scale": 1.0, "seed": 0}
     schedule = {"clients": len(group.members), "rounds": rounds or 100, "cohorts": 1}
@@ -48,4 +52,6 @@ def digest_then(document: dict[str, Any], coordinator: PublicKey, group: Group, 
 
 def _description(document: dict[str, Any]) -> Description:
     data = msgspec.convert(document["data"], dict[str, Any])
-    return msgspec.convert(data | {"columns": Schema.from_dict({"columns": data.get("columns", {})}).columns}, Description)
+    return msgspec.convert(
+        data | {"columns": Schema.from_dict({"columns": data.get("columns", {})}).columns}, Description
+    )

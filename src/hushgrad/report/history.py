@@ -49,7 +49,9 @@ def history_charts(histories: Mapping[str, Sequence[Point]]) -> list[Figure]:
 
 
 def _score(name: str) -> _Axis:
-    return _Axis(f"{SCORE_NAMES[name]} on test rows", lambda point: point.scores.get(name), name == "accuracy")
+    return _Axis(
+        f"{SCORE_NAMES[name]} on test rows", lambda point: point.scores.get(name), name == "accuracy"
+    )
 
 
 def _line(points: Sequence[Point], x: _Axis, y: _Axis) -> list[tuple[float, float]]:

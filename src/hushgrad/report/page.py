@@ -35,12 +35,17 @@ _STYLE: dict[Any, Any] = {
 def write_page(path: Path, title: str, sections: Sequence[Section], private: bool = False) -> None:
     """A `private` page is for its owner alone. Any other has room for a reviewer's signature."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("hushgrad.report", ""), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        loader=jinja2.PackageLoader("hushgrad.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
     for kind in (Heading, Paragraph, Bullets, Table):
         environment.tests[kind.__name__] = lambda block, kind=kind: isinstance(block, kind)
     made = f"{datetime.now(UTC):%Y-%m-%d} (UTC), by hushgrad {version('hushgrad')}"
-    page = environment.get_template("page.html.jinja").render(title=title, made=made, sections=sections, image=_image, signed=not private)
+    page = environment.get_template("page.html.jinja").render(
+        title=title, made=made, sections=sections, image=_image, signed=not private
+    )
     write_atomically(path, page.encode(errors="backslashreplace"), private)
 
 

@@ -28,7 +28,9 @@ def guarantee(agreement: Agreement) -> list[str]:
     """What is promised to each person, or under local noise to each client."""
     context, epsilon = agreement.context, agreement.epsilon
     if epsilon is None:
-        return ["There is no epsilon. No noise is added, so the sums and the results can show what one person's rows hold."]
+        return [
+            "There is no epsilon. No noise is added, so the sums and the results can show what one person's rows hold."
+        ]
     if context.local:
         unit, change = "one client, with all its rows.", "Changing a client's data in any way"
     else:
@@ -36,14 +38,22 @@ def guarantee(agreement: Agreement) -> list[str]:
         if context.schema.person:
             unit = f"one person, with all rows that have the same {context.schema.person!r}."
         # A simulation has all the files, and counts each person once.
-        unit += "" if agreement.simulated else " Sites cannot compare people, so someone at two sites counts as two."
+        unit += (
+            ""
+            if agreement.simulated
+            else " Sites cannot compare people, so someone at two sites counts as two."
+        )
     stated = f"Epsilon is {epsilon:,.6g} and delta is {context.delta:g}, for the whole run."
     if epsilon > WEAK_EPSILON:
         meaning = f"An epsilon above about {WEAK_EPSILON} is no meaningful guarantee."
     else:
         # Rounded up, so that the words never promise more than the figure.
         factor = math.ceil(100 * math.exp(epsilon)) / 100
-        slack = f", apart from a probability of 1 in {math.floor(1 / context.delta + 1e-6):,}" if context.delta else ""
+        slack = (
+            f", apart from a probability of 1 in {math.floor(1 / context.delta + 1e-6):,}"
+            if context.delta
+            else ""
+        )
         meaning = f"{change} makes no result more than {factor:,.2f} times as likely{slack}. A lower epsilon protects more."
     return [f"The unit of protection is {unit}", f"{stated} {meaning}"]
 
@@ -54,7 +64,9 @@ def disclosures(agreement: Agreement) -> list[str]:
     lines = []
     for analysis in agreement.analyses:
         name = f"For {analysis.name!r}: " * (len(agreement.analyses) > 1)
-        for (leaves, people), count in Counter((step.leaves, step.people) for step in analysis.steps()).items():
+        for (leaves, people), count in Counter(
+            (step.leaves, step.people) for step in analysis.steps()
+        ).items():
             times = "once" if count == 1 else f"up to {count:,} times"
             lines.append(f"{name}{leaves.rstrip('.')} (over {_WHOSE[people]}, {times}).")
     noisy = "has noise, and " * agreement.context.private
@@ -71,11 +83,15 @@ def readers(agreement: Agreement) -> list[tuple[str, str]]:
     part = "noisy part" if private else "exact part"
     coordinator = ["Sums over the sites" + (", with noise." if private else ".")]
     if own_site and group.quorum == 2:
-        coordinator.append(f"It is also the site {own_site!r}, so from a sum of two it can work out the other's {part}.")
+        coordinator.append(
+            f"It is also the site {own_site!r}, so from a sum of two it can work out the other's {part}."
+        )
     elif own_site:
         coordinator.append(f"It is also the site {own_site!r}, so it can work out the sum of the others.")
     if group.quorum < len(group.members):
-        coordinator.append(f"By comparing sums with and without a site, it can learn about that site's {part}.")
+        coordinator.append(
+            f"By comparing sums with and without a site, it can learn about that site's {part}."
+        )
     elif not (own_site and group.quorum == 2):
         coordinator.append("It sees no other site's part." if own_site else "It sees no single site's part.")
     if private:
@@ -90,5 +106,7 @@ def readers(agreement: Agreement) -> list[tuple[str, str]]:
         ("The sites", f"What the coordinator has found after each sum, and the results.{pair}"),
         ("The store or network", "Which keys wrote, when, and how many bytes. All else is sealed."),
     ]
-    kept = "Which sites answered, and the results. Each site's message stays hidden while one keeper is honest."
+    kept = (
+        "Which sites answered, and the results. Each site's message stays hidden while one keeper is honest."
+    )
     return rows + [("The keepers", kept)] * bool(group.keepers)

@@ -69,9 +69,13 @@ class SimulatedClients:
 
     def _new_sender(self, client: int, codec: Codec, store: Memory) -> Sender:
         agreement, group = self._agreement, self._agreement.group
-        identity, delta = (simulated_key(self._secret, client), 0.0) if group else (None, agreement.delta or 0.0)
+        identity, delta = (
+            (simulated_key(self._secret, client), 0.0) if group else (None, agreement.delta or 0.0)
+        )
         budget = agreement.schedule.budget
-        return Sender(codec, agreement.coordinator, None, agreement.mask, budget, delta, store, identity, group=group)
+        return Sender(
+            codec, agreement.coordinator, None, agreement.mask, budget, delta, store, identity, group=group
+        )
 
     def _close_ledger(self) -> None:
         if self._leaving:

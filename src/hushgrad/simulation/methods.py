@@ -35,8 +35,16 @@ class MethodRun:
         network: Where the columns' statistics are yet to be found, it has only about the right shape.
     """
 
-    def __init__(self, method: str, inputs: Inputs, settings: Settings, kind: type[Prediction] = Prediction) -> None:
-        self.method, self.name, self.inputs, self.settings, self._kind = method, shown_name(method), inputs, settings, kind
+    def __init__(
+        self, method: str, inputs: Inputs, settings: Settings, kind: type[Prediction] = Prediction
+    ) -> None:
+        self.method, self.name, self.inputs, self.settings, self._kind = (
+            method,
+            shown_name(method),
+            inputs,
+            settings,
+            kind,
+        )
         self._private, self._grouped = METHODS[method].private, METHODS[method].grouped
         self._known = inputs.free if self._private else inputs.exact
         self.on_images = inputs.data.rows.images is not None
@@ -45,18 +53,26 @@ class MethodRun:
             self._known = None
         self._model = settings.model or self._usual_model()
         on_network = self.on_images and self._model != "linear"
-        self._sampled = method == "secure-dp" and on_network and (settings.epsilon or 0) <= _MOST_SAMPLED_EPSILON
-        draft = self._prediction(Schedule(len(inputs.data.training), 1, 1, budget=1.0 if self._private else None))
+        self._sampled = (
+            method == "secure-dp" and on_network and (settings.epsilon or 0) <= _MOST_SAMPLED_EPSILON
+        )
+        draft = self._prediction(
+            Schedule(len(inputs.data.training), 1, 1, budget=1.0 if self._private else None)
+        )
         self.network: Network = draft.model_for(self._known or _likely_statistics(inputs)).network
         asked = replace(settings, rounds=settings.rounds or _SAMPLED_ROUNDS) if self._sampled else settings
         fewest = 1 + (0 if self._known else len(draft.measuring_steps()))
-        self.schedule = schedule_for(method, asked, len(inputs.data.training), self.network.layout.size, fewest)
+        self.schedule = schedule_for(
+            method, asked, len(inputs.data.training), self.network.layout.size, fewest
+        )
         self._check()
 
     def agreement(self, secret: bytes, digest: str = "simulation") -> Agreement:
         """All keys follow from `secret`."""
         schedule = self.schedule
-        members = [simulated_key(secret, index).public_key for index in range(schedule.clients * self._grouped)]
+        members = [
+            simulated_key(secret, index).public_key for index in range(schedule.clients * self._grouped)
+        ]
         return Agreement(
             digest=digest,
             coordinator=simulated_key(secret, "coordinator").public_key,
@@ -89,10 +105,19 @@ class MethodRun:
             per_row=settings.per_row,
         )
         sampled = self._sampled and schedule.rounds > _PASSES
-        sgd = SgdSettings(seed=settings.seed, local_steps=settings.local_steps, step_scale=settings.step_scale, sampled=sampled)
+        sgd = SgdSettings(
+            seed=settings.seed,
+            local_steps=settings.local_steps,
+            step_scale=settings.step_scale,
+            sampled=sampled,
+        )
         model: Any = self._model  # `train` runs the user's own code too
-        lines = PredictionSettings(label=inputs.label, event=inputs.event, model=model, rounds=schedule.rounds)
-        return self._kind(lines, context, TrainOptions(method=self.name, sgd=sgd, known=self._known, reading=inputs.reading))
+        lines = PredictionSettings(
+            label=inputs.label, event=inputs.event, model=model, rounds=schedule.rounds
+        )
+        return self._kind(
+            lines, context, TrainOptions(method=self.name, sgd=sgd, known=self._known, reading=inputs.reading)
+        )
 
     def _usual_model(self) -> str:
         if self.method == "secure-dp":
@@ -108,7 +133,9 @@ class MethodRun:
                 f"{layout.exact[0].name!r} is a statistic over a batch, as in BatchNorm, and a client of "
                 "`clients=per-row` has one row; use GroupNorm or LayerNorm for that layer"
             )
-        codec = agreement.codec(next(each for each in agreement.exchanges if each.trains), 1.0, layout.size, 1)
+        codec = agreement.codec(
+            next(each for each in agreement.exchanges if each.trains), 1.0, layout.size, 1
+        )
         Round.open(codec, layout, group=agreement.group)
         returning_cohorts = min(schedule.cohorts, max(schedule.rounds - schedule.cohorts, 0))
         needed = 4 * layout.size * returning_cohorts * len(schedule.cohort(0))
@@ -121,7 +148,9 @@ class MethodRun:
 
 def _likely_statistics(inputs: Inputs) -> Statistics:
     columns = {
-        name: structs.replace(each, range=(0, 1)) if each.kind == "number" else structs.replace(each, values=each.values or ("0", "1"))
+        name: structs.replace(each, range=(0, 1))
+        if each.kind == "number"
+        else structs.replace(each, values=each.values or ("0", "1"))
         for name, each in inputs.schema.columns.items()
     }
     statistics = declared(structs.replace(inputs.schema, columns=columns))

@@ -56,14 +56,19 @@ class Simulation:
     def rounds_done(self) -> int:
         return min(max(self.coordinator.state.index - self._uncounted, 0), self.agreement.schedule.rounds)
 
-    def exchange(self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]) -> None:
+    def exchange(
+        self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]
+    ) -> None:
         for reply in self._site.replies(request):
             accept(parties[0], reply)
 
     def run(self, watch: Callable[["Simulation"], None] = lambda _: None) -> None:
         """`watch` is called after each exchange."""
         while not self.coordinator.finished:
-            started, testing = time.perf_counter(), self.agreement.exchanges[self.coordinator.state.index].people == "test"
+            started, testing = (
+                time.perf_counter(),
+                self.agreement.exchanges[self.coordinator.state.index].people == "test",
+            )
             try:
                 self.coordinator.play(self)
             except UpdateError as error:
@@ -74,7 +79,11 @@ class Simulation:
             watch(self)
 
     def state(self) -> Weights:
-        own = {"secret": stored(self._secret), "seconds": np.asarray(self._seconds), "history": stored(msgspec.json.encode(self.history))}
+        own = {
+            "secret": stored(self._secret),
+            "seconds": np.asarray(self._seconds),
+            "history": stored(msgspec.json.encode(self.history)),
+        }
         return own | self.coordinator.checkpoint() | self._clients.state()
 
     def summary(self) -> dict[str, Any]:
@@ -89,11 +98,16 @@ class Simulation:
             "values": posed.question.layout.size,
             "clients": agreement.schedule.clients,
             "rounds": agreement.schedule.rounds,
-            **{name: getattr(totals, name) for name in ("updates", "upload_bytes", "download_bytes", "float32_bytes")},
+            **{
+                name: getattr(totals, name)
+                for name in ("updates", "upload_bytes", "download_bytes", "float32_bytes")
+            },
             "epsilon": agreement.epsilon,
             "delta": agreement.delta,
             **self._scores(self.findings.weights),
-            "noisy_scores": msgspec.to_builtins(metrics.scores) if metrics and agreement.context.private else None,
+            "noisy_scores": msgspec.to_builtins(metrics.scores)
+            if metrics and agreement.context.private
+            else None,
             "epsilon_per_report": agreement.schedule.epsilon if agreement.context.local else None,
             "seconds": self._seconds,
             "updates_per_second": totals.updates / self._seconds,
@@ -106,7 +120,10 @@ class Simulation:
     def comparisons(self) -> list[Comparison]:
         data, model = self._data, self.prediction.model(self.findings)
         largest = set(np.argsort(-data.training.sizes(), kind="stable")[:MOST_COMPARED])
-        return [compare(model, self.findings.weights, data, site, site in largest)[0] for site in range(len(data.names))]
+        return [
+            compare(model, self.findings.weights, data, site, site in largest)[0]
+            for site in range(len(data.names))
+        ]
 
     @cached_property
     def pooled(self) -> Scores | None:
@@ -121,7 +138,9 @@ class Simulation:
         return [
             f"{name}: {warning}"
             for site, name in enumerate(data.names)
-            for warning in contradiction(model, self.findings.weights, data.rows.take(data.rows_of(site, "all")))
+            for warning in contradiction(
+                model, self.findings.weights, data.rows.take(data.rows_of(site, "all"))
+            )
         ]
 
     @cached_property

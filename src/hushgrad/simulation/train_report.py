@@ -14,15 +14,23 @@ from hushgrad.simulation.simulation import Simulation
 _MOST_SITES = 200
 
 
-def sections_of(runs: Sequence[Simulation], notes: Sequence[str], settings: Mapping[str, object]) -> list[Section]:
+def sections_of(
+    runs: Sequence[Simulation], notes: Sequence[str], settings: Mapping[str, object]
+) -> list[Section]:
     """Of finished runs on the same inputs."""
     exact = " Its figures without an epsilon are exact, and can show what a person's rows hold."
-    opening = "A simulation. One machine held all the rows and played every part, so no data was kept from it."
+    opening = (
+        "A simulation. One machine held all the rows and played every part, so no data was kept from it."
+    )
     opening += exact * any(run.agreement.epsilon is None for run in runs)
     # No epsilon covers a site's exact scores, and this page may be passed on.
     compared = not any(run.agreement.context.private for run in runs)
     models = [
-        (f"The model of {run.name}", [*run.prediction.section(run.findings), *(_sites(run) if compared else [])]) for run in runs
+        (
+            f"The model of {run.name}",
+            [*run.prediction.section(run.findings), *(_sites(run) if compared else [])],
+        )
+        for run in runs
     ]
     chosen = [[name, _setting(value)] for name, value in settings.items() if value is not None]
     return [
@@ -59,14 +67,22 @@ def _results(runs: Sequence[Simulation]) -> Table:
 
 def _privacy(runs: Sequence[Simulation]) -> list[Block]:
     promises = [
-        [run.name, " ".join([f"Hides {hidden(run.name, epsilon)}.", *(guarantee(run.agreement) if epsilon else [])])]
+        [
+            run.name,
+            " ".join([f"Hides {hidden(run.name, epsilon)}.", *(guarantee(run.agreement) if epsilon else [])]),
+        ]
         for run in runs
         for epsilon in [run.agreement.epsilon]
     ]
-    blocks: list[Block] = [Table(["Method", "What it would promise on separate machines"], promises, labels=2)]
+    blocks: list[Block] = [
+        Table(["Method", "What it would promise on separate machines"], promises, labels=2)
+    ]
     for run in runs:
         if run.agreement.group:
-            blocks += [Heading("What would leave each site under secure"), Bullets(disclosures(run.agreement))]
+            blocks += [
+                Heading("What would leave each site under secure"),
+                Bullets(disclosures(run.agreement)),
+            ]
     return blocks
 
 
@@ -76,7 +92,12 @@ def _sites(run: Simulation) -> list[Block]:
     names, models = run.prediction.task.score_names, ("own", "joint", "tuned")
     largest = sorted(run.comparisons, key=lambda site: -site.train_rows)[:_MOST_SITES]
     rows = [
-        [site.name, f"{site.train_rows:,}", f"{site.test_rows:,}", *(shown_score(getattr(site, model), name) for name in names for model in models)]
+        [
+            site.name,
+            f"{site.train_rows:,}",
+            f"{site.test_rows:,}",
+            *(shown_score(getattr(site, model), name) for name in names for model in models),
+        ]
         for site in largest
     ]
     pooled = ", ".join(f"{SCORE_NAMES[name]} {shown_score(run.pooled, name)}" for name in names)
@@ -84,8 +105,15 @@ def _sites(run: Simulation) -> list[Block]:
         "On each site's own test rows: a model of its rows alone, the joint model, and the joint model tuned on "
         f"its rows. Trained on all rows in one place, the model has {pooled}."
     )
-    note += f" These are the largest {_MOST_SITES} of {len(run.comparisons):,} sites." * (len(largest) < len(run.comparisons))
-    headings = ["Site", "Training rows", "Test rows", *(f"{SCORE_NAMES[name]}, {model}" for name in names for model in models)]
+    note += f" These are the largest {_MOST_SITES} of {len(run.comparisons):,} sites." * (
+        len(largest) < len(run.comparisons)
+    )
+    headings = [
+        "Site",
+        "Training rows",
+        "Test rows",
+        *(f"{SCORE_NAMES[name]}, {model}" for name in names for model in models),
+    ]
     return [Table(headings, rows, "Is joining worth it?", note)]
 
 

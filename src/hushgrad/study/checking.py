@@ -24,7 +24,11 @@ def checked_rows(study: Study, table: SiteTable) -> tuple[Rows, list[str]]:
     """A site's rows, and notes on them that must stay there. Raises `DataError` if the table does not fit."""
     rows, analyses = read_rows(table.path, study.schema, table.reading), study.agreement.analyses
     try:
-        left_out = [f"{each.name}: " * (len(analyses) > 1) + line for each in analyses for line in each.check_rows(rows)]
+        left_out = [
+            f"{each.name}: " * (len(analyses) > 1) + line
+            for each in analyses
+            for line in each.check_rows(rows)
+        ]
     except DataError as error:
         raise DataError(f"{table.path.name} does not fit the study: {error}") from None
     return rows, [*rows.notes, *left_out]
@@ -43,7 +47,9 @@ def describe_columns(study: Study, rows: Rows) -> list[str]:
         else:
             cells = rows.categories[name].filter(rows.categories[name] != "")
             present, found = cells.to_numpy(), f"{cells.n_unique():,} categories"
-        lines.append(f"{name!r}: {found}" + f", {len(rows) - len(present):,} missing" * (len(present) < len(rows)))
+        lines.append(
+            f"{name!r}: {found}" + f", {len(rows) - len(present):,} missing" * (len(present) < len(rows))
+        )
     return lines
 
 

@@ -22,7 +22,9 @@ from hushgrad.transport.keys import SecretKey
 _CHECKPOINT, _DELIVERED = "coordinator.state", "delivered.json"
 
 
-def coordinate(study: Study, key_file: Path, store: Store, out: Path, limits: Limits, display: Display) -> Results:
+def coordinate(
+    study: Study, key_file: Path, store: Store, out: Path, limits: Limits, display: Display
+) -> Results:
     """Run the study, or go on with it, and write its results to `out`."""
     study.require_parties()
     check_outside(store, key_file, out)

@@ -35,7 +35,11 @@ def claim_output(folder: Path, digest: str, role: str, analyses: Iterable[str]) 
     """Refuse a folder that holds anyone else's results or tables, which would be overwritten."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (folder / _OWNER).exists():
-        for path in (folder / REPORT, *folder.glob("*.safetensors"), *(folder / f"{name}.csv" for name in analyses)):
+        for path in (
+            folder / REPORT,
+            *folder.glob("*.safetensors"),
+            *(folder / f"{name}.csv" for name in analyses),
+        ):
             if path.exists():
                 raise StateError(f"{path} exists, and is not this study's; name another `out`")
         write_atomically(folder / _OWNER, _claim(digest, role))

@@ -28,7 +28,9 @@ class SiteSettings:
     budget: float | None = None
 
 
-def join(study: Study, own: SiteSettings, store: Store, limits: Limits, display: Display) -> tuple[Results, LocalResults | None]:
+def join(
+    study: Study, own: SiteSettings, store: Store, limits: Limits, display: Display
+) -> tuple[Results, LocalResults | None]:
     """Take part, or go on doing so, and write the results."""
     study.require_parties()
     check_outside(store, own.key, own.table and own.table.path, own.state, own.out)
@@ -42,7 +44,9 @@ def join(study: Study, own: SiteSettings, store: Store, limits: Limits, display:
     with locked(state):
         party = Party(study, key, own.table, state, own.budget, is_claimed(own.out, study.digest, repr(name)))
         claim_output(own.out, study.digest, repr(name), study.analysis_names)
-        Attendance(store, coordinator, party, display.tell).attend(limits, lambda: display.advance(*party.progress))
+        Attendance(store, coordinator, party, display.tell).attend(
+            limits, lambda: display.advance(*party.progress)
+        )
         assert party.results is not None  # it attends until it has them
         party.results.write(own.out)
         return party.results, party.write_local(own.out)

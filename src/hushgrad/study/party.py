@@ -38,7 +38,13 @@ class Party:
     """
 
     def __init__(
-        self, study: Study, key: SecretKey, table: SiteTable | None, state: Path, budget: float | None = None, joined_before: bool = False
+        self,
+        study: Study,
+        key: SecretKey,
+        table: SiteTable | None,
+        state: Path,
+        budget: float | None = None,
+        joined_before: bool = False,
     ) -> None:
         self._study, self.name = study, study.name_of(key.public_key)
         self._state = SiteState(study.agreement, key, state, budget)
@@ -51,7 +57,10 @@ class Party:
             )
         self._notes: list[str] = []
         self._data = table and self._split(table, earlier or fresh)
-        self._site, self._final = Site(study.agreement, self._data, self._state, study.edition_of), state / f"final-{study.digest[:16]}"
+        self._site, self._final = (
+            Site(study.agreement, self._data, self._state, study.edition_of),
+            state / f"final-{study.digest[:16]}",
+        )
         self.results: Results | None = None
         if self._final.exists():
             self.answer(self._final.read_bytes())

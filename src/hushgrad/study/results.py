@@ -30,11 +30,20 @@ class Results:
     """
 
     def __init__(self, study: Study, final: Request) -> None:
-        self.study, self._agreement, self._totals = study, study.edition_of(final.start), final.totals or Totals()
+        self.study, self._agreement, self._totals = (
+            study,
+            study.edition_of(final.start),
+            final.totals or Totals(),
+        )
         try:
-            self._found = [(each, read_findings(final.findings[at], each.findings_type)) for at, each in enumerate(self._agreement.analyses)]
+            self._found = [
+                (each, read_findings(final.findings[at], each.findings_type))
+                for at, each in enumerate(self._agreement.analyses)
+            ]
             self.tables = {each.name: each.table(findings) for each, findings in self._found}
-            self.files = {f"{name}.csv": as_csv(table.get_columns()).encode() for name, table in self.tables.items()}
+            self.files = {
+                f"{name}.csv": as_csv(table.get_columns()).encode() for name, table in self.tables.items()
+            }
             self.files |= self._named(each.files(findings) for each, findings in self._found)
         except MALFORMED as error:
             raise MessageError(f"the coordinator's results are malformed: {error}") from None
@@ -50,22 +59,40 @@ class Results:
     def summary(self) -> list[str]:
         """For a terminal."""
         several, agreement = len(self._found) > 1, self._agreement
-        lines = [f"{each.name}: " * several + line for each, findings in self._found for line in each.summary(findings)]
+        lines = [
+            f"{each.name}: " * several + line
+            for each, findings in self._found
+            for line in each.summary(findings)
+        ]
         if absent := [name for name in self.study.sites if name not in self.sites]:
             lines.append(f"Took no part: {', '.join(map(repr, absent))}.")
-        return [*lines, "No epsilon." if agreement.epsilon is None else f"Epsilon {agreement.epsilon:g}, delta {agreement.delta:g}."]
+        return [
+            *lines,
+            "No epsilon."
+            if agreement.epsilon is None
+            else f"Epsilon {agreement.epsilon:g}, delta {agreement.delta:g}.",
+        ]
 
     def figures(self) -> dict[str, Any]:
         """For JSON. Where several analyses give a figure of one name, it is the first one's."""
-        own = {"digest": self.study.digest, "epsilon": self._agreement.epsilon, "delta": self._agreement.delta}
+        own = {
+            "digest": self.study.digest,
+            "epsilon": self._agreement.epsilon,
+            "delta": self._agreement.delta,
+        }
         own |= {"sites": len(self.sites), "exchanges": self._totals.sums}
         own |= _first_of(each.figures(findings) for each, findings in self._found)
-        return own | {"analyses": {name: table.fill_nan(None).to_dicts() for name, table in self.tables.items()}}
+        return own | {
+            "analyses": {name: table.fill_nan(None).to_dicts() for name, table in self.tables.items()}
+        }
 
     def write_local(self, out: Path, data: SiteData, notes: Sequence[str], spent: Spent) -> LocalResults:
         """Write what one site makes of its exact rows. Only its owner can read these files."""
         local = [(each, each.at_site(findings, data)) for each, findings in self._found]
-        files, warnings = self._named(own.files for _, own in local), [line for _, own in local for line in own.warnings]
+        files, warnings = (
+            self._named(own.files for _, own in local),
+            [line for _, own in local for line in own.warnings],
+        )
         for name, content in files.items():
             write_atomically(out / name, content, private=True)
         alone = (
@@ -75,11 +102,17 @@ class Results:
         opening = [Paragraph(text, warning=True) for text in (*warnings, alone)]
         sections: list[Section] = [("", [*opening, Paragraph(f"Study digest: {self.study.digest}")])]
         sections += [(_title(each.name), own.section) for each, own in local]
-        sections += [("Privacy spent", [Paragraph(_total(spent))]), ("How the file fitted", [Bullets(notes)] * bool(notes))]
+        sections += [
+            ("Privacy spent", [Paragraph(_total(spent))]),
+            ("How the file fitted", [Bullets(notes)] * bool(notes)),
+        ]
         write_page(out / LOCAL_REPORT, self.study.lines.title, sections, private=True)
         advice = [line for _, own in local for line in own.advice]
         advice += [_total(spent), f"For this site alone: {', '.join([LOCAL_REPORT, *files])}."]
-        figures = _first_of(own.figures for _, own in local) | {"spent": spent._asdict(), "warnings": warnings}
+        figures = _first_of(own.figures for _, own in local) | {
+            "spent": spent._asdict(),
+            "warnings": warnings,
+        }
         return LocalResults(warnings=warnings, advice=advice, figures=figures)
 
     def _named(self, files: Iterable[Mapping[str, bytes]]) -> dict[str, bytes]:
@@ -92,19 +125,35 @@ class Results:
     def _sections(self) -> list[Section]:
         study, agreement = self.study, self._agreement
         noise = ", without noise" if study.epsilon is None else " with noise, and is covered by the epsilon"
-        sites = f"{len(self.sites):,}" + f" of its {len(study.sites):,}" * (len(self.sites) < len(study.sites))
+        sites = f"{len(self.sites):,}" + f" of its {len(study.sites):,}" * (
+            len(self.sites) < len(study.sites)
+        )
         opening = f"A real study of {sites} sites, each of which kept its own rows."
         if study.simulated:
             opening = f"A simulation of {sites} sites. One machine held all the rows and played every part."
         opening += f" Every figure from the data comes from secure sums{noise}."
         privacy: list[Block] = [
             *(Bullets(guarantee(agreement)), Heading("What left each site"), Bullets(disclosures(agreement))),
-            *(Heading("Who could read it"), Table(["Party", "What it could read"], readers(agreement), labels=2)),
-            Paragraph("This assumes that each party checked the keys below, kept its secret key, and ran this software."),
+            *(
+                Heading("Who could read it"),
+                Table(["Party", "What it could read"], readers(agreement), labels=2),
+            ),
+            Paragraph(
+                "This assumes that each party checked the keys below, kept its secret key, and ran this software."
+            ),
         ]
         return [
-            ("", [Paragraph(opening, study.simulated or study.epsilon is None), Paragraph(f"Study digest: {study.digest}")]),
-            *((_title(each.name), [Paragraph(each.purpose()), *each.section(findings)]) for each, findings in self._found),
+            (
+                "",
+                [
+                    Paragraph(opening, study.simulated or study.epsilon is None),
+                    Paragraph(f"Study digest: {study.digest}"),
+                ],
+            ),
+            *(
+                (_title(each.name), [Paragraph(each.purpose()), *each.section(findings)])
+                for each, findings in self._found
+            ),
             ("Methods", [Paragraph(text) for text in self._methods() if text]),
             ("Privacy", privacy),
             ("Parties", [self._parties()]),
@@ -126,7 +175,11 @@ class Results:
 
     def _parties(self) -> Table:
         sums = self._totals.sums
-        taken = {f"Site {name!r}": f"{count:,} of {sums:,}" if count else "none" for name, count in self._attendance.items() if sums}
+        taken = {
+            f"Site {name!r}": f"{count:,} of {sums:,}" if count else "none"
+            for name, count in self._attendance.items()
+            if sums
+        }
         rows = [[role, fingerprint, taken.get(role, "")] for role, fingerprint in self.study.roles()]
         return Table(["Party", "Its key's fingerprint", "Rounds that it took part in"], rows, labels=2)
 
@@ -141,6 +194,8 @@ def _first_of(mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
 
 def _total(spent: Spent) -> str:
     if spent.exposed:
-        return "This site has taken part in a study with no epsilon, so no epsilon holds for its people overall."
+        return (
+            "This site has taken part in a study with no epsilon, so no epsilon holds for its people overall."
+        )
     studies = f"{spent.studies:,} {'study' if spent.studies == 1 else 'studies'}"
     return f"Over {studies}, this site's people have spent at most epsilon {spent.epsilon:g} and delta {spent.delta:g}."

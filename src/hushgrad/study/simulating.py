@@ -22,12 +22,16 @@ class DirectLink:
     def __init__(self, parties: Mapping[str, Party]) -> None:
         self._parties = parties
 
-    def exchange(self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]) -> None:
+    def exchange(
+        self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]
+    ) -> None:
         for name in parties:
             accept(name, self._parties[name].answer(request))
 
 
-def simulate(study: Study, tables: Mapping[str, SiteTable], out: Path, display: Display) -> tuple[Results, dict[str, LocalResults]]:
+def simulate(
+    study: Study, tables: Mapping[str, SiteTable], out: Path, display: Display
+) -> tuple[Results, LocalResults]:
     """Play every party, with a site for each table. Each site's own results go to a folder of its name."""
     if len(tables) < 2:
         raise ValueError("a study needs the tables of at least 2 sites")
@@ -47,10 +51,16 @@ def simulate(study: Study, tables: Mapping[str, SiteTable], out: Path, display: 
             raise DataError("\n".join(misfits))
         claim_output(out, "on one machine", "trying it out", study.analysis_names)
         coordinator = Coordinator(study.agreement, own)
-        results = Results(study, coordinator.run(DirectLink(parties), lambda: display.advance(*coordinator.progress)))
+        results = Results(
+            study, coordinator.run(DirectLink(parties), lambda: display.advance(*coordinator.progress))
+        )
         results.write(out)
         local = {}
         for name in tables:
             (out / "sites" / name).mkdir(mode=0o700, parents=True, exist_ok=True)
             local[name] = parties[name].write_local(out / "sites" / name) or LocalResults()
-    return results, local
+    return results, LocalResults(
+        warnings=[f"{name}: {line}" for name, own in local.items() for line in own.warnings],
+        advice=[f"Each site's own results are in {out / 'sites'}"],
+        figures={"local": {name: dict(own.figures) for name, own in local.items()}},
+    )

@@ -45,10 +45,14 @@ class Study:
     """
 
     def __init__(
-        self, document: dict[str, Any], parties: tuple[PublicKey, Mapping[str, PublicKey], Mapping[str, PublicKey]] | None = None
+        self,
+        document: dict[str, Any],
+        parties: tuple[PublicKey, Mapping[str, PublicKey], Mapping[str, PublicKey]] | None = None,
     ) -> None:
         self.document, self.is_version_1 = document, document.get("hushgrad_study") == 1
-        self.lines = lines = msgspec.convert(upgraded_study(document) if self.is_version_1 else document, StudyFile)
+        self.lines = lines = msgspec.convert(
+            upgraded_study(document) if self.is_version_1 else document, StudyFile
+        )
         self.schema, self.simulated = Schema.from_dict(lines.data), parties is not None
         self.epsilon = None if lines.privacy.epsilon == "none" else lines.privacy.epsilon
         self._check_lines()
@@ -56,7 +60,11 @@ class Study:
         self.parties = {**self.sites, **self.keepers}
         if len(set(self.parties.values())) < len(self.parties) or self.sites.items() - self.parties.items():
             raise ValueError("each party needs one name and one key of its own, also if it has two roles")
-        self.group = Group(self.sites, self.keepers, min(lines.quorum, len(self.sites)) if parties and lines.quorum else lines.quorum)
+        self.group = Group(
+            self.sites,
+            self.keepers,
+            min(lines.quorum, len(self.sites)) if parties and lines.quorum else lines.quorum,
+        )
         if self.is_version_1:
             self.digest = digest_then(document, self.coordinator, self.group, [*self.sites, *self.keepers])
         else:
@@ -98,7 +106,9 @@ class Study:
 
     def require_parties(self) -> None:
         if not self.names_parties:
-            raise ValueError("the study file names no coordinator and no [sites], so it can only be simulated")
+            raise ValueError(
+                "the study file names no coordinator and no [sites], so it can only be simulated"
+            )
 
     def name_of(self, key: PublicKey) -> str:
         for name, listed in self.parties.items():
@@ -116,7 +126,10 @@ class Study:
 
     @cached_property
     def _agreement_then(self) -> Agreement:
-        return replace(self.agreement, analyses=[PredictionThen(each.settings, each.context) for each in self.agreement.analyses])
+        return replace(
+            self.agreement,
+            analyses=[PredictionThen(each.settings, each.context) for each in self.agreement.analyses],
+        )
 
     def _check_lines(self) -> None:
         lines = self.lines
@@ -135,11 +148,17 @@ class Study:
         if self.lines.coordinator is None:
             sites = {f"site {index + 1}": SecretKey.generate().public_key for index in range(_UNNAMED_SITES)}
             return SecretKey.generate().public_key, sites, {}
-        return _key("the coordinator", self.lines.coordinator), _keys(self.lines.sites), _keys(self.lines.keepers)
+        return (
+            _key("the coordinator", self.lines.coordinator),
+            _keys(self.lines.sites),
+            _keys(self.lines.keepers),
+        )
 
     def _agreed(self) -> Agreement:
         method = "secure" if self.epsilon is None else "secure-dp"
-        settings = ScheduleSettings(epsilon=self.epsilon, delta=self.lines.privacy.delta or 0, bits=self.lines.bits)
+        settings = ScheduleSettings(
+            epsilon=self.epsilon, delta=self.lines.privacy.delta or 0, bits=self.lines.bits
+        )
         agreement = Agreement(
             digest=self.digest,
             coordinator=self.coordinator,
@@ -163,7 +182,9 @@ class Study:
                 listed.append((analysis_named(lines.get("kind")), settings_in(lines)))
         shares = [settings.share or kind.usual_share for kind, settings in listed]
         outcomes = frozenset(name for _, settings in listed for name in settings.outcomes)
-        context = Context(schema=self.schema, sites=tuple(self.sites), epsilon=self.epsilon, delta=delta, outcomes=outcomes)
+        context = Context(
+            schema=self.schema, sites=tuple(self.sites), epsilon=self.epsilon, delta=delta, outcomes=outcomes
+        )
         for number, ((kind, settings), share) in enumerate(zip(listed, shares, strict=True), 1):
             with self._naming_analysis(number):
                 analyses.append(analysis := kind(settings, replace(context, share=share / sum(shares))))
@@ -178,7 +199,9 @@ class Study:
         try:
             yield
         except ValueError as error:
-            raise ValueError(f"in analysis {number}, " * (not self.is_version_1) + _in_plain_words(error)) from None
+            raise ValueError(
+                f"in analysis {number}, " * (not self.is_version_1) + _in_plain_words(error)
+            ) from None
 
 
 def _in_plain_words(error: Exception) -> str:

@@ -63,7 +63,10 @@ def document_in(text: str) -> dict[str, Any]:
 
 def digest_of(document: dict[str, Any]) -> str:
     """The SHA-256 of what a valid file says. Of all its tables, only the columns have an order that counts."""
-    columns = [[name, {"kind": each} if isinstance(each, str) else each] for name, each in document["data"]["columns"].items()]
+    columns = [
+        [name, {"kind": each} if isinstance(each, str) else each]
+        for name, each in document["data"]["columns"].items()
+    ]
     said = document | {"data": document["data"] | {"columns": columns}}
     # Whole numbers are read back as floats, so that 3 and 3.0 say the same.
     uniform = json.loads(json.dumps(said), parse_int=float)

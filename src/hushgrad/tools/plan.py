@@ -17,7 +17,15 @@ from hushgrad.model.weights.layout import MAX_SENT_VALUES, Entry, Layout
 from hushgrad.privacy.composition import total_epsilon
 from hushgrad.protocol.formats.round_format import SEED_BYTES
 from hushgrad.protocol.round import CHECK_LANE, Round
-from hushgrad.tools.schedule import CROWD, MAX_TOTAL_EPSILON, ROUNDS, Overheads, Schedule, ScheduleSettings, schedule_for
+from hushgrad.tools.schedule import (
+    CROWD,
+    MAX_TOTAL_EPSILON,
+    ROUNDS,
+    Overheads,
+    Schedule,
+    ScheduleSettings,
+    schedule_for,
+)
 from hushgrad.transport.envelope import MAX_OVERHEAD, OVERHEAD
 from hushgrad.transport.payload import LENGTH_BYTES
 

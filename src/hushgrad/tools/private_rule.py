@@ -8,7 +8,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F64
 from hushgrad.base.checks import number_in, whole_number_in
-from hushgrad.codecs.base import Codec, PrivateCodec
+from hushgrad.codecs.base import PrivateCodec
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import Values, restore
 

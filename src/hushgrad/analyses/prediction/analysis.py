@@ -10,7 +10,16 @@ import numpy as np
 import polars as pl
 from msgspec import Meta, structs
 
-from hushgrad.analyses.analysis import Analysis, Context, LocalResults, ModelFindings, Question, Settings, Step, Total
+from hushgrad.analyses.analysis import (
+    Analysis,
+    Context,
+    LocalResults,
+    ModelFindings,
+    Question,
+    Settings,
+    Step,
+    Total,
+)
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_statistics, column_steps
 from hushgrad.analyses.follow_up import FollowUp
 from hushgrad.analyses.metrics.from_sums import MetricSums
@@ -89,7 +98,9 @@ class Prediction(Analysis[PredictionSettings, Findings]):
 
     settings_type, findings_type = PredictionSettings, PredictionFindings
 
-    def __init__(self, settings: PredictionSettings, context: Context, options: TrainOptions | None = None) -> None:
+    def __init__(
+        self, settings: PredictionSettings, context: Context, options: TrainOptions | None = None
+    ) -> None:
         super().__init__(settings, context)
         self.options = options or TrainOptions()
         self._on_images = bool(self.options.known and self.options.known.pixels)
@@ -108,7 +119,9 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return PredictionSettings(label=label, event=event)
 
     def purpose(self) -> str:
-        inputs = "images" if self._on_images else f"{len(self.features):,} column{'s' * (len(self.features) != 1)}"
+        inputs = (
+            "images" if self._on_images else f"{len(self.features):,} column{'s' * (len(self.features) != 1)}"
+        )
         return f"It predicts {self.task.in_words()} from {inputs}. The model is {self.settings.model}."
 
     def start(self) -> Findings:
@@ -121,7 +134,9 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         """Under local noise a step's spend is its number of rounds, which the training goes without."""
         rounds, context = self.settings.rounds, self.context
         spend = int(_LOCAL_STATISTICS * rounds) if context.local else Overheads.beside(rounds).statistics
-        return column_steps(context.schema, self._measured, spend=spend, private=context.private, people="training")
+        return column_steps(
+            context.schema, self._measured, spend=spend, private=context.private, people="training"
+        )
 
     @cached_property
     def _measuring(self) -> Sequence[Step[ColumnFindings]]:
@@ -136,24 +151,45 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         steps: list[Step[Findings]] = [step.within("columns") for step in self._measuring]
         if steps:
             last = steps[-1]
-            steps[-1] = replace(last, conclude=lambda found, total: self._started(last.conclude(found, total)))
+            steps[-1] = replace(
+                last, conclude=lambda found, total: self._started(last.conclude(found, total))
+            )
         sent = "Each person's clipped gradient, added up" if self._shares_noise else "Its change to the model"
         steps += [
-            Step(leaves=sent, ask=partial(self._update, turn), conclude=partial(self._descend, turn), people="training", trains=True)
+            Step(
+                leaves=sent,
+                ask=partial(self._update, turn),
+                conclude=partial(self._descend, turn),
+                people="training",
+                trains=True,
+            )
             for turn in range(self.training_rounds)
         ]
         # Clipping cuts most off the gradients of a rare class, so the model would predict too few of it.
         if self._shares_noise and isinstance(self.task, Classes) and not self._on_images:
             gap = "How far the predicted shares of the classes are from the true ones"
             spend = Overheads.beside(self.training_rounds).calibration
-            steps.append(Step(leaves=gap, ask=self._miscalibration, conclude=self._calibrate, spend=spend, people="training"))
+            steps.append(
+                Step(
+                    leaves=gap,
+                    ask=self._miscalibration,
+                    conclude=self._calibrate,
+                    spend=spend,
+                    people="training",
+                )
+            )
         if not self.context.private and self.settings.model not in DENSE_MODELS:
             norms = "The statistics of the model's BatchNorm layers"
-            steps.append(Step(leaves=norms, ask=self._running_statistics, conclude=self._normalise, people="training"))
+            steps.append(
+                Step(leaves=norms, ask=self._running_statistics, conclude=self._normalise, people="training")
+            )
         # The test people have spent nothing so far.
         spend = sum(step.spend for step in steps)
         scores = "Counts of how the final model does on the test people"
-        return [*steps, Step(leaves=scores, ask=self._metric_sums, conclude=self._score, spend=spend, people="test")]
+        return [
+            *steps,
+            Step(leaves=scores, ask=self._metric_sums, conclude=self._score, spend=spend, people="test"),
+        ]
 
     def model(self, findings: Findings) -> Model:
         """Raises ValueError for statistics that the schema cannot imply."""
@@ -170,13 +206,19 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         if not preprocessor.width:
             raise DataError("the noise hides every category; it takes more people, or the values declared")
         task, seed = self.task.fitted(statistics), self.options.sgd.seed
-        return Model(preprocessor, task, network_named(self.settings.model, preprocessor.shape, task, seed, self._shares_noise))
+        return Model(
+            preprocessor,
+            task,
+            network_named(self.settings.model, preprocessor.shape, task, seed, self._shares_noise),
+        )
 
     def saved(self, findings: Findings) -> SavedModel:
         model, context = self.model(findings), self.context
         privacy = context.epsilon, context.delta if context.private else None
         weights = model.network.checked(findings.weights)
-        return SavedModel(weights, self.settings.model, model.preprocessor, model.task, self.options.method, *privacy)
+        return SavedModel(
+            weights, self.settings.model, model.preprocessor, model.task, self.options.method, *privacy
+        )
 
     def files(self, findings: Findings) -> Mapping[str, bytes]:
         return {MODEL_FILE: bytes(self.saved(findings))}
@@ -200,7 +242,10 @@ class Prediction(Analysis[PredictionSettings, Findings]):
     def figures(self, findings: Findings) -> Mapping[str, Any]:
         rows = self.table(findings).select("score", "estimate", "low", "high").rows()
         intervals = {name: None if low is None else [low, high] for name, _, low, high in rows}
-        return {name: value for name, value, *_ in rows} | {"intervals": intervals, "rounds": self.settings.rounds}
+        return {name: value for name, value, *_ in rows} | {
+            "intervals": intervals,
+            "rounds": self.settings.rounds,
+        }
 
     def check_rows(self, rows: Rows) -> Sequence[str]:
         if (left_out := int((~self._usable(rows)).sum())) == len(rows):
@@ -214,7 +259,11 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return (question := ask(findings)) and Restricted(question, self._usable)
 
     def _started(self, findings: Findings) -> Findings:
-        return structs.replace(findings, weights=self.model(findings).start()) if findings.columns.statistics else findings
+        return (
+            structs.replace(findings, weights=self.model(findings).start())
+            if findings.columns.statistics
+            else findings
+        )
 
     def _trainer(self, findings: Findings) -> Trainer:
         model, statistics = self.model(findings), findings.columns.statistics
@@ -247,7 +296,9 @@ class Prediction(Analysis[PredictionSettings, Findings]):
     def _noise_multiplier(self) -> float:
         context = self.context
         rounds = min(round(self._steps[-1].spend / context.share), 10**6)
-        return SecureDP(epsilon=context.epsilon or 0, delta=context.delta, rounds=rounds, clip=1).noise_multiplier
+        return SecureDP(
+            epsilon=context.epsilon or 0, delta=context.delta, rounds=rounds, clip=1
+        ).noise_multiplier
 
     def _descend(self, turn: int, findings: Findings, total: Total) -> Findings:
         trainer = self._trainer(findings)
@@ -258,12 +309,16 @@ class Prediction(Analysis[PredictionSettings, Findings]):
 
     def _miscalibration(self, findings: Findings) -> Miscalibration:
         model = self.model(findings)
-        return Miscalibration(partial(model.predicted, model.network.checked(findings.weights)), self.task.outputs)
+        return Miscalibration(
+            partial(model.predicted, model.network.checked(findings.weights)), self.task.outputs
+        )
 
     def _calibrate(self, findings: Findings, total: Total) -> Findings:
         people = float(findings.memory["people"]) / self.training_rounds
         shift = self._miscalibration(findings).shift(total.values, total.deviation, people)
-        return structs.replace(findings, weights=self.model(findings).network.shifted(findings.weights, shift))
+        return structs.replace(
+            findings, weights=self.model(findings).network.shifted(findings.weights, shift)
+        )
 
     def _running_statistics(self, findings: Findings) -> Question | None:
         model = self.model(findings)
@@ -281,7 +336,9 @@ class Prediction(Analysis[PredictionSettings, Findings]):
 
     def _score(self, findings: Findings, total: Total) -> Findings:
         counted = not self.context.local or self.context.per_row
-        return structs.replace(findings, metrics=self._metric_sums(findings).metrics(total.values, total.deviation, counted))
+        return structs.replace(
+            findings, metrics=self._metric_sums(findings).metrics(total.values, total.deviation, counted)
+        )
 
 
 def _task(settings: PredictionSettings, schema: Schema) -> Task:
@@ -297,7 +354,9 @@ def _task(settings: PredictionSettings, schema: Schema) -> Task:
 
 def _features(settings: PredictionSettings, context: Context) -> list[str]:
     if settings.features is None:
-        return [name for name in context.schema.columns if name not in {*context.outcomes, *settings.outcomes}]
+        return [
+            name for name in context.schema.columns if name not in {*context.outcomes, *settings.outcomes}
+        ]
     for index, name in enumerate(settings.features):
         context.schema.column(name, "a feature")
         if name in (*settings.outcomes, *settings.features[:index]):

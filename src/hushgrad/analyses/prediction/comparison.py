@@ -40,7 +40,9 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     tuned: Scores = {}
 
 
-def compare(model: Model, joint: Weights, data: SiteData, site: int, train: bool = True) -> tuple[Comparison, dict[str, Weights]]:
+def compare(
+    model: Model, joint: Weights, data: SiteData, site: int, train: bool = True
+) -> tuple[Comparison, dict[str, Weights]]:
     """One site's comparison, and the weights of its "own" and "tuned" models, if they are to `train`."""
     usable = model.task.usable(data.rows)
     rows, test = (own[usable[own]] for own in (data.training.rows_of(site), data.test.rows_of(site)))
@@ -93,7 +95,9 @@ def _section(site: Comparison, names: tuple[str, ...]) -> Sequence[Block]:
         for model, (what, file) in _MODELS.items()
     ]
     return [
-        Table(["Model", "File", *map(SCORE_NAMES.__getitem__, names)], rows, "Was joining worth it?", labels=2),
+        Table(
+            ["Model", "File", *map(SCORE_NAMES.__getitem__, names)], rows, "Was joining worth it?", labels=2
+        ),
         Paragraph(
             f"Scores are on this site's {site.test_rows:,} test rows, which none of the models saw. It trained on "
             f"{site.train_rows:,} others. With fewer than some hundreds of test rows, small differences are "

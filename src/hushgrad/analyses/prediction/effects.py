@@ -23,11 +23,19 @@ def effects(model: SavedModel) -> list[Table]:
         return []
     headings, weights, ratios = model.task.contrasts(np.asarray(model.weights["output.weight"], np.float64))
     parts = np.split(weights, np.cumsum([column.width for column in columns])[:-1], axis=1)
-    found = [(column.name, *each) for column, part in zip(columns, parts, strict=True) for each in _changes(column, part)]
+    found = [
+        (column.name, *each)
+        for column, part in zip(columns, parts, strict=True)
+        for each in _changes(column, part)
+    ]
     found.sort(key=lambda effect: -np.abs(effect[2]).max())
     with np.errstate(over="ignore"):
         rows = [
-            [name, change, *(f"\u00d7 {np.exp(value):,.2f}" if ratios else f"{value:+,.3g}" for value in values)]
+            [
+                name,
+                change,
+                *(f"\u00d7 {np.exp(value):,.2f}" if ratios else f"{value:+,.3g}" for value in values),
+            ]
             for name, change, values in found[:_MOST_ROWS]
         ]
     notes = {

@@ -28,7 +28,9 @@ def predict_file(
     if not np.isfinite(outputs).all():
         raise DataError("the model gives scores that are NaN or infinite; its weights are damaged")
     predicted = task.predictions(outputs)
-    answers = [pl.Series(name, each, pl.String if each.dtype == object else None) for name, each in predicted.items()]
+    answers = [
+        pl.Series(name, each, pl.String if each.dtype == object else None) for name, each in predicted.items()
+    ]
     kept = [cells.alias(name) for name, cells in rows.kept.items()]
     notes = list(rows.notes)
     if isinstance(task, Classes) and rows.labels is not None:
@@ -40,4 +42,6 @@ def _accuracy(task: Classes, labels: Coded, predicted: np.typing.NDArray[np.int6
     classes, labelled = labels.spread(indices_in(labels.values, task.names, -1)), labels.filled()
     if (classes < 0).all():
         return [f"No accuracy is given: {task.label!r} holds none of the classes {quoted(task.names)}."]
-    return [f"Accuracy {(classes == predicted)[labelled].mean():.1%} on the {labelled.sum():,} rows that have a label."]
+    return [
+        f"Accuracy {(classes == predicted)[labelled].mean():.1%} on the {labelled.sum():,} rows that have a label."
+    ]

@@ -19,8 +19,13 @@ _PERCENT = "{x:.0%}"
 
 def score_table(task: Task, metrics: Metrics | None) -> pl.DataFrame:
     found = {name: metrics.scores.get(name) if metrics else None for name in task.score_names}
-    rows = [("all", name, *((each.value, each.low, each.high) if each else [None] * 3)) for name, each in found.items()]
-    columns = {"group": pl.String, "score": pl.String} | dict.fromkeys(("estimate", "low", "high"), pl.Float64)
+    rows = [
+        ("all", name, *((each.value, each.low, each.high) if each else [None] * 3))
+        for name, each in found.items()
+    ]
+    columns = {"group": pl.String, "score": pl.String} | dict.fromkeys(
+        ("estimate", "low", "high"), pl.Float64
+    )
     return pl.DataFrame(rows, columns, orient="row")
 
 
@@ -55,15 +60,30 @@ def _scores(task: Task, metrics: Metrics) -> Iterator[Block]:
         note = "On the dashed line, what is predicted is what happens. Bars are 95% intervals."
         yield Figure(f"Calibration of {task.prediction_in_words()}", draw, note)
     if metrics.thresholds:
-        yield Figure("Sensitivity and specificity", partial(_draw_thresholds, metrics.thresholds), "Bands are 95% intervals.")
+        yield Figure(
+            "Sensitivity and specificity",
+            partial(_draw_thresholds, metrics.thresholds),
+            "Bands are 95% intervals.",
+        )
         yield Table(
-            [f"From {task.prediction_in_words()} of", "Sensitivity (cases found)", "Specificity (others cleared)"],
-            [[f"{each.probability:.1%}", each.sensitivity.shown(".0%"), each.specificity.shown(".0%")] for each in metrics.thresholds],
+            [
+                f"From {task.prediction_in_words()} of",
+                "Sensitivity (cases found)",
+                "Specificity (others cleared)",
+            ],
+            [
+                [f"{each.probability:.1%}", each.sensitivity.shown(".0%"), each.specificity.shown(".0%")]
+                for each in metrics.thresholds
+            ],
         )
 
 
 def _draw_calibration(bins: Sequence[Bin], shares: bool, figure: Any) -> None:
-    axes, predicted, observed = figure.subplots(), [each.predicted for each in bins], [each.observed for each in bins]
+    axes, predicted, observed = (
+        figure.subplots(),
+        [each.predicted for each in bins],
+        [each.observed for each in bins],
+    )
     axes.axline((predicted[0], predicted[0]), slope=1, color="#999999", linestyle="--", linewidth=1)
     axes.vlines(predicted, [each.low for each in observed], [each.high for each in observed], colour(0))
     axes.plot(predicted, [each.value for each in observed], "o", color=colour(0))
@@ -77,7 +97,9 @@ def _draw_thresholds(thresholds: Sequence[Threshold], figure: Any) -> None:
     for index, name in enumerate(("sensitivity", "specificity")):
         rates, shade = [getattr(each, name) for each in thresholds], colour(index)
         axes.plot(cuts, [rate.value for rate in rates], "o-", markersize=4, color=shade, label=name)
-        axes.fill_between(cuts, [r.low for r in rates], [r.high for r in rates], color=shade, alpha=0.15, lw=0)
+        axes.fill_between(
+            cuts, [r.low for r in rates], [r.high for r in rates], color=shade, alpha=0.15, lw=0
+        )
     axes.set(xlabel="Threshold on the predicted probability", ylim=(0, 1.02))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(_PERCENT)

@@ -148,7 +148,11 @@ class Classes(Task):
         return {"accuracy": exact.accuracy(outputs, labels), "auc": exact.auc(outputs, labels)}
 
     def metric_sums(self, predict: Predict) -> MetricSums:
-        return from_sums.TwoClasses(predict) if self.outputs == 2 else from_sums.ManyClasses(predict, self.outputs)
+        return (
+            from_sums.TwoClasses(predict)
+            if self.outputs == 2
+            else from_sums.ManyClasses(predict, self.outputs)
+        )
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
         chances = softmax(outputs).astype(np.float32)
@@ -205,7 +209,9 @@ class Number(Task):
 
     def targets(self, rows: Rows) -> Array:
         """They are cut off as features are, so that an outlier cannot steer the model."""
-        return np.nan_to_num(self._standardised(rows)).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
+        return (
+            np.nan_to_num(self._standardised(rows)).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
+        )
 
     def loss(self, outputs: Any, targets: Any) -> Any:
         return (outputs[:, 0] - targets).square().sum() / 2
@@ -296,7 +302,9 @@ class Time(Task):
         odds = outputs.unflatten(1, (self.causes, self.intervals))
         places = outputs.new_ones(self.intervals).cumsum(0) - 1
         at_risk, ended = self._exposure(targets, places)
-        happened = sum((ended * (targets[:, 2:] == EVENT + cause) * odds[:, cause]).sum() for cause in range(self.causes))
+        happened = sum(
+            (ended * (targets[:, 2:] == EVENT + cause) * odds[:, cause]).sum() for cause in range(self.causes)
+        )
         return (at_risk * odds.logsumexp(1).logaddexp(odds.new_zeros(()))).sum() - happened
 
     def output_gradients(self, outputs: Array, targets: Array) -> Array:
@@ -307,7 +315,9 @@ class Time(Task):
 
     def scores(self, outputs: F64, rows: Rows) -> Scores:
         entry, time, status = self.follow_up.spells(rows)
-        return {"concordance": exact.concordance(risks(outputs, self.causes)[:, -1], time, status == EVENT, entry)}
+        return {
+            "concordance": exact.concordance(risks(outputs, self.causes)[:, -1], time, status == EVENT, entry)
+        }
 
     def metric_sums(self, predict: Predict) -> MetricSums:
         return from_sums.Times(predict, self.intervals, self.causes, self.follow_up.entry is not None)
@@ -351,7 +361,11 @@ class Time(Task):
 
 def stored_task(fields: dict[str, Any]) -> Task:
     """The inverse of `Task.stored`. Anything malformed raises ValueError, TypeError or KeyError."""
-    label, classes, shares = fields["label"], tuple(fields.get("classes", ())), tuple(fields.get("class_shares", ()))
+    label, classes, shares = (
+        fields["label"],
+        tuple(fields.get("classes", ())),
+        tuple(fields.get("class_shares", ())),
+    )
     if time := fields.get("time"):
         follow_up = FollowUp(label, time["event"], classes, time["event_value"], time["entry"])
         return Time(label, follow_up, time["ends"], shares)

@@ -35,7 +35,9 @@ class LocalSgd:
     batch: int
     rate: float
 
-    def run(self, network: Network, weights: Weights, examples: Examples, rows: I64, random: np.random.Generator) -> Weights:
+    def run(
+        self, network: Network, weights: Weights, examples: Examples, rows: I64, random: np.random.Generator
+    ) -> Weights:
         """The weights after it. The same arguments give the same weights."""
         seed = int(random.integers(2**62))
         if not len(rows):
@@ -71,7 +73,9 @@ class ModelUpdate(Question):
                 continue
             after = self._local_sgd().run(network, self.weights, examples, own, self._random(client))
             change = {
-                entry.name: np.asarray(np.subtract(after[entry.name], self.weights[entry.name], dtype=np.float32))
+                entry.name: np.asarray(
+                    np.subtract(after[entry.name], self.weights[entry.name], dtype=np.float32)
+                )
                 for entry in self.layout.sent
             }
             if context.private:
@@ -83,10 +87,18 @@ class ModelUpdate(Question):
         trainer, settings = self.trainer, self.trainer.settings
         if trainer.context.private:
             # Only a direction is sent. The rounds share 600 steps, and past 50 a direction gains little.
-            return LocalSgd(settings.local_steps or min(max(600 // trainer.rounds, 1), 50), _PRIVATE_BATCH, _DIRECTION_RATE)
+            return LocalSgd(
+                settings.local_steps or min(max(600 // trainer.rounds, 1), 50),
+                _PRIVATE_BATCH,
+                _DIRECTION_RATE,
+            )
         # One pass over an average client's rows: enough steps to move, too few to drift from the others.
         steps = int(min(max(trainer.people // (BATCH * len(trainer.context.sites)), 5), 20))
-        return LocalSgd(settings.local_steps or steps, BATCH, RATE * settings.step_scale * (1 - self.turn / trainer.rounds))
+        return LocalSgd(
+            settings.local_steps or steps,
+            BATCH,
+            RATE * settings.step_scale * (1 - self.turn / trainer.rounds),
+        )
 
     def _random(self, client: int) -> np.random.Generator:
         """For the batches and dropout. Each client has its own, so its row count cannot shift another's."""
@@ -100,7 +112,11 @@ class ModelUpdate(Question):
         nothing = {entry.name: np.zeros(entry.shape, np.float32) for entry in self.layout.sent}
         for client, rows in clients.items():
             own = list(islice(each_row, len(rows))) or [nothing]
-            mean = own[0] if len(own) == 1 else {name: np.mean([each[name] for each in own], axis=0) for name in own[0]}
+            mean = (
+                own[0]
+                if len(own) == 1
+                else {name: np.mean([each[name] for each in own], axis=0) for name in own[0]}
+            )
             yield client, mean, 1.0
 
     def _row_directions(self, examples: Examples, rows: I64, seed: int) -> Iterator[Weights]:
@@ -113,8 +129,12 @@ class ModelUpdate(Question):
         full_length_error = network.objective.largest_error * (share if trainer.context.private else 1)
         at_once = max(_VALUES_AT_ONCE // self.layout.size, 1)
         for start in range(0, len(rows), at_once):
-            gradients, errors = network.row_gradients(self.weights, *examples[rows[start : start + at_once]], seed + start)
-            norms = np.sqrt(sum(np.square(each.reshape(len(each), -1)).sum(axis=1) for each in gradients.values()))
+            gradients, errors = network.row_gradients(
+                self.weights, *examples[rows[start : start + at_once]], seed + start
+            )
+            norms = np.sqrt(
+                sum(np.square(each.reshape(len(each), -1)).sum(axis=1) for each in gradients.values())
+            )
             lengths = np.minimum(np.linalg.norm(errors, axis=1) / full_length_error, 1)
             factors = (-lengths / np.maximum(norms, 1e-12)).astype(np.float32)
             stacks = [each * factors.reshape(-1, *[1] * (each.ndim - 1)) for each in gradients.values()]
@@ -139,7 +159,11 @@ class RunningStatistics(Question):
         for client, own in clients.items():
             # A client with one row repeats it, as BatchNorm refuses a batch of one.
             parts = np.array_split(np.resize(own, max(len(own), 2)), len(own) // _STATISTICS_BATCH + 1)
-            yield client, self.network.running_statistics(self.weights, (examples[part][0] for part in parts)), _weight(own)
+            yield (
+                client,
+                self.network.running_statistics(self.weights, (examples[part][0] for part in parts)),
+                _weight(own),
+            )
 
 
 def _weight(rows: I64) -> float:

@@ -33,7 +33,9 @@ def fedavg(trainer: Trainer, weights: Weights, total: Total, turn: int) -> Weigh
     return _moved(trainer, weights, total, total.tensors, step / total.weight)
 
 
-def dp_sgd(trainer: Trainer, weights: Weights, memory: Weights, total: Total, turn: int) -> tuple[Weights, Weights]:
+def dp_sgd(
+    trainer: Trainer, weights: Weights, memory: Weights, total: Total, turn: int
+) -> tuple[Weights, Weights]:
     """A step with momentum down a noisy sum of people's gradients. The `memory` is empty at first."""
     network, rounds = trainer.network, trainer.rounds
     linear, names = network.name == "linear", [entry.name for entry in network.layout.sent]
@@ -41,21 +43,33 @@ def dp_sgd(trainer: Trainer, weights: Weights, memory: Weights, total: Total, tu
     people = float(memory["people"]) / (turn + 1)
     tolerated = (_LINEAR_NOISE if linear else _NETWORK_NOISE) * (1 - _MOMENTUM)
     stable = _STABLE / (network.objective.curvature * (trainer.inputs + 1))
-    rate = min(tolerated * people / (total.deviation * math.sqrt(rounds)), _SAMPLED_RATE if trainer.settings.sampled else stable)
-    velocity = {name: np.asarray(_MOMENTUM * memory.get(f"velocity/{name}", 0) + total.tensors[name] / people) for name in names}
+    rate = min(
+        tolerated * people / (total.deviation * math.sqrt(rounds)),
+        _SAMPLED_RATE if trainer.settings.sampled else stable,
+    )
+    velocity = {
+        name: np.asarray(_MOMENTUM * memory.get(f"velocity/{name}", 0) + total.tensors[name] / people)
+        for name in names
+    }
     memory |= {f"velocity/{name}": array for name, array in velocity.items()}
     moved = _moved(trainer, weights, total, velocity, -rate * trainer.settings.step_scale)
     tail = math.ceil((_LINEAR_TAIL if linear else _NETWORK_TAIL) * rounds)
     if rounds - turn <= tail:
-        memory |= {f"mean/{name}": np.asarray(memory.get(f"mean/{name}", 0) + moved[name] / tail) for name in names}
+        memory |= {
+            f"mean/{name}": np.asarray(memory.get(f"mean/{name}", 0) + moved[name] / tail) for name in names
+        }
     if turn + 1 < rounds:
         return moved, memory
     entries = network.layout.entries
-    return {each.name: memory.get(f"mean/{each.holder}", moved[each.name]) for each in entries}, {"people": np.asarray(people * rounds)}
+    return {each.name: memory.get(f"mean/{each.holder}", moved[each.name]) for each in entries}, {
+        "people": np.asarray(people * rounds)
+    }
 
 
 def _moved(trainer: Trainer, weights: Weights, total: Total, direction: Weights, step: float) -> Weights:
     """A sum has zeros for the tensors that are not sent, and a copy for each tied one."""
     entries = (each for each in trainer.network.layout.entries if each.role not in ("frozen", "integer"))
-    moved: Weights = add(weights, total.tensors | {each.name: np.asarray(step * direction[each.holder]) for each in entries})
+    moved: Weights = add(
+        weights, total.tensors | {each.name: np.asarray(step * direction[each.holder]) for each in entries}
+    )
     return moved

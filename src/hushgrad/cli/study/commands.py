@@ -1,4 +1,4 @@
-"""`hushgrad study`: training across real sites, with no pooled file."""
+"""`hushgrad study`: analyses across real sites, with no pooled file."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +10,7 @@ from hushgrad.cli import table_options as table
 from hushgrad.cli.study.new import new
 from hushgrad.data.options import Reading
 
-study = typer.Typer(help="Train one model across real sites, whose rows never leave them.")
+study = typer.Typer(help="Analyse tables across real sites, whose rows never leave them.")
 
 
 def _option(text: str, metavar: str) -> Any:
@@ -30,14 +30,30 @@ study.command("new")(new)
 
 @study.command("check")
 @table.with_reading
-def check(path: StudyPath, data: Data = None, *, reading: Reading) -> None:
+def check(
+    path: StudyPath,
+    data: Data = None,
+    people: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=10**9, metavar="N", help="How many people all the sites hold, for the forecast."
+        ),
+    ] = None,
+    *,
+    reading: Reading,
+) -> None:
     """Show what a study asks, how this site's table fits it, and what would leave. Nothing is sent."""
-    from hushgrad.cli.study.display import describe_fit, describe_study, print_lines
-    from hushgrad.study.study_file import Study
+    from hushgrad.cli.study.display import describe_fit, describe_forecast, describe_study, print_lines
+    from hushgrad.study.checking import SiteTable, checked_rows
+    from hushgrad.study.study import Study
 
     agreed = Study.load(path)
-    fit = [] if data is None else describe_fit(agreed.description, agreed.read(data, reading))
-    print_lines([*describe_study(agreed), *fit])
+    lines = describe_study(agreed)
+    if data:
+        rows, notes = checked_rows(agreed, SiteTable(data, reading))
+        lines += describe_fit(agreed, rows, notes)
+        people = people or len(rows.people) * len(agreed.sites)
+    print_lines([*lines, *describe_forecast(agreed, people)])
 
 
 @study.command("join")
@@ -48,32 +64,32 @@ def join(
     *,
     key: Key,
     via: Via,
-    state: Annotated[Path, _option("This party's ledgers. Keep it, and use it for every study.", "DIR")],
     out: Out,
+    state: Annotated[
+        Path | None, _option("This key's ledgers. Default: where they were, or beside the key.", "DIR")
+    ] = None,
     budget: Annotated[
-        float | None, _option("The total epsilon over all studies of this state. Default: this study's.", "E")
+        float | None, _option("The total epsilon over all studies of this key. Default: this study's.", "E")
     ] = None,
     timeout: Timeout = 3600,
     as_json: Json = False,
     reading: Reading,
 ) -> None:
     """Take part in a study as a site, or with no table as a keeper. Repeat the command to resume."""
-    from hushgrad.cli.study.display import print_result, progress
+    from hushgrad.cli.study.display import print_results, progress
     from hushgrad.study import joining
-    from hushgrad.study.folders import check_outside
+    from hushgrad.study.checking import SiteTable
     from hushgrad.study.store.store import Store
     from hushgrad.study.store.waiting import Limits
-    from hushgrad.study.study_file import Study
-    from hushgrad.transport.keys import SecretKey
+    from hushgrad.study.study import Study
 
     agreed, store, limits = Study.load(path), Store(via), Limits(timeout)
-    check_outside(store, key)
-    own = joining.Premises(
-        key=SecretKey.load(key), data=data, reading=reading, state=state, out=out, budget=budget
+    own = joining.SiteSettings(
+        key=key, table=SiteTable(data, reading) if data else None, state=state, out=out, budget=budget
     )
-    with progress(agreed) as display:
-        result, comparison = joining.join(agreed, own, store, limits, display)
-    print_result(agreed, result, comparison, out, as_json)
+    with progress(agreed, len(agreed.sites)) as display:
+        results, local = joining.join(agreed, own, store, limits, display)
+    print_results(results, local, out, as_json)
 
 
 @study.command("run")
@@ -88,20 +104,41 @@ def run(
     ] = 60,
     as_json: Json = False,
 ) -> None:
-    """Coordinate a study, and write its model and report. Repeat the command to resume."""
-    from hushgrad.cli.study.display import print_result, progress
+    """Coordinate a study, and write its results and report. Repeat the command to resume."""
+    from hushgrad.cli.study.display import print_results, progress
     from hushgrad.study.coordinating import coordinate
-    from hushgrad.study.folders import check_outside
     from hushgrad.study.store.store import Store
     from hushgrad.study.store.waiting import Limits
-    from hushgrad.study.study_file import Study
-    from hushgrad.transport.keys import SecretKey
+    from hushgrad.study.study import Study
 
     agreed, store, limits = Study.load(path), Store(via), Limits(timeout, patience)
-    check_outside(store, key)
-    with progress(agreed) as display:
-        result = coordinate(agreed, SecretKey.load(key), store, out, limits, display)
-    print_result(agreed, result, None, out, as_json)
+    with progress(agreed, len(agreed.sites)) as display:
+        results = coordinate(agreed, key, store, out, limits, display)
+    print_results(results, None, out, as_json)
+
+
+@study.command("simulate")
+@table.with_reading
+def simulate(
+    path: StudyPath,
+    data: Annotated[list[Path], typer.Argument(help="A table for each site, which is named after its file.")],
+    *,
+    out: Out,
+    as_json: Json = False,
+    reading: Reading,
+) -> None:
+    """Play every party of a study on this machine, with keys and ledgers that are thrown away."""
+    from hushgrad.cli.study.display import print_results, progress
+    from hushgrad.study import simulating
+    from hushgrad.study.checking import SiteTable
+    from hushgrad.study.study import Study
+
+    agreed, tables = Study.load(path), {each.stem: SiteTable(each, reading) for each in data}
+    if len(tables) < len(data):
+        raise ValueError("two tables have the same name, and a site is named after its file")
+    with progress(agreed, len(tables), "Nothing was kept.") as display:
+        results, local = simulating.simulate(agreed, tables, out, display)
+    print_results(results, local, out, as_json)
 
 
 @study.command("app")

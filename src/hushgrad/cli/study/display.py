@@ -1,25 +1,23 @@
 """What the `study` commands show: progress on standard error, and the rest on standard output."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
-import numpy as np
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from hushgrad.analyses.metrics.results import Comparison, Result
+from hushgrad.analyses.analysis import LocalResults
 from hushgrad.cli.console import plain_console
 from hushgrad.cli.wording import in_options
-from hushgrad.data.reading import SiteRows
-from hushgrad.data.schema.schema import Description
-from hushgrad.report.wording import SCORE_NAMES, guarantee, readers, task_in_words
-from hushgrad.study.folders import LOCAL_REPORT, MODEL, REPORT
-from hushgrad.study.study_file import Study
+from hushgrad.data.rows import Rows
+from hushgrad.report.page import REPORT
+from hushgrad.report.protection import disclosures, guarantee, readers
+from hushgrad.study.checking import describe_columns, forecasts
+from hushgrad.study.results import Results
+from hushgrad.study.study import Study
 
-_SCORES_OF = {"classes": ("auc", "accuracy"), "number": ("r2",), "time": ("concordance",)}
 _LINES_IN_A_LOG = 10
 
 
@@ -50,15 +48,17 @@ class _Progress:
 
 
 @contextmanager
-def progress(study: Study) -> Iterator[_Progress]:
+def progress(
+    study: Study, sites: int, if_stopped: str = "Repeat the command to resume."
+) -> Iterator[_Progress]:
     display = _Progress()
     budget = "NO epsilon" if study.epsilon is None else f"epsilon {study.epsilon:g}"
-    display.tell(f"Study {study.digest[:16]}: {len(study.sites)} sites, {budget}.")
+    display.tell(f"Study {study.digest[:16]}: {sites} sites, {budget}.")
     try:
         with display.bar:
             yield display
     except KeyboardInterrupt:
-        typer.echo("Stopped. Repeat the command to resume.", err=True)
+        typer.echo(f"Stopped. {if_stopped}", err=True)
         raise typer.Exit(130) from None
 
 
@@ -67,72 +67,55 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def describe_study(study: Study) -> list[str]:
-    description, privacy = study.description, study.lines.privacy
-    quorum = [f"  A sum holds at least {study.group.quorum} sites."] if study.keepers else []
+    agreement = study.agreement
+    parties = [f"{fingerprint}  {role}" for role, fingerprint in study.roles()]
+    parties += [f"A sum holds at least {study.group.quorum} sites."] * bool(study.keepers)
+    unnamed = [
+        f"The file names none, so it can only be simulated. What follows is for {len(study.sites)} sites."
+    ]
     return [
         f"Study {study.lines.title!r}, digest {study.digest}",
-        f"{task_in_words(description)} The model is {study.lines.model}.",
-        "\nParties. Compare these fingerprints, and the digest, by a route that you trust:",
-        *(f"  {fingerprint}  {role}" for role, fingerprint in study.roles()),
-        *quorum,
-        "\nPrivacy:",
-        *(f"  {line}" for line in guarantee(study.epsilon, privacy.delta, description)),
-        "\nWhat would leave a site:",
-        *(f"  {line}" for line in study.agreement.disclosures()),
-        "\nWho could read it:",
-        *(f"  {who}: {what}" for who, what in readers(study.epsilon, len(study.sites), bool(study.keepers))),
+        *_part("Analyses:", [f"{each.name}: {each.purpose()}" for each in agreement.analyses]),
+        *_part(
+            "Parties. Compare these fingerprints, and the digest, by a route that you trust:",
+            parties if study.names_parties else unnamed,
+        ),
+        *_part("Privacy:", guarantee(agreement)),
+        *_part("What would leave a site:", disclosures(agreement)),
+        *_part("Who could read it:", [f"{who}: {what}" for who, what in readers(agreement)]),
     ]
 
 
-def describe_fit(description: Description, rows: SiteRows) -> list[str]:
-    lines = [f"\nThe table fits: {len(rows):,} rows of {len(rows.people):,} people. These figures stay here."]
-    if description.classes:
-        counts = zip(
-            description.classes, np.bincount(rows.classes, minlength=len(description.classes)), strict=True
-        )
-        shown = ", ".join(f"{count:,} {name!r}" for name, count in counts)
-        lines.append(f"  {description.event or description.label!r}: {shown}")
-    if description.task != "classes":
-        lines.append(f"  {description.label!r}: {_numbers(rows.amounts)}")
-    for name, feature in description.columns.items():
-        if feature.kind == "number":
-            lines.append(f"  {name!r}: {_numbers(rows.numbers[name])}")
-        else:
-            cells = rows.categories[name]
-            filled = cells.filter(cells != "")
-            lines.append(f"  {name!r}: {filled.n_unique():,} categories{_gaps(len(cells) - len(filled))}")
-    return lines + [f"  {note}" for note in rows.notes if not note.startswith("Missing numbers")]
-
-
-def _numbers(values: np.typing.NDArray[np.float64]) -> str:
-    present = values[~np.isnan(values)]
-    spread = f"numbers from {present.min():g} to {present.max():g}" if len(present) else "no numbers"
-    return spread + _gaps(len(values) - len(present))
-
-
-def _gaps(count: int) -> str:
-    return f", {count:,} missing" if count else ""
-
-
-def print_result(study: Study, result: Result, local: Comparison | None, out: Path, as_json: bool) -> None:
-    estimates = result.scorecard.scores if result.scorecard else {}
-    names = _SCORES_OF[study.description.task]
-    if as_json:
-        found = {name: estimates.get(name) for name in names}
-        summary = {"digest": result.digest, "epsilon": result.epsilon, "delta": result.delta}
-        summary |= {name: each.value if each else None for name, each in found.items()}
-        intervals = {name: each and [each.low, each.high] for name, each in found.items()}
-        more = {"intervals": intervals, "sites": result.clients, "rounds": result.rounds}
-        print(json.dumps(summary | more | ({"local": msgspec.to_builtins(local)} if local else {})))
-        return
-    lines = [
-        f"{SCORE_NAMES[name]} {each.value:.3f} (95% interval {each.low:.3f} to {each.high:.3f})"
-        for name, each in estimates.items()
-    ] or ["The test people are too few to give a score through the noise."]
-    spent = (
-        "No epsilon." if result.epsilon is None else f"Epsilon {result.epsilon:g}, delta {result.delta:g}."
+def describe_fit(study: Study, rows: Rows, notes: Sequence[str]) -> list[str]:
+    heading = f"The table fits: {len(rows):,} rows of {len(rows.people):,} people. These figures stay here."
+    return _part(
+        heading,
+        [*describe_columns(study, rows), *(note for note in notes if not note.startswith("Missing numbers"))],
     )
-    lines += [spent, f"{MODEL} and {REPORT} are in {out}"]
-    if local:
-        lines.append(f"{LOCAL_REPORT}, own.safetensors and tuned.safetensors are for this site alone.")
-    print_lines(lines)
+
+
+def describe_forecast(study: Study, people: int | None) -> list[str]:
+    if study.epsilon is None:
+        return []
+    if people is None:
+        return ["", "Give a table or `people` for a forecast of the noise."] * bool(forecasts(study, 1000))
+    return _part(
+        f"What the noise will do with {people:,} people in all (`people` sets that):",
+        forecasts(study, people),
+    )
+
+
+def _part(heading: str, lines: Sequence[str]) -> list[str]:
+    return ["", heading, *(f"  {line}" for line in lines)] * bool(lines)
+
+
+def print_results(results: Results, local: LocalResults | None, out: Path, as_json: bool) -> None:
+    local = local or LocalResults()
+    for warning in local.warnings:
+        typer.echo(f"Warning: {in_options(warning)}", err=True)
+    if as_json:
+        print(json.dumps(results.figures() | dict(local.figures)))
+    else:
+        print_lines(
+            [*results.summary(), f"{', '.join(results.files)} and {REPORT} are in {out}", *local.advice]
+        )

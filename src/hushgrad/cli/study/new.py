@@ -7,18 +7,24 @@ import typer
 
 from hushgrad.base.settings import settings_from
 from hushgrad.cli import table_options as table
-from hushgrad.cli.options import Output, in_panel
+from hushgrad.cli.options import Output, in_panel, named_paths
 from hushgrad.data.options import Reading, Roles
+
+Parties = list[str] | None
 
 
 @table.with_reading
 def new(
     sample: Annotated[Path, typer.Argument(help="A table with the study's columns, such as one site's own.")],
     output: Output,
-    coordinator: Annotated[Path, in_panel("Parties", "The coordinator's public key.", "NAME.pub")],
-    site: Annotated[list[str], in_panel("Parties", "A site and its public key. Repeat it.", "NAME=NAME.pub")],
+    coordinator: Annotated[
+        Path | None, in_panel("Parties", "The coordinator's public key.", "NAME.pub")
+    ] = None,
+    site: Annotated[
+        Parties, in_panel("Parties", "A site and its public key. Repeat it.", "NAME=NAME.pub")
+    ] = None,
     keeper: Annotated[
-        list[str] | None, in_panel("Parties", "A keeper, which lets sites drop out.", "NAME=NAME.pub")
+        Parties, in_panel("Parties", "A keeper, which lets sites drop out.", "NAME=NAME.pub")
     ] = None,
     quorum: Annotated[
         int | None, in_panel("Parties", "With keepers, the fewest sites in a sum. Default: a majority.", "N")
@@ -34,12 +40,17 @@ def new(
     epsilon: Annotated[float | None, in_panel("Privacy", "Each person's total (default 3).", "E")] = None,
     delta: Annotated[float | None, in_panel("Privacy", "Its delta (default 1e-6).", "D")] = None,
     no_epsilon: Annotated[
-        bool, in_panel("Privacy", "Add no noise: the model then protects nobody.", None, "--no-epsilon")
+        bool, in_panel("Privacy", "Add no noise: the results then protect nobody.", None, "--no-epsilon")
     ] = False,
-    title: Annotated[str | None, in_panel("Training", "The study's name in its report.", "TEXT")] = None,
-    model: Annotated[str, in_panel("Training", "linear (default) or mlp.", "NAME")] = "linear",
-    rounds: Annotated[int | None, in_panel("Training", "Usually 100.", "N")] = None,
-    bits: Annotated[float | None, in_panel("Training", "With --no-epsilon, the bits a value.", "B")] = None,
+    title: Annotated[str | None, in_panel("Analyses", "The study's name in its report.", "TEXT")] = None,
+    analysis: Annotated[
+        list[str] | None, in_panel("Analyses", "A kind of analysis. Repeat it. Default: prediction.", "KIND")
+    ] = None,
+    model: Annotated[
+        str | None, in_panel("Analyses", "The prediction's: linear (default) or mlp.", "NAME")
+    ] = None,
+    rounds: Annotated[int | None, in_panel("Analyses", "The prediction's rounds, usually 100.", "N")] = None,
+    bits: Annotated[float | None, in_panel("Analyses", "With --no-epsilon, the bits a value.", "B")] = None,
     *,
     reading: Reading,
 ) -> None:
@@ -48,57 +59,48 @@ def new(
     from hushgrad.base.files import write_atomically
     from hushgrad.cli.study.display import print_lines
     from hushgrad.data.schema.draft import draft
-    from hushgrad.federation.agreement import STUDY_EPSILON
-    from hushgrad.protocol.terms import DEFAULT_DELTA
-    from hushgrad.report.wording import guarantee
-    from hushgrad.study.study_file import Privacy, Study, StudyFile
+    from hushgrad.report.protection import guarantee
+    from hushgrad.study.drafting import DEFAULT_EPSILON, drafted_study
+    from hushgrad.study.study import Study
+    from hushgrad.transport.keys import PublicKey
 
     if output.exists():
         raise ValueError(f"{output} exists, and a study file is never overwritten; choose another name")
     if no_epsilon and (epsilon, delta) != (None, None):
         raise ValueError("--no-epsilon takes neither --epsilon nor --delta")
-    sites, keepers = _parties("--site", site), _parties("--keeper", keeper or [])
+    sites, keepers = (
+        {name: PublicKey.load(path) for name, path in named_paths(option, pairs, "north=north.pub").items()}
+        for option, pairs in (("--site", site), ("--keeper", keeper))
+    )
     single = {role: table.only(role, arguments[role]) for role in ("label", "event", "person")}
-    description, notes = draft(sample, settings_from(Roles, arguments | single | {"site": None}), reading)
-    lines = StudyFile(
-        hushgrad_study=1,
-        title=f"Predicting {description.label:.100}" if title is None else title,
-        model=model,
-        rounds=rounds,
+    drafted = draft(sample, settings_from(Roles, arguments | single | {"site": None}), reading)
+    text = drafted_study(
+        drafted,
+        analysis or ["prediction"],
+        {name: arguments[name] for name in ("model", "rounds") if arguments[name] is not None},
+        title=title,
+        epsilon=None if no_epsilon else DEFAULT_EPSILON if epsilon is None else epsilon,
+        delta=delta,
         bits=bits,
-        quorum=len(sites) // 2 + 1 if keepers and quorum is None else quorum,
-        coordinator=_key(coordinator),
-        privacy=Privacy(
-            epsilon="none" if no_epsilon else STUDY_EPSILON if epsilon is None else epsilon,
-            delta=None if no_epsilon else DEFAULT_DELTA if delta is None else delta,
-            unit="row" if description.person is None else "person",
-        ),
-        data={"task": description.task} | description.to_dict(),
+        coordinator=PublicKey.load(coordinator) if coordinator else None,
         sites=sites,
         keepers=keepers,
+        quorum=quorum,
     )
-    text = lines.to_toml()
     study = Study.parse(text)
     write_atomically(output, text.encode(), overwrite=False)
-    promise = guarantee(study.epsilon, lines.privacy.delta, description)
-    print_lines(
-        [*notes, *promise, f"Wrote {output}, digest {study.digest}", "Review it, and send it to every party."]
+    purposes = [each.purpose() for each in study.agreement.analyses]
+    onward = (
+        "Review it, and send it to every party."
+        if study.names_parties
+        else "It names no parties, so it can only be simulated."
     )
-
-
-def _parties(option: str, pairs: list[str]) -> dict[str, str]:
-    parties: dict[str, str] = {}
-    for pair in pairs:
-        name, _, path = pair.partition("=")
-        if not (name and path):
-            raise ValueError(f"{option} takes a name and a public key, as in north=north.pub, not {pair!r}")
-        if name in parties:
-            raise ValueError(f"{option} names {name!r} twice")
-        parties[name] = _key(Path(path).expanduser())
-    return parties
-
-
-def _key(path: Path) -> str:
-    from hushgrad.transport.keys import PublicKey
-
-    return PublicKey.load(path).raw.hex()
+    print_lines(
+        [
+            *drafted.notes,
+            *purposes,
+            *guarantee(study.agreement),
+            f"Wrote {output}, digest {study.digest}",
+            onward,
+        ]
+    )

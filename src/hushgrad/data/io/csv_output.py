@@ -8,7 +8,9 @@ import polars as pl
 def as_csv(columns: Sequence[pl.Series]) -> str:
     """Two columns may have one name."""
     header = _inert(pl.Series([column.name for column in columns])).to_frame().transpose()
-    body = pl.DataFrame({str(at): _inert(each) if each.dtype == pl.String else each for at, each in enumerate(columns)})
+    body = pl.DataFrame(
+        {str(at): _inert(each) if each.dtype == pl.String else each for at, each in enumerate(columns)}
+    )
     return header.write_csv(include_header=False) + body.write_csv(include_header=False)
 
 

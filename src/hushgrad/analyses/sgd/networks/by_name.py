@@ -8,12 +8,16 @@ from hushgrad.analyses.sgd.networks.network import Network, Objective
 DENSE_MODELS, IMAGE_MODELS = ("linear", "mlp"), ("lenet", "cnn")
 
 
-def network_named(name: str, shape: tuple[int, ...], objective: Objective, seed: int = 0, rowwise: bool = False) -> Network:
+def network_named(
+    name: str, shape: tuple[int, ...], objective: Objective, seed: int = 0, rowwise: bool = False
+) -> Network:
     """A built-in model or MODULE:FACTORY. A dense one that is `rowwise` treats each row alike to the bit."""
     if name in DENSE_MODELS:
         return Dense(name, math.prod(shape), objective, seed, rowwise)
     if name not in IMAGE_MODELS and ":" not in name:
-        raise ValueError(f"unknown model {name!r}: use {', '.join(DENSE_MODELS + IMAGE_MODELS)} or MODULE:FACTORY")
+        raise ValueError(
+            f"unknown model {name!r}: use {', '.join(DENSE_MODELS + IMAGE_MODELS)} or MODULE:FACTORY"
+        )
     from hushgrad.analyses.sgd.networks.torch_network import TorchNetwork
 
     return TorchNetwork(name, shape, objective, seed)

@@ -46,13 +46,17 @@ class Dense(Network):
             self._layers.append("baseline")
         self.start = {name: array.astype(np.float32) for name, array in start.items()}
         self.layout = Layout.of(self.start, frozen=sorted(start.keys() & {"baseline.weight"}))
-        self._rows_at_once = max(_BATCH_VALUES // max(width, objective.outputs, len(start[f"{self._layers[0]}.weight"])), 1)
+        self._rows_at_once = max(
+            _BATCH_VALUES // max(width, objective.outputs, len(start[f"{self._layers[0]}.weight"])), 1
+        )
 
     def outputs(self, weights: Weights, features: F32) -> F64:
         batches = np.array_split(features, len(features) // self._rows_at_once + 1)
         return np.concatenate([self._forward(weights, batch)[-1] for batch in batches], dtype=np.float64)
 
-    def descended(self, weights: Weights, batches: Iterable[tuple[F32, Array]], rate: float, seed: int) -> Weights:
+    def descended(
+        self, weights: Weights, batches: Iterable[tuple[F32, Array]], rate: float, seed: int
+    ) -> Weights:
         weights = {name: array.copy() for name, array in weights.items()}
         for features, targets in batches:
             summed = {
@@ -65,14 +69,18 @@ class Dense(Network):
                 weights[name] -= gradient
         return weights
 
-    def row_gradients(self, weights: Weights, features: F32, targets: Array, seed: int) -> tuple[Weights, Array]:
+    def row_gradients(
+        self, weights: Weights, features: F32, targets: Array, seed: int
+    ) -> tuple[Weights, Array]:
         gradients, errors = self._backward(weights, features, targets)
         return {
             name: each.left[:, :, None] * each.right[:, None] if isinstance(each, Outer) else each
             for name, each in gradients.items()
         }, errors
 
-    def person_gradients(self, weights: Weights, examples: Examples, rows: I64, persons: I64 | None) -> PerPerson:
+    def person_gradients(
+        self, weights: Weights, examples: Examples, rows: I64, persons: I64 | None
+    ) -> PerPerson:
         def each_row(drawn: I64) -> Iterator[dict[str, Any]]:
             for start in range(0, len(drawn), self._rows_at_once):
                 yield self._backward(weights, *examples[rows[drawn[start : start + self._rows_at_once]]])[0]
@@ -94,7 +102,9 @@ class Dense(Network):
         sums = {entry.name: np.zeros((len(counts), *entry.shape)) for entry in self.layout.sent}
         for batch in batches:
             for name, each in batch.items():
-                left, right = (each.left, each.right) if isinstance(each, Outer) else (np.ones_like(each[:, :1]), each)
+                left, right = (
+                    (each.left, each.right) if isinstance(each, Outer) else (np.ones_like(each[:, :1]), each)
+                )
                 matrices = sums[name].reshape(len(counts), left.shape[1], right.shape[1])
                 rowwise.add_outer_products(left, right, owners[: len(left)], matrices)
             owners = owners[len(left) :]

@@ -12,7 +12,6 @@ from hushgrad.base.buffers import F32, F64, I64, Array
 from hushgrad.model.gradients.per_person import PerPerson
 from hushgrad.model.weights.layout import Layout
 
-
 CNN_PIXELS = 14
 
 
@@ -52,15 +51,21 @@ class Network(ABC):
     def outputs(self, weights: Weights, features: F32) -> F64: ...
 
     @abstractmethod
-    def descended(self, weights: Weights, batches: Iterable[tuple[F32, Array]], rate: float, seed: int) -> Weights:
+    def descended(
+        self, weights: Weights, batches: Iterable[tuple[F32, Array]], rate: float, seed: int
+    ) -> Weights:
         """The weights after a step of SGD on each batch, whose size `step_size` gives."""
 
     @abstractmethod
-    def row_gradients(self, weights: Weights, features: F32, targets: Array, seed: int) -> tuple[Weights, Array]:
+    def row_gradients(
+        self, weights: Weights, features: F32, targets: Array, seed: int
+    ) -> tuple[Weights, Array]:
         """Each row's gradient, and its gradient by the outputs."""
 
     @abstractmethod
-    def person_gradients(self, weights: Weights, examples: Examples, rows: I64, persons: I64 | None) -> PerPerson:
+    def person_gradients(
+        self, weights: Weights, examples: Examples, rows: I64, persons: I64 | None
+    ) -> PerPerson:
         """Each person's mean gradient over their `rows`. Without `persons`, each row is one."""
 
     def running_statistics(self, weights: Weights, batches: Iterable[F32] | None = None) -> Weights:
@@ -69,7 +74,9 @@ class Network(ABC):
 
     def checked(self, weights: Weights) -> Weights:
         """Another party's weights, with this side's own frozen ones. Raises ValueError unless they fit."""
-        if {n: (a.shape, a.dtype) for n, a in weights.items()} != {n: (a.shape, a.dtype) for n, a in self.start.items()}:
+        if {n: (a.shape, a.dtype) for n, a in weights.items()} != {
+            n: (a.shape, a.dtype) for n, a in self.start.items()
+        }:
             raise ValueError(f"the weights do not fit the model {self.name}")
         return weights | {entry.name: self.start[entry.name] for entry in self.layout.with_role("frozen")}
 

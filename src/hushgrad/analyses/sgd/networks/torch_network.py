@@ -33,7 +33,9 @@ class TorchNetwork(Network):
         super().__init__(name, math.prod(shape), objective)
         self._module = module = build_model(name, shape, objective.outputs, seed)
         self._live, moving = named_arrays(module.state_dict()), _moving_buffers(module, self.width)
-        trained = {key for key, value in module.named_parameters(remove_duplicate=False) if value.requires_grad}
+        trained = {
+            key for key, value in module.named_parameters(remove_duplicate=False) if value.requires_grad
+        }
         frozen = sorted(self._live.keys() - trained - moving)
         self.layout = Layout.of(self._live, frozen=frozen, exact=[key for key in self._live if key in moving])
         self.start = {key: array.copy() for key, array in self._live.items()}
@@ -45,11 +47,15 @@ class TorchNetwork(Network):
             batches = torch.split(torch.from_numpy(features), _ROWS_AT_ONCE)
             return torch.cat([self._module(rows) for rows in batches]).double().numpy()
 
-    def descended(self, weights: Weights, batches: Iterable[tuple[F32, Array]], rate: float, seed: int) -> Weights:
+    def descended(
+        self, weights: Weights, batches: Iterable[tuple[F32, Array]], rate: float, seed: int
+    ) -> Weights:
         parameters = [value for value in self._module.parameters() if value.requires_grad]
         with self._holding(weights, seed):
             for features, targets in batches:
-                loss = self.objective.loss(self._module(torch.from_numpy(features)), torch.from_numpy(targets))
+                loss = self.objective.loss(
+                    self._module(torch.from_numpy(features)), torch.from_numpy(targets)
+                )
                 gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
                 step = step_size(rate, len(features), math.hypot(*(float(each.norm()) for each in gradients)))
                 with torch.no_grad():
@@ -57,7 +63,9 @@ class TorchNetwork(Network):
                         parameter.sub_(gradient, alpha=step)
         return {name: array.copy() for name, array in self._live.items()}
 
-    def row_gradients(self, weights: Weights, features: F32, targets: Array, seed: int) -> tuple[Weights, Array]:
+    def row_gradients(
+        self, weights: Weights, features: F32, targets: Array, seed: int
+    ) -> tuple[Weights, Array]:
         def loss(parameters: dict[str, Tensor], row: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
             outputs = functional_call(self._module, parameters, (row[None],))
             return self.objective.loss(outputs, target[None]), outputs[0]
@@ -68,9 +76,13 @@ class TorchNetwork(Network):
             gradients, outputs = batched(parameters, torch.from_numpy(features), torch.from_numpy(targets))
         return named_arrays(gradients), self.objective.output_gradients(outputs.numpy(), targets)
 
-    def person_gradients(self, weights: Weights, examples: Examples, rows: I64, persons: I64 | None) -> PerPerson:
+    def person_gradients(
+        self, weights: Weights, examples: Examples, rows: I64, persons: I64 | None
+    ) -> PerPerson:
         if (key := rows.tobytes()) not in self._gradients:
-            self._gradients[key] = person_gradients(self._module, self._mean_loss, *examples[rows], people=persons)
+            self._gradients[key] = person_gradients(
+                self._module, self._mean_loss, *examples[rows], people=persons
+            )
         gradients = self._gradients[key]
 
         def draw(drawn: I64) -> Iterator[object]:

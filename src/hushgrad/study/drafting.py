@@ -1,0 +1,58 @@
+"""Drafts a study file from a sample."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from hushgrad.data.schema.draft import Draft
+from hushgrad.protocol.terms import DEFAULT_DELTA
+from hushgrad.study.study_file import Privacy, StudyFile, analysis_named
+from hushgrad.transport.keys import PublicKey
+
+DEFAULT_EPSILON = 3.0
+
+
+def drafted_study(
+    sample: Draft,
+    kinds: Sequence[str],
+    prediction: Mapping[str, Any],
+    *,
+    title: str | None,
+    epsilon: float | None,
+    delta: float | None,
+    bits: float | None,
+    coordinator: PublicKey | None,
+    sites: Mapping[str, PublicKey],
+    keepers: Mapping[str, PublicKey],
+    quorum: int | None,
+) -> str:
+    """The text of a study with an analysis of each of these `kinds`. `prediction` holds more lines for that one."""
+    schema, label, event, _ = sample
+    if prediction and "prediction" not in kinds:
+        raise ValueError(f"`{next(iter(prediction))}` is for `analysis=prediction`")
+    analyses = [
+        msgspec.to_builtins(analysis_named(kind).drafted(schema, label, event))
+        for kind in dict.fromkeys(kinds)
+    ]
+    usual_title = (
+        "A study"
+        if label is None
+        else f"{'Predicting' if 'prediction' in kinds else 'A study of'} {label:.100}"
+    )
+    return StudyFile(
+        hushgrad_study=2,
+        title=usual_title if title is None else title,
+        bits=bits,
+        quorum=len(sites) // 2 + 1 if keepers and quorum is None else quorum,
+        coordinator=coordinator.raw.hex() if coordinator else None,
+        privacy=Privacy(
+            epsilon="none" if epsilon is None else epsilon,
+            delta=None if epsilon is None else DEFAULT_DELTA if delta is None else delta,
+            unit="row" if schema.person is None else "person",
+        ),
+        data=schema.to_dict(),
+        analyses=[each | dict(prediction) if each["kind"] == "prediction" else each for each in analyses],
+        sites={name: key.raw.hex() for name, key in sites.items()},
+        keepers={name: key.raw.hex() for name, key in keepers.items()},
+    ).to_toml()
