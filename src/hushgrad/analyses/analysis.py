@@ -92,7 +92,7 @@ class Findings(Struct, frozen=True, kw_only=True):
 class ModelFindings(Findings, frozen=True, kw_only=True):
     """The findings of an analysis whose steps train a model."""
 
-    weights: dict[str, np.ndarray] = {}  # type: ignore[type-arg]
+    weights: dict[str, np.ndarray] = {}  # noqa: RUF012
 
 
 class Question(ABC):

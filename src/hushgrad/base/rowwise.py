@@ -1,7 +1,7 @@
 """Products in which a row's result has the same bits wherever the row stands.
 
-BLAS adds in an order that depends on a row's place. Under huge weights that cancel, one more person would then
-change what everyone after them contributes, and no clipping would bound that.
+BLAS adds in an order that depends on a row's place. Under huge weights that cancel, one more person would
+then change what everyone after them contributes, and no clipping would bound that.
 """
 
 import math

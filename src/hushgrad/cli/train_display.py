@@ -128,5 +128,6 @@ def _print_sites(console: Console, line: dict[str, Any]) -> None:
         table.add_row(site["name"], f"{site['train_rows']:,}", f"{site['test_rows']:,}", *scores)
     console.print(f"\n{line['method']}: {_SCORES[name]} on each site's own test rows", table, sep="\n")
     console.print(
-        f"On all test rows: {shown_score(line, name)}, and {shown_score(line['pooled'], name)} by pooled training."
+        f"On all test rows: {shown_score(line, name)}, and {shown_score(line['pooled'], name)} by pooled "
+        "training."
     )

@@ -86,12 +86,12 @@ class SiteState:
         return hashlib.sha256(b"hushgrad split" + self._key.raw).digest()
 
     def hold(self, rows: str) -> None:
-        """Take up the rows with this fingerprint. With others, people could be trained on and tested on too."""
+        """Take up the rows with this fingerprint. With others, people could change sides of the split."""
         if self.record and self.record.rows not in ("", rows):
             raise StateError(
-                "these are not the rows that this site began the study with: a person or a cell that the study "
-                "uses has changed. Give the table that it had, in any order or format. A changed table needs a "
-                "new study, under another title"
+                "these are not the rows that this site began the study with: a person or a cell that the "
+                "study uses has changed. Give the table that it had, in any order or format. A changed "
+                "table needs a new study, under another title"
             )
         self._rows = rows
 
@@ -118,20 +118,21 @@ class SiteState:
         if self._agreement.epsilon is None:
             if before.studies and not (self.record and self.record.start):
                 raise StateError(
-                    f"the ledger in {self.folder} holds a private study, which one without an epsilon would undo"
+                    f"the ledger in {self.folder} holds a private study, which one without an epsilon would "
+                    "undo"
                 )
         elif after != before and not (fits(after.epsilon, self._budget or 0) and after.delta <= MAX_DELTA):
             raise BudgetExceeded(
-                f"one more study at epsilon {self._agreement.epsilon:g} would bring the total to {after.epsilon:g}, "
-                f"past the budget of {self._budget:g} ({before.epsilon:g} is spent). Studies add up; to allow a "
-                "larger total, give it as `budget`"
+                f"one more study at epsilon {self._agreement.epsilon:g} would bring the total to "
+                f"{after.epsilon:g}, past the budget of {self._budget:g} ({before.epsilon:g} is spent). "
+                "Studies add up; to allow a larger total, give it as `budget`"
             )
 
     def among(self, cohort: range) -> dict[int, int]:
         return {self._group.members.index(self._key.public_key): 0}
 
     def admit(self, start: str, round_: Round, sender: Callable[[], Sender]) -> bytes | None:
-        """Whatever the budget has room for, a site answers one start of a study, and each of its steps once."""
+        """Whatever the budget allows, a site answers one start of a study, and each of its steps once."""
         record = self.record
         assert record is not None  # the site has joined
         if record.start not in ("", start) or (round_.number == record.step and round_.id != record.round):

@@ -1,4 +1,4 @@
-"""Release 0.2's description of a table, which held its one label too. Digests hash it, so it never changes."""
+"""Release 0.2's description of a table, with its one label. Digests hash it, so it never changes."""
 
 from typing import Literal, Self
 

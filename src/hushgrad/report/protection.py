@@ -29,7 +29,8 @@ def guarantee(agreement: Agreement) -> list[str]:
     context, epsilon = agreement.context, agreement.epsilon
     if epsilon is None:
         return [
-            "There is no epsilon. No noise is added, so the sums and the results can show what one person's rows hold."
+            "There is no epsilon. No noise is added, so the sums and the results can show what one "
+            "person's rows hold."
         ]
     if context.local:
         unit, change = "one client, with all its rows.", "Changing a client's data in any way"
@@ -54,7 +55,8 @@ def guarantee(agreement: Agreement) -> list[str]:
             if context.delta
             else ""
         )
-        meaning = f"{change} makes no result more than {factor:,.2f} times as likely{slack}. A lower epsilon protects more."
+        meaning = f"{change} makes no result more than {factor:,.2f} times as likely{slack}."
+        meaning += " A lower epsilon protects more."
     return [f"The unit of protection is {unit}", f"{stated} {meaning}"]
 
 
@@ -70,7 +72,8 @@ def disclosures(agreement: Agreement) -> list[str]:
             times = "once" if count == 1 else f"up to {count:,} times"
             lines.append(f"{name}{leaves.rstrip('.')} (over {_WHOSE[people]}, {times}).")
     noisy = "has noise, and " * agreement.context.private
-    masked = f"Each of these {noisy}is masked so that only its sum over at least {agreement.group.quorum} sites can be read."
+    quorum = agreement.group.quorum
+    masked = f"Each of these {noisy}is masked so that only its sum over at least {quorum} sites can be read."
     return [*lines, masked, "No row leaves, and no cell's text."]
 
 

@@ -102,8 +102,8 @@ def _sites(run: Simulation) -> list[Block]:
     ]
     pooled = ", ".join(f"{SCORE_NAMES[name]} {shown_score(run.pooled, name)}" for name in names)
     note = (
-        "On each site's own test rows: a model of its rows alone, the joint model, and the joint model tuned on "
-        f"its rows. Trained on all rows in one place, the model has {pooled}."
+        "On each site's own test rows: a model of its rows alone, the joint model, and the joint model "
+        f"tuned on its rows. Trained on all rows in one place, the model has {pooled}."
     )
     note += f" These are the largest {_MOST_SITES} of {len(run.comparisons):,} sites." * (
         len(largest) < len(run.comparisons)

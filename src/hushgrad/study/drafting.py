@@ -27,7 +27,7 @@ def drafted_study(
     keepers: Mapping[str, PublicKey],
     quorum: int | None,
 ) -> str:
-    """The text of a study with an analysis of each of these `kinds`. `prediction` holds more lines for that one."""
+    """The text of a study with these `kinds` of analysis. `prediction` holds more lines for that one."""
     schema, label, event, _ = sample
     if prediction and "prediction" not in kinds:
         raise ValueError(f"`{next(iter(prediction))}` is for `analysis=prediction`")

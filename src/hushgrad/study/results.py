@@ -96,8 +96,8 @@ class Results:
         for name, content in files.items():
             write_atomically(out / name, content, private=True)
         alone = (
-            f"For {data.names[0]} alone. This page, and any models of the site's own, come from its exact rows. "
-            "No epsilon covers them, and they were sent nowhere. Keep them as you keep the rows."
+            f"For {data.names[0]} alone. This page, and any models of the site's own, come from its exact "
+            "rows. No epsilon covers them, and they were sent nowhere. Keep them as you keep the rows."
         )
         opening = [Paragraph(text, warning=True) for text in (*warnings, alone)]
         sections: list[Section] = [("", [*opening, Paragraph(f"Study digest: {self.study.digest}")])]
@@ -139,7 +139,8 @@ class Results:
                 Table(["Party", "What it could read"], readers(agreement), labels=2),
             ),
             Paragraph(
-                "This assumes that each party checked the keys below, kept its secret key, and ran this software."
+                "This assumes that each party checked the keys below, kept its secret key, and ran this "
+                "software."
             ),
         ]
         return [
@@ -162,14 +163,15 @@ class Results:
     def _methods(self) -> list[str]:
         study, agreement = self.study, self._agreement
         design = (
-            f"Data from {len(self.sites):,} sites were analysed with hushgrad. Rows stayed at their sites, and only "
-            "sums over sites were revealed, by secure aggregation."
+            f"Data from {len(self.sites):,} sites were analysed with hushgrad. Rows stayed at their sites, "
+            "and only sums over sites were revealed, by secure aggregation."
         )
         if study.epsilon is not None:
             shares = ", ".join(f"{each.name} {each.context.share:.0%}" for each in agreement.analyses)
             design += (
-                f" The sites added Gaussian noise, so that all results together are differentially private for each "
-                f"{study.lines.privacy.unit} at epsilon {study.epsilon:g} and delta {agreement.delta:g}."
+                " The sites added Gaussian noise, so that all results together are differentially private "
+                f"for each {study.lines.privacy.unit} at epsilon {study.epsilon:g} and delta "
+                f"{agreement.delta:g}."
             ) + f" The budget was shared as follows: {shares}." * (len(agreement.analyses) > 1)
         return [design, *(each.methods(findings) for each, findings in self._found)]
 
@@ -198,4 +200,5 @@ def _total(spent: Spent) -> str:
             "This site has taken part in a study with no epsilon, so no epsilon holds for its people overall."
         )
     studies = f"{spent.studies:,} {'study' if spent.studies == 1 else 'studies'}"
-    return f"Over {studies}, this site's people have spent at most epsilon {spent.epsilon:g} and delta {spent.delta:g}."
+    total = f"epsilon {spent.epsilon:g} and delta {spent.delta:g}"
+    return f"Over {studies}, this site's people have spent at most {total}."

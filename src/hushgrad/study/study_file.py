@@ -62,7 +62,7 @@ def document_in(text: str) -> dict[str, Any]:
 
 
 def digest_of(document: dict[str, Any]) -> str:
-    """The SHA-256 of what a valid file says. Of all its tables, only the columns have an order that counts."""
+    """The SHA-256 of what a valid file says. Of its tables, only the columns have an order that counts."""
     columns = [
         [name, {"kind": each} if isinstance(each, str) else each]
         for name, each in document["data"]["columns"].items()

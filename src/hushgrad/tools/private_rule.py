@@ -93,5 +93,5 @@ def private_rule(
 
 
 def longest_step(deviation: float, rounds: int, limit: float) -> float:
-    """The longest step, up to `limit`, that a mean with this noise allows on a layer whose input has norm 1."""
+    """The longest step, up to `limit`, that a mean's noise allows on a layer whose input has norm 1."""
     return min(TOLERATED_NOISE / (deviation * math.sqrt(rounds)), limit) if deviation else limit

@@ -93,7 +93,7 @@ class Schedule:
 
 
 class Overheads(NamedTuple):
-    """What a private model of a table spends beside its training, in rounds. Results are flat around these."""
+    """What a private model of a table spends beside training, in rounds. Results are flat around these."""
 
     statistics: int
     calibration: int

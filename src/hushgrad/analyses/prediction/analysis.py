@@ -54,7 +54,7 @@ _AMPLE_SIGNAL, _WIDEST_CLIP = 400, 1.7
 
 
 class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
-    """With an `event`, the label is a time. A study names its model, and a site runs no code that it was sent."""
+    """With an `event`, the label is a time. The model is a name: a site runs no code that it was sent."""
 
     label: str
     event: str | None = None
@@ -73,7 +73,7 @@ class PredictionFindings(ModelFindings, frozen=True, kw_only=True):
     """`memory` is the server optimiser's."""
 
     columns: ColumnFindings = ColumnFindings()
-    memory: dict[str, np.ndarray] = {}  # type: ignore[type-arg]
+    memory: dict[str, np.ndarray] = {}  # noqa: RUF012
     metrics: Metrics | None = None
 
     def for_sites(self) -> "PredictionFindings":

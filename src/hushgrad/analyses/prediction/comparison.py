@@ -72,9 +72,10 @@ def contradiction(model: Model, joint: Weights, rows: Rows) -> list[str]:
     if score is None or score > model.task.guessing - 1.5 / math.sqrt(max(cases, 1)):
         return []
     return [
-        f"The joint model is worse than guessing on this site's rows ({SCORE_NAMES[name]} {score:.2f}). Check "
-        f"whether {' and '.join(map(repr, model.task.columns))} is recorded here as at the other sites, and not "
-        "the other way round or in other units. If it is not, the joint model is wrong for everyone."
+        f"The joint model is worse than guessing on this site's rows ({SCORE_NAMES[name]} {score:.2f}). "
+        f"Check whether {' and '.join(map(repr, model.task.columns))} is recorded here as at the other "
+        "sites, and not the other way round or in other units. If it is not, the joint model is wrong for "
+        "everyone."
     ]
 
 
@@ -99,8 +100,8 @@ def _section(site: Comparison, names: tuple[str, ...]) -> Sequence[Block]:
             ["Model", "File", *map(SCORE_NAMES.__getitem__, names)], rows, "Was joining worth it?", labels=2
         ),
         Paragraph(
-            f"Scores are on this site's {site.test_rows:,} test rows, which none of the models saw. It trained on "
-            f"{site.train_rows:,} others. With fewer than some hundreds of test rows, small differences are "
-            f"chance. A dash means that the rows cannot give the score. {meanings(names)}"
+            f"Scores are on this site's {site.test_rows:,} test rows, which none of the models saw. It "
+            f"trained on {site.train_rows:,} others. With fewer than some hundreds of test rows, small "
+            f"differences are chance. A dash means that the rows cannot give the score. {meanings(names)}"
         ),
     ]

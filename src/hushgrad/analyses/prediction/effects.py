@@ -41,7 +41,7 @@ def effects(model: SavedModel) -> list[Table]:
     notes = {
         "What each change does to the prediction while the other columns stay the same.": True,
         "The odds are multiplied by the figure, so 1 is no effect.": ratios,
-        "A number changes by a round step near its spread; a category or a gap is compared with the average.": True,
+        "A number moves by a round step near its spread; a category is compared with the average.": True,
         "These are the model's weights, which have no intervals and are not adjusted for site.": True,
         "They carry the training's noise.": model.epsilon is not None,
         "Hashed categories have no names, as their text was never shared. Declare a column's values to see "

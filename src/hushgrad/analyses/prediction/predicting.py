@@ -43,5 +43,6 @@ def _accuracy(task: Classes, labels: Coded, predicted: np.typing.NDArray[np.int6
     if (classes < 0).all():
         return [f"No accuracy is given: {task.label!r} holds none of the classes {quoted(task.names)}."]
     return [
-        f"Accuracy {(classes == predicted)[labelled].mean():.1%} on the {labelled.sum():,} rows that have a label."
+        f"Accuracy {(classes == predicted)[labelled].mean():.1%} on the {labelled.sum():,} rows that have a "
+        "label."
     ]

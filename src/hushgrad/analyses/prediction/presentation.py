@@ -39,9 +39,10 @@ def methods(model: SavedModel, rounds: int, dp_sgd: bool) -> str:
     by = "gradient descent on each person's clipped gradient (DP-SGD)" if dp_sgd else "federated averaging"
     return (
         f"A {kind} of {model.task.in_words()} was trained for {rounds:,} rounds by {by}. It was scored on a "
-        "random fifth of each site's people, who were not trained on. Rows with no label were left out. Numbers "
-        f"were centred, scaled and cut off at {MAX_DEVIATIONS:g} standard deviations. A missing number was read "
-        "as the average, with a flag where gaps were common, and so was a missing or rare category."
+        "random fifth of each site's people, who were not trained on. Rows with no label were left out. "
+        f"Numbers were centred, scaled and cut off at {MAX_DEVIATIONS:g} standard deviations. A missing "
+        "number was read as the average, with a flag where gaps were common, and so was a missing or rare "
+        "category."
     )
 
 
@@ -52,8 +53,8 @@ def _scores(task: Task, metrics: Metrics) -> Iterator[Block]:
         ["Score", "Estimate (95% interval)"],
         [[SCORE_NAMES[name], metrics.scores[name].shown(score_form(name))] for name in names],
         f"Scores on {count} test people",
-        "Training never saw them. Scores come from grouped counts, and each interval covers the choice of those "
-        f"people and any noise. {meanings(names)}",
+        "Training never saw them. Scores come from grouped counts, and each interval covers the choice of "
+        f"those people and any noise. {meanings(names)}",
     )
     if metrics.calibration:
         draw = partial(_draw_calibration, metrics.calibration, not isinstance(task, Number))

@@ -99,5 +99,5 @@ class Network(ABC):
 
 
 def step_size(rate: float, rows: int, norm: float) -> float:
-    """For a batch's summed gradient. Clipping its mean to 1 keeps SGD stable on any model and with outliers."""
+    """For a batch's summed gradient. Clipping its mean to 1 keeps SGD stable on any model and data."""
     return rate / max(rows, norm)

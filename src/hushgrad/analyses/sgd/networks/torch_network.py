@@ -114,8 +114,8 @@ class TorchNetwork(Network):
             if "vmap" not in str(error):
                 raise
             raise ValueError(
-                "`clients=per-row`, and `epsilon` under a secure sum, need a model that torch.func can batch, "
-                f"and {self.name} is not one. PyTorch says: {error}"
+                "`clients=per-row`, and `epsilon` under a secure sum, need a model that torch.func can "
+                f"batch, and {self.name} is not one. PyTorch says: {error}"
             ) from error
         finally:
             torch.set_num_threads(threads)
