@@ -20,7 +20,14 @@ LONGEST_STEP = 12.0
 
 @dataclass(frozen=True)
 class PrivateRule:
-    """What `private_rule` returns."""
+    """What `private_rule` returns.
+
+    Args:
+        layout: The model's tensors.
+        clip: The codec's clipping norm.
+        first_step: The size of the first round's step.
+        rounds: How many rounds the run has.
+    """
 
     layout: Layout
     clip: float

@@ -44,10 +44,9 @@ class ClippedSum:
         self.people += people
 
     def _clipped(self, parts: list[Array | Outer]) -> F64:
-        norms, chunk = np.sqrt(sum(map(_squared_norms, parts))), np.zeros(self.total.size)
-        finite = np.isfinite(norms)
+        squares, chunk = np.sum([_squared_norms(part) for part in parts], axis=0), np.zeros(self.total.size)
+        finite, factors = np.isfinite(squares), _factors(squares, self._clip)
         self.not_finite += int((~finite).sum())
-        factors = np.where(finite, 1 / np.maximum(norms, self._clip), 0.0)
         for part, start, end in zip(parts, self._bounds, self._bounds[1:], strict=False):
             if isinstance(part, Outer):
                 kept = part if finite.all() else part[finite]
@@ -103,6 +102,11 @@ def _floats(part: Array | Outer) -> Array | Outer:
         left, right = (np.asarray(each, np.float32).astype(np.float64) for each in (part.left, part.right))
         return Outer(left, right)
     return np.ascontiguousarray(part, np.float64 if part.dtype == np.float64 else np.float32)
+
+
+def _factors(squares: F64, clip: float) -> F64:
+    """What brings each person to at most 1. NaN and infinity give 0."""
+    return np.where(np.isfinite(squares), 1 / np.maximum(np.sqrt(squares), clip), 0.0)
 
 
 def _squared_norms(part: Array | Outer) -> F64:
