@@ -49,3 +49,30 @@ def without_noise(monkeypatch):
         monkeypatch.setattr(f"hushgrad.codecs.local.{module}.fresh_nonce", lambda: bytes(8))
     monkeypatch.setattr("hushgrad.codecs.local.sqsgd.integers_below", lambda bound, count: bound // 2)
     monkeypatch.setattr("hushgrad.privacy.sampler.Sampler.randomise", lambda self, indices: indices)
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    """Drawing a page's figures takes longer than a small run does."""
+    monkeypatch.setattr("hushgrad.report.page._image", lambda _: "")
+
+
+@pytest.fixture
+def quick_reviews(monkeypatch):
+    monkeypatch.setattr("hushgrad.study.store.waiting.REVIEW_SECONDS", 0.05)
+
+
+@pytest.fixture
+def tables(tmp_path):
+    from support.studies import write_patients
+
+    names = ("north", "south", "east")
+    return {name: write_patients(tmp_path / f"{name}.csv", seed) for seed, name in enumerate(names)}
+
+
+@pytest.fixture
+def parties(tmp_path, tables, quick_reviews, no_charts):
+    """A study's coordinator and three sites, with keys but no study file yet."""
+    from support.studies import Parties
+
+    return Parties(tmp_path, tables)

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hushgrad.analyses.analysis import LocalResults
+from hushgrad.errors import DataError
 from hushgrad.protocol.key_state import state_of
 from hushgrad.study.checking import SiteTable
 from hushgrad.study.folders import check_outside, claim_output, is_claimed, locked
 from hushgrad.study.party import Party
 from hushgrad.study.results import Results
-from hushgrad.study.store.attending import Attendance
+from hushgrad.study.store.attending import Attendance, decline
 from hushgrad.study.store.letters import Correspondence
 from hushgrad.study.store.store import Store
 from hushgrad.study.store.waiting import Display, Limits
@@ -42,7 +43,13 @@ def join(
     state = state_of(own.key, key.public_key, own.state, "study", own.key.with_suffix(".state"))
     coordinator = Correspondence(study.digest, key, study.coordinator, coordinating=False)
     with locked(state):
-        party = Party(study, key, own.table, state, own.budget, is_claimed(own.out, study.digest, repr(name)))
+        joined = is_claimed(own.out, study.digest, repr(name))
+        try:
+            party = Party(study, key, own.table, state, own.budget, joined)
+        except DataError:
+            if own.table and own.table.path.exists():
+                decline(store, coordinator)
+            raise
         claim_output(own.out, study.digest, repr(name), study.analysis_names)
         Attendance(store, coordinator, party, display.tell).attend(
             limits, lambda: display.advance(*party.progress)

@@ -28,6 +28,14 @@ class Party(Protocol):
     def answer(self, request: bytes) -> bytes: ...
 
 
+def decline(store: Store, coordinator: Correspondence) -> None:
+    """Tell the roll call that this party will not come. The reason stays here."""
+    with suppress(ChannelError):
+        store.write(
+            coordinator.box, "present", coordinator.seal(Letter.new("refusal", b"has declined to take part"))
+        )
+
+
 class _Refusal(NamedTuple):
     """Why the request could not be answered, and the seconds of the wait at the first and the latest try."""
 

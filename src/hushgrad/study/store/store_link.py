@@ -140,6 +140,8 @@ class StoreLink:
     def _review(self, exchange: _Exchange) -> None:
         """Put right what was altered or deleted, and tell everyone whom the study waits for."""
         present = self._store.boxes("present")
+        if exchange.letter.kind == "roll call":
+            self._take_declines(exchange, present)
         for name, sealed in exchange.pending.items():
             party = self._parties[name]
             if self._store.read(party.box, "request") != sealed:
@@ -156,6 +158,16 @@ class StoreLink:
             for name in exchange.answered:
                 self._store.write(self._parties[name].box, "notice", self._parties[name].seal(notice))
                 exchange.noticed.add(name)
+
+    def _take_declines(self, exchange: _Exchange, present: list[str]) -> None:
+        """Each counts once, so that the next roll call waits for the party again."""
+        for name in [name for name in exchange.pending if self._parties[name].box in present]:
+            party = self._parties[name]
+            with suppress(MessageError):
+                if (letter := party.open(self._store.read(party.box, "present") or b"")).kind == "refusal":
+                    self._take(exchange, name, letter._replace(topic=exchange.letter.topic))
+                    self._tell(f"{name!r} {exchange.refusals[name]}.")
+                    self._store.remove(party.box, "present", "request")
 
     def _close(self, exchange: _Exchange) -> list[str]:
         missing = [*exchange.pending, *exchange.refusals]

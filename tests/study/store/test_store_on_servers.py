@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hushgrad as hg
-from hushgrad.training.study.store import Store
-from hushgrad.training.study.waiting import Limits
+from hushgrad.study.store.store import Store
+from hushgrad.study.store.waiting import Limits
 from support.letters import Post
 from support.servers import KINDS, serving
 from support.sftp_server import PASSWORD

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def reviews_are_quick(quick_reviews):
+    pass
