@@ -19,6 +19,7 @@ import polars as pl
 from hushgrad.data.io.table import read_table
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.preprocess.new_rows import read_new_rows
+from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.settings import Settings
 
@@ -44,19 +45,29 @@ def bare_read(path, layout):
 def measure(path, layout, label, reading, repeats, private):
     """Each call's least CPU and wall time, and the peak memory of reading for `train`."""
     source = Source([path], Roles(label=label, rows_are_people=True), reading)
+
+    def train(settings):
+        inputs = load_inputs(source, settings)
+        if not inputs.exact:
+            return None
+        features = [name for name in inputs.schema.columns if name != inputs.label]
+        preprocessor = Preprocessor.of(inputs.schema, inputs.exact, features, inputs.reading)
+        preprocessor.features(inputs.data.rows)
+        return preprocessor
+
     memory = peak_megabytes()
-    recipe = load_inputs(source, Settings()).exact.recipe
+    preprocessor = train(Settings())
     memory = peak_megabytes() - memory
-    shape = len(bare_read(path, layout)), recipe.width
+    shape = len(bare_read(path, layout)), preprocessor.width
     calls = {
         "polars alone": lambda: bare_read(path, layout),
-        f"fill {recipe.width} features": lambda: np.ones(shape, np.float32),
+        f"fill {preprocessor.width} features": lambda: np.ones(shape, np.float32),
         "to a table": lambda: read_table(path, reading, [label]),
-        "predict": lambda: read_new_rows(path, recipe, Reading()),
-        "train": lambda: load_inputs(source, Settings()),
+        "predict": lambda: read_new_rows(path, preprocessor, Reading()),
+        "train": lambda: train(Settings()),
     }
     if private:
-        calls["train, private"] = lambda: load_inputs(source, Settings(methods=("secure-dp",), epsilon=3.0))
+        calls["train, private"] = lambda: train(Settings(methods=("secure-dp",), epsilon=3.0))
     runs = np.min([[seconds(call) for call in calls.values()] for _ in range(repeats)], axis=0)
     return dict(zip(calls, runs, strict=True)), memory
 

@@ -14,6 +14,7 @@ from hushgrad.data.io import delimited
 from hushgrad.data.io.table import read_table
 from hushgrad.data.options import Reading
 from hushgrad.errors import DataError
+from support.tables import save
 
 CELLS = [
     "",
@@ -56,10 +57,32 @@ def test_cells_and_lines_are_those_of_the_csv_module(tmp_path_factory, rows, end
             with pytest.raises(DataError, match="quote"):
                 delimited.read_delimited(path, "utf-8", ",")
             return
+        patch.setattr(delimited, "_holds_rows", lambda *_: False)
         grid, _ = delimited.read_delimited(path, "utf-8", ",")
     starts = [1, *(last + 1 for _, last in parsed)]
     expected = [(line, row) for line, (row, _) in zip(starts, parsed, strict=False) if any(row)]
     assert [(grid.lines[at], grid.row(at)) for at in range(len(grid))] == expected
+
+
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize(("opens", "closes"), [(1, 1), (0, 0), (2, 2), (0, 2), (2, 0), (1, 2)])
+@pytest.mark.parametrize("last", [151, 900])
+def test_stray_quotes_that_would_swallow_rows_are_refused_with_both_lines(
+    opens, closes, last, private, tmp_path
+):
+    rows = [["a", "note", "y"], *([str(at), "fine", "no"] for at in range(2, 1001))]
+    rows[149][opens], rows[last - 1][closes] = '"feels dizzy', "5'10\""
+    (tmp_path / "t.csv").write_text("\n".join(map(",".join, rows)))
+    with pytest.raises(DataError, match=f"line 150.*line {last}"):
+        read_table(tmp_path / "t.csv", Reading(), private=private)
+
+
+@pytest.mark.parametrize(
+    "note", ["one\ntwo", "Dear all,\n\nyes, no, and so on,\nthanks, again, all", "a, b, c\r\nd"]
+)
+def test_a_cell_of_several_lines_is_one_cell(note, tmp_path):
+    path = save(tmp_path / "t.csv", [["a", "note", "y"], *([at, note, "no"] for at in range(5))])
+    assert read_table(path, Reading(), ["y"]).columns["note"].cells().to_list() == [note] * 5
 
 
 def test_polars_parses_a_regular_table(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hushgrad.data.preprocess import preprocessor as recipe
+from hushgrad.data.preprocess import preprocessor
 from hushgrad.data.preprocess.columns import MAX_CATEGORIES, CategoryColumn, NumberColumn
 from hushgrad.errors import DataError
 from support.tables import HEADER, assert_same_rows, customers, load, save, with_column
@@ -31,7 +31,7 @@ def test_notes_say_how_each_column_was_used(with_extra):
 def test_features_hold_the_rows_own_values_beside_their_labels(with_extra):
     dataset = with_extra([row[4] for row in ROWS])
     np.testing.assert_array_equal(dataset.train.features[:, 1] > 0, dataset.train.labels == 1)
-    age = dataset.recipe.columns[1]
+    age = dataset.preprocessor.columns[1]
     ages = (
         np.concatenate([dataset.train.features[:, 2], dataset.test.features[:, 2]]) * age.scale + age.centre
     )
@@ -39,12 +39,18 @@ def test_features_hold_the_rows_own_values_beside_their_labels(with_extra):
     np.testing.assert_allclose(dataset.train.features.mean(axis=0), 0, atol=0.03)
 
 
-@pytest.mark.parametrize("outlier", [1e12, -1e300, "inf"])
+@pytest.mark.parametrize("outlier", [1e12, -1e300, 1.7e308])
 def test_an_outlier_does_not_flatten_its_column(outlier, with_extra):
     dataset = with_extra([outlier, *np.random.default_rng(0).normal(size=199)])
     column = np.concatenate([dataset.train.features[:, 0], dataset.test.features[:, 0]])
     assert abs(column).max() == 5
     assert 0.9 < column.std() < 1.3
+
+
+@pytest.mark.parametrize("cell", ["inf", "-Infinity", "1e999"])
+def test_an_infinite_number_is_missing(cell, with_extra):
+    values = np.random.default_rng(0).normal(size=199)
+    assert_same_rows(with_extra([cell, *values]), with_extra(["", *values]))
 
 
 def test_a_rare_flag_is_kept(with_extra):
@@ -67,9 +73,9 @@ def test_text_among_numbers_is_refused_until_an_option_settles_it(with_extra):
     values = [*range(0, 597, 3), "about 7"]
     with pytest.raises(DataError, match=r"line 201: 'about 7'.*`missing.*`numbers`, `categories` or `drop"):
         with_extra(values)
-    assert isinstance(with_extra(values, numbers=("extra",)).recipe.columns[0], NumberColumn)
-    assert with_extra(values, categories=("EXTRA",)).recipe.columns[0].width == MAX_CATEGORIES
-    assert with_extra(values, drop=("1",)).recipe.columns[0].name == "age"
+    assert isinstance(with_extra(values, numbers=("extra",)).preprocessor.columns[0], NumberColumn)
+    assert with_extra(values, categories=("EXTRA",)).preprocessor.columns[0].width == MAX_CATEGORIES
+    assert with_extra(values, drop=("1",)).preprocessor.columns[0].name == "age"
 
 
 @pytest.mark.parametrize(
@@ -83,7 +89,7 @@ def test_text_among_numbers_is_refused_until_an_option_settles_it(with_extra):
     ],
 )
 def test_the_kind_of_a_column(name, values, kind, with_extra):
-    kinds = {column.name: type(column) for column in with_extra(values, name).recipe.columns}
+    kinds = {column.name: type(column) for column in with_extra(values, name).preprocessor.columns}
     assert kinds.get(name) is kind
 
 
@@ -103,7 +109,7 @@ def test_rare_classes_stay_in_training_and_unlabelled_rows_are_counted(with_extr
     dataset = with_extra(["a"] * 190 + ["b"] + ["c"] * 2 + ["?"] * 7, label="extra")
     assert np.bincount(dataset.train.labels).tolist() == [152, 1, 1]
     assert np.bincount(dataset.test.labels).tolist() == [38, 0, 1]
-    assert any("no label: 7" in note for note in dataset.notes)
+    assert any("no label that fits: 7" in note for note in dataset.notes)
 
 
 @pytest.mark.parametrize(
@@ -111,15 +117,15 @@ def test_rare_classes_stay_in_training_and_unlabelled_rows_are_counted(with_extr
 )
 def test_a_label_that_is_not_a_set_of_classes_is_refused(label, message, with_extra):
     with pytest.raises(DataError, match=message):
-        with_extra(["a"] * 200, label=label)
+        with_extra(["a"] * 200, label=label, categories=(label,))
 
 
 def test_sites_follow_their_rows_and_are_not_features(with_extra):
     sites = [["NA", " na "][index % 2] if row[4] == "yes" else "" for index, row in enumerate(ROWS)]
     dataset = with_extra(sites, site="extra")
-    assert dataset.site_names == ("(no site)", "NA")
-    np.testing.assert_array_equal(dataset.train.sites, dataset.train.labels)
-    assert dataset.recipe.width == 5
+    assert dataset.data.names == ("(no site)", "NA")
+    np.testing.assert_array_equal(dataset.train.clients, dataset.train.labels)
+    assert dataset.preprocessor.width == 5
 
 
 def test_one_column_cannot_have_two_roles(with_extra):
@@ -133,15 +139,15 @@ def test_the_seed_decides_the_split_and_test_rows_do_not_reach_the_scaling(tmp_p
     assert_same_rows(load(path), first)
     assert not np.array_equal(load(path, seed=1).test.features, first.test.features)
     by_row = load(path, site="id")
-    tested = {int(by_row.site_names[site]) for site in by_row.test.sites}
+    tested = {int(by_row.data.names[site]) for site in by_row.test.clients}
     rows = [with_column([row], 1, lambda age: age + 7)[0] if row[0] in tested else row for row in ROWS]
-    assert load(save(path, [HEADER, *rows])).recipe == first.recipe
+    assert load(save(path, [HEADER, *rows])).preprocessor == first.preprocessor
 
 
 def test_features_are_the_same_in_blocks_of_any_size(with_extra, monkeypatch):
     values = [index % 7 or "" for index in range(200)]
     whole = with_extra(values)
-    monkeypatch.setattr(recipe, "_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(preprocessor, "_ROWS_AT_ONCE", 7)
     assert_same_rows(with_extra(values), whole)
 
 
@@ -155,7 +161,7 @@ def test_statistics_ignore_the_outer_hundredths(count):
 
 
 def test_too_many_features_are_refused(with_extra, monkeypatch):
-    monkeypatch.setattr(recipe, "MAX_FEATURE_VALUES", 500)
+    monkeypatch.setattr(preprocessor, "MAX_FEATURE_VALUES", 500)
     with pytest.raises(DataError, match="limit of 500"):
         with_extra(range(200))
 
@@ -197,6 +203,20 @@ def test_numbers_that_cannot_be_read_in_one_way_are_refused(values, message, wit
 def test_categories_stay_apart_where_case_or_a_sign_has_a_meaning(values, count, with_extra):
     column = values * (200 // len(values))
     dataset = with_extra(column)
-    assert dataset.recipe.columns[0].width == count
+    assert dataset.preprocessor.columns[0].width == count
     assert len(np.unique(dataset.train.features[:, :count], axis=0)) == count
     assert len(with_extra(column, label="extra").classes) == count
+
+
+def test_naming_the_person_changes_no_feature_and_no_refusal(with_extra):
+    values = [index % 17 if index % 10 else "?" for index in range(200)]
+    plain, named = with_extra(values), with_extra(values, person="id")
+    assert plain.preprocessor == named.preprocessor
+    assert plain.preprocessor.columns[0].width == 2
+    assert_same_rows(named, plain)
+    for person in (None, "id"):
+        with pytest.raises(DataError, match="line 2: 'old' is not a number"):
+            with_extra(["old", *values[1:]], person=person)
+        assert (
+            with_extra(["old", *values[1:]], person=person, numbers=("extra",)).train.features.shape[1] == 7
+        )

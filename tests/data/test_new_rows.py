@@ -1,7 +1,6 @@
 """New rows get the features that they had in training, or a refusal that names the column."""
 
 import json
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from hushgrad.data.options import Reading
 from hushgrad.data.preprocess.columns import indices_in
 from hushgrad.data.preprocess.new_rows import read_new_rows
-from hushgrad.data.preprocess.preprocessor import Recipe
+from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.errors import DataError
 from support.tables import load, save
 
@@ -21,15 +20,14 @@ def table(values, labels=("no", "yes")):
 
 
 def train(path, **settings):
-    """The recipe as a model file gives it back, and each row's features in the order of the file."""
-    dataset = load(path, site="row", **settings)
-    features = np.concatenate([dataset.train.features, dataset.test.features])
-    order = np.concatenate([dataset.train.sites, dataset.test.sites]).argsort()
-    return Recipe.from_dict(json.loads(json.dumps(asdict(dataset.recipe)))), features[order]
+    """The preprocessor as a model file gives it back, and each row's features in the order of the file."""
+    dataset = load(path, drop=("row",), **settings)
+    saved = json.dumps(dataset.preprocessor.to_dict() | {"label": "y", "classes": dataset.classes})
+    return Preprocessor.from_dict(json.loads(saved)), dataset.preprocessor.features(dataset.data.rows)
 
 
-def features_of(path, recipe):
-    return read_new_rows(path, recipe, Reading()).features
+def features_of(path, preprocessor):
+    return read_new_rows(path, preprocessor, Reading()).features
 
 
 @pytest.mark.parametrize(
@@ -45,22 +43,22 @@ def features_of(path, recipe):
 )
 def test_the_model_remembers_how_its_table_was_read(values, dialect, settings, tmp_path):
     path = save(tmp_path / "t.csv", table(values), **dialect)
-    recipe, expected = train(path, **settings)
-    np.testing.assert_array_equal(features_of(path, recipe), expected)
+    preprocessor, expected = train(path, **settings)
+    np.testing.assert_array_equal(features_of(path, preprocessor), expected)
 
 
 def test_a_new_file_may_be_saved_in_another_way(tmp_path):
     values = [f"{x / 1000:.3f}" for x in [500, *AMOUNTS]]
     path = save(tmp_path / "t.csv", table(x.replace(".", ",") for x in values), "utf-16", delimiter=":")
-    recipe, expected = train(path, reading={"decimal": ",", "encoding": "utf-16", "separator": ":"})
-    np.testing.assert_array_equal(features_of(save(path, table(values)), recipe), expected)
+    preprocessor, expected = train(path, reading={"decimal": ",", "encoding": "utf-16", "separator": ":"})
+    np.testing.assert_array_equal(features_of(save(path, table(values)), preprocessor), expected)
 
 
 def test_one_ambiguous_row_is_read_with_the_mark_of_training(tmp_path):
     values = ["0,5", *(f"{x:,}" for x in AMOUNTS)]
-    recipe, expected = train(save(tmp_path / "t.csv", table(values), delimiter=";"))
+    preprocessor, expected = train(save(tmp_path / "t.csv", table(values), delimiter=";"))
     new = save(tmp_path / "new.csv", table(values[2:3]), delimiter=";")
-    np.testing.assert_array_equal(features_of(new, recipe), expected[2:3])
+    np.testing.assert_array_equal(features_of(new, preprocessor), expected[2:3])
 
 
 @pytest.mark.parametrize(
@@ -74,8 +72,10 @@ def test_one_ambiguous_row_is_read_with_the_mark_of_training(tmp_path):
     ],
 )
 def test_another_spelling_gives_the_same_features(trained, new, roles, tmp_path):
-    recipe, expected = train(save(tmp_path / "t.csv", table(trained * 10)), **roles)
-    np.testing.assert_array_equal(features_of(save(tmp_path / "t.csv", table(new * 10)), recipe), expected)
+    preprocessor, expected = train(save(tmp_path / "t.csv", table(trained * 10)), **roles)
+    np.testing.assert_array_equal(
+        features_of(save(tmp_path / "t.csv", table(new * 10)), preprocessor), expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,15 +90,24 @@ def test_another_spelling_gives_the_same_features(trained, new, roles, tmp_path)
     ],
 )
 def test_a_column_in_other_units_or_codes_is_refused(trained, new, roles, tmp_path):
-    recipe, _ = train(save(tmp_path / "t.csv", table(trained * 10)), **roles)
+    preprocessor, _ = train(save(tmp_path / "t.csv", table(trained * 10)), **roles)
     with pytest.raises(DataError, match="column 'x'"):
-        features_of(save(tmp_path / "t.csv", table(new * 10)), recipe)
+        features_of(save(tmp_path / "t.csv", table(new * 10)), preprocessor)
 
 
-def test_labels_match_in_another_spelling_or_are_not_scored(tmp_path):
-    recipe, _ = train(save(tmp_path / "t.csv", table(AMOUNTS, ("False", "True"))))
-    rows = read_new_rows(save(tmp_path / "t.csv", table([5, 6], (0, 1))), recipe, Reading())
-    assert indices_in(rows.labels.cells(), recipe.classes, -1).tolist() == [0, 1]
-    rows = read_new_rows(save(tmp_path / "t.csv", table([5, 6], "ab")), recipe, Reading())
-    assert rows.labels is None
-    assert "none of the classes" in rows.notes[-1]
+def test_labels_are_returned_if_the_table_has_them(tmp_path):
+    preprocessor, _ = train(save(tmp_path / "t.csv", table(AMOUNTS, ("False", "True"))))
+    path = save(tmp_path / "t.csv", table([5, 6], (0, 1)))
+    rows = read_new_rows(path, preprocessor, Reading(), ["ROW"], "Y")
+    assert indices_in(rows.labels.cells(), ("False", "True"), -1).tolist() == [0, 1]
+    assert rows.kept["row"].to_list() == ["r00", "r01"]
+    assert read_new_rows(path, preprocessor, Reading(), label="other").labels is None
+
+
+def test_a_word_among_numbers_is_refused_unless_training_took_it_as_missing(tmp_path):
+    path = save(tmp_path / "t.csv", table(AMOUNTS))
+    new = save(tmp_path / "new.csv", table([5, "old"]))
+    with pytest.raises(DataError, match="line 3: 'old'"):
+        features_of(new, train(path)[0])
+    rows = read_new_rows(new, train(path, numbers=("x",))[0], Reading())
+    assert (rows.features[1, 0], rows.notes) == (0, ("Missing numbers in 'x', read as the average: 1.",))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hushgrad.data.dataset import UNKNOWN
+from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.errors import DataError
 from support.tables import HEADER, customers, load, save
 
@@ -22,63 +22,57 @@ CELLS = st.sampled_from(["", "?", "secret", "1e99", "0,5", "2.5", "2024-01-01", 
 
 
 def load_private(folder, rows, schema=None):
-    """With the row's id as its site, the data set shows which rows went where."""
+    """With the row's id as its person, the inputs show which rows went where."""
     if schema:
         (folder / "schema.toml").write_text(schema, encoding="utf-8")
     path = save(folder / "t.csv", [HEADER, *rows])
-    return load(path, site="id", private=True, schema=schema and folder / "schema.toml")
+    return load(path, person="id", private=True, schema=schema and folder / "schema.toml")
 
 
-def ids(dataset, rows):
-    return [int(dataset.site_names[site]) for site in rows.sites]
+def places(dataset, without):
+    """Each person's side, client and cells."""
+    return {
+        person: (
+            tested,
+            client,
+            str([cells[at] for cells in (side.rows.numbers | side.rows.categories).values()]),
+        )
+        for tested, side in enumerate((dataset.train, dataset.test))
+        for at, (person, client) in enumerate(zip(side.rows.people, side.clients, strict=True))
+        if int(person) not in without
+    }
 
 
 @pytest.mark.parametrize("schema", [None, SCHEMA, 'classes = ["no", "yes"]', "[numbers]\nage = [18, 90]"])
-@settings(max_examples=25)
-@given(cells=st.lists(CELLS, min_size=4, max_size=4), every=st.sampled_from([1, 2, 50]))
-def test_changing_private_rows_changes_nothing_else(schema, cells, every, tmp_path_factory):
+@settings(max_examples=15)
+@given(cells=st.lists(CELLS, min_size=4, max_size=4), changed=st.sets(st.integers(1, 120), max_size=2))
+def test_changing_private_rows_changes_nothing_else(schema, cells, changed, tmp_path_factory):
     folder = tmp_path_factory.getbasetemp()
     before = load_private(folder, ROWS, schema)
-    changed = set(ids(before, before.train)[::every])
     after = load_private(folder, [[row[0], *cells] if row[0] in changed else row for row in ROWS], schema)
-    assert (after.recipe, after.notes) == (before.recipe, before.notes)
-    assert ids(after, after.train) == ids(before, before.train)
-    others = ~np.isin(ids(before, before.train), list(changed))
-    np.testing.assert_array_equal(after.train.features[others], before.train.features[others])
-    np.testing.assert_array_equal(after.test.features, before.test.features)
+    for field in ("schema", "free", "reading", "notes"):
+        assert getattr(after, field) == getattr(before, field)
+    assert places(after, changed) == places(before, changed)
     assert abs(after.train.features).max() <= 5
 
 
-def test_the_public_slice_is_neither_trained_nor_tested_on_and_is_announced(tmp_path):
-    dataset = load_private(tmp_path, ROWS)
-    parts = [ids(dataset, rows) for rows in (dataset.train, dataset.test, dataset.public)]
-    assert sorted(sum(parts, [])) == list(range(1, 121))  # noqa: RUF017
-    assert list(map(len, parts)) == [72, 24, 24]
-    assert dataset.recipe.columns[0].centre == pytest.approx(
-        np.mean([ROWS[at - 1][1] for at in parts[2]]), 0.02
-    )
-    assert any("24 more rows, set aside as public" in note for note in dataset.notes)
-
-
-def test_a_class_outside_the_slice_is_unknown_until_it_is_declared(tmp_path):
-    before = load_private(tmp_path, ROWS)
-    rare = {ids(before, before.train)[0], ids(before, before.test)[0]}
-    rows = [[*row[:4], "rare"] if row[0] in rare else row for row in ROWS]
+def test_a_rare_class_is_left_out_until_it_is_declared(tmp_path):
+    rows = [[*row[:4], "rare"] if row[0] <= 2 else row for row in ROWS]
     dataset = load_private(tmp_path, rows)
-    assert dataset.train.labels[0] == dataset.test.labels[0] == UNKNOWN
-    assert any("not listed: 1" in note and "`schema" in note for note in dataset.notes)
-    assert load_private(tmp_path, rows, 'classes = ["no", "yes", "rare"]').train.labels[0] == 2
+    assert len(dataset.data.rows) == 118
+    assert "Rows left out for having no label that fits: 2." in dataset.private_notes
+    declared = load_private(tmp_path, rows, 'classes = ["no", "yes", "rare"]')
+    assert declared.data.rows.levels("y", declared.classes)[:2].tolist() == [2, 2]
 
 
-def test_a_schema_gives_the_declared_features_and_takes_no_slice(tmp_path):
+def test_a_schema_gives_the_declared_features(tmp_path):
     dataset = load_private(tmp_path, ROWS, SCHEMA)
     jobs = {"management": [0.5, -0.5], "café": [-0.5, 0.5], "tech, senior": [0, 0]}
     expected = [
-        [(age - 54) / (72 / 12**0.5), (balance - 500) / 3000, *jobs[job]]
-        for _, age, job, balance, _ in (ROWS[at - 1] for at in ids(dataset, dataset.train))
+        [(age - 54) / (72 / 12**0.5), (balance - 500) / 3000, *jobs[job]] for _, age, job, balance, _ in ROWS
     ]
-    np.testing.assert_allclose(dataset.train.features, expected, atol=1e-6)
-    assert (len(dataset.train), len(dataset.public)) == (96, 0)
+    preprocessor = Preprocessor.of(dataset.schema, dataset.free, ["age", "balance", "job"])
+    np.testing.assert_allclose(preprocessor.features(dataset.data.rows), expected, atol=1e-6)
     assert any("declared schema" in note for note in dataset.notes)
 
 

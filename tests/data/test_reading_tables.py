@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hushgrad.data.io import grid
 from hushgrad.data.io.table import read_table
 from hushgrad.data.options import Reading
-from hushgrad.data.parsing.numbers import NumberReader
+from hushgrad.data.reading import parse_number_columns
 from hushgrad.errors import DataError
 from support.tables import HEADER, assert_same_rows, customers, load, save, with_column
 
@@ -99,7 +99,7 @@ def test_the_option_that_an_error_names_settles_it(rows, dialect, message, remed
 
 def test_a_table_of_words_alone_shows_whether_it_has_a_header(tmp_path):
     rows = [[row[2], row[4]] for row in ROWS]
-    assert len(load(save(tmp_path / "t.csv", [["job", "y"], *rows]), "2").test) == 24
+    assert len(load(save(tmp_path / "t.csv", [["job", "y"], *rows]), "2").test.rows) == 24
     with pytest.raises(DataError, match="`no_header"):
         load(save(tmp_path / "t.csv", rows), "2")
 
@@ -142,7 +142,7 @@ def test_two_sheets_of_data_need_a_choice(clean, tmp_path):
 
 def numbers_in(path, **reading):
     table = read_table(path, Reading(**reading), ["x"])
-    return NumberReader(table, table.lines.argsort()).values("x").tolist()
+    return parse_number_columns(table, {"x": ""}, None)["x"].tolist()
 
 
 def test_typed_numbers_are_exact_whatever_the_decimal_option(tmp_path):

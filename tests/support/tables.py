@@ -49,7 +49,14 @@ def load(path, label="y", *, private=False, seed=0, reading=None, **roles):
         )
 
     classes, train, test = schema.columns[inputs.label].values, side(data.training), side(data.test)
-    return SimpleNamespace(**vars(inputs), preprocessor=preprocessor, classes=classes, train=train, test=test)
+    return SimpleNamespace(
+        **vars(inputs),
+        fingerprint=inputs.fingerprint,
+        preprocessor=preprocessor,
+        classes=classes,
+        train=train,
+        test=test,
+    )
 
 
 def with_column(rows, index, change):

@@ -37,6 +37,8 @@ _NEARLY_ALL = 0.95
 _WITNESSES, _PAIRS = 50, 2000
 # A witness agrees within a key's values by luck less than once in 2^30 times.
 _BITS = 30
+# Where few values repeat, agreeing on sex is too little: a census's sampling weights do so too.
+_BITS_IF_RARE = 3
 # With more rows to a value, one column that follows from it is a grouping, as a continent is of countries.
 _FEW_ROWS = 20
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])$"
@@ -94,10 +96,14 @@ def behaving_as_keys(table: Table, other_uses: Collection[str | None] = ()) -> l
 
 
 def _could_be_key(cells: Coded) -> bool:
-    """Fractions are measurements."""
-    head = Coded(cells.values.head(_PAIRS)).numbers
-    fractions = np.nan_to_num(np.where(np.isnan(head.with_point), head.with_comma, head.with_point)) % 1 > 0
-    return len(cells.values) >= _REPEATING and bool(fractions.mean() < 1 - _NEARLY_ALL)
+    """Fractions are measurements. So are numbers below 100, such as ages, unless they count from 1."""
+    if len(cells.values) < _REPEATING:
+        return False
+    point, comma, _ = Coded(cells.values.head(_PAIRS)).numbers
+    numbers = np.where(np.isnan(point), comma, point)
+    numbers = numbers[np.isfinite(numbers)]
+    small = len(numbers) >= _REPEATING and numbers.min() > 1 and numbers.max() < _MANY
+    return not small and bool((numbers % 1 > 0).sum() < (1 - _NEARLY_ALL) * len(point))
 
 
 def _codes(cells: Coded) -> I64:
@@ -147,7 +153,7 @@ def _agree(
     """Whether a value's first and last rows agree on columns on which neighbouring values' rows do not."""
     repeating = groups.filter(pl.col("count") > 1)
     first, last = repeating.gather_every(len(repeating) // _PAIRS + 1).select("first", "last").to_numpy().T
-    agreeing, varying = 0, False
+    bits, varying = [], False
     for column in map(codes, witnesses):
         known = (column[first] >= 0) & (column[last] >= 0)
         early, late = column[first][known], column[last][known]
@@ -157,6 +163,8 @@ def _agree(
         elif len(np.unique(column[column >= 0])) != len(groups):
             shares = np.unique_counts(early).counts / len(early)
             chance = max((early[1:] == late[:-1]).mean(), shares @ shares)
-            agreeing += chance < 0.75 and -len(early) * np.log2(chance) > _BITS
-    # Where nothing is at stake, mere copies of rows do not make a measurement into a key.
-    return (private or varying) and agreeing >= (1 if groups["count"].sum() <= _FEW_ROWS * len(groups) else 2)
+            bits += [-np.log2(chance)] if chance < 0.75 and -len(early) * np.log2(chance) > _BITS else []
+    enough = len(bits) > (groups["count"].sum() > _FEW_ROWS * len(groups))
+    telling = 2 * len(repeating) > len(groups) or sum(bits) > _BITS_IF_RARE
+    # Where no privacy is at stake, mere copies of rows do not make a measurement into a key.
+    return enough and telling and (private or varying)

@@ -47,13 +47,17 @@ def open_table(file: Path | TableFile, schema: Schema, reading: Reading, *, priv
     reading = replace(reading, no_header=no_header, missing=(*reading.missing, *schema.missing))
     table = read_table(file, reading, () if count else names, private=private)
     table = (table.numbered(count) if count else table).with_names(names, "the described")
-    # A row of totals starts with that word. Among categories the word can be one of them.
-    first, cells = next(iter(table.columns.items()))
-    if cells.values.dtype != pl.String or (
-        first in schema.columns and schema.columns[first].kind != "number"
-    ):
+    return _without_totals(table, schema) if private else table
+
+
+def _without_totals(table: Table, schema: Schema) -> Table:
+    """A row of totals starts with that word. Among categories the word can be one of them."""
+    name, cells = next(iter(table.columns.items()))
+    if cells.values.dtype != pl.String or not (totals := cells.values.str.contains(TOTAL).to_numpy()).any():
         return table
-    return table.filter(~cells.where(cells.values.str.contains(TOTAL))) if private else table
+    if (column := schema.columns.get(name)) and column.kind == "category":
+        totals = totals & bool(column.values) & (indices_in(cells.values, column.values, -1) < 0)
+    return table.filter(~cells.where(totals))
 
 
 def parse(table: Table, schema: Schema, strict: Collection[str] = ()) -> Rows:
