@@ -77,6 +77,12 @@ def test_stray_quotes_that_would_swallow_rows_are_refused_with_both_lines(
         read_table(tmp_path / "t.csv", Reading(), private=private)
 
 
+def test_a_private_row_between_stray_quotes_is_not_skipped_as_a_note(tmp_path):
+    (tmp_path / "t.csv").write_text('note,y,height\nfine,no,6\n"dizzy,no,5"\nfine,no,6\n')
+    with pytest.raises(DataError, match="line 3"):
+        read_table(tmp_path / "t.csv", Reading(), ["y"], private=True)
+
+
 @pytest.mark.parametrize(
     "note", ["one\ntwo", "Dear all,\n\nyes, no, and so on,\nthanks, again, all", "a, b, c\r\nd"]
 )

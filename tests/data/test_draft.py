@@ -143,7 +143,15 @@ def test_files_saved_in_other_ways_give_the_same_people_and_features(tmp_path):
     clean = read_rows(save(tmp_path / "a.csv", [HEADER, *rows]), SCHEMA)
     rows = with_column(with_column(rows, 1, float), 3, lambda text: text.replace(".", ","))
     rows = [[str(cell).upper() for cell in row[::-1]] for row in [HEADER, *rows]]
-    rows = [["Our patients"], *rows, ["Total", 1, "", 2, ""], ["Source: the ward"]]
+    rows = [
+        ["Our patients"],
+        rows[0],
+        ["", "EUR", "", "years", ""],
+        ["", "-", "", "-", "-"],
+        *rows[1:],
+        ["Total", 1, "", 2, ""],
+        ["Source: the ward"],
+    ]
     other = read_rows(save(tmp_path / "b.csv", rows, delimiter=";"), SCHEMA)
     np.testing.assert_array_equal(features(other, clean), features(clean, clean))
     assert other.people.to_list() == clean.people.to_list()

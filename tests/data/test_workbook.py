@@ -2,7 +2,7 @@ import pytest
 import xlsxwriter
 
 import hushgrad as hg
-from hushgrad.data.workbook import read_sheets
+from hushgrad.data.io.workbook import read_sheets
 
 
 @pytest.mark.parametrize(("shown_as", "value"), [("[h]:mm", 1e17), ("[h]:mm", -1e17), ("yyyy-mm-dd", -1e17)])

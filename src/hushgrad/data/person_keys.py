@@ -164,7 +164,7 @@ def _agree(
             shares = np.unique_counts(early).counts / len(early)
             chance = max((early[1:] == late[:-1]).mean(), shares @ shares)
             bits += [-np.log2(chance)] if chance < 0.75 and -len(early) * np.log2(chance) > _BITS else []
-    enough = len(bits) > (groups["count"].sum() > _FEW_ROWS * len(groups))
+    enough = len(bits) >= (2 if groups["count"].sum() > _FEW_ROWS * len(groups) else 1)
     telling = 2 * len(repeating) > len(groups) or sum(bits) > _BITS_IF_RARE
     # Where no privacy is at stake, mere copies of rows do not make a measurement into a key.
-    return enough and telling and (private or varying)
+    return bool(enough and telling and (private or varying))

@@ -11,12 +11,12 @@ from hushgrad.base.buffers import F64, Array
 from hushgrad.data.io.header import TOTAL
 from hushgrad.data.io.table import Table, TableFile, read_table
 from hushgrad.data.options import Reading
-from hushgrad.data.parsing.cells import category_key, quoted
+from hushgrad.data.parsing.cells import as_text, category_key, quoted
 from hushgrad.data.parsing.numbers import NumberCells, decimal_marks
 from hushgrad.data.parsing.votes import QUORUM
 from hushgrad.data.people import contents, copies_numbered, spelled_alike
 from hushgrad.data.person_keys import check_people
-from hushgrad.data.preprocess.columns import indices_in
+from hushgrad.data.preprocess.columns import MAX_CATEGORIES, indices_in
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.errors import DataError
@@ -37,7 +37,7 @@ def read_rows(file: Path | TableFile, schema: Schema, reading: Reading | None = 
     """
     table = open_table(file, schema, reading or Reading())
     check_people(table, schema)
-    return by_person(parse(table, schema), schema)
+    return by_person(_without_units(parse(table, schema), table), schema)
 
 
 def open_table(file: Path | TableFile, schema: Schema, reading: Reading, *, private: bool = True) -> Table:
@@ -58,6 +58,18 @@ def _without_totals(table: Table, schema: Schema) -> Table:
     if (column := schema.columns.get(name)) and column.kind == "category":
         totals = totals & bool(column.values) & (indices_in(cells.values, column.values, -1) < 0)
     return table.filter(~cells.where(totals))
+
+
+def _without_units(rows: Rows, table: Table) -> Rows:
+    """A row of units is nobody. It has no number, but words where several should be, or only dashes."""
+    blank = np.all([np.ones(len(rows), bool), *map(np.isnan, rows.numbers.values())], axis=0)
+    if len(rows.numbers) < 2 or not blank.any():
+        return rows
+    odd = table.filter(blank)
+    words = np.sum([NumberCells.of(odd, name).words() for name in rows.numbers], axis=0)
+    dashes = [cells.map(as_text).cells().is_in(["", "-"]) for cells in odd.columns.values()]
+    blank[blank] = (words >= 2) | np.all(dashes, axis=0)
+    return rows.take(np.flatnonzero(~blank))
 
 
 def parse(table: Table, schema: Schema, strict: Collection[str] = ()) -> Rows:
@@ -119,7 +131,9 @@ def _categories(table: Table, name: str, column: ColumnSchema, strict: bool) -> 
     if strict and unfit.any():
         row = int(unfit.argmax())
         raise DataError(f"{table.locate(row)}: {table.quote(name, row)} is not among the values of {name!r}")
-    _refuse_misfit(table, name, unfit, ~unfit & cells.filled(), f"the values {quoted(column.values)}")
+    # A list that was cut off at the commonest categories may well leave out most rows.
+    if len(column.values) != MAX_CATEGORIES:
+        _refuse_misfit(table, name, unfit, ~unfit & cells.filled(), f"the values {quoted(column.values)}")
     # Where "missing" is itself listed, what is unlisted must not join it.
     return pl.Series([*column.values, "?" * ("" in column.values)]).gather(levels)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import polars as pl
 from msgspec import structs
 
 from hushgrad.base.buffers import I64, Array
@@ -199,7 +200,13 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
     parts = [
         _labelled(table, schema, label, event, strict, None if names else roles.site) for table in tables
     ]
-    rows = joined(parts, names, schema, roles) if names else parts[0]
+    if names:
+        rows = joined([by_person(each, schema) for each in parts], names, schema, roles)
+    elif private or schema.person:
+        rows = by_person(parts[0], schema)
+    else:
+        # Nobody is placed by a hash here, and hashing would double the time to read.
+        rows = replace(parts[0], people=pl.Series(parts[0].persons).cast(pl.String))
     unlabelled = sum(map(len, tables)) - len(rows)
     rows, sites, names = sites_of(rows, names, private)
     classes = classes_of(rows, schema, label, event)[rows.firsts]
@@ -248,7 +255,7 @@ def _labelled(
     if site:
         rows = replace(rows, categories={**rows.categories, SITE: site_cells(table.columns[site])})
     kept = usable(rows, schema, label, event)
-    return by_person(rows if kept.all() else rows.take(np.flatnonzero(kept)), schema)
+    return rows if kept.all() else rows.take(np.flatnonzero(kept))
 
 
 def refusing_words(statistics: Statistics, strict: Sequence[str]) -> Statistics:

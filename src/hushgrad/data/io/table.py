@@ -175,7 +175,7 @@ def _from_grid(
     first, start = grid.row(top), top if reading.no_header else top + 1
     width = max((index + 1 for index, cell in enumerate(first) if cell), default=1)
     end = len(grid) if private else end_of_data(grid, start, width)
-    body = _without_notes(grid[start:], width) if private else grid[start:end]
+    body = _without_notes(grid[start:], width, separator) if private else grid[start:end]
     _check_widths(path, body, len(first), int(grid.lines[top]), width, separator)
     header = [""] * len(first) if reading.no_header else first
     used = _used_columns(body, header, reading, private)
@@ -185,12 +185,14 @@ def _from_grid(
     return table if reading.no_header else _without_repeated_header(table, [header[index] for index in used])
 
 
-def _without_notes(body: Grid, width: int) -> Grid:
-    """A note is a short row of one cell, wherever it stands."""
+def _without_notes(body: Grid, width: int, separator: str | None) -> Grid:
+    """A note is a short row of one cell, wherever it stands, unless that is a whole row between quotes."""
     if (body.widths >= width).all():
         return body
     filled = np.sum([column.filled() for column in body.columns], axis=0)
-    return body.filter((body.widths >= width) | (filled > 1))
+    first = body.columns[0]
+    whole = first.where(first.values.str.count_matches(separator or "\n", literal=True) == width - 1)
+    return body.filter((body.widths >= width) | (filled > 1) | (whole & (width > 2)))
 
 
 def _used_columns(body: Grid, header: list[str], reading: Reading, private: bool) -> Sequence[int]:

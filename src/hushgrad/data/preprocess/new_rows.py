@@ -16,7 +16,8 @@ from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import as_text, quoted
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.parsing.numbers import NumberCells, units_of
-from hushgrad.data.preprocess.columns import CategoryColumn, HashedColumn, NumberColumn
+from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
+from hushgrad.data.preprocess.hashed import HashedColumn
 from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.reading import parse_number_columns

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import msgspec
@@ -63,7 +64,7 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
             columns=tuple(column for column in columns if column.width),
             positions=schema.column_count,
             pixels=statistics.pixels,
-            reading=Reading(**vars(reading) | {"missing": missing}),
+            reading=replace(reading, missing=missing),
             usual_decimal=schema.decimal,
         )
 
