@@ -52,6 +52,12 @@ def test_a_wrong_password_is_an_error_that_does_not_show_it(served):
     assert "mistyped" not in str(refusal.value) and not served.files()
 
 
+@on("ftp")
+def test_a_url_without_a_password_gets_the_server_s_own_words(served):
+    with pytest.raises(hg.ChannelError, match="530 Authentication failed"):
+        put(served.url.replace(f":{PASSWORD}", ""))
+
+
 @on("s3")
 def test_a_mistyped_bucket_is_not_made(served):
     for _ in range(2):

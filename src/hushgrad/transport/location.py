@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 _BROKEN_URL = re.compile(r"(?!file:)([a-z][a-z0-9+]+:[/\\]|[^/\\]{2,}(//[^/\\]*)?:.*@)", re.IGNORECASE)
 # A URL's host ends at the first of / ? #, so an @ after it means that one of them is in the password.
 _CUT_PASSWORD = re.compile(r"://[^/?#]*:[^/?#]*[/?#].*@")
+# A server's address with a user's name, a port and a path, in which nothing is secret.
+_PLAIN_LOGIN = re.compile(r"(sftp|ssh|ftp|smb)://[^:?#/]*@[^:?#/@]*(:\d+)?(/[^:?#@]*)?")
 # A call has this many seconds, and one more for each so many bytes that it moves. A login has double.
 CALL_SECONDS, _BYTES_A_SECOND = 15.0, 50_000
 # What servers answer to a write in a folder that is not there.
@@ -215,7 +217,8 @@ def _cause(error: Exception, location: str) -> str:
     kind = type(error).__name__
     if isinstance(error, ChannelError):
         return str(error)
-    if isinstance(error, ImportError) or not re.search("[:@?#]", location.partition("://")[2]):
+    secret = re.search("[:@?#]", location.partition("://")[2]) and not _PLAIN_LOGIN.fullmatch(location)
+    if isinstance(error, ImportError) or not secret:
         return f"{kind}: {error}"
     number = getattr(error, "errno", None)
     return f"{kind}: {os.strerror(number)}" if isinstance(number, int) and number > 0 else kind
