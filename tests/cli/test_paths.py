@@ -43,3 +43,10 @@ def test_a_name_that_only_starts_with_a_tilde_is_left_alone(home):
 
 def test_the_commands_of_a_study_read_paths_in_the_same_way(home):
     assert f"{home}/absent.toml" in run("study", "check", "~/absent.toml").err
+
+
+def test_so_do_lists_of_keys_that_may_have_names(home):
+    for name in ("site-a", "site-b", "west", "hub"):
+        succeed("keygen", "-o", f"~/{name}")
+    members = "~/site-*.pub", "other=~/west.pub"
+    assert "members 3, keepers 1" in succeed("group", *members, "--keeper", "~/hub.pub", "-o", "~/group")

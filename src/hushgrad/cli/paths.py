@@ -2,19 +2,32 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
+
+# A list of files that may have names, as in north=~/north.pub, is text to the parser.
+_PATH_IN_TEXT = re.compile(r"(?:^|(?<==))~[/\\].*")
 
 
 def expand_paths(parameters: Iterable[Any], values: dict[str, Any]) -> dict[str, Any]:
     """A command's values, with `~` expanded in each path, and wildcards wherever it takes several."""
-    expanded = dict(values)
-    for name in (each.name for each in parameters if each.type.name == "path" and values.get(each.name)):
-        if isinstance(values[name], tuple | list):
-            expanded[name] = [path for pattern in values[name] for path in _matches(_at_home(pattern))]
-        else:
-            expanded[name] = _at_home(values[name])
-    return expanded
+    return values | {
+        each.name: _expanded(each, values[each.name]) for each in parameters if values.get(each.name)
+    }
+
+
+def _expanded(parameter: Any, value: Any) -> Any:
+    is_path = parameter.type.name == "path"
+    if not isinstance(value, tuple | list):
+        return _at_home(value) if is_path else value
+    if not (is_path or parameter.type.name == "text"):
+        return value
+    words = [
+        _at_home(word) if is_path else _PATH_IN_TEXT.sub(lambda found: _at_home(found[0]), word)
+        for word in value
+    ]
+    return [path for word in words for path in _matches(word)] if is_path or parameter.nargs == -1 else words
 
 
 def _at_home(path: str) -> str:
