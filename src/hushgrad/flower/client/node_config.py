@@ -90,7 +90,7 @@ def read_settings(node_config: Mapping[str, Any]) -> NodeSettings:
     text = shared.read_text(encoding="utf-8").replace("{partition-id}", partition)
     with naming_settings():
         node = _convert(tomllib.loads(text), shared.parent)
-    own_state = {"state": node.state / f"partition-{partition}"}
+    own_state: dict[str, Any] = {"state": node.state / f"partition-{partition}"}
     return _SimulatedSettings(**msgspec.structs.asdict(node) | own_state)
 
 
