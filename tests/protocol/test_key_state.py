@@ -117,6 +117,13 @@ def test_a_folder_with_answers_and_no_record_is_adopted():
         found("new")
 
 
+def test_a_folder_with_only_anothers_answers_does_not_bind(tmp_path):
+    hg.SecretKey.generate().save("b.key")
+    send("default", "b.key")
+    assert found() == tmp_path / "default"
+    assert found("own") == tmp_path / "own"
+
+
 @pytest.mark.parametrize("role", ["member", "keeper"])
 def test_terms_give_a_key_in_a_group_one_state(key, role):
     own, (second, third) = hg.SecretKey.load("site/a.key"), (hg.SecretKey.generate() for _ in range(2))

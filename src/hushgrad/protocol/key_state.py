@@ -13,10 +13,10 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from hushgrad.base.files import PathLike, write_atomically
+from hushgrad.base.files import PathLike, read_at_most, write_atomically
 from hushgrad.errors import StateError
 from hushgrad.protocol.state import Memory
-from hushgrad.protocol.state_folder import LEDGER_FILE, read_ledger_file
+from hushgrad.transport.envelope import MAX_OVERHEAD
 from hushgrad.transport.keys import PublicKey, SecretKey
 
 
@@ -71,7 +71,7 @@ def state_of(
                 f"the key {key_file} kept its state in {lost}, which is no longer there; if it was moved, "
                 "give its new place as `state`, and if it is lost, make a new key"
             )
-        records.write(folder, records.is_used(folder) or _has_unmarked_answers(folder))
+        records.write(folder, records.is_used(folder) or _has_signed_in(folder, key))
     return folder
 
 
@@ -168,14 +168,10 @@ def _mark_file(folder: Path, key: str, use: str) -> Path:
     return folder / f"key-{key}.{use}"
 
 
-def _has_unmarked_answers(folder: Path) -> bool:
-    """Whether a ledger here holds answers that no key's mark accounts for, and which may be this key's."""
-    if any((mark := _read(path, _Mark)) and mark.used for path in folder.glob("key-" + "?" * 32 + ".*")):
-        return False
-    if not (folder / LEDGER_FILE).is_file():
-        return False
-    record, files = read_ledger_file(folder / LEDGER_FILE)
-    return bool(record.ledger.answered or files)
+def _has_signed_in(folder: Path, key: PublicKey) -> bool:
+    """Whether a state that has no mark of the key holds a message or an answer of it."""
+    stored = [*folder.glob("message-" + "?" * 64), *folder.glob("answer-" + "?" * 64)]
+    return any(key.signer in read_at_most(path, MAX_OVERHEAD) for path in stored)
 
 
 def _read(path: Path, kind: type[_Note]) -> _Note | None:
