@@ -1,6 +1,5 @@
 import os
 from fractions import Fraction
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -59,18 +58,10 @@ def test_both_sets_are_drawn_from_at_a_large_epsilon(epsilon, monkeypatch):
 
 
 @pytest.mark.parametrize("excess", [0, 1, 37])
-def test_a_try_is_kept_with_exactly_its_chance_beyond_64_bits(excess, monkeypatch):
+def test_a_try_is_kept_with_exactly_its_chance(excess, monkeypatch):
     sets = hg.Private(8, 1).sets
-    limit, rest = divmod(2**64 / sets.tilt**excess, 1)
     monkeypatch.setattr("hushgrad.privacy.sampler.happens", Fraction)
-
-    def kept(draw):
-        monkeypatch.setattr("hushgrad.privacy.sampler.os", SimpleNamespace(urandom=draw.to_bytes))
-        return Sampler(sets)._keeps(excess)
-
-    assert kept(0) is kept(limit - 1) is True
-    if excess:
-        assert kept(limit) == rest and kept(limit + 1) is kept(2**64 - 1) is False
+    assert Sampler(sets)._keeps(excess) == 1 / sets.tilt**excess
 
 
 def test_a_coin_finer_than_sixteen_bits_keeps_its_chance(monkeypatch):

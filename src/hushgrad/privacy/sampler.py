@@ -3,7 +3,6 @@
 The proof in docs/reference/local-privacy.md follows this file.
 """
 
-import os
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
@@ -25,7 +24,6 @@ class Sampler:
         self._weights = np.repeat(np.array(sets.space.weights, np.int32), sets.space.counts)
         self._fair = self._coins(Fraction(1))
         self._tilted = self._coins(sets.tilt)
-        self._keep_limits: dict[int, int] = {}
 
     def randomise(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """The report for a vector of level indices, whose coordinates are in the order of their weights."""
@@ -50,16 +48,9 @@ class Sampler:
         return next(pattern for pattern, excess in tries if excess >= 0 and self._keeps(excess))
 
     def _keeps(self, excess: int) -> bool:
-        """True with probability tilt ** -excess. Its first 64 bits are kept, and nearly always decide."""
-        if (limit := self._keep_limits.get(excess)) is None:
-            limit = self._keep_limits[excess] = self._keep_chance(excess)[0]
-        draw = int.from_bytes(os.urandom(8))
-        return happens(*self._keep_chance(excess)[1:]) if draw == limit else draw < limit
-
-    def _keep_chance(self, excess: int) -> tuple[int, int, int]:
-        """2**64 times that probability, as a whole number, a numerator and a denominator."""
+        """True with probability tilt ** -excess."""
         up, down = self._sets.tilt.as_integer_ratio()
-        return *divmod(down**excess << 64, up**excess), up**excess
+        return happens(down**excess, up**excess)
 
     def _tries(self, coins: Coins, at_once: int) -> Iterator[tuple[NDArray[np.bool_], int]]:
         """Independent patterns, each with its agreement less the least that is above kappa."""

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from hushgrad.base.buffers import Bytes
 from hushgrad.base.dense import MAX_RESIDUAL, within
 from hushgrad.base.files import PathLike, sync_folder, write_atomically
 from hushgrad.errors import StateError
 from hushgrad.migrations import ledgers
-from hushgrad.privacy.ledger import NAME_BYTES, Ledger
+from hushgrad.privacy.ledger import NAME_BYTES
 from hushgrad.protocol.state import Memory, Part, Parts, Record, Store, as_array, is_replaced
 
 LEDGER_FILE = "ledger.json"
@@ -39,15 +39,6 @@ _REMEDIES = {
 def open_store(state: PathLike | Memory | None) -> Store:
     """The store that a user's `state` names."""
     return state if isinstance(state, Memory) else Memory() if state is None else FolderStore(state)
-
-
-class _ArchivedLedger(Ledger, frozen=True):
-    """Holds the earlier names apart from `answered`, so that a send does not copy them."""
-
-    archive: bytes = b""
-
-    def has_answered(self, name: bytes) -> bool:
-        return super().has_answered(name) or Ledger(answered=self.archive).has_answered(name)
 
 
 class FolderStore:
@@ -78,10 +69,10 @@ class FolderStore:
         record, self._files = read_ledger_file(self._path)
         if (name := self._files.get(ARCHIVE, "")) != self._archive[0]:
             self._archive = name, _checked_part(self._folder / name, Path.read_bytes) if name else b""
-        if (answered := len(self._archive[1]) + len(record.ledger.answered)) < self._answered_bytes:
+        if len(answered := self._archive[1] + record.ledger.answered) < self._answered_bytes:
             raise StateError(f"the ledger {self._path} was replaced by an older one; restore the newest")
-        self._answered_bytes = answered
-        return replace(record, ledger=_ArchivedLedger(**asdict(record.ledger), archive=self._archive[1]))
+        self._answered_bytes = len(answered)
+        return replace(record, ledger=replace(record.ledger, answered=answered))
 
     def read(self, part: str) -> Bytes | None:
         if part not in self._files:
@@ -94,21 +85,19 @@ class FolderStore:
     def commit(self, record: Record, parts: Parts) -> None:
         answered = record.ledger.answered
         archived = len(answered) - len(answered) % _BATCH_BYTES
-        archive = record.ledger.archive if isinstance(record.ledger, _ArchivedLedger) else b""
-        if archived or archive != self._archive[1]:
-            parts = {**parts, ARCHIVE: archive + answered[:archived]}
+        if answered[:archived] != self._archive[1]:
+            parts = {**parts, ARCHIVE: answered[:archived]}
         files = {part: name for part, name in self._files.items() if not is_replaced(part, parts)}
         for part, data in parts.items():
             if data is not None:
                 files[part] = data if isinstance(data, str) else self.stage(part, data)
-        ledger = msgspec.convert(record.ledger, Ledger, from_attributes=True)
-        recent = replace(record, ledger=replace(ledger, answered=answered[archived:]))
+        recent = replace(record, ledger=replace(record.ledger, answered=answered[archived:]))
         content = {"hushgrad_ledger": FORMAT_VERSION, "record": msgspec.to_builtins(recent), "files": files}
         text = json.dumps(content | {"sha256": _checksum(content)}).encode()
         if len(text) > MAX_LEDGER_BYTES:
             raise StateError(f"the ledger {self._path} has reached its limit of 64 MiB")
         write_atomically(self._path, text, private=True)
-        self._answered_bytes = len(archive) + len(answered)
+        self._answered_bytes = len(answered)
         self._keep_only(set(files.values()))
 
     def tidy(self) -> None:

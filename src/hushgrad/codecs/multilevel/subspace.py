@@ -1,16 +1,13 @@
 """A matrix's strongest singular vectors, by subspace iteration (Halko, Martinsson and Tropp 2011)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from hushgrad.base.buffers import F32, F64, I64
 from hushgrad.base.casts import f32, i64
 from hushgrad.base.jit import kernel
-from hushgrad.base.prefetch import LINE, prefetch
+from hushgrad.base.prefetch import LINE
 from hushgrad.codecs.multilevel.thin import product, write_dots, write_scaled
 
 _SKETCHED_ROWS = 2
@@ -47,35 +44,11 @@ def strongest(matrix: F32, energies: F64, count: int, known: Components | None =
     strips = max(width // _SAMPLED_SHARE, _SAMPLED_COLUMNS * new) // _STRIP
     if 2 * strips * _STRIP <= width:
         by_strip = energies[rows : rows + width - width % _STRIP].reshape(-1, _STRIP).sum(axis=1)
-        sample = _strips(matrix, np.sort(by_strip.argsort()[-strips:]))
+        firsts = _STRIP * np.sort(by_strip.argsort()[-strips:])
+        sample = matrix.take(np.add.outer(firsts, np.arange(_STRIP)).ravel(), axis=1)
     sketched = (-energies[:rows]).argsort()[: _SKETCHED_ROWS * new]
     basis, right, gram = _iterate(matrix, sample, sketched, *known, count, inverse)
     return Components(*_rotated(basis, right, *np.linalg.eigh(gram), inverse))
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _copy_strip(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
-    """Copy a strip between flat indices of contiguous float32 arrays. A loop would go one by one."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        into, out_of = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 2))
-        pointers = builder.gep(into.data, [arguments[1]]), builder.gep(out_of.data, [arguments[3]])
-        cgutils.raw_memcpy(builder, *pointers, arguments[1].type(_STRIP), 4)
-
-    return types.void(target, types.intp, source, types.intp), emit
-
-
-@kernel
-def _strips(matrix: F32, strips: I64) -> F32:
-    """These strips of each row."""
-    out = np.empty((len(matrix), strips.size * _STRIP), np.float32)
-    for row in range(len(matrix)):
-        for index in range(strips.size):
-            start = strips[index] * _STRIP
-            prefetch(matrix, (row + 2) * matrix.shape[1] + start)
-            prefetch(matrix, (row + 2) * matrix.shape[1] + start + _STRIP - 1)
-            _copy_strip(out, (row * strips.size + index) * _STRIP, matrix, row * matrix.shape[1] + start)
-    return out
 
 
 @kernel
