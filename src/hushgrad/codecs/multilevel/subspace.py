@@ -44,8 +44,9 @@ def strongest(matrix: F32, energies: F64, count: int, known: Components | None =
     strips = max(width // _SAMPLED_SHARE, _SAMPLED_COLUMNS * new) // _STRIP
     if 2 * strips * _STRIP <= width:
         by_strip = energies[rows : rows + width - width % _STRIP].reshape(-1, _STRIP).sum(axis=1)
-        firsts = _STRIP * np.sort(by_strip.argsort()[-strips:])
-        sample = matrix.take(np.add.outer(firsts, np.arange(_STRIP)).ravel(), axis=1)
+        # With each strip as one item, the copy is four times as fast.
+        items = matrix[:, : by_strip.size * _STRIP].view(f"V{matrix.itemsize * _STRIP}")
+        sample = np.ascontiguousarray(items[:, np.sort(by_strip.argsort()[-strips:])]).view(np.float32)
     sketched = (-energies[:rows]).argsort()[: _SKETCHED_ROWS * new]
     basis, right, gram = _iterate(matrix, sample, sketched, *known, count, inverse)
     return Components(*_rotated(basis, right, *np.linalg.eigh(gram), inverse))
