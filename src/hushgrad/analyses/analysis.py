@@ -92,7 +92,7 @@ class Findings(Struct, frozen=True, kw_only=True):
 class ModelFindings(Findings, frozen=True, kw_only=True):
     """The findings of an analysis whose steps train a model."""
 
-    weights: dict[str, np.ndarray] = {}  # noqa: RUF012
+    weights: dict[str, np.ndarray] = {}
 
 
 class Question(ABC):

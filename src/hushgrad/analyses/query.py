@@ -115,7 +115,7 @@ class BlockQuery(Query):
 
     def total(self, rows: Rows, site: int) -> F64:
         sums = (np.bincount(indices, values, self.size) for indices, values in self._weighted(rows, site))
-        return sum(sums, np.zeros(self.size))
+        return np.asarray(sum(sums, np.zeros(self.size)), np.float64)  # type: ignore[arg-type]
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
         entries = list(self._weighted(rows, site))

@@ -123,9 +123,9 @@ class Agreement:
         own = budget_of([(each.people, each.spend) for each in self.analyses[analysis].steps()])
         share = step.spend * self.analyses[analysis].context.share / own
         whole = SecureDP(epsilon=self.epsilon or 0, delta=self.context.delta, rounds=1, clip=1)
-        return whole.noise_deviation(self.schedule.clients, self.group and self.group.quorum) / math.sqrt(
-            share
-        )
+        return whole.noise_deviation(
+            self.schedule.clients, self.group.quorum if self.group else None
+        ) / math.sqrt(share)
 
     @cached_property
     def _budget(self) -> int:

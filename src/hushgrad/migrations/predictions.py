@@ -81,7 +81,7 @@ def _findings(stored: bytes, weights: Weights, metrics: Any, agreement: Agreemen
 
 def _totals(counters: dict[str, Any], sums: int, agreement: Agreement) -> Totals:
     """Who took part was not recorded, so it is known only where every site was needed."""
-    totals, group = Totals(**{name: int(counters[name]) for name in _COUNTERS}), agreement.group
+    totals, group = msgspec.convert({name: counters[name] for name in _COUNTERS}, Totals), agreement.group
     if group and group.quorum == len(group.members):
         totals.sums, totals.attendance = sums, [sums] * group.quorum
     return totals

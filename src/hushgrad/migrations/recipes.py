@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from hushgrad.data.preprocess.columns import CategoryColumn, Column, HashedColumn, NumberColumn
+from hushgrad.data.preprocess.columns import CategoryColumn, Column, NumberColumn
+from hushgrad.data.preprocess.hashed import HashedColumn
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.schema.schema import Schema
 
@@ -12,7 +13,9 @@ from hushgrad.data.schema.schema import Schema
 def upgraded_recipe(recipe: dict[str, Any]) -> dict[str, Any]:
     """As a model file of version 3 holds it."""
     columns = [
-        each | {"kind": "category" if "categories" in each else "hashed" if "buckets" in each else "number"}
+        {"text_is_missing": False}
+        | each
+        | {"kind": "category" if "categories" in each else "hashed" if "buckets" in each else "number"}
         for each in recipe["columns"]
     ]
     time = recipe.get("time") and recipe["time"] | {"event_value": recipe["classes"][1], "entry": None}

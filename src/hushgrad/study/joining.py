@@ -34,7 +34,7 @@ def join(
 ) -> tuple[Results, LocalResults | None]:
     """Take part, or go on doing so, and write the results."""
     study.require_parties()
-    check_outside(store, own.key, own.table and own.table.path, own.state, own.out)
+    check_outside(store, own.key, own.table.path if own.table else None, own.state, own.out)
     key = SecretKey.load(own.key)
     name = study.name_of(key.public_key)
     if (name in study.sites) != (own.table is not None):

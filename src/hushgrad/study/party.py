@@ -56,7 +56,7 @@ class Party:
                 "give that one, which knows what was sent and spent"
             )
         self._notes: list[str] = []
-        self._data = table and self._split(table, earlier or fresh)
+        self._data = self._split(table, earlier or fresh) if table else None
         self._site, self._final = (
             Site(study.agreement, self._data, self._state, study.edition_of),
             state / f"final-{study.digest[:16]}",
@@ -97,7 +97,9 @@ class Party:
     def write_local(self, out: Path) -> LocalResults | None:
         """A keeper with no rows has nothing of its own."""
         assert self.results is not None  # it has finished
-        return self._data and self.results.write_local(out, self._data, self._notes, self._state.spent())
+        if self._data is None:
+            return None
+        return self.results.write_local(out, self._data, self._notes, self._state.spent())
 
     def _split(self, table: SiteTable, record: Participation) -> SiteData:
         schema, key = self._study.schema, self._state.split_key()
