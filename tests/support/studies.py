@@ -92,7 +92,7 @@ class Parties:
 
     def take_part(self, name, patience=60, display=QUIET, **own):
         """What `study run` or `study join` does, through the store."""
-        study, given = Study.load(self.study), (Store(self.via), Limits(120, patience))
+        study, given = Study.load(self.study), (Store(self.via), Limits(60, patience))
         if name == "hub":
             return coordinate(
                 study, self.key_file(name), given[0], own.get("out", self.out(name)), given[1], display
