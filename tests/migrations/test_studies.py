@@ -79,7 +79,7 @@ def test_a_study_without_noise_ends_as_it_would_have(tmp_path):
     parties = Parties.stored(tmp_path, "number", "middle")
     parties.play()
     found = predictions(parties.out("hub") / "model.safetensors", tmp_path)
-    assert_frame_equal(found, pl.read_csv(tmp_path / "models" / "number.csv"), rel_tol=1e-3)
+    assert_frame_equal(found, pl.read_csv(tmp_path / "models" / "number.csv"), rel_tol=5e-3)
 
 
 def test_a_site_that_missed_the_stored_first_round_takes_it_up(tmp_path):

@@ -50,7 +50,7 @@ def test_a_study_shows_the_store_nothing_and_can_be_repeated_but_not_run_again(p
     assert not written
 
 
-def test_files_that_are_saved_differently_give_the_same_model(tmp_path, tables):
+def test_files_that_are_saved_differently_give_the_same_model(tmp_path, tables, monkeypatch):
     keys = {name: hg.SecretKey.generate() for name in ("hub", *tables)}
     untidy = {name: tmp_path / f"{name}-untidy.csv" for name in tables}
     north, south, east = (pl.read_csv(path) for path in tables.values())
@@ -59,6 +59,8 @@ def test_files_that_are_saved_differently_give_the_same_model(tmp_path, tables):
     east.with_columns(pl.col(pl.String).str.to_uppercase()).rename(str.title).write_csv(untidy["east"])
     weights = []
     for name, files in {"clean": tables, "untidy": untidy}.items():
+        # The same keys give the same split, and may have a second state only on another account.
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / f"{name}-user"))
         parties = Parties(tmp_path / name, files, keys=keys)
         play(parties, "--label", "outcome", "--no-epsilon", "--bits", 32)
         weights.append(load_model(parties.out("hub")).weights["output.weight"])

@@ -85,6 +85,7 @@ class Parties:
 
     def command(self, name, *options, via=None):
         own = ["--key", self.key_file(name), "--via", via or self.via, "--out", self.out(name)]
+        own += ["--timeout", 60]
         if name == "hub":
             return ["study", "run", self.study, *own, "--json", *options]
         table = [self.tables[name]] if self.tables[name] else []

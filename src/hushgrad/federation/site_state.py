@@ -71,16 +71,15 @@ class SiteState:
         self._path, self._rows = folder / f"study-{agreement.digest[:16]}.json", ""
         self._senders: dict[LedgerName, Sender] = {}
         self.record = self._read() if self._path.exists() else None
+        if self.record and self.record.key != key.public_key.fingerprint:
+            raise StateError(
+                f"another party of this study keeps its state in {folder}; give each its own `state`"
+            )
 
-    def join(self, record: Participation) -> Participation:
-        """The record of the study, which is this one unless there is one already."""
+    def join(self, record: Participation) -> None:
+        """Begin the record of the study, unless there is one."""
         if self.record is None:
             self._write(record)
-        elif self.record.key != record.key:
-            raise StateError(
-                f"another party of this study keeps its state in {self.folder}; give each its own `state`"
-            )
-        return self.record or record
 
     def split_key(self) -> bytes:
         return hashlib.sha256(b"hushgrad split" + self._key.raw).digest()

@@ -170,7 +170,9 @@ def _mark_file(folder: Path, key: str, use: str) -> Path:
 
 def _has_signed_in(folder: Path, key: PublicKey) -> bool:
     """Whether a state that has no mark of the key holds a message or an answer of it."""
-    stored = [*folder.glob("message-" + "?" * 64), *folder.glob("answer-" + "?" * 64)]
+    # A study's state has a folder for each ledger.
+    patterns = (f"{inner}{kind}-{'?' * 64}" for inner in ("", "*/") for kind in ("message", "answer"))
+    stored = (path for pattern in patterns for path in folder.glob(pattern))
     return any(key.signer in read_at_most(path, MAX_OVERHEAD) for path in stored)
 
 
