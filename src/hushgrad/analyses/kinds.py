@@ -4,7 +4,9 @@ from typing import Any
 
 from hushgrad.analyses.analysis import Analysis
 from hushgrad.analyses.prediction.analysis import Prediction
+from hushgrad.analyses.survival.analysis import Survival
+from hushgrad.analyses.table.analysis import BaselineTable
 
-ANALYSES: list[type[Analysis[Any, Any]]] = [
+ANALYSES: list[type[Analysis[Any, Any]]] = [BaselineTable, Survival,
     Prediction,
 ]

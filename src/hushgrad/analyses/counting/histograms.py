@@ -1,0 +1,139 @@
+"""Several histograms in one sum, and the noise in what is read from them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from hushgrad.analyses.analysis import Total
+from hushgrad.analyses.query import BlockQuery, Entry
+from hushgrad.base.buffers import F64
+from hushgrad.data.rows import Rows
+
+
+class Encoding(NamedTuple):
+    """A person in cell `k` sends row `k` of `sent`, whose norm is 1. `read` is the inverse of that matrix."""
+
+    sent: F64
+    read: F64
+
+
+@cache
+def cumulative_encoding(cells: int, grand_total: float) -> Encoding:
+    """For histograms from which running totals are read. `grand_total` says how much that one matters.
+
+    In a plain histogram a running total's noise grows with the root of the number of cells. Here it grows
+    with the logarithm, so a fine grid costs little. This is the matrix mechanism, with the fourth root of the
+    workload's Gram matrix as its strategy.
+    """
+    workload = np.tri(cells) - 0.5
+    values, vectors = np.linalg.eigh(workload.T @ workload + cells * grand_total**2)
+    root = (vectors * values**0.25) @ vectors.T
+    sent = root / np.linalg.norm(root, axis=1, keepdims=True)
+    return Encoding(sent, np.linalg.inv(sent))
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """One block of a sum: so many series of so many cells. `entries` index them series by series."""
+
+    series: int
+    cells: int
+    entries: Callable[[Rows], Sequence[Entry]]
+    encoding: Encoding | None = None
+    excluded: int | None = None
+
+
+@dataclass(frozen=True)
+class Counts:
+    """A summed histogram, of shape (series, cells). Each series has noise of its own."""
+
+    values: F64
+    deviation: float
+    encoding: Encoding | None = None
+
+    def variance(self, weights: F64) -> F64:
+        """That of the noise in a series' cells times `weights`, whose last axis runs over the cells."""
+        loads = self.loadings(weights)
+        return np.asarray((loads**2).sum(axis=-1))
+
+    def loadings(self, weights: F64) -> F64:
+        """The same noise, as multiples of independent standard normal variables."""
+        return self.deviation * (weights if self.encoding is None else weights @ self.encoding.read.T)
+
+
+class Histograms(BlockQuery):
+    """Each histogram has an equal part of the step's budget."""
+
+    def __init__(self, histograms: Sequence[Histogram]) -> None:
+        self._histograms = histograms
+
+    @property
+    def widths(self) -> Sequence[int]:
+        return [each.series * each.cells for each in self._histograms]
+
+    def entries(self, rows: Rows, site: int) -> Iterator[Sequence[Entry]]:
+        return (each.entries(rows) for each in self._histograms)
+
+    def total(self, rows: Rows, site: int) -> F64:
+        return self._encoded(super().total(rows, site))
+
+    def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
+        return map(self._encoded, super().batches(rows, site, people))
+
+    def of_excluded(self) -> F64 | None:
+        vector = np.zeros(self.size)
+        for each, block in zip(self._histograms, self.blocks(vector), strict=True):
+            if each.excluded is not None:
+                block[each.excluded] = 1
+        return self._encoded(vector) if vector.any() else None
+
+    def read(self, total: Total) -> list[Counts]:
+        """Each histogram's sum."""
+        found = []
+        for each, block in zip(self._histograms, self.blocks(total.values), strict=True):
+            values = block.reshape(each.series, each.cells)
+            values = values if each.encoding is None else values @ each.encoding.read
+            found.append(Counts(values, total.deviation, each.encoding))
+        return found
+
+    def _encoded(self, vectors: F64) -> F64:
+        blocks = np.split(vectors, np.cumsum(self.widths)[:-1], axis=-1)
+        for each, block in zip(self._histograms, blocks, strict=True):
+            if each.encoding is not None:
+                block[:] = (block.reshape(-1, each.cells) @ each.encoding.sent).reshape(block.shape)
+        return vectors
+
+
+def running_totals(cells: F64) -> F64:
+    """How many values lie at or below each edge, made to rise from 0 to the number of people."""
+    return np.asarray(isotonic_regression(cells.cumsum()[:-1]).x.clip(0, max(cells.sum(), 0)))
+
+
+def checked_edges(edges: Sequence[float], most: int) -> F64:
+    """Edges from the coordinator, of cells that hold their upper edge. Raises ValueError for a bad grid."""
+    array = np.asarray(edges, np.float64)
+    if array.ndim != 1 or not 0 < len(array) <= most:
+        raise ValueError(f"a grid has from 1 to {most:,} edges")
+    if not np.isfinite(array).all() or (array[1:] <= array[:-1]).any():
+        raise ValueError("a grid's edges must be finite, and rise")
+    return array
+
+
+def just_below(values: F64 | float) -> F64:
+    """The edges that give these values cells of their own."""
+    return np.asarray(np.nextafter(values, -math.inf))
+
+
+def rows_per_person(rows: Rows) -> F64:
+    """As an entry's value, it undoes the mean over a person's rows."""
+    return np.bincount(rows.persons)[rows.persons].astype(np.float64)
+
+
+def settled(counts: F64) -> F64:
+    """Exact counts, without the rounding error of adding up fractions of people."""
+    return np.round(counts, 6) + 0.0

@@ -1,0 +1,1 @@
+"""Kaplan-Meier curves, cumulative incidence and the log-rank test."""
