@@ -29,7 +29,7 @@ class Estimate(Struct, frozen=True, array_like=True):
     def point(self, write: Callable[[float], str]) -> str:
         return WITHHELD if self.value is None else write(self.value)
 
-    def with_interval(self, write: Callable[[float], str], open_end: str = WITHHELD) -> str:
+    def with_interval(self, write: Callable[[float], str], open_end: str = "unknown") -> str:
         if self.value is None or (self.low, self.high) == (None, None):
             return self.point(write)
         low, high = (open_end if end is None else write(end) for end in (self.low, self.high))
@@ -69,8 +69,8 @@ def writer(spread: float) -> Callable[[float], str]:
     return lambda value: f"{round(value, max(places, 0)) + 0.0:,.{max(places, 0)}f}"
 
 
-def widening(noisy: Estimate, exact: Estimate) -> str:
-    """For a forecast: how the noise changes an interval."""
-    if noisy.low is None or noisy.high is None or exact.low is None or exact.high is None:
+def widening(noisy: Estimate, error: float) -> str:
+    """For a forecast: how an interval compares with that of a standard error from sampling alone."""
+    if noisy.low is None or noisy.high is None:
         return "will be withheld"
-    return f"will have an interval {(noisy.high - noisy.low) / (exact.high - exact.low):,.1f} times as wide"
+    return f"will have an interval {(noisy.high - noisy.low) / (2 * Z * error):,.1f} times as wide"

@@ -130,12 +130,12 @@ class Survival(Analysis[SurvivalSettings, SurvivalFindings]):
         whom = f"a group of {size:,.0f}" if cohort.groups.by else f"{size:,.0f} people"
         return [
             f"For {whom}, at a time by which {share:.0%} have had the event and 20% were censored, the curve "
-            f"{widening(*(self.expected(people, share, each) for each in (noise, 1e-9)))}."
+            f"{self._widening(people, share, noise)}."
             for share in (0.1, 0.5)
         ]
 
-    def expected(self, people: int, share: float, deviation: float) -> Estimate:
-        """The incidence in one of equal groups, once this share has had the event and a fifth is censored."""
+    def _widening(self, people: int, share: float, deviation: float) -> str:
+        """For one of equal groups, once this share has had the event and a fifth is censored."""
         cohort, half = self._cohort, self._noisy.cells_for(people) // 2 + 10
         exits = np.zeros((cohort.statuses, 2 * half + 1))
         exits[: EVENT + 1, 1 : half + 1] = np.array([[0.2], [share]]) / half
@@ -143,7 +143,8 @@ class Survival(Analysis[SurvivalSettings, SurvivalFindings]):
         counts = Counts(exits * people / len(cohort.groups), deviation, encoding_of(exits.shape[1]))
         spread = np.ones(exits.shape[1])
         table = LifeTable(counts, np.zeros((cohort.delayed, len(spread))), spread, spread > 0)
-        return Estimate.of(*incidence_band(within_follow_up(table), [EVENT])[:, half])
+        noisy = Estimate.of(*incidence_band(within_follow_up(table), [EVENT])[:, half])
+        return widening(noisy, math.sqrt(table.incidence([EVENT]).variance[half]))
 
     def check_rows(self, rows: Rows) -> Sequence[str]:
         settings, cohort = self.settings, self._cohort

@@ -103,6 +103,7 @@ class ExactCurves:
         large = [table for table, size in zip(tables, sizes, strict=True) if size >= LEAST_COUNT]
         marks = np.searchsorted(edges, [*self.times, *findings.ticks])
         times = _times_of(edges, findings.search.cells)
+        times[marks] = edges[marks]
         curves = [
             _curve(name, table, times, marks) if size >= LEAST_COUNT else Curve(group=name)
             for name, table, size in zip(self.cohort.groups.names, tables, sizes, strict=True)
@@ -131,9 +132,10 @@ def _wanted(cells: Cells) -> Array:
 
 def _times_of(edges: F64, cells: Cells) -> F64:
     """For each cell but the last: the time of its last event, or its upper edge if it has none."""
-    found = np.array([-math.inf, *map(tidy, cells.mean[cells.weight > 0])])
+    found = np.append(-math.inf, cells.mean[cells.weight > 0])
     latest = found[np.searchsorted(found, edges, side="right") - 1]
-    return np.append(np.where(latest > np.append(-math.inf, edges[:-1]), latest, edges), found[-1])
+    times = np.append(np.where(latest > np.append(-math.inf, edges[:-1]), latest, edges), found[-1])
+    return np.array([*map(tidy, times)])
 
 
 def _curve(name: str, table: LifeTable, times: F64, marks: I64) -> Curve:

@@ -93,17 +93,17 @@ class BaselineTable(Analysis[TableSettings, TableFindings]):
         return WriteUp(self._variables, self.context.private, findings).summary()
 
     def forecast(self, people: int, deviation: Callable[[Step[TableFindings]], float]) -> Sequence[str]:
-        table, variables = NoisyTable(self._variables), self._variables
+        table, variables, people = NoisyTable(self._variables), self._variables, max(people, 1)
         noise, size = deviation(table.steps()[-1]) * table.main_norm, people / len(variables.groups)
         whom = f"a group of {size:,.0f}" if variables.groups.by else f"{size:,.0f} people"
-        count = widening(*(count_estimate(size / 5, people, each) for each in (noise**2 * 0.6, 0)))
+        count = widening(count_estimate(size / 5, people, noise**2 * 0.6), math.sqrt(size / 5 * (1 - size / 5 / people)))
         lines = [f"For {whom}, the count of a category that 20% have {count}."]
         if variables.numbers:
-            noisy, exact = (table.expected(size, each) for each in (noise, 1e-9))
+            noisy, error = table.expected(size, noise), 1 / 8 / math.sqrt(size)
             lines.append(
                 "For a bell-shaped number whose range spans 8 standard deviations, the mean "
-                f"{widening(noisy['mean'], exact['mean'])}, and the median "
-                f"{widening(noisy['median'], exact['median'])}."
+                f"{widening(noisy['mean'], error)}, and the median "
+                f"{widening(noisy['median'], error * math.sqrt(math.pi / 2))}."
             )
         if unranged := [name for name in variables.numbers if not variables.schema.columns[name].range]:
             lines.append(

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from hushgrad.analyses.analysis import Step, Total
 from hushgrad.analyses.column_statistics.steps import check_statistics, column_steps
-from hushgrad.analyses.counting.estimates import Estimate, Z, cohort_size, count_estimate
+from hushgrad.analyses.counting.estimates import Estimate, cohort_size, count_estimate
 from hushgrad.analyses.counting.histograms import (
     Counts,
     Encoding,
@@ -26,7 +26,6 @@ from hushgrad.analyses.table.findings import (
     ANALYSED,
     EXCLUDED,
     PEOPLE,
-    QUARTILES,
     SEEN,
     UNGROUPED,
     Line,
@@ -38,9 +37,11 @@ from hushgrad.analyses.table.noisy_figures import (
     BULGE,
     POWERS,
     Noisy,
-    mean_and_deviation,
+    allowing_for_tails,
+    figures_of,
+    is_bell_shaped,
+    past_limits,
     pooled,
-    quantile,
 )
 from hushgrad.base.buffers import F64
 from hushgrad.data.preprocess.columns import NumberColumn
@@ -56,7 +57,7 @@ _FRAME = np.sinh(np.linspace(-7, 7, _MOST_CELLS - 1)) / 2
 # Such a number's limits lie this many times as far from its median as the last values that show.
 _BEYOND_SIGHT = 3.0
 # In deviations of its noise, a count that is plainly not 0.
-_PLAIN = 3.0
+_PLAIN = 3.5
 # The part of a grid's edges that follow the people. The rest are spread evenly, in case those are wrong.
 _FOLLOWING = 0.8
 
@@ -100,11 +101,7 @@ class NoisyTable:
         edges = 0.5 + ndtri(np.linspace(0, 1, self.cells + 1)[1:-1]) / 8
         counts = Counts(np.full((1, self.cells), people / self.cells), deviation, _encoding(self.cells))
         sums = people * np.array([[17, BULGE * 15, 17, 0]]) / 64
-        figures = mean_and_deviation(Counts(sums, deviation), counts, edges, (0, 1))
-        if (median := quantile(counts, edges, 0.5)).value is not None and deviation < 1e-6:
-            # With no epsilon there is no grid either.
-            median = Estimate.of(0.5, *(0.5 + ndtri(0.5 + np.array([-Z, Z]) / 2 / math.sqrt(people)) / 8))
-        return figures | {"median": median}
+        return figures_of(Counts(sums, deviation), counts, edges, (0, 1))
 
     @property
     def _unscaled(self) -> list[str]:
@@ -120,7 +117,8 @@ class NoisyTable:
         centre, scale = column.mean or 0.0, column.deviation or 1.0
         if not column.deviation:
             check_statistics(statistics := findings.columns.statistics, self.variables.schema, self._unscaled)
-            assert statistics is not None and isinstance(found := statistics.columns[name], NumberColumn)
+            found = statistics and statistics.columns[name]
+            assert isinstance(found, NumberColumn)
             centre, scale = found.centre, found.scale
         with np.errstate(all="ignore"):
             edges = np.unique(centre + max(scale, abs(centre) * 1e-12) * _FRAME)
@@ -188,14 +186,16 @@ class NoisyTable:
         limits, overflowing = {}, []
         for name, moments, counts in zip(variables.numbers, numbers[::2], numbers[1::2], strict=True):
             edges, limits[name] = self._grid(findings, name)
-            if overflows := _overflows(_columns(counts)[0]):
+            columns = list(zip(self._labels, _columns(moments), _columns(counts), strict=False))
+            found = [figures_of(sums, cells, edges, limits[name]) for _, sums, cells in columns]
+            beyond, noise = past_limits(columns[0][-1])
+            if (beyond > _PLAIN * noise).any():
                 overflowing.append(name)
-            for label, sums, cells in zip(self._labels, _columns(moments), _columns(counts), strict=False):
-                figures = mean_and_deviation(sums, cells, edges, limits[name])
-                figures = dict.fromkeys(figures, Estimate()) if overflows else figures
-                figures |= {
-                    statistic: quantile(cells, edges, share) for statistic, share in QUARTILES.items()
-                }
+            bounded = variables.schema.columns[name].range or is_bell_shaped(found[0])
+            for (label, _, cells), figures in zip(columns, found, strict=True):
+                if name in overflowing:
+                    figures |= {"mean": Estimate(), "sd": Estimate()}
+                figures = figures if bounded else allowing_for_tails(figures, cells, limits[name])
                 lines += [Line(name, None, label, *figure) for figure in figures.items()]
         return TableFindings(lines=lines, limits=limits, overflowing=overflowing)
 
@@ -245,11 +245,6 @@ def _columns(counts: Counts) -> list[Counts]:
     """All the groups together, and then each, as one series."""
     overall, *groups = (replace(counts, values=series[None]) for series in with_overall(counts.values))
     return [replace(overall, deviation=counts.deviation * math.sqrt(len(groups))), *groups]
-
-
-def _overflows(counts: Counts) -> bool:
-    ends = np.eye(counts.values.shape[1])[[0, -1]]
-    return bool((ends @ counts.values[0] > _PLAIN * np.sqrt(counts.variance(ends))).any())
 
 
 def _limits(frame: F64, counts: Counts) -> Range:

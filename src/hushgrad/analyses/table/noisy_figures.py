@@ -4,10 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 from scipy.optimize import isotonic_regression
 
 from hushgrad.analyses.counting.estimates import Estimate, Z
 from hushgrad.analyses.counting.histograms import Counts
+from hushgrad.analyses.table.findings import QUARTILES
 from hushgrad.base.buffers import F64
 from hushgrad.data.schema.schema import Range
 
@@ -20,6 +22,8 @@ POWERS = np.array([[1, 2 / BULGE, 1, 0], [0, 1 / BULGE, 1, 0], [0, 0, 1, 0]])
 _CLEAR_COUNT, _CLEAR_VARIANCE = 4.0, 2.5
 # An interval for a mean that spans more of its limits than this says nothing.
 _WIDEST_MEAN = 0.5
+# A deviation this many times what the quartiles imply. An exponential law has 1.23, and a logistic one 1.11.
+_LONG_TAIL = 1.2
 
 
 class Noisy(NamedTuple):
@@ -47,7 +51,7 @@ def pooled(estimates: list[Noisy]) -> Noisy:
     return Noisy(variances * np.sum([each.values / each.variances for each in estimates], axis=0), variances)
 
 
-def quantile(counts: Counts, edges: F64, share: float) -> Estimate:
+def _quantile(counts: Counts, edges: F64, share: float) -> Estimate:
     """From one series. The interval runs between edges, so it holds wherever values lie within a cell."""
     cells = counts.values[0]
     people, weights = cells.sum(), np.tri(len(edges), len(cells)) - share
@@ -71,9 +75,10 @@ def _roundest(low: float, high: float) -> float:
     return next((each for each in rounded if low < each <= high), high)
 
 
-def mean_and_deviation(moments: Counts, counts: Counts, edges: F64, limits: Range) -> dict[str, Estimate]:
-    """From one series of each. The histogram only bounds the fourth moment, for the deviation's interval."""
-    figures = {"mean": Estimate(), "sd": Estimate()}
+def figures_of(moments: Counts, counts: Counts, edges: F64, limits: Range) -> dict[str, Estimate]:
+    """The mean, deviation and quartiles of one number in one group, from one series of each sum."""
+    quartiles = {name: _quantile(counts, edges, share) for name, share in QUARTILES.items()}
+    figures = {"mean": Estimate(), "sd": Estimate()} | quartiles
     people, first, second = POWERS @ moments.values[0]
     if people < max(_CLEAR_COUNT * math.sqrt(moments.variance(POWERS[0])), 1):
         return figures
@@ -90,6 +95,7 @@ def mean_and_deviation(moments: Counts, counts: Counts, edges: F64, limits: Rang
     if ends[2] - ends[1] <= _WIDEST_MEAN:
         figures["mean"] = Estimate.of(*(start + span * ends))
 
+    # The histogram bounds the fourth moment, on which the variance's sampling error depends.
     distances = abs(np.concatenate([[0], (edges - start) / span, [1]]).clip(0, 1) - centre)
     fourths = np.maximum(distances[:-1], distances[1:]) ** 4 / people
     fourth = max(fourths @ counts.values[0], 0) + math.sqrt(counts.variance(fourths))
@@ -97,7 +103,41 @@ def mean_and_deviation(moments: Counts, counts: Counts, edges: F64, limits: Rang
     # The square of the mean's noise is lost from the variance.
     variance += mean_noise
     error = math.sqrt(variance_noise + max(fourth - variance**2, variance**2) / people)
-    if variance > _CLEAR_VARIANCE * error:
-        variances = np.minimum([variance, variance - Z * error, variance + Z * error], 0.25)
+    # To give a variance only when it stands out would pick those that the noise has raised. So that is judged
+    # from the quartiles, which have other noise, unless it stands out beyond doubt.
+    likely = max((_normal_deviation(quartiles) / span) ** 2, variance / 2)
+    if variance > 0 and likely > _CLEAR_VARIANCE * error:
+        variances = np.clip([variance, variance - Z * error, variance + Z * error], 0, 0.25)
         figures["sd"] = Estimate.of(*(span * np.sqrt(variances)))
     return figures
+
+
+def is_bell_shaped(figures: dict[str, Estimate]) -> bool:
+    """Whether the deviation is about what the quartiles imply, so that there is no sign of a long tail."""
+    return (figures["sd"].value or math.inf) < _LONG_TAIL * _normal_deviation(figures)
+
+
+def allowing_for_tails(figures: dict[str, Estimate], counts: Counts, limits: Range) -> dict[str, Estimate]:
+    """For a number that may have a long tail past its limits.
+
+    Those who may lie past a limit are taken to lie twice as far from the mean. Cutting values off only lowers a
+    deviation, and by any amount, so its interval has no upper end.
+    """
+    mean, figures = figures["mean"], figures | {"sd": structs.replace(figures["sd"], high=None)}
+    if mean.value is None or mean.low is None or mean.high is None:
+        return figures
+    beyond, noise = past_limits(counts)
+    shifts = (beyond.clip(0) + noise) / max(counts.values.sum(), 1) * (np.array(limits) - mean.value)
+    return figures | {"mean": Estimate.of(mean.value, mean.low + shifts[0], mean.high + shifts[1])}
+
+
+def past_limits(counts: Counts) -> tuple[F64, F64]:
+    """How many lie below and above the grid, and the deviation of the noise in each."""
+    ends = np.eye(counts.values.shape[1])[[0, -1]]
+    return ends @ counts.values[0], np.sqrt(counts.variance(ends))
+
+
+def _normal_deviation(figures: dict[str, Estimate]) -> float:
+    """That of a normal law with these quartiles, or 0 if they are withheld."""
+    low, high = figures["q1"].value, figures["q3"].value
+    return 0.0 if low is None or high is None else (high - low) / 1.349

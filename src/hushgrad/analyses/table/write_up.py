@@ -96,7 +96,7 @@ class WriteUp:
             parts.append(
                 "Quartiles were read from noisy histograms, and their intervals were rounded outwards to the "
                 "grid. For means and standard deviations, values were cut off at their declared range, or else "
-                f"at limits found from a noisy histogram ({'; '.join(limits)}). Figures that the noise left "
+                f"at limits found from a noisy histogram ({'; '.join(limits)}). Where no range was declared and a long tail could not be ruled out, a mean's interval was widened for the values past the limits, and that of a standard deviation has no upper end. Figures that the noise left "
                 "undetermined were withheld."
             )
         return " ".join(parts)
