@@ -10,6 +10,7 @@ analysis with no epsilon. DATA holds heart/*.csv, tables/flchain.csv and tables/
 import argparse
 import math
 from collections import defaultdict
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -45,7 +46,11 @@ def simulated(random, hazards, follow_up, other=0.0, delayed=False):
     competing = random.exponential(1 / other, POPULATION) if other else np.full(POPULATION, np.inf)
     ends = np.array([random.uniform(*np.array(follow_up)[group].T), event, competing])
     frame = pl.DataFrame(
-        {"time": ends.min(axis=0), "event": np.array([*"abc"])[ends.argmin(axis=0)], "group": group.astype(str)}
+        {
+            "time": ends.min(axis=0),
+            "event": np.array([*"abc"])[ends.argmin(axis=0)],
+            "group": group.astype(str),
+        }
     )
     entry = pl.Series("entry", random.uniform(-0.5, 0.7, POPULATION).clip(0))
     return frame.with_columns(entry).filter(pl.col("time") > pl.col("entry")) if delayed else frame
@@ -76,7 +81,9 @@ def scenarios(folder):
         "flchain-person": Scenario(days, curves(365, 1825, 3650, 4750), True, copies=3),
         "rare": Scenario(simulated(random, (0.008, 0.008), usual), curves(0.5, 1, 1.5), True),
         "competing": Scenario(simulated(random, (1.2, 0.7), usual, 0.4), curves(0.25, 0.5, 1, 1.5)),
-        "entry": Scenario(simulated(random, (1, 1), usual, delayed=True), curves(0.25, 0.5, 1, 1.5, entry="entry")),
+        "entry": Scenario(
+            simulated(random, (1, 1), usual, delayed=True), curves(0.25, 0.5, 1, 1.5, entry="entry")
+        ),
         # The hazards are equal, but one group's follow-up ends at once for all.
         "uneven": Scenario(simulated(random, (1, 1), [(0.1, 2), (0.93, 0.93)]), curves(0.25, 0.5, 0.9, 1.5)),
     }
@@ -106,7 +113,9 @@ def curve_truths(frame, times):
 def figures_of(findings, keys):
     """Each figure, by a key that starts with its kind."""
     if hasattr(findings, "lines"):
-        return {(line.statistic, line.variable, line.level, line.group): line.estimate for line in findings.lines}
+        return {
+            (line.statistic, line.variable, line.level, line.group): line.estimate for line in findings.lines
+        }
     curves = {curve.group: curve for curve in findings.curves}
     if findings.since is not None:
         return dict.fromkeys(keys, Estimate())
@@ -118,16 +127,24 @@ def truths_of(scenario, figures, people):
         return curve_truths(scenario.frame, scenario.settings.times)
     frame, by = scenario.frame, scenario.settings.by
     return {
-        key: pooled_figure(frame, by, *key[1:], key[0]) * (people / len(frame) if key[0] in ("count", "missing") else 1)
+        key: pooled_figure(frame, by, *key[1:], key[0])
+        * (people / len(frame) if key[0] in ("count", "missing") else 1)
         for key in figures
     }
 
 
+class CodedRows(Rows):
+    """Its categories are indices already, which spares matching their text in every draw."""
+
+    def levels(self, name, values):
+        return self.categories[name]
+
+
 def sampled(everyone, people, copies, random):
     drawn = random.integers(len(everyone), size=people).repeat(copies)
-    return Rows(
+    return CodedRows(
         {name: values[drawn] for name, values in everyone.numbers.items()},
-        {name: values.gather(drawn) for name, values in everyone.categories.items()},
+        {name: values[drawn] for name, values in everyone.categories.items()},
         np.arange(people).repeat(copies),
         everyone.people.gather(drawn[::copies]),
     )
@@ -168,6 +185,8 @@ def measure(scenario, people, epsilon, draws, random):
     """For each figure: its coverage, how often it is withheld, and its median width over the exact one."""
     schema = schema_of(scenario.frame, scenario.ranges)
     everyone = rows_of(scenario.frame, schema)
+    codes = {name: everyone.levels(name, schema.columns[name].values) for name in everyone.categories}
+    everyone = replace(everyone, categories=codes)
     kind = BaselineTable if isinstance(scenario.settings, TableSettings) else Survival
 
     def findings_at(epsilon):
@@ -182,7 +201,10 @@ def measure(scenario, people, epsilon, draws, random):
     scores = {}
     for key, truth in truths.items():
         given = [each[key] for each in noisy if each[key].value is not None]
-        widths, plain = ([w for each in found if (w := width(each.get(key, Estimate()))) > 1e-9] for found in (noisy, exact))
+        widths, plain = (
+            [w for each in found if (w := width(each.get(key, Estimate()))) > 1e-9]
+            for found in (noisy, exact)
+        )
         ratio = np.median(widths) / np.mean(plain) if widths and plain else np.nan
         scores[key] = 1 - sum(not holds(each, truth) for each in given) / draws, 1 - len(given) / draws, ratio
     rejected = np.mean([bool(getattr(each, "test", None)) and each.test.p_value < 0.05 for each in results])
@@ -220,7 +242,13 @@ def main():
     for name in options.scenarios:
         for people in options.people:
             for epsilon in options.epsilon:
-                report(name, people, epsilon, *measure(known[name], people, epsilon, options.draws, random), options.every)
+                report(
+                    name,
+                    people,
+                    epsilon,
+                    *measure(known[name], people, epsilon, options.draws, random),
+                    options.every,
+                )
 
 
 if __name__ == "__main__":

@@ -133,7 +133,9 @@ def main(folder):
     tables = {"heart": (heart, "disease"), "flchain": (flchain, "sex"), "bank": (bank, "y")}
     for name, (frame, by) in (tables | {"offsets and tails": (awkward, "y")}).items():
         for ranges in (False, True):
-            analysis, findings, sizes = run(BaselineTable, TableSettings(by=by), frame, schema_of(frame, ranges))
+            analysis, findings, sizes = run(
+                BaselineTable, TableSettings(by=by), frame, schema_of(frame, ranges)
+            )
             table = analysis.table(findings)
             withheld = f"{table['estimate'].null_count()} of {len(table)} withheld"
             show(f"table, {name}, ranges {ranges}, {withheld}", sizes, table_errors(table, frame, by))
@@ -143,7 +145,9 @@ def main(folder):
     other = (pl.col("event") == "dead") & pl.Series(random.random(len(days)) < 0.4)
     calls = bank.select(time="duration", event="y", group="marital")
     curves = {
-        "heart, age at diagnosis": heart.select(time="age", event="disease", group=pl.col("sex").cast(pl.String)),
+        "heart, age at diagnosis": heart.select(
+            time="age", event="disease", group=pl.col("sex").cast(pl.String)
+        ),
         "flchain": days.drop("entry"),
         "flchain, in years": days.drop("entry").with_columns(pl.col("time") / 365.25),
         "flchain, offset by 1.7e9": days.drop("entry").with_columns(pl.col("time") + jitter + 1.7e9),
@@ -158,7 +162,9 @@ def main(folder):
         ),
     }
     for name, frame in curves.items():
-        settings = SurvivalSettings(time="time", event="event", by="group", entry="entry" * ("entry" in frame) or None)
+        settings = SurvivalSettings(
+            time="time", event="event", by="group", entry="entry" * ("entry" in frame) or None
+        )
         for ranges in (False, True):
             _, findings, sizes = run(Survival, settings, frame, schema_of(frame, ranges))
             grid = f"{findings.intervals} intervals" if findings.intervals else "every time"

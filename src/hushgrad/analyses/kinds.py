@@ -7,6 +7,8 @@ from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.survival.analysis import Survival
 from hushgrad.analyses.table.analysis import BaselineTable
 
-ANALYSES: list[type[Analysis[Any, Any]]] = [BaselineTable, Survival,
+ANALYSES: list[type[Analysis[Any, Any]]] = [
+    BaselineTable,
+    Survival,
     Prediction,
 ]

@@ -55,42 +55,44 @@ class WriteUp:
         cohort, findings = self.cohort, self.findings
         by = f", by {cohort.groups.by!r}" if cohort.groups.by else ""
         parts = [
-            f"We analysed {cohort.follow_up.in_words()}{by}, with the Kaplan-Meier estimator of the share with "
-            "no event"
+            f"We analysed {cohort.follow_up.in_words()}{by}, with the Kaplan-Meier estimator of the share "
+            "with no event"
             + " of any kind and the Aalen-Johansen estimator of cumulative incidence" * self._competing
             + ".",
-            f"Rows were left out if the time, {'the entry, ' * cohort.delayed}the status{' or the group' * bool(by)} "
-            f"was missing or a time was negative{' or did not follow the entry' * cohort.delayed}.",
+            f"Rows were left out if the time, {'the entry, ' * cohort.delayed}the "
+            f"status{' or the group' * bool(by)} was missing or a time was "
+            f"negative{' or did not follow the entry' * cohort.delayed}.",
         ]
         if self.context.schema.person:
             parts.append(
                 "Each person counted once, from their earliest entry: rows that continued one another were "
-                "joined, rows that started together shared the person's weight, and later rows were left out. "
-                "Variances were those of one row for each person, which is conservative."
+                "joined, rows that started together shared the person's weight, and later rows were left "
+                "out. Variances were those of one row for each person, which is conservative."
             )
         if self.context.private:
             parts.append(
-                f"Times were counted in {findings.intervals} intervals, placed by a first noisy histogram; people "
-                "who were censored or entered within an interval counted as at risk for half of it. Pointwise 95% "
-                "intervals are Wilson's, with the delta method's variance for sampling and for the privacy noise, "
-                "widened for the most that the order of times within intervals could change. Curves and bands "
-                "were made monotone, and are given only while the number at risk exceeded 3.5 standard "
-                "deviations of its noise."
+                f"Times were counted in {findings.intervals} intervals, placed by a first noisy histogram; "
+                "people who were censored or entered within an interval counted as at risk for half of it. "
+                "Pointwise 95% intervals are Wilson's, with the delta method's variance for sampling and "
+                "for the privacy noise, widened for the most that the order of times within intervals "
+                "could change. Curves and bands were made monotone, and are given only while the number at "
+                "risk exceeded 3.5 standard deviations of its noise."
             )
             parts += [self._since()] * (findings.since is not None)
         else:
             parts.append(
-                "Pointwise 95% intervals use the delta method's (Greenwood's) variance on the log(-log) scale. "
-                "Groups of fewer than 5 people were left out. Curves are given while at least 5 people were at "
-                "risk, at times at least 5 events apart."
+                "Pointwise 95% intervals use the delta method's (Greenwood's) variance on the log(-log) "
+                "scale. Groups of fewer than 5 people were left out. Curves are given while at least 5 "
+                "people were at risk, at times at least 5 events apart."
             )
             if findings.intervals:
                 parts.append(f"Close times were treated as tied, in {findings.intervals:,} intervals.")
         parts.append("The interval of a median is where the band holds one half.")
         if findings.test:
             parts.append(
-                f"Groups were compared by a log-rank test{' of the cause-specific hazards' * self._competing}, "
-                f"not stratified by site{', whose variance includes the noise' * self.context.private}."
+                "Groups were compared by a log-rank "
+                f"test{' of the cause-specific hazards' * self._competing}, not stratified by "
+                f"site{', whose variance includes the noise' * self.context.private}."
             )
         return " ".join(parts)
 
@@ -120,7 +122,8 @@ class WriteUp:
     def _caption(self) -> str:
         estimator = "Aalen-Johansen" if self._competing else "Kaplan-Meier"
         detail = (
-            "The bands cover sampling, the privacy noise and the grid of times. Numbers at risk include noise."
+            "The bands cover sampling, the privacy noise and the grid of times. Numbers at risk include "
+            "noise."
             if self.context.private
             else "Each step holds at least 5 events, and a curve ends where fewer than 5 people are at risk."
         )
@@ -128,8 +131,8 @@ class WriteUp:
 
     def _since(self) -> str:
         return (
-            f"Too few people had entered before {self.findings.since:,.6g} to tell from the noise, so the curves "
-            "and medians are those of people with no event by then."
+            f"Too few people had entered before {self.findings.since:,.6g} to tell from the noise, so the "
+            "curves and medians are those of people with no event by then."
         )
 
     def _test(self) -> str:

@@ -96,7 +96,9 @@ class BaselineTable(Analysis[TableSettings, TableFindings]):
         table, variables, people = NoisyTable(self._variables), self._variables, max(people, 1)
         noise, size = deviation(table.steps()[-1]) * table.main_norm, people / len(variables.groups)
         whom = f"a group of {size:,.0f}" if variables.groups.by else f"{size:,.0f} people"
-        count = widening(count_estimate(size / 5, people, noise**2 * 0.6), math.sqrt(size / 5 * (1 - size / 5 / people)))
+        count = widening(
+            count_estimate(size / 5, people, noise**2 * 0.6), math.sqrt(size / 5 * (1 - size / 5 / people))
+        )
         lines = [f"For {whom}, the count of a category that 20% have {count}."]
         if variables.numbers:
             noisy, error = table.expected(size, noise), 1 / 8 / math.sqrt(size)
@@ -107,8 +109,9 @@ class BaselineTable(Analysis[TableSettings, TableFindings]):
             )
         if unranged := [name for name in variables.numbers if not variables.schema.columns[name].range]:
             lines.append(
-                f"Declare a range for {', '.join(map(repr, unranged))}: without one, part of the budget goes on "
-                "finding limits, and a mean is that of values cut off at them."
+                f"Declare a range for {', '.join(map(repr, unranged))}: without one, part of the budget "
+                "goes on finding limits, means have wider intervals, and standard deviations have no upper "
+                "bound."
             )
         return lines
 

@@ -39,7 +39,6 @@ from hushgrad.analyses.table.noisy_figures import (
     Noisy,
     allowing_for_tails,
     figures_of,
-    is_bell_shaped,
     past_limits,
     pooled,
 )
@@ -187,15 +186,15 @@ class NoisyTable:
         for name, moments, counts in zip(variables.numbers, numbers[::2], numbers[1::2], strict=True):
             edges, limits[name] = self._grid(findings, name)
             columns = list(zip(self._labels, _columns(moments), _columns(counts), strict=False))
-            found = [figures_of(sums, cells, edges, limits[name]) for _, sums, cells in columns]
             beyond, noise = past_limits(columns[0][-1])
             if (beyond > _PLAIN * noise).any():
                 overflowing.append(name)
-            bounded = variables.schema.columns[name].range or is_bell_shaped(found[0])
-            for (label, _, cells), figures in zip(columns, found, strict=True):
+            for label, sums, cells in columns:
+                figures = figures_of(sums, cells, edges, limits[name])
                 if name in overflowing:
                     figures |= {"mean": Estimate(), "sd": Estimate()}
-                figures = figures if bounded else allowing_for_tails(figures, cells, limits[name])
+                elif not variables.schema.columns[name].range:
+                    figures = allowing_for_tails(figures, cells, limits[name])
                 lines += [Line(name, None, label, *figure) for figure in figures.items()]
         return TableFindings(lines=lines, limits=limits, overflowing=overflowing)
 

@@ -22,8 +22,6 @@ POWERS = np.array([[1, 2 / BULGE, 1, 0], [0, 1 / BULGE, 1, 0], [0, 0, 1, 0]])
 _CLEAR_COUNT, _CLEAR_VARIANCE = 4.0, 2.5
 # An interval for a mean that spans more of its limits than this says nothing.
 _WIDEST_MEAN = 0.5
-# A deviation this many times what the quartiles imply. An exponential law has 1.23, and a logistic one 1.11.
-_LONG_TAIL = 1.2
 
 
 class Noisy(NamedTuple):
@@ -112,22 +110,19 @@ def figures_of(moments: Counts, counts: Counts, edges: F64, limits: Range) -> di
     return figures
 
 
-def is_bell_shaped(figures: dict[str, Estimate]) -> bool:
-    """Whether the deviation is about what the quartiles imply, so that there is no sign of a long tail."""
-    return (figures["sd"].value or math.inf) < _LONG_TAIL * _normal_deviation(figures)
-
-
 def allowing_for_tails(figures: dict[str, Estimate], counts: Counts, limits: Range) -> dict[str, Estimate]:
-    """For a number that may have a long tail past its limits.
+    """For a number with no declared range, whose tails the noise hides.
 
-    Those who may lie past a limit are taken to lie twice as far from the mean. Cutting values off only lowers a
-    deviation, and by any amount, so its interval has no upper end.
+    Those who may lie past a limit are taken to lie twice as far from the mean, or three times on the side of a
+    skew. Cutting values off lowers a deviation by any amount, so its interval has no upper end.
     """
     mean, figures = figures["mean"], figures | {"sd": structs.replace(figures["sd"], high=None)}
     if mean.value is None or mean.low is None or mean.high is None:
         return figures
     beyond, noise = past_limits(counts)
     shifts = (beyond.clip(0) + noise) / max(counts.values.sum(), 1) * (np.array(limits) - mean.value)
+    if (median := figures["median"].value) is not None:
+        shifts[int(mean.value > median)] *= 2
     return figures | {"mean": Estimate.of(mean.value, mean.low + shifts[0], mean.high + shifts[1])}
 
 

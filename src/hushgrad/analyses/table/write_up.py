@@ -29,8 +29,8 @@ class WriteUp:
         blocks: list[Block] = [Paragraph(" ".join(self.summary()))]
         if overflowing := self.findings.overflowing:
             text = (
-                f"Many values of {', '.join(map(repr, overflowing))} lie past the limits within which a mean was "
-                "taken, so none is given. A later study should declare a range that holds them."
+                f"Many values of {', '.join(map(repr, overflowing))} lie past the limits within which a "
+                "mean was taken, so none is given. A later study should declare a range that holds them."
             )
             blocks.append(Paragraph(text, warning=True))
         if not self._columns:
@@ -68,9 +68,10 @@ class WriteUp:
     def methods(self) -> str:
         by, numbers = self.variables.groups.by, self.variables.numbers
         parts = [
-            "Categories were described by counts and percentages, and numbers by means, standard deviations and "
-            f"quartiles of the values that were present{f', overall and by {by!r}' * (by is not None)}. A value that "
-            "was not among a category's declared ones counted as missing."
+            "Categories were described by counts and percentages, and numbers by means, standard "
+            "deviations and quartiles of the values that were "
+            f"present{f', overall and by {by!r}' * (by is not None)}. A value that was not among a "
+            "category's declared ones counted as missing."
         ]
         if by:
             parts.append(f"People with no {by!r} were left out of the table.")
@@ -81,13 +82,14 @@ class WriteUp:
             )
         if not self.private:
             parts.append(
-                "Quartiles were interpolated linearly between ranks. Counts from 1 to 4 were withheld, with others "
-                f"that would give them away{', and groups of fewer than 5 people were left out' * bool(by)}."
+                "Quartiles were interpolated linearly between ranks. Counts from 1 to 4 were withheld, "
+                "with others that would give them "
+                f"away{', and groups of fewer than 5 people were left out' * bool(by)}."
             )
             return " ".join(parts)
         parts.append(
-            "All figures came from noisy sums, with counts adjusted by least squares to agree on each group's "
-            "size and negative ones set to 0. Their 95% intervals cover sampling and the noise."
+            "All figures came from noisy sums, with counts adjusted by least squares to agree on each "
+            "group's size and negative ones set to 0. Their 95% intervals cover sampling and the noise."
         )
         if numbers:
             limits = (
@@ -95,9 +97,10 @@ class WriteUp:
             )
             parts.append(
                 "Quartiles were read from noisy histograms, and their intervals were rounded outwards to the "
-                "grid. For means and standard deviations, values were cut off at their declared range, or else "
-                f"at limits found from a noisy histogram ({'; '.join(limits)}). Where no range was declared and a long tail could not be ruled out, a mean's interval was widened for the values past the limits, and that of a standard deviation has no upper end. Figures that the noise left "
-                "undetermined were withheld."
+                "grid. For means and standard deviations, values were cut off at their declared range, or "
+                f"else at limits found from a noisy histogram ({'; '.join(limits)}). Where no range was "
+                "declared, a mean's interval was widened for the values past the limits, and that of a "
+                "standard deviation has no upper end. Figures that the noise left undetermined were withheld."
             )
         return " ".join(parts)
 
@@ -170,8 +173,8 @@ class WriteUp:
             note += " Each person counts once, shared equally among their rows."
         if self.private:
             note += (
-                " Every figure includes privacy noise. In brackets are 95% intervals, which cover sampling and the"
-                " noise. Missing values are listed only where they stand out from it."
+                " Every figure includes privacy noise. In brackets are 95% intervals, which cover sampling "
+                "and the noise. Missing values are listed only where they stand out from it."
             )
             return note + f" {WITHHELD}: the noise leaves nothing to say." * withholds
         return (
