@@ -2,9 +2,9 @@
 
     python -m benchmarks.table_and_survival_coverage DATA SCENARIO... [--draws 500]
 
-Each draw samples people with replacement from a population whose own figures are the truth, and adds the noise
-of a study that has this analysis alone. A withheld figure counts as covered. Widths are over those of the same
-analysis with no epsilon. DATA holds heart/*.csv, tables/flchain.csv and tables/bank-full.csv.
+Each draw samples people with replacement from a population whose own figures are the truth, and adds the
+noise of a study that has this analysis alone. A withheld figure counts as covered. Widths are over those of
+the same analysis with no epsilon. DATA holds heart/*.csv, tables/flchain.csv and tables/bank-full.csv.
 """
 
 import argparse
@@ -58,7 +58,7 @@ def simulated(random, hazards, follow_up, other=0.0, delayed=False):
 
 def scenarios(folder):
     (heart, flchain, bank), random = read_sets(folder), np.random.default_rng(0)
-    # Tails are heavy in balance and previous, which is 0 for 82%. 1.8% are in default, and 1% have the outcome.
+    # Balance and previous have heavy tails. 1.8% are in default, and 1% have the outcome.
     bank = bank.select("age", "balance", "previous", "default", "education", "y")
     bank = bank.with_columns(outcome=pl.Series(random.random(len(bank)) < 0.01).cast(pl.String))
     blood = flchain.select("age", "kappa", "creatinine", "mgus", "death", "sex")

@@ -74,7 +74,7 @@ def table_errors(table, frame, by):
 
 
 def curve_errors(settings, findings, frame):
-    """The largest errors over every point that is tabulated or drawn. `event` has values a, b and perhaps c."""
+    """The largest errors over every point that is tabulated or drawn."""
     errors = {}
 
     def record(name, ours, theirs):

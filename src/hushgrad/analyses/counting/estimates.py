@@ -37,7 +37,7 @@ class Estimate(Struct, frozen=True, array_like=True):
 
 
 def wilson(share: F64, people: F64 | float, noise: F64 | float) -> tuple[F64, F64]:
-    """Wilson's interval for a share of so many people, which holds for rare ones, with the noise's variance."""
+    """Wilson's interval for a share of so many people, widened by the noise's variance."""
     share, pull = np.clip(share, 0, 1), Z**2 / people
     centre = (share + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4 + (1 + pull) * Z**2 * noise) / (1 + pull)

@@ -42,7 +42,9 @@ class Cells(NamedTuple):
     @property
     def resolved(self) -> Array:
         """Whether all of a cell's values are its mean."""
-        return (self.count == 1) | (self.high - self.low <= _TIED * abs(np.spacing(self.low)))
+        # A mean is only as precise as its cell is narrow.
+        widest = np.where(self.count == 1, abs(self.mean), 0) + _TIED * _spacing(self.mean)
+        return np.asarray(self.high - self.low <= widest)
 
 
 class Search(Struct, frozen=True):
@@ -100,6 +102,10 @@ def tidy(value: float) -> float:
     return float(f"{value:.15g}")
 
 
+def _spacing(values: F64) -> F64:
+    return 2 * np.spacing(abs(values) / 2)
+
+
 def _bounds(edges: F64) -> F64:
     return np.concatenate([[-sys.float_info.max], edges, [sys.float_info.max]])
 
@@ -110,7 +116,7 @@ def _cut(cells: Cells, room: int) -> list[float]:
     parts = np.minimum(count * min(spare, 4), 4 * room // max(len(low), 1)).astype(np.int64) + 1
     owner = np.repeat(np.arange(len(low)), parts)
     fraction = (np.arange(len(owner)) - (parts.cumsum() - parts)[owner]) / parts[owner]
-    slack = _TIED / 4 * abs(np.spacing(mean)) + (high - low) * (count * 2.0**-53)
+    slack = _TIED / 4 * _spacing(mean) + (high - low) * (count * 2.0**-53)
     around = np.clip([just_below(mean - slack), mean + slack], low, high).ravel()
     edges = np.unique(np.concatenate([low[owner] + (high - low)[owner] * fraction, high, around]))
     return list(edges[abs(edges) < sys.float_info.max].tolist())

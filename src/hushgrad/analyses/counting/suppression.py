@@ -44,7 +44,7 @@ def withheld_cells(counts: F64) -> Array:
 
 
 def spaced(counts: F64, candidates: Iterable[int], shown: Iterable[int]) -> list[int]:
-    """The indices `shown`, and each of the `candidates` whose count differs by no small one from its neighbours'.
+    """The indices `shown`, and each of the `candidates` that is no small count from its neighbours.
 
     Earlier candidates have the first claim.
     """

@@ -126,7 +126,7 @@ class Survival(Analysis[SurvivalSettings, SurvivalFindings]):
     def forecast(self, people: int, deviation: Callable[[Step[SurvivalFindings]], float]) -> Sequence[str]:
         cohort = self._cohort
         noise = deviation(self._noisy.steps()[-1]) * math.sqrt(1 + cohort.delayed)
-        size = people / len(cohort.groups)
+        size = max(people, 1) / len(cohort.groups)
         whom = f"a group of {size:,.0f}" if cohort.groups.by else f"{size:,.0f} people"
         return [
             f"For {whom}, at a time by which {share:.0%} have had the event and 20% were censored, the curve "
@@ -142,7 +142,7 @@ class Survival(Analysis[SurvivalSettings, SurvivalFindings]):
         exits[0, half + 1 :] = (0.8 - share) / half
         counts = Counts(exits * people / len(cohort.groups), deviation, encoding_of(exits.shape[1]))
         spread = np.ones(exits.shape[1])
-        table = LifeTable(counts, np.zeros((cohort.delayed, len(spread))), spread, spread > 0)
+        table = LifeTable(counts, np.zeros((int(cohort.delayed), len(spread))), spread, spread > 0)
         noisy = Estimate.of(*incidence_band(within_follow_up(table), [EVENT])[:, half])
         return widening(noisy, math.sqrt(table.incidence([EVENT]).variance[half]))
 

@@ -43,14 +43,14 @@ class ExactCurves:
     def steps(self) -> list[Step[SurvivalFindings]]:
         searching = [
             Step(
-                leaves="Histograms of the times, each finer than the last, until they show each time of an event",
+                leaves="Histograms of the times, ever finer, until they show each time of an event",
                 ask=self._search,
                 conclude=partial(self._with_search, last=step == MAX_STEPS - 1),
             )
             for step in range(MAX_STEPS)
         ]
         table = Step(
-            leaves="How many people of each group enter, have an event or are censored at each of those times",
+            leaves="How many people of each group enter, have an event or are censored at those times",
             ask=self._life_table,
             conclude=self._with_curves,
         )
@@ -174,17 +174,17 @@ def _curve(name: str, table: LifeTable, times: F64, marks: I64) -> Curve:
     def count(status: int) -> Estimate:
         return Estimate() if status >= len(totals) or hidden[status] else cohort_size(totals[status])
 
-    below = (survival <= 0.5 + 1e-12) & followed
-    drawn = [
-        point(index) for index in of_event[1:] if followed[index] and not (index == last and hidden[EVENT])
-    ]
+    # The first cell, where no curve is below a half, stands for none.
+    halved = (survival <= 0.5 + 1e-12).argmax(axis=1)
+    drawn = [point(index) for index in of_event[1:-1] if followed[index]]
     return Curve(
         group=name,
         people=cohort_size(float(settled(totals.sum()))),
         events=count(EVENT),
         competing=count(EVENT + 1),
-        median=Estimate.of(*np.where(below.any(axis=1), times[below.argmax(axis=1)], np.nan)),
-        median_reached=bool(survival[0].min() <= 0.5),
+        median=Estimate.of(*np.where((halved > 0) & followed[halved], times[halved], np.nan)),
+        median_reached=bool(halved[0]),
+        fragile=bool(drawn and exits[EVENT:, ~followed & (times < drawn[-1].time)].any()),
         marks=[point(index) for index in np.unique(marks)],
         drawn=[structs.replace(each, at_risk=Estimate()) for each in drawn],
     )

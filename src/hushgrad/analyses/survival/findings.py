@@ -32,6 +32,7 @@ class Curve(Struct, frozen=True, kw_only=True):
     Attributes:
         median: The time by which half have had an event of any kind.
         median_reached: Whether the curve falls that far, so that a median that is absent was withheld.
+        fragile: Whether it rests on an early event at which fewer than 5 people were at risk.
         marks: Its points at the chosen times and the ticks.
         drawn: Its points for the figure, none of which is past follow-up.
     """
@@ -42,6 +43,7 @@ class Curve(Struct, frozen=True, kw_only=True):
     competing: Estimate = Estimate()
     median: Estimate = Estimate()
     median_reached: bool = False
+    fragile: bool = False
     marks: list[Point] = field(default_factory=list)
     drawn: list[Point] = field(default_factory=list)
 

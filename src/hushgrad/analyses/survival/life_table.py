@@ -145,7 +145,7 @@ def log_rank(tables: Sequence[LifeTable]) -> LogRank | None:
 
 
 def _score_noise(tables: Sequence[LifeTable], parts: F64, hazard: F64) -> F64:
-    """The covariance that the noise adds to the groups' scores, and that of not knowing times within cells."""
+    """The covariance that the noise adds to the groups' scores, with that of the grid."""
     covariance, shifts = np.zeros((len(tables), len(tables))), np.zeros(parts.shape)
     for own, table in zip(np.eye(len(tables)), tables, strict=True):
         by_event = (own[:, None] - parts) * (table.exposed > 0)

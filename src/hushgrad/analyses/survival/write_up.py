@@ -34,6 +34,12 @@ class WriteUp:
             blocks.append(Paragraph(f"There is no curve{whom}: {why}.{remedy}", warning=True))
         if findings.since is not None:
             blocks.append(Paragraph(self._since(), warning=True))
+        if any(curve.fragile for curve in findings.curves):
+            text = (
+                "Some events came while very few people had entered. Each lowers the rest of its curve by a "
+                "large step, so the curves are unreliable. A later study could start follow-up later."
+            )
+            blocks.append(Paragraph(text, warning=True))
         if len(blank) < len(findings.curves):
             height = _PLOT_HEIGHT + _LINE_HEIGHT * (len(findings.curves) - len(blank) + 1)
             blocks.append(Figure(self._title(), self._draw, self._caption(), (6.6, height)))
@@ -78,7 +84,8 @@ class WriteUp:
                 "could change. Curves and bands were made monotone, and are given only while the number at "
                 "risk exceeded 3.5 standard deviations of its noise."
             )
-            parts += [self._since()] * (findings.since is not None)
+            if findings.since is not None:
+                parts.append(self._since())
         else:
             parts.append(
                 "Pointwise 95% intervals use the delta method's (Greenwood's) variance on the log(-log) "

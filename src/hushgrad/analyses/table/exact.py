@@ -43,7 +43,7 @@ class ExactTable:
 
     def steps(self) -> list[Step[TableFindings]]:
         counts = Step(
-            leaves="How many people are excluded, are in each group, and have each category or a missing value",
+            leaves="How many people are excluded, are in each group, have each category, or lack a value",
             ask=lambda _: self._counts(),
             conclude=self._with_counts,
         )
@@ -105,7 +105,7 @@ class ExactTable:
         return [self.variables.overall, *(groups.names[index] for index in findings.shown if groups.by)]
 
     def _series(self, findings: TableFindings) -> list[tuple[str, str, list[int]]]:
-        """For each number, overall and in each group: its name, the column's label, and the column's groups."""
+        """For each number, overall and in each group: its name, and the column's label and groups."""
         shown = findings.shown
         if shown != sorted(set(shown) & set(range(len(self.variables.groups)))):
             raise ValueError("the groups to describe are not the study's")
@@ -180,7 +180,9 @@ class ExactTable:
                     # An interval's width would give away the count.
                     figure = Estimate(figure.value)
                 lines.append(Line(name, None, label, statistic, figure))
-        return TableFindings(lines=lines)
+        cells = [search.cells for search in findings.searches]
+        widths = [(each.high - each.low)[_wanted(each) & ~each.resolved] for each in cells]
+        return TableFindings(lines=lines, resolution=float(np.concatenate(widths).max(initial=0)))
 
 
 def _people(cells: Cells) -> float:

@@ -39,6 +39,7 @@ class TableFindings(Findings, frozen=True, kw_only=True):
         shown: Without an epsilon, the indices of the groups that are large enough to describe.
         searches: Without an epsilon, the search for each number's quartiles, overall and in each such group.
         medians: What those found, about which moments are then summed.
+        resolution: The most that a quartile is off, if the steps ran out before it was found.
         columns: Under an epsilon, the centres and scales of numbers that declare none.
         grids: Under an epsilon, each number's grid.
         lines: The results.
@@ -49,6 +50,7 @@ class TableFindings(Findings, frozen=True, kw_only=True):
     shown: list[int] = field(default_factory=list)
     searches: list[Search] = field(default_factory=list)
     medians: list[float] = field(default_factory=list)
+    resolution: float = 0.0
     columns: ColumnFindings = field(default_factory=ColumnFindings)
     grids: dict[str, list[float]] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""A table under an epsilon: a rough histogram of each number places its grid, and one more sum has the rest."""
+"""A table under an epsilon: a rough histogram of each number places its grid, and one sum has the rest."""
 
 import math
 from dataclasses import dataclass, replace
@@ -67,7 +67,7 @@ class NoisyTable:
 
     def steps(self) -> list[Step[TableFindings]]:
         main = Step(
-            leaves="How many people are excluded, are in each group, and have each category or a missing value; "
+            leaves="How many people are excluded, are in each group, have each category, or lack a value; "
             "and each number's histogram, sum and sum of squares, by group",
             ask=self._main,
             conclude=self._with_lines,

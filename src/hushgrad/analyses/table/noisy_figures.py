@@ -113,8 +113,8 @@ def figures_of(moments: Counts, counts: Counts, edges: F64, limits: Range) -> di
 def allowing_for_tails(figures: dict[str, Estimate], counts: Counts, limits: Range) -> dict[str, Estimate]:
     """For a number with no declared range, whose tails the noise hides.
 
-    Those who may lie past a limit are taken to lie twice as far from the mean, or three times on the side of a
-    skew. Cutting values off lowers a deviation by any amount, so its interval has no upper end.
+    Those who may lie past a limit are taken to lie twice as far from the mean, or three times on the side
+    of a skew. Cutting values off lowers a deviation by any amount, so its interval has no upper end.
     """
     mean, figures = figures["mean"], figures | {"sd": structs.replace(figures["sd"], high=None)}
     if mean.value is None or mean.low is None or mean.high is None:

@@ -86,6 +86,8 @@ class WriteUp:
                 "with others that would give them "
                 f"away{', and groups of fewer than 5 people were left out' * bool(by)}."
             )
+            if self.findings.resolution:
+                parts.append(f"Some quartiles were found only to within {self.findings.resolution:.1g}.")
             return " ".join(parts)
         parts.append(
             "All figures came from noisy sums, with counts adjusted by least squares to agree on each "
