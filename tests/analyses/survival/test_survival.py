@@ -187,7 +187,7 @@ def test_a_study_that_the_noise_hides_says_so():
     assert analysis.table(findings)["estimate"].drop_nulls().is_empty() and findings.test is None
     assert "the noise hides" in analysis.section(findings)[0].text
     assert "withheld" in analysis.forecast(30, lambda step: deviation_of(analysis, step))[0]
-    assert "1.0 times" in analysis.forecast(10**5, lambda step: deviation_of(analysis, step) / 5)[0]
+    assert "1.0 times" in analysis.forecast(10**4, lambda step: deviation_of(analysis, step) / 50)[0]
 
 
 def test_a_site_is_told_who_is_left_out():

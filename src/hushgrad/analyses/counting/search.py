@@ -36,14 +36,14 @@ class Cells(NamedTuple):
     low: F64
     high: F64
     weight: F64
-    count: F64
+    rows: F64
     mean: F64
 
     @property
     def resolved(self) -> Array:
         """Whether all of a cell's values are its mean."""
         # A mean is only as precise as its cell is narrow.
-        widest = np.where(self.count == 1, abs(self.mean), 0) + _TIED * _spacing(self.mean)
+        widest = np.where(self.rows == 1, abs(self.mean), 0) + _TIED * _spacing(self.mean)
         return np.asarray(self.high - self.low <= widest)
 
 

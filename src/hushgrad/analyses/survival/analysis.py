@@ -25,6 +25,9 @@ from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError
 
+_FIGURES = "time", "at_risk", "estimate", "low", "high"
+_INCIDENCE = "incidence", "incidence_low", "incidence_high"
+
 
 class SurvivalSettings(Settings, frozen=True, kw_only=True, tag="survival"):
     """Kaplan-Meier curves, and cumulative incidence if events compete.
@@ -87,27 +90,19 @@ class Survival(Analysis[SurvivalSettings, SurvivalFindings]):
 
     def table(self, findings: SurvivalFindings) -> pl.DataFrame:
         rows = [
-            (curve.group, time, point.at_risk.value, *map(structs.astuple, (point.survival, point.incidence)))
+            (
+                curve.group,
+                point.time,
+                point.at_risk.value,
+                *structs.astuple(point.survival),
+                *structs.astuple(point.incidence),
+            )
             for curve in findings.curves
-            for time in self._write_up(findings).times
-            for point in [curve.at(time)]
+            for point in map(curve.at, self._write_up(findings).times)
         ]
-        figures = [
-            "time",
-            "at_risk",
-            "estimate",
-            "low",
-            "high",
-            "incidence",
-            "incidence_low",
-            "incidence_high",
-        ]
-        frame = pl.DataFrame(
-            [(*row[:3], *row[3], *row[4]) for row in rows],
-            {"group": pl.String} | dict.fromkeys(figures, pl.Float64),
-            orient="row",
-        )
-        frame = frame if self._cohort.follow_up.competing else frame.drop(figures[-3:])
+        columns = dict.fromkeys([*_FIGURES, *_INCIDENCE], pl.Float64)
+        frame = pl.DataFrame(rows, {"group": pl.String, **columns}, orient="row")
+        frame = frame if self._cohort.follow_up.competing else frame.drop(_INCIDENCE)
         if findings.since is not None:
             frame = frame.with_columns(since=pl.lit(findings.since))
         if self.settings.by is None:

@@ -121,7 +121,7 @@ class ExactCurves:
 
 def _ends(cells: Cells) -> I64:
     """The cells of the fifth time from each end."""
-    return np.searchsorted(cells.count.cumsum()[:-1], [LEAST_COUNT, cells.count.sum() - LEAST_COUNT + 1])
+    return np.searchsorted(cells.rows.cumsum()[:-1], [LEAST_COUNT, cells.rows.sum() - LEAST_COUNT + 1])
 
 
 def _wanted(cells: Cells) -> Array:

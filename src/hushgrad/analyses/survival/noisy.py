@@ -198,7 +198,7 @@ def _curve(name: str, table: LifeTable, edges: F64, marks: set[float]) -> Curve:
         median=_median(survival[:, :-1], edges, table.used[:-1]),
         median_reached=bool((survival[0] <= 0.5).any()),
         marks=[point(index) for index in np.searchsorted(edges, sorted(marks))],
-        drawn=[point(index) for index in np.flatnonzero(table.used[:-1])],
+        drawn=[point(index) for index in np.flatnonzero(table.used[:-1]).tolist()],
     )
 
 

@@ -65,7 +65,7 @@ class ExactTable:
     def _counts(self) -> Histograms:
         def present(name: str, rows: Rows) -> list[Entry]:
             group = self.variables.groups.indices(rows)
-            return [Entry(2 * group.clip(0) + np.isnan(rows.numbers[name]), 1.0 * (group >= 0))]
+            return [Entry(2 * group.clip(0) + np.isnan(rows.numbers[name]), (group >= 0).astype(float))]
 
         variables = self.variables
         numbers = [Histogram(len(variables.groups), 2, partial(present, name)) for name in variables.numbers]

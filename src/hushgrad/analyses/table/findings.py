@@ -105,7 +105,9 @@ class Variables:
 
         def entries(rows: Rows) -> list[Entry]:
             group = self.groups.indices(rows)
-            return [Entry(group.clip(0) * cells + rows.levels(name, values) % cells, 1.0 * (group >= 0))]
+            return [
+                Entry(group.clip(0) * cells + rows.levels(name, values) % cells, (group >= 0).astype(float))
+            ]
 
         return Histogram(len(self.groups), cells, entries)
 

@@ -127,7 +127,11 @@ class NoisyTable:
         def entries(rows: Rows) -> list[Entry]:
             values, group = rows.numbers[name], self.variables.groups.indices(rows)
             counted = (group >= 0) & ~np.isnan(values)
-            return [Entry(by_group * group.clip(0) * cells + np.searchsorted(edges, values), 1.0 * counted)]
+            return [
+                Entry(
+                    by_group * group.clip(0) * cells + np.searchsorted(edges, values), counted.astype(float)
+                )
+            ]
 
         cells, series = len(edges) + 1, len(self.variables.groups) if by_group else 1
         return Histogram(series, cells, entries, _encoding(cells))
