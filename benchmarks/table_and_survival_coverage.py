@@ -68,6 +68,21 @@ def scenarios(folder):
     def curves(*times, **more):
         return SurvivalSettings(time="time", event="event", by="group", times=times, **more)
 
+    # The cases that the forecasts describe.
+    halves, chance, moment = random.integers(2, size=POPULATION).astype(str), *random.random((2, POPULATION))
+    bell = pl.DataFrame(
+        {"x": random.normal(size=POPULATION).clip(-4, 4), "y": (chance < 0.2).astype(str), "group": halves}
+    )
+    even = {
+        f"even-{share}": pl.DataFrame(
+            {
+                "time": moment + (chance > share + 0.2),
+                "event": np.where(chance < share, "b", "a"),
+                "group": halves,
+            }
+        )
+        for share in (0.1, 0.5)
+    }
     usual = [(0.3, 2), (0.3, 2)]
     tables = {"bank": (bank, "y"), "blood": (blood, "sex"), "heart": (heart, "disease")}
     return {
@@ -76,6 +91,8 @@ def scenarios(folder):
             for name, (frame, by) in tables.items()
             for ranges in (True, False)
         },
+        "bell": Scenario(bell, TableSettings(by="group"), True),
+        **{name: Scenario(frame, curves(1)) for name, frame in even.items()},
         "blood-person": Scenario(blood, TableSettings(by="sex"), True, copies=3),
         "flchain": Scenario(days, curves(365, 1825, 3650, 4750)),
         "flchain-person": Scenario(days, curves(365, 1825, 3650, 4750), True, copies=3),
@@ -227,6 +244,12 @@ def report(name, people, epsilon, scores, rejected, every):
             print(f"    {key}: {coverage:.1%}/{withheld:.0%}/{ratio:.1f}")
 
 
+def forecast(scenario, people, epsilon):
+    kind = BaselineTable if isinstance(scenario.settings, TableSettings) else Survival
+    analysis = kind(scenario.settings, context_of(schema_of(scenario.frame, scenario.ranges), SITES, epsilon))
+    return analysis.forecast(people, lambda step: deviation_of(analysis, step))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -235,7 +258,7 @@ def main():
     parser.add_argument("--people", type=int, nargs="+", default=[900, 8000, 45000])
     parser.add_argument("--epsilon", type=float, nargs="+", default=[1, 3])
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--every", action="store_true", help="list each figure, not only those under 92%%")
+    parser.add_argument("--every", action="store_true", help="list each figure, and the forecast")
     options = parser.parse_args()
     known, random = scenarios(options.data), np.random.default_rng(options.seed)
     print("For each kind of figure: the lowest coverage / the share withheld / the median ratio of widths")
@@ -249,6 +272,8 @@ def main():
                     *measure(known[name], people, epsilon, options.draws, random),
                     options.every,
                 )
+                for line in forecast(known[name], people, epsilon) if options.every else ():
+                    print(f"    {line}")
 
 
 if __name__ == "__main__":

@@ -38,16 +38,16 @@ def sites_of(frame, schema):
 
 
 def run(kind, settings, frame, schema, epsilon=None, random=None):
-    """The analysis, its findings, and the size of each sum."""
+    """The analysis, its findings as the sites get them, and the size of each sum."""
     analysis, sizes = kind(settings, context_of(schema, SITES, epsilon)), []
     findings, sites = analysis.start(), sites_of(frame, schema)
     if epsilon is not None:
-        return analysis, run_steps(analysis.steps(), findings, sites, epsilon, random), sizes
+        return analysis, run_steps(analysis.steps(), findings, sites, epsilon, random).for_sites(), sizes
     for step in analysis.steps():
         if query := step.ask(findings.for_sites()):
             sizes.append(query.size)
             findings = run_steps([step], findings, sites, None)
-    return analysis, findings, sizes
+    return analysis, findings.for_sites(), sizes
 
 
 def pooled_figure(frame, by, variable, level, group, statistic):
@@ -91,7 +91,8 @@ def curve_errors(settings, findings, frame):
             competing = AalenJohansenFitter(jitter_level=0).fit(time[own], status[own], 1, entry=entry)
             truths["incidence"] = competing.cumulative_density_.join(competing.confidence_interval_).fillna(0)
         for name, truth in truths.items():
-            for point in (*curve.marks, *curve.drawn):
+            # Of two points at one time, the first is the top of a step.
+            for point in (*curve.marks, *{point.time: point for point in curve.drawn}.values()):
                 if (ours := getattr(point, name)).value is not None:
                     # A time is known to 15 digits.
                     value, *ends = truth.iloc[truth.index.searchsorted(point.time * (1 + 5e-15), "right") - 1]

@@ -98,6 +98,23 @@ def test_nothing_is_given_or_drawn_past_follow_up(epsilon):
     assert float(figure.axes[1].texts[0].get_text().replace(",", "")) == pytest.approx(2000, abs=80)
 
 
+def test_tied_events_are_drawn_as_a_step_and_others_are_joined():
+    times = [*[1] * 10, *[2] * 10, 3, 4, 5, 6, 7, *[9] * 25]
+    frame = pl.DataFrame({"time": times, "event": ["b"] * 25 + ["a"] * 25})
+    (curve,) = fitted(frame, structs.replace(CURVES, by=None, times=()))[1].curves
+    path = [(point.time, round(point.survival.value, 9)) for point in curve.drawn]
+    assert list(dict.fromkeys(path)) == [
+        (0, 1),
+        (1, 1),
+        (1, 0.8),
+        (2, 0.8),
+        (2, 0.6),
+        (7, 0.5),
+        (8, 0.5),
+        (9, 0.5),
+    ]
+
+
 def test_follow_up_that_is_split_over_a_persons_rows_is_joined():
     whole = cohort(800, delayed=True).with_row_index("id")
     cut = pl.col("entry") + 0.25

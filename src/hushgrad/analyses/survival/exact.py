@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from msgspec import structs
@@ -176,7 +177,16 @@ def _curve(name: str, table: LifeTable, times: F64, marks: I64) -> Curve:
 
     # The first cell, where no curve is below a half, stands for none.
     halved = (survival <= 0.5 + 1e-12).argmax(axis=1)
-    drawn = [point(index) for index in of_event[1:-1] if followed[index]]
+    drawn: list[Point] = []
+    for before, index in pairwise(of_event[:-1]):
+        # Points are joined by straight lines, except that events which are all tied make a true step.
+        if (
+            followed[index]
+            and before
+            and so_far[EVENT, before] == so_far[EVENT, index - 1] < so_far[EVENT, index]
+        ):
+            drawn.append(structs.replace(point(before), time=float(times[index])))
+        drawn += [point(index)] if followed[index] else []
     return Curve(
         group=name,
         people=cohort_size(float(settled(totals.sum()))),

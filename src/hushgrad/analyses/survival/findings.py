@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from hushgrad.analyses.analysis import Findings
 from hushgrad.analyses.counting.estimates import Estimate
@@ -75,7 +75,7 @@ class SurvivalFindings(Findings, frozen=True, kw_only=True):
     intervals: int | None = None
 
     def for_sites(self) -> "SurvivalFindings":
-        return SurvivalFindings(search=self.search.for_sites(), edges=self.edges)
+        return structs.replace(self, search=self.search.for_sites())
 
 
 def ticks_between(start: float, end: float, times: Sequence[float]) -> list[float]:

@@ -179,15 +179,15 @@ def _curve(name: str, table: LifeTable, edges: F64, marks: set[float]) -> Curve:
     exits = table.exits
     survival = 1 - incidence_band(table, range(EVENT, len(exits.values)))[[0, 2, 1]]
     incidence = incidence_band(table, [EVENT]) if len(exits.values) > 2 else survival * np.nan
+    incidence[:2] = np.minimum(incidence[:2], 1 - survival[[0, 2]])
+    at_risk = table.at_risk if len(table.entries) else isotonic_regression(table.at_risk, increasing=False).x
     noise = float(exits.variance(np.ones(len(edges) + 1)))
     totals = [cohort_size(each.sum(), noise) for each in exits.values]
 
     def point(index: int) -> Point:
-        at_risk = (
-            cohort_size(table.at_risk[index], table.at_risk_noise[index]) if table.used[index] else Estimate()
-        )
+        count = cohort_size(at_risk[index], table.at_risk_noise[index]) if table.used[index] else Estimate()
         return Point(
-            float(edges[index]), at_risk, Estimate.of(*survival[:, index]), Estimate.of(*incidence[:, index])
+            float(edges[index]), count, Estimate.of(*survival[:, index]), Estimate.of(*incidence[:, index])
         )
 
     return Curve(

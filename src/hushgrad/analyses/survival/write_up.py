@@ -49,10 +49,13 @@ class WriteUp:
         return blocks
 
     def summary(self) -> list[str]:
-        about = "about " * self.context.private
+        def count(estimate: Estimate, what: str) -> str:
+            about = "about " * self.context.private
+            return f"{what} withheld" if estimate.value is None else f"{about}{whole(estimate.value)} {what}"
+
         lines = [
-            f"{curve.group}: {about}{curve.people.point(whole)} people, {about}{curve.events.point(whole)} "
-            f"events, median {self._median(curve)}"
+            f"{curve.group}: {count(curve.people, 'people')}, {count(curve.events, 'events')}, median "
+            + self._median(curve).replace(WITHHELD, "withheld")
             for curve in self.findings.curves
         ]
         return [*lines, *filter(None, [self._test()])]
@@ -132,7 +135,7 @@ class WriteUp:
             "The bands cover sampling, the privacy noise and the grid of times. Numbers at risk include "
             "noise."
             if self.context.private
-            else "Each step holds at least 5 events, and a curve ends where fewer than 5 people are at risk."
+            else "Lines join estimates that lie at least 5 events apart, and a curve ends where fewer than 5 people are at risk."
         )
         return f"{estimator} estimates with pointwise 95% bands. {detail} {self._test()}".strip()
 
@@ -200,7 +203,7 @@ class WriteUp:
         return points if any(point.time > 0 for point in points) else []
 
     def _draw(self, figure: Any) -> None:
-        findings, stepped = self.findings, not self.context.private
+        findings = self.findings
         curves = {index: curve for index, curve in enumerate(findings.curves) if self._drawn(curve)}
         heights = [_PLOT_HEIGHT - 0.6, _LINE_HEIGHT * len(curves)]
         plot, under = figure.subplots(2, height_ratios=heights)
@@ -212,12 +215,11 @@ class WriteUp:
             points, origin = self._drawn(curve), float(not self._competing)
             times = [start, *(point.time for point in points)]
             shares = [Estimate(origin, origin, origin), *map(self._share, points)]
-            style = {"color": colour(index), "drawstyle": "steps-post" if stepped else "default"}
-            plot.plot(times, [each.value for each in shares], ls=_LINE_STYLES[line % 4], lw=1.4, **style)
-            lows, highs = [each.low for each in shares], [each.high for each in shares]
-            plot.fill_between(
-                times, lows, highs, step="post" if stepped else None, color=colour(index), alpha=0.18, lw=0
+            plot.plot(
+                times, [each.value for each in shares], ls=_LINE_STYLES[line % 4], lw=1.4, color=colour(index)
             )
+            lows, highs = [each.low for each in shares], [each.high for each in shares]
+            plot.fill_between(times, lows, highs, color=colour(index), alpha=0.18, lw=0)
             for tick in ticks:
                 under.text(tick, line, curve.at(tick).at_risk.point(whole), ha="center", va="center", size=9)
         margin = 0.05 * (end - start or end)

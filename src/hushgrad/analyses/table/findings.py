@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from hushgrad.analyses.analysis import Findings
 from hushgrad.analyses.column_statistics.steps import ColumnFindings
@@ -58,13 +58,7 @@ class TableFindings(Findings, frozen=True, kw_only=True):
     overflowing: list[str] = field(default_factory=list)
 
     def for_sites(self) -> "TableFindings":
-        return TableFindings(
-            shown=self.shown,
-            searches=[search.for_sites() for search in self.searches],
-            medians=self.medians,
-            columns=self.columns,
-            grids=self.grids,
-        )
+        return structs.replace(self, searches=[search.for_sites() for search in self.searches])
 
 
 @dataclass(frozen=True)

@@ -220,9 +220,11 @@ class NoisyTable:
         cohort, cohort_noise = map(float, sizes.total())
         # Without `by`, that cell holds nothing but noise.
         ungrouped, ungrouped_noise = (ungrouped, noise) if variables.groups.by else (0.0, 0.0)
-        seen = cohort + ungrouped + excluded
+        seen = cohort_size(cohort + ungrouped + excluded, cohort_noise + ungrouped_noise + noise)
+        # So that the printed figures add up.
+        added = float(np.clip([cohort, ungrouped, excluded], 0, None).sum())
         steps = {
-            SEEN: cohort_size(seen, cohort_noise + ungrouped_noise + noise),
+            SEEN: Estimate(added, seen.low, max(seen.high or 0, added)),
             EXCLUDED: cohort_size(excluded, noise),
             UNGROUPED: cohort_size(ungrouped, ungrouped_noise),
             ANALYSED: cohort_size(cohort, cohort_noise),

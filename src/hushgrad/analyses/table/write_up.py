@@ -42,7 +42,7 @@ class WriteUp:
             rows.append([f"{name} ({column.unit})" if column.unit else name])
             rows += [self._counts(name, level, "count") for level in column.values] or self._numbers(name)
             missing = [self._at(name, None, group, "missing") for group in self._columns]
-            if any(each.value is None or each.low for each in missing):
+            if any(self._stands_out(each) for each in missing):
                 rows.append(self._counts(name, None, "missing"))
         by = self.variables.groups.by
         headings = ["", "Overall", *(f"{by}: {group}" for group in self._columns[1:])]
@@ -125,6 +125,11 @@ class WriteUp:
         if not self._size(self.variables.overall).low:
             return []
         return [self.variables.overall, *(groups.names if groups.by else ())]
+
+    def _stands_out(self, count: Estimate) -> bool:
+        if count.value is None or not self.private:
+            return count.value != 0
+        return (count.low or 0) > count.value / 3
 
     def _count(self, count: Estimate) -> str:
         return count.with_interval(whole) if self.private else count.point(whole)
