@@ -56,6 +56,11 @@ def simulated(random, hazards, follow_up, other=0.0, delayed=False):
     return frame.with_columns(entry).filter(pl.col("time") > pl.col("entry")) if delayed else frame
 
 
+def mirrored(frame):
+    """Everyone is in both groups, so that even this finite population has no difference between them."""
+    return pl.concat([frame.with_columns(group=pl.lit(group)) for group in "01"])
+
+
 def scenarios(folder):
     (heart, flchain, bank), random = read_sets(folder), np.random.default_rng(0)
     # Balance and previous have heavy tails. 1.8% are in default, and 1% have the outcome.
@@ -96,10 +101,10 @@ def scenarios(folder):
         "blood-person": Scenario(blood, TableSettings(by="sex"), True, copies=3),
         "flchain": Scenario(days, curves(365, 1825, 3650, 4750)),
         "flchain-person": Scenario(days, curves(365, 1825, 3650, 4750), True, copies=3),
-        "rare": Scenario(simulated(random, (0.008, 0.008), usual), curves(0.5, 1, 1.5), True),
+        "rare": Scenario(mirrored(simulated(random, (0.008, 0.008), usual)), curves(0.5, 1, 1.5), True),
         "competing": Scenario(simulated(random, (1.2, 0.7), usual, 0.4), curves(0.25, 0.5, 1, 1.5)),
         "entry": Scenario(
-            simulated(random, (1, 1), usual, delayed=True), curves(0.25, 0.5, 1, 1.5, entry="entry")
+            mirrored(simulated(random, (1, 1), usual, delayed=True)), curves(0.25, 0.5, 1, 1.5, entry="entry")
         ),
         # The hazards are equal, but one group's follow-up ends at once for all.
         "uneven": Scenario(simulated(random, (1, 1), [(0.1, 2), (0.93, 0.93)]), curves(0.25, 0.5, 0.9, 1.5)),

@@ -135,7 +135,7 @@ class WriteUp:
             "The bands cover sampling, the privacy noise and the grid of times. Numbers at risk include "
             "noise."
             if self.context.private
-            else "Lines join estimates that lie at least 5 events apart, and a curve ends where fewer than 5 people are at risk."
+            else "Lines join estimates at least 5 events apart, and end where fewer than 5 are at risk."
         )
         return f"{estimator} estimates with pointwise 95% bands. {detail} {self._test()}".strip()
 

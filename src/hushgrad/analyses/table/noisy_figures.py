@@ -19,7 +19,7 @@ BULGE = math.sqrt(14)
 # The weights that turn those sums, and the count of the missing, into the sums of 1, u and u^2.
 POWERS = np.array([[1, 2 / BULGE, 1, 0], [0, 1 / BULGE, 1, 0], [0, 0, 1, 0]])
 # In deviations of its noise: how large a count must be to divide by, and a variance to be told from none.
-_CLEAR_COUNT, _CLEAR_VARIANCE = 4.0, 2.5
+_CLEAR_COUNT, _CLEAR_VARIANCE, _LIKELY_VARIANCE = 4.0, 3.5, 2.5
 # An interval for a mean that spans more of its limits than this says nothing.
 _WIDEST_MEAN = 0.5
 
@@ -103,8 +103,8 @@ def figures_of(moments: Counts, counts: Counts, edges: F64, limits: Range) -> di
     error = math.sqrt(variance_noise + max(fourth - variance**2, variance**2) / people)
     # To give a variance only when it stands out would pick those that the noise has raised. So that is judged
     # from the quartiles, which have other noise, unless it stands out beyond doubt.
-    likely = max((_normal_deviation(quartiles) / span) ** 2, variance / 2)
-    if variance > 0 and likely > _CLEAR_VARIANCE * error:
+    likely = (_normal_deviation(quartiles) / span) ** 2
+    if variance > (0 if likely > _LIKELY_VARIANCE * error else _CLEAR_VARIANCE * error):
         variances = np.clip([variance, variance - Z * error, variance + Z * error], 0, 0.25)
         figures["sd"] = Estimate.of(*(span * np.sqrt(variances)))
     return figures
