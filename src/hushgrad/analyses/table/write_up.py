@@ -99,10 +99,13 @@ class WriteUp:
             )
             parts.append(
                 "Quartiles were read from noisy histograms, and their intervals were rounded outwards to the "
-                "grid. For means and standard deviations, values were cut off at their declared range, or "
-                f"else at limits found from a noisy histogram ({'; '.join(limits)}). Where no range was "
-                "declared, a mean's interval was widened for the values past the limits, and that of a "
-                "standard deviation has no upper end. Figures that the noise left undetermined were withheld."
+                "grid. For means and standard deviations, values were cut off at limits "
+                f"({'; '.join(limits)}). Figures that the noise left undetermined were withheld."
+            )
+        if unranged := [repr(name) for name in numbers if not self.variables.schema.columns[name].range]:
+            parts.append(
+                f"The limits of {', '.join(unranged)} came from a noisy histogram, so the intervals of means "
+                "were widened for values past them, and those of standard deviations have no upper end."
             )
         return " ".join(parts)
 
