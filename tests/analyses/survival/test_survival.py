@@ -98,6 +98,15 @@ def test_nothing_is_given_or_drawn_past_follow_up(epsilon):
     assert float(figure.axes[1].texts[0].get_text().replace(",", "")) == pytest.approx(2000, abs=80)
 
 
+def test_the_log_rank_test_with_late_entry_is_that_of_brute_force():
+    frame = cohort(400, competing=0.5, delayed=True)
+    score = variance = 0
+    for time, group in frame.filter(event="b").select("time", "group").rows():
+        share = (frame.filter(pl.col("entry") < time, pl.col("time") >= time)["group"] == "x").mean()
+        score, variance = score + (group == "x") - share, variance + share * (1 - share)
+    assert fitted(frame)[1].test.statistic == pytest.approx(score**2 / variance, rel=1e-9)
+
+
 def test_tied_events_are_drawn_as_a_step_and_others_are_joined():
     times = [*[1] * 10, *[2] * 10, 3, 4, 5, 6, 7, *[9] * 25]
     frame = pl.DataFrame({"time": times, "event": ["b"] * 25 + ["a"] * 25})
