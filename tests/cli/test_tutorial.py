@@ -7,13 +7,16 @@ import sys
 from pathlib import Path
 
 import polars as pl
+import pytest
 from sklearn.metrics import roc_auc_score
 
 PAGE = Path(__file__).parents[2] / "docs" / "tutorial.md"
+TODAY = "\n".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL))
+STORED = (Path(__file__).parents[1] / "vectors" / "0.2.0" / "docs" / "tutorial.txt").read_text()
 
 
-def test_the_tutorial_goes_from_keys_to_predictions(tmp_path):
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL))
+@pytest.mark.parametrize("script", [TODAY, STORED], ids=["today", "0.2.0"])
+def test_the_tutorial_goes_from_keys_to_predictions(tmp_path, script):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     command = ["bash", "-ec", f"trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n{script}"]
     environment = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"}

@@ -29,7 +29,8 @@ from support import seeding
 from support.studies import Parties, patients
 
 EPSILON, DELTA = 3, 1e-6
-DECLARED = '{ kind = "category", values = ["healthy", "unwell"] }'
+COLUMNS = 'pressure = "number", years = "number", ward = "category", '
+COLUMNS += 'outcome = { kind = "category", values = ["healthy", "unwell"] }'
 ANALYSES_OF_ALL_KINDS = """
     { kind = "prediction", label = "outcome", rounds = 2, features = ["pressure", "ward", "years"] },
     { kind = "prediction", name = "time", label = "years", event = "outcome", rounds = 2, model = "mlp" },
@@ -51,7 +52,7 @@ class World:
             coordinator = "{keys["hub"]}"
             privacy = {{ epsilon = {EPSILON}, delta = {DELTA}, unit = "{"person" if person else "row"}" }}
             sites = {{ north = "{keys["north"]}", south = "{keys["south"]}" }}
-            data.columns = {{ pressure = "number", years = "number", ward = "category", outcome = {DECLARED} }}
+            data.columns = {{ {COLUMNS} }}
             {'data.person = "who"' * person}
             analyses = [{ANALYSES_OF_ALL_KINDS}]""")
         self.study, self.key, self.honest = Study.load(self.parties.study), self.parties.key("hub"), []

@@ -211,9 +211,8 @@ def test_a_key_has_one_state_which_is_found_by_default(parties, tmp_path):
 
 def test_a_new_key_takes_over_the_ledgers_but_two_parties_share_none(parties):
     play(parties, "--label", "outcome")
-    shutil.rmtree(parties.state("south"))
+    parties.state = lambda _: parties.folder / "north" / "state"
     with pytest.raises(hg.StateError, match="another party of this study"):
-        parties.state = lambda _, north=parties.state("north"): north
         parties.party("south")
     old, new = parties.key("north"), hg.SecretKey.generate()
     parties.key_file("north").unlink()

@@ -79,7 +79,8 @@ class Parties:
         return Study.load(self.study)
 
     def edit(self, old, new):
-        assert old in (text := self.study.read_text())
+        text = self.study.read_text()
+        assert old in text
         self.study.write_text(text.replace(old, new))
         return Study.load(self.study)
 
