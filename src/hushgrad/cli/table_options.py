@@ -1,6 +1,7 @@
 """Options that say how a table was saved and what its columns are for, shared by `train` and `predict`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
@@ -49,6 +50,7 @@ def only(setting: str, columns: list[str] | None) -> str | None:
 
 
 def _reading(
+    tables: Sequence[Path],
     *,
     no_header: Annotated[bool, _file("--no-header", "The table has no row of column names.")] = False,
     header_row: Annotated[int | None, _file("--header-row", "The line with the column names.", "N")] = None,
@@ -56,32 +58,69 @@ def _reading(
         str | None, _file("--separator", "The character between cells, or 'tab'.", "CHAR")
     ] = None,
     decimal: Annotated[str | None, _file("--decimal", "The decimal mark: '.' or ','.", "CHAR")] = None,
-    encoding: Annotated[
-        str, _file("--encoding", "The text encoding, if not UTF-8: cp1252, utf-16...", "NAME")
-    ] = Reading.encoding,
+    encodings: Annotated[
+        list[str] | None,
+        _file(
+            "--encoding", "If not UTF-8: cp1252, utf-16... With NAME=, of that file alone.", "[NAME=]ENCODING"
+        ),
+    ] = None,
     sheet: Annotated[str | None, _file("--sheet", "The workbook's sheet to read.", "NAME")] = None,
     missing: Annotated[
         list[str] | None, _file("--missing", "One more mark for a missing value. May be repeated.", "TEXT")
     ] = None,
+    maps: Annotated[
+        list[str] | None,
+        _file("--map", "A site map, to rename and recode. With NAME=, of that file alone.", "[NAME=]FILE"),
+    ] = None,
 ) -> Reading:
-    return Reading(
+    shared = Reading(
         no_header=no_header,
         header_row=header_row,
         separator=separator,
         decimal=decimal,
-        encoding=encoding,
         sheet=sheet,
         missing=tuple(missing or ()),
     )
+    encoding_of, map_of = _by_file("encoding", encodings, tables), _by_file("map", maps, tables)
+
+    def of_file(stem: str | None) -> Reading:
+        reading = shared
+        if None in encoding_of:
+            reading = replace(reading, encoding=encoding_of[None])
+        if path := map_of.get(stem, map_of.get(None)):
+            from hushgrad.data.mapping.site_map import with_map
+
+            reading = with_map(reading, Path(path))
+        return replace(reading, encoding=encoding_of[stem]) if stem and stem in encoding_of else reading
+
+    own = sorted(stem for stem in {*encoding_of, *map_of} if stem)
+    return replace(of_file(None), files=tuple((stem, of_file(stem)) for stem in own))
+
+
+def _by_file(setting: str, given: list[str] | None, tables: Sequence[Path]) -> dict[str | None, str]:
+    """Each `NAME=VALUE` by its name, and a bare value, which is for all other files, by None."""
+    stems, found = [path.stem for path in tables], dict[str | None, str]()
+    for text in given or ():
+        name, is_named, value = text.partition("=")
+        if not is_named or (name not in stems and Path(text).is_file()):
+            name, value = "", text
+        elif stems.count(name) != 1:
+            listed = ", ".join(map(repr, stems)) or "none"
+            raise ValueError(f"`{setting}` names {name!r}, which must be one file's stem: {listed}")
+        if not value or found.setdefault(name or None, value) != value:
+            raise ValueError(f"`{setting}` takes one value for {repr(name) if name else 'all files'}")
+    return found
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the options of `_reading`, which reach it as one keyword argument, `reading`."""
-    options = signature(_reading).parameters
+    options = {name: each for name, each in signature(_reading).parameters.items() if name != "tables"}
 
     @wraps(command)
     def run(**values: Any) -> None:
-        reading = _reading(**{name: values.pop(name) for name in options})
+        given = [values.get(name) or [] for name in ("data", "sample", "public")]
+        tables = [Path(path) for each in given for path in (each if isinstance(each, list) else [each])]
+        reading = _reading(tables, **{name: values.pop(name) for name in options})
         command(**values, reading=reading)
 
     own = [parameter for name, parameter in signature(command).parameters.items() if name != "reading"]

@@ -82,14 +82,15 @@ def repeating_identifiers(table: Table, other_uses: Collection[str | None] = ())
 def behaving_as_keys(table: Table, other_uses: Collection[str | None] = ()) -> list[str]:
     """The columns with many values whose rows sit together or agree on other columns, most values first."""
     codes, found = cache(lambda name: _codes(table.categories(name))), {}
-    for name in table.columns:
+    own = [name for name in table.columns if name not in table.computed]
+    for name in own:
         if (
             name in other_uses
             or not _could_be_key(table.columns[name])
             or (groups := _groups(table, name)) is None
         ):
             continue
-        witnesses = list(islice((other for other in table.columns if other != name), _WITNESSES))
+        witnesses = list(islice((other for other in own if other != name), _WITNESSES))
         if _sit_together(groups) or _agree(groups, witnesses, codes, table.private):
             found[name] = len(groups)
     return sorted(found, key=lambda name: -found[name])

@@ -10,14 +10,18 @@ import polars as pl
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.io.header import TOTAL
 from hushgrad.data.io.table import Table, TableFile, read_table
+from hushgrad.data.mapping.deriving import derived
+from hushgrad.data.mapping.mapped import check_lines, in_file, mapped
+from hushgrad.data.mapping.operands import present
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import as_text, category_key, quoted
-from hushgrad.data.parsing.numbers import NumberCells, decimal_marks
+from hushgrad.data.parsing.numbers import NumberCells, decimal_marks, far_outside
 from hushgrad.data.parsing.votes import QUORUM
 from hushgrad.data.people import contents, copies_numbered, spelled_alike
 from hushgrad.data.person_keys import check_people
 from hushgrad.data.preprocess.columns import MAX_CATEGORIES, indices_in
 from hushgrad.data.rows import Rows
+from hushgrad.data.schema.derived import Derivations
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.errors import DataError
 
@@ -35,19 +39,47 @@ def read_rows(file: Path | TableFile, schema: Schema, reading: Reading | None = 
             schema does not say who the people are. The message can quote a cell, so it is for the site's
             own staff.
     """
-    table = open_table(file, schema, reading or Reading())
+    return rows_of(open_table(file, schema, reading or Reading()), schema)
+
+
+def rows_of(table: Table, schema: Schema) -> Rows:
+    """The included rows of a private table that has been opened, with each person's together."""
     check_people(table, schema)
-    return by_person(_without_units(parse(table, schema), table), schema)
+    rows = parse(table, schema)
+    return by_person(cohort(rows, table, schema, ~_units(rows, table)), schema)
+
+
+def cohort(rows: Rows, table: Table, schema: Schema, candidates: Array) -> Rows:
+    """Of `parse`'s rows, those `candidates` that the study includes, and a count of the people left out."""
+    kept = candidates if table.included is None else candidates & table.included
+    if table.included is not None:
+        before, after = (
+            rows.people.filter(each).n_unique() if schema.person else int(each.sum())
+            for each in (candidates, kept)
+        )
+        note = f"People with no row that meets the study's criteria: {before - after:,} of {before:,}."
+        rows = replace(rows, excluded=before - after, notes=(*rows.notes, note))
+    return rows if kept.all() else rows.take(np.flatnonzero(kept))
 
 
 def open_table(file: Path | TableFile, schema: Schema, reading: Reading, *, private: bool = True) -> Table:
-    """The table in `file`, with the schema's columns under the schema's names, and without its totals."""
+    """The table in `file` without its totals, and with the schema's columns, mapped or derived.
+
+    It has every row, included or not, and its cells have not yet been held against ranges or values.
+    """
+    reading = reading.of_file(file if isinstance(file, Path) else file.path)
     count, names = schema.column_count, [*schema.columns, *filter(None, [schema.person])]
     no_header = count is not None and reading.header_row is None
     reading = replace(reading, no_header=no_header, missing=(*reading.missing, *schema.missing))
-    table = read_table(file, reading, () if count else names, private=private)
-    table = (table.numbered(count) if count else table).with_names(names, "the described")
-    return _without_totals(table, schema) if private else table
+    plan = Derivations(schema.columns, schema.include)
+    known = plan.behind([*names, *plan.inputs(None)])
+    check_lines(reading, known, schema.columns)
+    plain = [name for name in names if name not in plan.order]
+    table = read_table(file, reading, () if count else in_file(reading, plain), private=private)
+    table = table.numbered(count) if count else table
+    table = mapped(_without_totals(table, schema) if private else table, known, schema.person, schema.decimal)
+    table = derived(table.with_names(plain, "the described"), schema, names)
+    return table.with_names(names, "the described")
 
 
 def _without_totals(table: Table, schema: Schema) -> Table:
@@ -55,27 +87,29 @@ def _without_totals(table: Table, schema: Schema) -> Table:
     name, cells = next(iter(table.columns.items()))
     if cells.values.dtype != pl.String or not (totals := cells.values.str.contains(TOTAL).to_numpy()).any():
         return table
-    if (column := schema.columns.get(name)) and column.kind == "category":
-        totals = totals & bool(column.values) & (indices_in(cells.values, column.values, -1) < 0)
+    for key, column in schema.columns.items():
+        if column.kind == "category" and name in present(table, in_file(table.reading, [key])):
+            totals = totals & bool(column.values) & (indices_in(cells.values, column.values, -1) < 0)
     return table.filter(~cells.where(totals))
 
 
-def _without_units(rows: Rows, table: Table) -> Rows:
+def _units(rows: Rows, table: Table) -> Array:
     """A row of units is nobody. It has no number, but words where several should be, or only dashes."""
     blank = np.all([np.ones(len(rows), bool), *map(np.isnan, rows.numbers.values())], axis=0)
     if len(rows.numbers) < 2 or not blank.any():
-        return rows
+        return np.zeros(len(rows), bool)
     odd = table.filter(blank)
     words = np.sum([NumberCells.of(odd, name).words() for name in rows.numbers], axis=0)
     dashes = [cells.map(as_text).cells().is_in(["", "-"]) for cells in odd.columns.values()]
     blank[blank] = (words >= 2) | np.all(dashes, axis=0)
-    return rows.take(np.flatnonzero(~blank))
+    return np.asarray(blank)
 
 
 def parse(table: Table, schema: Schema, strict: Collection[str] = ()) -> Rows:
     """The cells of `table`, in its order. Who the people are is left to `by_person`.
 
-    A cell that does not fit is missing, or in the `strict` columns an error.
+    A cell that does not fit is missing, or in the `strict` columns an error. A number that is far
+    outside its declared range is missing.
     """
     units = {name: each.unit for name, each in schema.columns.items() if each.kind == "number"}
     keys = spelled_alike(table.columns[schema.person]).cells() if schema.person else None
@@ -86,8 +120,15 @@ def parse(table: Table, schema: Schema, strict: Collection[str] = ()) -> Rows:
         for name, each in schema.columns.items()
         if name not in units
     }
+    far = {name: far_outside(values, schema.columns[name].range) for name, values in numbers.items()}
+    numbers |= {name: np.where(each, np.nan, numbers[name]) for name, each in far.items() if each.any()}
     gaps = {name: int(np.isnan(values).sum()) for name, values in numbers.items()}
-    notes = [f"Missing numbers in {name!r}: {count:,}." for name, count in gaps.items() if count]
+    notes = [
+        f"Missing numbers in {name!r}: {count:,}"
+        + (f", of which {far[name].sum():,} were far outside its range." if far[name].any() else ".")
+        for name, count in gaps.items()
+        if count
+    ]
     people = pl.repeat("", len(table), eager=True) if keys is None else keys
     return Rows(numbers, categories, np.arange(len(table)), people, notes=(*table.notes, *notes))
 

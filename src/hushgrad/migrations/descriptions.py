@@ -35,6 +35,8 @@ class Description(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_
             raise ValueError('an event column and task = "time" go together')
         if self.columns.keys() & {self.label, self.event}:
             raise ValueError("a column is named twice")
+        if any(column.source is not None for column in self.columns.values()):
+            raise ValueError("a column's 'from' needs hushgrad_study = 2")
 
     @classmethod
     def of(cls, schema: Schema, label: str, event: str | None) -> Self:

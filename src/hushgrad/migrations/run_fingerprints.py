@@ -74,6 +74,7 @@ def _preprocessor(inputs: Inputs) -> Preprocessor:
 
 def _recipe(inputs: Inputs, class_shares: list[float], changes: dict[str, Any]) -> dict[str, Any]:
     plain = _preprocessor(inputs).to_dict()
+    plain.pop("declared", None)
     plain["columns"] = [
         {key: (each | changes)[key] for key in (_NUMBER if each["kind"] == "number" else _CATEGORY)}
         for each in plain["columns"]

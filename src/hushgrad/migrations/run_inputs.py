@@ -16,7 +16,7 @@ from hushgrad.data.people import TEST_SHARE, copies_numbered, held_out
 from hushgrad.data.person_keys import IDENTIFIER, named_as_people
 from hushgrad.data.preprocess.columns import indices_in
 from hushgrad.data.preprocess.statistics import Statistics, declared, declared_column, fitted
-from hushgrad.data.reading import open_table, parse
+from hushgrad.data.reading import open_table
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.draft import Draft, draft_table, resolve_roles
 from hushgrad.data.schema.inference import Sample
@@ -24,7 +24,7 @@ from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.migrations.run_fingerprints import of_cells, of_features
 from hushgrad.migrations.run_statistics import fitted_then
-from hushgrad.migrations.splits import identities_then
+from hushgrad.migrations.splits import identities_then, parse_then
 from hushgrad.simulation import dealing
 from hushgrad.simulation import inputs as today
 from hushgrad.simulation.inputs import Inputs, Source, classes_of, usable
@@ -101,7 +101,7 @@ def _by_row_number(
     schema, reading = (
         today.remembered(seen, schema, table.reading) if images is None else (schema, source.reading)
     )
-    rows = replace(parse(table, schema), people=pl.Series(table.lines).cast(pl.String), images=images)
+    rows = replace(parse_then(table, schema), people=pl.Series(table.lines).cast(pl.String), images=images)
     classes = classes_of(rows, schema, label, None)
     tested = dealing.stratified(classes, settings.seed) if tested is None else tested
     known = fitted(schema, rows.take(np.flatnonzero(public if public.any() else ~tested)))
@@ -150,7 +150,7 @@ def _private_images(
     people = copies_numbered(
         pl.Series([hashlib.sha256(b"%d " % y + x.tobytes()).hexdigest() for y, x in pairs]), " "
     )
-    rows = replace(parse(table, schema), people=people, images=images)
+    rows = replace(parse_then(table, schema), people=people, images=images)
     tested = held_out(people, b"%d" % settings.seed) if tested is None else tested
     kept = np.flatnonzero((classes := classes_of(rows, schema, LABEL, None)) >= 0)
     data = dealing.dealt(rows.take(kept), tested[kept], classes[kept], settings, by_key=True)
@@ -171,7 +171,7 @@ def _by_person(
 
     def read(file: TableFile, site: str | None, name: str | None = None) -> Rows:
         table = open_table(file, schema, source.reading)
-        rows = parse(table, schema)
+        rows = parse_then(table, schema)
         cells = {each: table.categories(each).cells() for each in rows.categories}
         if name or site:
             at = table.categories(table.find(site, "site")) if site and not name else None

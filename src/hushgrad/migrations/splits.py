@@ -1,13 +1,15 @@
 """Whom release 0.2 held out. It knew a row by all of its cells, so a study that it began must go on so."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+from msgspec import structs
 
 from hushgrad.base.buffers import Array
 from hushgrad.data.io.table import Table, TableFile
 from hushgrad.data.options import Reading
-from hushgrad.data.parsing.cells import name_key
+from hushgrad.data.parsing.cells import category_key, name_key
 from hushgrad.data.people import copies_numbered, held_out, spelled_alike
 from hushgrad.data.reading import open_table, parse
 from hushgrad.data.rows import Rows
@@ -19,8 +21,17 @@ def split_then(
 ) -> tuple[Rows, Array]:
     """A site's rows, and whether each person was held out under the site's `key`."""
     table = open_table(file, schema, reading or Reading())
-    rows = parse(table, schema).grouped(identities_then(table, schema.person))
+    rows = parse_then(table, schema).grouped(identities_then(table, schema.person))
     return rows, held_out(rows.people, key)
+
+
+def parse_then(table: Table, schema: Schema) -> Rows:
+    """Release 0.2 kept a number however far it was outside its range, and read `01` as `1`."""
+    columns = {name: structs.replace(each, range=None) for name, each in schema.columns.items()}
+    rows = parse(table, structs.replace(schema, columns=columns))
+    hashed = [name for name in rows.categories if not (columns[name].values or columns[name].cased)]
+    keys = {name: category_key(rows.categories[name]) for name in hashed if table.private}
+    return replace(rows, categories={**rows.categories, **keys})
 
 
 def identities_then(table: Table, person: str | None) -> pl.Series:

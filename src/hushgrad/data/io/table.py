@@ -30,6 +30,9 @@ class Table:
     """Columns hold text, or Parquet's typed numbers. `lines` holds each row's line in the file.
 
     `separator` is None unless the file is text. In a `private` table, no one person may turn a decision.
+    The `settled` columns were made by a site map or an expression, after missing codes were taken out.
+    Of those, the `computed` come from expressions, and so tell nothing that other columns do not.
+    `included` says which rows meet a study's criteria, if it has any.
     """
 
     file: str
@@ -39,6 +42,9 @@ class Table:
     separator: str | None = None
     notes: tuple[str, ...] = ()
     private: bool = False
+    settled: frozenset[str] = frozenset()
+    computed: frozenset[str] = frozenset()
+    included: NDArray[np.bool_] | None = None
     _categories: dict[str, Coded] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -49,7 +55,12 @@ class Table:
             return self
         rows = np.flatnonzero(kept)
         columns = {name: cells[rows] for name, cells in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[rows])
+        included = None if self.included is None else self.included[rows]
+        return replace(self, columns=columns, lines=self.lines[rows], included=included)
+
+    def marks(self, name: str) -> tuple[str, ...]:
+        """The user's marks for a missing value in a column."""
+        return () if name in self.settled else self.reading.missing
 
     def numbered(self, count: int, optional: str | None = None) -> "Table":
         """With the names of a table of `count` columns and no header, less `optional` if one is missing."""
@@ -75,13 +86,8 @@ class Table:
     def categories(self, name: str) -> Coded:
         """A column's values in a uniform spelling, with every missing mark as the empty string."""
         if name not in self._categories:
-            self._categories[name] = self.columns[name].text().map(self._uniform)
+            self._categories[name] = self.columns[name].text().map(partial(_uniform, marks=self.marks(name)))
         return self._categories[name]
-
-    def _uniform(self, text: pl.Series) -> pl.Series:
-        uniform = normalized(text)
-        marks = self.reading.missing
-        return uniform.set(is_missing(text, marks) | is_missing(uniform, marks), "")
 
     def named(self, name: str) -> str | None:
         """The column of this name, whatever its letter case and spacing."""
@@ -109,7 +115,9 @@ class Table:
         if absent := quoted(name for name in names if self.named(name) is None):
             raise DataError(f"{self.file} lacks {whose} columns {absent}. {self.describe_columns()}")
         new = {self.find(name, "columns"): name for name in names}
-        return replace(self, columns={new.get(name, name): cells for name, cells in self.columns.items()})
+        columns = {new.get(name, name): cells for name, cells in self.columns.items()}
+        settled, computed = (frozenset(new.get(x, x) for x in each) for each in (self.settled, self.computed))
+        return replace(self, columns=columns, settled=settled, computed=computed)
 
     def describe_columns(self) -> str:
         if len(self.columns) == 1 and self.separator:
@@ -117,6 +125,11 @@ class Table:
         if self.reading.no_header:
             return f"Its columns are numbered 1 to {len(self.columns)}"
         return f"Its columns are {quoted(self.columns)}; if those are not the names, pass `header_row=N`"
+
+
+def _uniform(text: pl.Series, marks: Sequence[str]) -> pl.Series:
+    uniform = normalized(text)
+    return uniform.set(is_missing(text, marks) | is_missing(uniform, marks), "")
 
 
 def unnamed(index: int) -> str:
@@ -138,7 +151,7 @@ class TableFile:
         With `private`, no row of data can become the header, add a column, or have another row skipped. A
         row of totals then stays in the table.
         """
-        path, suffix = self.path, self.path.suffix.lower()
+        path, suffix, reading = self.path, self.path.suffix.lower(), reading.of_file(self.path)
         wanted = [name for name in wanted if not name.isdecimal() and name_key(name) != "last"]
         if not path.is_file() and not path.is_fifo():
             raise DataError(f"{path} is not a file" if path.exists() else f"{path} does not exist")

@@ -14,7 +14,8 @@ from hushgrad.base.buffers import F64
 MISSING_MARKS = ("", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", "#n/a", "#na")
 SPREADSHEET_ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 # These can be real categories or classes, but never numbers.
-MISSING_NUMBER_MARKS = ("none", "nil", "missing", "unknown", ".", "-", "--", "\u2013", "\u2014")
+BLANK_SIGNS = (".", "-", "--", "\u2013", "\u2014")
+MISSING_NUMBER_MARKS = ("none", "nil", "missing", "unknown", *BLANK_SIGNS)
 
 # Every kind of space, and what else is invisible around a cell: NULs, byte-order marks, zero-width spaces.
 PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b"

@@ -1,6 +1,6 @@
 """Reads a table's columns as numbers, settling whether `1,234` is about one or about a thousand."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,14 @@ from hushgrad.errors import DataError
 
 # A number, and then a short word that starts with a letter or a degree sign: 98 kg, 1.2mmol/L.
 _WITH_UNIT = r"^([<>\u2264\u2265=+ -]*[0-9][0-9.,' ]*?) ?([\p{L}\u00b0]\S{0,11})$"
+
+
+def far_outside(values: F64, bounds: tuple[float, float] | None) -> Array:
+    """Whether each is beyond a declared range by more than half its width, as 999 is for a BMI."""
+    if bounds is None:
+        return np.zeros(len(values), bool)
+    low, high = bounds
+    return (values < low - (high - low) / 2) | (values > high + (high - low) / 2)
 
 
 def worded(cells: Coded) -> pl.Series:
@@ -64,9 +72,9 @@ class NumberCells:
         if unit and unit != "%" and not cells.values.dtype.is_numeric():
             cells = cells.text().map(lambda values: _without_unit(values, unit.lower()))
         numbers = cells.numbers
-        if table.reading.missing:
+        if table.marks(name):
             # As numbers, so that the mark 999 also stands for 999.0.
-            marks = parse_numbers(pl.Series(table.reading.missing))
+            marks = parse_numbers(pl.Series(table.marks(name)))
             gaps = np.isin(numbers.with_point, marks.with_point) | np.isin(
                 numbers.with_comma, marks.with_comma
             )
@@ -81,7 +89,7 @@ class NumberCells:
 
     def words(self) -> Array:
         """Whether each row holds neither a number nor a mark for a missing one."""
-        cells, marks = self.cells, (*self.table.reading.missing, *MISSING_NUMBER_MARKS)
+        cells, marks = self.cells, (*self.table.marks(self.name), *MISSING_NUMBER_MARKS)
         if cells.values.dtype.is_numeric() or cells.numbers.plain.all():
             return np.zeros(len(cells), bool)
         is_text = ~cells.numbers.readable
@@ -110,11 +118,16 @@ class NumberCells:
 
 
 def decimal_marks(
-    table: Table, columns: Mapping[str, NumberCells], usual: str | None, voters: Array | slice
+    table: Table,
+    columns: Mapping[str, NumberCells],
+    usual: str | None,
+    voters: Array | slice,
+    witnesses: Sequence[NumberCells] = (),
 ) -> dict[str, str]:
     """The mark of each of `columns`, by the vote of the rows `voters`, one for each person.
 
     A column has the table's mark unless it clearly shows the other. So has a table the `usual` one.
+    In a private table, only `columns` and the `witnesses` show the table's mark.
     """
     ambiguous = {name: each for name, each in columns.items() if each.numbers.ambiguous.any()}
     if table.reading.decimal or not ambiguous:
@@ -122,7 +135,9 @@ def decimal_marks(
     # What a private table reads as must not depend on a column that nobody uses.
     used = {each.name for each in columns.values()}
     others = (
-        [] if table.private else [NumberCells.of(table, name) for name in table.columns if name not in used]
+        witnesses
+        if table.private
+        else [NumberCells.of(table, name) for name in table.columns if name not in used]
     )
     shown = sum((each.comma_lead()[voters] for each in (*columns.values(), *others)), np.int64(0))
     table_lead, few, marks = int(np.sign(shown).sum()), no_say(table.private), dict.fromkeys(columns, ".")

@@ -12,16 +12,20 @@ from numpy.typing import NDArray
 from hushgrad.base.buffers import F64
 from hushgrad.data.io import idx
 from hushgrad.data.io.table import Table, TableFile
+from hushgrad.data.mapping.deriving import derived
+from hushgrad.data.mapping.mapped import in_file, mapped_for_model
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import as_text, quoted
 from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.parsing.numbers import NumberCells, units_of
+from hushgrad.data.parsing.numbers import NumberCells, far_outside, units_of
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
 from hushgrad.data.preprocess.hashed import HashedColumn
 from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.reading import parse_number_columns
 from hushgrad.data.rows import Rows
+from hushgrad.data.schema.derived import Derivations
+from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError
 
 _HOW_SAVED = ("encoding", "separator", "sheet", "header_row")
@@ -77,6 +81,10 @@ def read_new_rows(
         [column.name for column in numeric if not column.text_is_missing],
     )
     notes, categories = list(table.notes), {}
+    for name, declared in preprocessor.declared.items():
+        if name in numbers and (far := far_outside(numbers[name], declared.range)).any():
+            numbers[name] = np.where(far, np.nan, numbers[name])
+            notes.append(f"Numbers far outside the range of {name!r}, read as missing: {far.sum():,}.")
     for column in preprocessor.columns:
         if isinstance(column, NumberColumn):
             notes += _check_numbers(table, column, numbers[column.name])
@@ -92,7 +100,7 @@ def _read_like_training(
     path: Path, preprocessor: Preprocessor, given: Reading, keep: Sequence[str], label: str | None
 ) -> tuple[Table, dict[str, pl.Series]]:
     """What cells mean carries over from training. How the file was saved does only where it is needed."""
-    trained = preprocessor.reading
+    trained, given = preprocessor.reading, given.of_file(path)
     reading = replace(
         given,
         no_header=bool(preprocessor.positions) and given.header_row is None,
@@ -116,13 +124,18 @@ def _read(
     file: TableFile, preprocessor: Preprocessor, reading: Reading, keep: Sequence[str], label: str | None
 ) -> tuple[Table, dict[str, pl.Series]]:
     names = [column.name for column in preprocessor.columns]
-    table = file.read(reading, () if preprocessor.positions else names)
+    schema = Schema(columns=preprocessor.declared, decimal=preprocessor.usual_decimal)
+    plain = [name for name in names if name not in schema.columns or schema.columns[name].source is None]
+    table = file.read(reading, () if preprocessor.positions else in_file(reading, plain))
     kept = {
         name: as_text(table.columns[name].cells()) for name in (table.find(each, "keep") for each in keep)
     }
     if preprocessor.positions:
         table = table.numbered(preprocessor.positions, optional=label)
-    return table.with_names(names, "the model's"), kept
+    table = mapped_for_model(table, Derivations(schema.columns).behind(names), label, schema.decimal)
+    return derived(table.with_names(plain, "the model's"), schema, names).with_names(
+        names, "the model's"
+    ), kept
 
 
 def _check_categories(table: Table, column: CategoryColumn | HashedColumn) -> list[str]:

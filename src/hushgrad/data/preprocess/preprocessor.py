@@ -16,6 +16,7 @@ from hushgrad.data.preprocess.columns import MAX_CATEGORIES, CategoryColumn, Col
 from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
+from hushgrad.data.schema.derived import Derivations
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.errors import DataError
 
@@ -34,6 +35,7 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
         pixels: How images are scaled.
         reading: How the training table was read.
         usual_decimal: The decimal mark of new rows that show none.
+        declared: What the study says of the columns that have a range or are derived, and of their inputs.
     """
 
     columns: tuple[Column, ...] = ()
@@ -41,6 +43,7 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
     pixels: Pixels | None = None
     reading: Reading = msgspec.field(default_factory=Reading)
     usual_decimal: str | None = None
+    declared: dict[str, ColumnSchema] = {}
 
     @classmethod
     def of(
@@ -60,12 +63,15 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
         reading = reading or Reading()
         columns = [_checked(name, schema.columns[name], statistics.columns.get(name)) for name in features]
         missing = tuple(dict.fromkeys((*reading.missing, *schema.missing)))
+        plan = Derivations(schema.columns)
+        read = plan.behind(name for name in features if name in plan.order or schema.columns[name].range)
         return cls(
             columns=tuple(column for column in columns if column.width),
             positions=schema.column_count,
             pixels=statistics.pixels,
-            reading=replace(reading, missing=missing),
+            reading=replace(reading, missing=missing, map=None, files=()),
             usual_decimal=schema.decimal,
+            declared={name: each for name, each in schema.columns.items() if name in read},
         )
 
     @property
@@ -98,7 +104,8 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """Plain values, for the `recipe` of a model file."""
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return plain
+        del plain["reading"]["map"], plain["reading"]["files"]
+        return {key: value for key, value in plain.items() if value or key != "declared"}
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> Self:
@@ -110,7 +117,8 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
             raise ValueError(str(error).replace("`", "'")) from error
         if not all(column.width for column in found.columns) or bool(found.columns) == bool(found.pixels):
             raise ValueError("a model takes either pixels or columns, each with a feature")
-        return found
+        Derivations(found.declared)
+        return structs.replace(found, reading=replace(found.reading, map=None, files=()))
 
 
 def _checked(name: str, declared: ColumnSchema, column: Column | None) -> Column:

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from hushgrad.data.io.table import Table, TableFile, read_table
+from hushgrad.data.io.table import Table, TableFile
+from hushgrad.data.mapping.mapped import read_mapped
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.parsing.cells import category_key, quoted
 from hushgrad.data.people import spelled_alike
@@ -50,10 +51,11 @@ def draft(
         DataError: Among other things, where a few people would decide a column's kind or a class. The
             message says what to declare.
     """
-    reading, declared = reading or Reading(), read_schema(roles)
+    reading = (reading or Reading()).of_file(file if isinstance(file, Path) else file.path)
+    declared = read_schema(roles)
     no_header = reading.no_header or (declared.column_count is not None and reading.header_row is None)
     missing = tuple(dict.fromkeys((*reading.missing, *declared.missing)))
-    table = read_table(
+    table = read_mapped(
         file, replace(reading, no_header=no_header, missing=missing), roles.named, private=private
     )
     return draft_table(table, roles, declared)

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from hushgrad.data.parsing.cells import name_key
+from hushgrad.data.schema.derived import Derivations
 from hushgrad.errors import DataError
 
 Range = tuple[float, float]
@@ -24,6 +25,7 @@ class ColumnSchema(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         unit: The numbers' unit, such as "%" or "kg", which may follow them in a cell.
         values: The categories, of which the first is the reference. Without them, categories are hashed.
         cased: Whether letter case tells hashed categories apart, as in genotypes.
+        source: The line's `from`: the expression of one row by which the column is derived.
     """
 
     kind: Literal["number", "category"]
@@ -33,6 +35,7 @@ class ColumnSchema(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     unit: str = ""
     values: Annotated[tuple[str, ...], Meta(max_length=MAX_VALUES)] = ()
     cased: bool = False
+    source: str | None = msgspec.field(default=None, name="from")
 
     def __post_init__(self) -> None:
         if self.range and not 0 < self.range[1] - self.range[0] < math.inf:
@@ -57,6 +60,7 @@ class Schema(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         column_count: For files with no header, how many columns they have. They are named `column 1`...
         decimal: The decimal mark of a file whose numbers show none.
         missing: More marks for a missing value.
+        include: The condition that a row must meet to be part of the study.
         columns: The columns that analyses may use, outcomes included.
     """
 
@@ -65,12 +69,14 @@ class Schema(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     column_count: Annotated[int, Meta(ge=2)] | None = None
     decimal: Literal[".", ","] | None = None
     missing: tuple[str, ...] = ()
+    include: str | None = None
     columns: dict[str, ColumnSchema]
 
     def __post_init__(self) -> None:
         names = [*self.columns, *filter(None, [self.person])]
         if len({name_key(name) for name in names}) != len(names):
             raise ValueError("a column is named twice")
+        Derivations(self.columns, self.include)
 
     def column(self, name: str, use: str, kind: str | None = None) -> ColumnSchema:
         """The column that an analysis names for some `use`. Raises ValueError unless it is of that `kind`."""

@@ -1,0 +1,97 @@
+"""Reads a site map, which says how one site's file becomes a study's columns."""
+
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from hushgrad.base.files import read_at_most
+from hushgrad.data.options import ColumnMap, Reading, SiteMap
+from hushgrad.data.parsing.cells import name_key, quoted, typed_text
+from hushgrad.data.parsing.dates import check_format
+from hushgrad.errors import DataError
+
+MAX_BYTES = 2**20
+Cell = str | bool | int | float
+
+
+class _Line(Struct, forbid_unknown_fields=True):
+    source: str | None = msgspec.field(default=None, name="from")
+    values: dict[str, Cell] = {}
+    missing: list[Cell] | Cell = []
+    date_format: str | None = None
+
+
+class _HowSaved(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    header_row: int | None = None
+    date_format: str | None = None
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    reading: dict[str, Any] = {}
+    columns: dict[str, Any] = {}
+
+
+def with_map(reading: Reading, path: Path) -> Reading:
+    """`reading`, with the site map in the file `path`, whose [reading] overrules it.
+
+    Raises:
+        DataError: The map cannot be used. The message names the key at fault.
+    """
+    try:
+        if len(content := read_at_most(path, MAX_BYTES + 1)) > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        return with_map_lines(reading, tomllib.loads(content.decode("utf-8-sig")), path.name)
+    except UnicodeDecodeError:
+        reason = "it is not UTF-8 text"
+    except tomllib.TOMLDecodeError as error:
+        reason = f"it is not TOML: {error}"
+    except RecursionError:
+        reason = "it is nested too deeply"
+    except ValueError as error:
+        reason = str(error)
+    raise DataError(f"the site map {path} cannot be used: {reason}")
+
+
+def with_map_lines(reading: Reading, document: dict[str, Any], name: str) -> Reading:
+    """`with_map`, for a map that has been parsed and is called `name`. Raises ValueError."""
+    where, columns = "its top", {}
+    try:
+        file = _converted(document, _File)
+        for key, line in file.columns.items():
+            where = f"the line {quoted([key])}"
+            columns[key] = _column(_converted({"from": line} if isinstance(line, str) else line, _Line))
+        where = "[columns]"
+        if len({name_key(key) for key in columns} - {""}) < len(columns):
+            raise ValueError("a column is named twice, or has no name")
+        where = "[reading]"
+        saved = msgspec.to_builtins(_converted(file.reading, _HowSaved))
+        lines = tuple(f"{key} = {value!r}" for key, value in saved.items())
+        if (date_format := saved.pop("date_format", None)) is not None:
+            check_format(date_format)
+        return replace(reading, **saved, map=SiteMap(name, columns, date_format, lines))
+    except ValueError as error:
+        # Backticks would read as the names of options.
+        raise ValueError(f"in {where}, {error}".replace("`", "'").replace("$.", "")) from None
+
+
+def _converted(lines: object, kind: type[Struct]) -> Any:
+    keys = kind.__struct_encode_fields__
+    if isinstance(lines, dict) and (unknown := [key for key in lines if key not in keys]):
+        raise ValueError(f"{quoted(unknown[:1])} is not one of the keys {quoted(keys)}")
+    return msgspec.convert(lines, kind)
+
+
+def _column(line: _Line) -> ColumnMap:
+    if line.date_format is not None:
+        check_format(line.date_format)
+    missing = line.missing if isinstance(line.missing, list) else [line.missing]
+    values = {cell.strip(): typed_text(value) for cell, value in line.values.items()}
+    return ColumnMap(line.source, values, tuple(map(typed_text, missing)), line.date_format)
