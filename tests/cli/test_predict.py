@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from scipy.special import softmax
 
-from hushgrad.cli import main
-from hushgrad.data.dataset import load_dataset
-from hushgrad.analyses.sgd.networks.torch_modules import build_model
 from hushgrad.analyses.prediction.model_file import SavedModel, load_model
+from hushgrad.analyses.prediction.tasks import Classes
+from hushgrad.analyses.sgd.networks.by_name import network_named
+from hushgrad.cli import main
 from support.cli import run
 from support.idx_files import write_images
 from support.tables import HEADER, customers, load, save, with_column
@@ -29,9 +30,18 @@ def make(features, classes):
 
 
 def saved(folder, dataset, name="mlp"):
-    model = build_model(name, dataset.shape, len(dataset.classes), seed=5)
-    SavedModel(model.state_dict(), name, dataset.recipe, "plain").save(folder / "m.safetensors")
-    return model
+    """Save an untrained model, and return its weights."""
+    task = Classes(dataset.label, dataset.classes)
+    weights = network_named(name, dataset.preprocessor.shape, task, seed=5).start
+    (folder / "m.safetensors").write_bytes(
+        bytes(SavedModel(weights, name, dataset.preprocessor, task, "plain"))
+    )
+    return weights
+
+
+def chances(weights, features):
+    hidden = np.maximum(features @ weights["hidden.weight"].T + weights["hidden.bias"], 0)
+    return softmax(hidden @ weights["output.weight"].T + weights["output.bias"], axis=1)
 
 
 def predict(folder, data, *options):
@@ -55,8 +65,8 @@ def table(tmp_path):
 
 def test_new_rows_get_the_scores_that_they_had_in_training(tmp_path):
     dataset = load(save(tmp_path / "t.csv", [HEADER, *ROWS]), site="id")
-    expected = saved(tmp_path, dataset)(torch.from_numpy(dataset.test.features)).softmax(1).detach()
-    rows = [ROWS[int(dataset.site_names[site]) - 1] for site in dataset.test.sites]
+    expected = chances(saved(tmp_path, dataset), dataset.test.features)
+    rows = [ROWS[int(dataset.data.names[site]) - 1] for site in dataset.test.clients]
     # In another order and locale, and without the label.
     rows = [row[3::-1] for row in with_column(rows, 3, lambda value: str(value).replace(".", ","))]
     path = save(tmp_path / "new.csv", [["Balance ", "JOB", "age", "id"], *rows], delimiter=";")
@@ -140,8 +150,8 @@ def test_two_columns_for_one_role_are_refused(option, table):
 def test_images_are_predicted_from_a_folder_or_a_file(tmp_path):
     write_images(tmp_path, "train", 60)
     write_images(tmp_path, "t10k", 7, seed=1)
-    dataset = load_dataset(tmp_path)
-    expected = saved(tmp_path, dataset)(torch.from_numpy(dataset.test.features)).argmax(1).tolist()
+    dataset = load(tmp_path, None)
+    expected = chances(saved(tmp_path, dataset), dataset.test.features).argmax(1).tolist()
     for data in (tmp_path, tmp_path / "t10k-images-idx3-ubyte"):
         assert [int(row["prediction"]) for row in predict(tmp_path, data)[0]] == expected
 
@@ -149,12 +159,12 @@ def test_images_are_predicted_from_a_folder_or_a_file(tmp_path):
 def test_code_is_imported_only_when_the_user_names_it(table, tmp_path, monkeypatch):
     (tmp_path / "tied_model.py").write_text(TIED_MODEL)
     monkeypatch.syspath_prepend(tmp_path)
-    model = saved(tmp_path, load(table), "tied_model:make")
+    weights = saved(tmp_path, load(table), "tied_model:make")
     del sys.modules["tied_model"]
     assert "--model" in refusal(tmp_path, table)
     assert "tied_model" not in sys.modules
     assert len(predict(tmp_path, table, "--model", "tied_model:make")[0]) == len(ROWS)
-    assert torch.equal(load_model(tmp_path).build("tied_model:make")[2].weight, model[1].weight)
+    np.testing.assert_array_equal(load_model(tmp_path).weights["2.weight"], weights["1.weight"])
     assert "do not fit linear" in refusal(tmp_path, table, "--model", "linear")
 
 
@@ -192,7 +202,7 @@ def test_a_version_1_file_keeps_its_meaning(tmp_path):
     [
         (None, "not a model saved by"),
         ({"hushgrad": "{"}, "damaged"),
-        ({"hushgrad": json.dumps(VERSION_1 | {"version": 3})}, "newer hushgrad"),
+        ({"hushgrad": json.dumps(VERSION_1 | {"version": 4})}, "newer hushgrad"),
         ({"hushgrad": json.dumps(VERSION_1 | {"recipe": {}})}, "damaged"),
         ({"hushgrad": json.dumps(VERSION_1).replace("10.0", "0.0")}, "damaged"),
     ],

@@ -1,6 +1,7 @@
 """Under privacy the unit is the person, and no row reaches a saved output but through a noisy sum."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,13 +9,13 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import hushgrad as hg
+from hushgrad.analyses.prediction.model_file import load_model
 from hushgrad.codecs.secure import noisy_words
 from hushgrad.data.options import Roles
 from hushgrad.protocol.receiving.sums import GroupSum
-from hushgrad.training.experiment import Experiment
-from hushgrad.training.inputs import Source, load_inputs
-from hushgrad.training.saved_model import load_model
-from hushgrad.training.settings import Settings
+from hushgrad.simulation.experiment import Experiment
+from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.settings import Settings
 from support.cli import run
 from support.training_runs import refusal, train
 
@@ -81,12 +82,9 @@ def test_a_repeating_identifier_needs_a_word_on_who_the_people_are(tmp_path):
 
 def places(path, **chosen):
     """Each person's side and client."""
-    holding = load_inputs(Source([path], Roles(label="y")), Settings(**chosen).completed()).holding
-    found = {}
-    for side, rows, clients in (
-        ("train", holding.train, holding.clients),
-        ("test", holding.test, holding.test_clients),
-    ):
+    data = load_inputs(Source([path], Roles(label="y")), Settings(**chosen).completed()).data
+    found, rows = {}, data.rows
+    for side, clients in (("train", data.training), ("test", data.test)):
         for client in range(len(clients)):
             for person in rows.people.gather(rows.persons[clients.rows_of(client)]):
                 found.setdefault(person, set()).add((side, client))
@@ -133,16 +131,12 @@ class Transcript:
             patch.setattr(noisy_words.NoisyWords, "centres", recorded_centres)
             patch.setattr(GroupSum, "_unmasked", recorded_sums)
             # Keys and the run's name are random, and owe nothing to the rows.
-            patch.setattr("hushgrad.training.simulation.urandom", bytes)
-            patch.setattr("hushgrad.training.coordinator.urandom", bytes)
-            pages = []
-            patch.setattr(
-                Experiment, "_write_page", lambda own, _, runs: pages.append((runs[0][0], own.notes))
-            )
+            patch.setattr("hushgrad.simulation.simulation.urandom", bytes)
+            patch.setattr("hushgrad.federation.agreement.os", SimpleNamespace(urandom=bytes))
             experiment = Experiment(source, Settings(clients="per-site", epsilon=5, rounds=2), folder / "out")
             with experiment.claimed():
                 list(experiment.run())
-        self.outputs = published(folder / "out"), pages
+        self.outputs = published(folder / "out")
 
 
 CELLS = st.sampled_from(["yes", "no", "", "1e300", "-7", "3,5", "12%", "Total", f"{SECRET}-site1"]) | st.text(
@@ -177,7 +171,7 @@ def test_a_table_named_as_public_gives_the_scales_and_costs_no_round(tmp_path):
     public = write(tmp_path / "public.csv", [[*row[:2], "open", *row[3:]] for row in people(30)])
     options = ("--label", "y", "--drop", "place", "--clients", "per-row", "--epsilon", 8, "--rounds", 1)
     train(write(tmp_path / "rows.csv", people(200)), *options, "--public", public, "--out", tmp_path / "out")
-    age, note = load_model(tmp_path / "out").recipe.columns
+    age, note = load_model(tmp_path / "out").preprocessor.columns
     assert age.centre == pytest.approx(np.mean([float(row[1]) for row in people(30)]), abs=0.5)
     assert list(note.categories) == ["open"]
 

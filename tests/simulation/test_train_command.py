@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
+from hushgrad.analyses.sgd.networks.torch_modules import build_model
 from hushgrad.codecs.registry import METHODS
 from hushgrad.model.checkpoints.tensor_files import read_tensors
-from hushgrad.analyses.sgd.networks.torch_modules import build_model
 from hushgrad.transport.envelope import Envelope
 from support import training_runs as runs
 from support.cli import run
@@ -174,17 +174,17 @@ def test_a_bad_setting_is_one_line_that_names_the_cause(options, cause):
 
 
 def test_residuals_that_cannot_fit_in_memory_are_refused(monkeypatch):
-    monkeypatch.setattr("hushgrad.simulation.setup.MAX_RESIDUAL_BYTES", 10 * 650 * 4 - 1)
+    monkeypatch.setattr("hushgrad.simulation.methods.MAX_RESIDUAL_BYTES", 10 * 650 * 4 - 1)
     assert "residuals" in refusal("--method", "ternary", "--model", "linear", "--rounds", 2)
     assert train("--method", "ternary", "--model", "linear", "--rounds", 1)
 
 
-def test_without_the_train_extra_one_line_says_what_to_install():
+def test_without_the_extras_one_line_says_what_to_install():
     code = "import sys; sys.modules.update(torch=None, polars=None); from hushgrad.cli import main; main()"
     result = subprocess.run([sys.executable, "-c", code, "train"], capture_output=True, text=True)
     assert result.returncode == 1
     [line] = result.stderr.splitlines()
-    assert "train extra" in line
+    assert "extra" in line and "study" in line
 
 
 @pytest.mark.parametrize("mask", ["keystream", "orthogonal"])

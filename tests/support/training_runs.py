@@ -1,16 +1,17 @@
 """Small tables, users' models and runs for the trainer's tests."""
 
+import io
 import json
 
 import numpy as np
+import polars as pl
 import torch
 from torch import nn
 
-from hushgrad.training.agenda import Agenda
 from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.methods import MethodRun
 from hushgrad.simulation.settings import Settings
 from hushgrad.simulation.simulation import Simulation
-from hushgrad.training.updates import Updates
 from support.cli import run
 
 
@@ -29,21 +30,36 @@ def refusal(*arguments):
     return result.err.splitlines()[-1]
 
 
+def predictions(saved, table):
+    result = run("predict", saved, table)
+    assert result.code == 0, result.err
+    return pl.read_csv(io.StringIO(result.out))
+
+
+def simulation_of(source, method, **settings):
+    """One that has not started."""
+    settings = Settings(demo=not source.paths, methods=(method,), **settings).completed()
+    return Simulation(MethodRun(settings.methods[0], load_inputs(source, settings), settings), {})
+
+
 def on_digits(method, **settings):
     """A simulation that has not started, and its clients' rows."""
-    settings = Settings(demo=True, methods=(method,), **settings).completed()
-    inputs = load_inputs(Source([]), settings)
-    return Simulation(settings.methods[0], inputs, settings, {}), inputs.holding
+    simulation = simulation_of(Source([]), method, **settings)
+    return simulation, simulation.method.inputs.data
 
 
-def first_updates(simulation, holding):
-    """What each client of the first round would send."""
+def training_examples(simulation):
+    """The features and targets of all the training rows."""
+    data = simulation.method.inputs.data
+    return simulation.prediction.model(simulation.findings).examples_of(data.rows)[data.training.order]
+
+
+def updates(simulation, rows, clients):
+    """What each client would send in the open round, given the indices of its `rows`."""
     agreement = simulation.agreement
-    agenda, weights = Agenda(agreement), simulation.coordinator.weights
-    said = Updates(agreement, agenda, holding, agreement.known).of(
-        agenda.steps[0], 0, agreement.schedule.cohort(0), weights
-    )
-    return [update for _, update, _ in said]
+    exchange = agreement.exchanges[simulation.coordinator.state.index]
+    question = agreement.pose(exchange, {0: simulation.findings}).question
+    return [update for _, update, _ in question.answers(rows, dict(enumerate(clients)), agreement.context)]
 
 
 def write_table(path, rows=600, seed=0, site_of=lambda index, label: "abc"[index % 3], rare=0):

@@ -91,20 +91,8 @@ def test_a_killed_run_ends_with_the_same_model(tmp_path):
 
 @pytest.mark.parametrize("method", ["private", "sqsgd"])
 def test_ledgers_carry_over_an_interruption(tmp_path, interrupt, method):
-    command = (
-        "--method",
-        method,
-        "--clients",
-        6,
-        "--cohort",
-        2,
-        "--rounds",
-        8,
-        "--epsilon",
-        6,
-        "--out",
-        tmp_path,
-    )
+    schedule = ("--clients", 6, "--cohort", 2, "--rounds", 8)
+    command = ("--method", method, *schedule, "--epsilon", 6, "--out", tmp_path)
     interrupt(14, *command)
     assert train(*command)[method]["epsilon"] == 6
     lines = (
@@ -155,7 +143,7 @@ def test_a_user_s_own_file_is_never_overwritten(tmp_path, name):
         ("ternary.safetensors", lambda data: data[:100], "is damaged"),
         ("ternary.safetensors", None, "no checkpoint"),
         ("run.json", lambda data: data[:10], "is damaged"),
-        ("run.json", lambda data: data.replace(b'"hushgrad_run": 2', b'"hushgrad_run": 3'), "version 3"),
+        ("run.json", lambda data: data.replace(b'"hushgrad_run": 3', b'"hushgrad_run": 4'), "version 4"),
         ("run.json", None, "no checkpoint"),
     ],
 )

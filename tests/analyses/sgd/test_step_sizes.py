@@ -13,20 +13,8 @@ pytestmark = pytest.mark.usefixtures("no_charts")
 def distance(folder, rounds, *options):
     """How far a run goes down a slope that never levels out."""
     table, out = write_table(folder / "rows.csv", rows=100), folder / str(rounds)
-    train(
-        table,
-        "--label",
-        "y",
-        "--model",
-        model(Slope),
-        "--method",
-        "plain",
-        "--rounds",
-        rounds,
-        *options,
-        "--out",
-        out,
-    )
+    chosen = ("--model", model(Slope), "--method", "plain", "--rounds", rounds)
+    train(table, "--label", "y", *chosen, *options, "--out", out)
     return read_tensors(out / "plain.safetensors")["position"].item()
 
 

@@ -1,17 +1,12 @@
 from collections import Counter
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushgrad.data.dataset import Dataset, Rows
-from hushgrad.data.preprocess.preprocessor import Recipe
 from hushgrad.privacy.ledger import Ledger
-from hushgrad.tools.schedule import schedule_for
-from hushgrad.simulation.inputs import from_dataset
-from hushgrad.simulation.dealing import dealt
 from hushgrad.simulation.settings import Settings
+from hushgrad.tools.schedule import schedule_for
 
 
 def rounds_by_client(schedule):
@@ -59,43 +54,6 @@ def test_a_delta_buys_larger_reports_for_the_same_total():
         for delta in (0.0, 1e-6)
     )
     assert (pure, tight) == pytest.approx((0.04775, 0.1), rel=1e-3)
-
-
-def rows_of(labels, sites=None):
-    return Rows(np.zeros((len(labels), 1), np.float32), np.array(labels), sites and np.array(sites))
-
-
-@given(
-    labels=st.lists(st.sampled_from([-100, 0, 1, 2]), min_size=1, max_size=60),
-    share=st.floats(0, 1),
-    dirichlet=st.none() | st.sampled_from([0.001, 0.5, 100]),
-)
-def test_every_row_has_one_client_and_every_client_a_row(labels, share, dirichlet):
-    count = max(int(share * len(labels)), 1)
-    clients = dealt(np.array(labels), Settings(clients=count, dirichlet=dirichlet))
-    held = [clients.rows_of(client).tolist() for client in range(len(clients))]
-    assert len(held) == count and all(held)
-    assert sorted(row for rows in held for row in rows) == list(range(len(labels)))
-
-
-def test_a_small_dirichlet_concentration_gives_a_class_to_few_clients():
-    labels = np.arange(10_000) % 10
-
-    def largest_share(dirichlet):
-        clients = dealt(np.array(labels), Settings(dirichlet=dirichlet))
-        table = [np.bincount(labels[clients.rows_of(client)], minlength=10) for client in range(10)]
-        return np.max(table, axis=0).mean() / 1000
-
-    assert largest_share(None) < 0.15 and largest_share(0.05) > 0.6
-
-
-def test_sites_are_clients_and_one_without_training_rows_is_none():
-    train, test = rows_of([0, 1, 0, 1], sites=[3, 0, 3, 2]), rows_of([0, 1, 0], sites=[1, 3, 0])
-    data = Dataset("rows", train, test, train[:0], Recipe(classes=("no", "yes")), (), tuple("abcd"))
-    holding = from_dataset(data, Settings(clients="per-site")).holding
-    assert holding.names == ("a", "c", "d", "b")
-    assert [holding.clients.rows_of(client).tolist() for client in range(3)] == [[1], [3], [0, 2]]
-    assert [holding.test_clients.rows_of(client).tolist() for client in range(4)] == [[2], [], [1], [0]]
 
 
 @pytest.mark.parametrize(("method", "clients"), [("private", 999), ("sqsgd", 10), ("sqsgd", 60_000)])

@@ -1,17 +1,12 @@
 """Training under a secure sum with an epsilon, against the same steps written out in NumPy."""
 
-import io
-
 import numpy as np
 import polars as pl
 import pytest
 
 import hushgrad as hg
-from hushgrad.simulation.inputs import Source, load_inputs
-from hushgrad.simulation.settings import Settings
 from hushgrad.simulation.simulation import Simulation
-from support.cli import run
-from support.training_runs import on_digits, train, write_table
+from support.training_runs import on_digits, predictions, train, training_examples, write_table
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -21,7 +16,7 @@ def matrix(weights):
 
 
 def codec_of(simulation):
-    return hg.Round.from_bytes(simulation.coordinator.tally.round).codec
+    return hg.Round.from_bytes(simulation.coordinator.state.round).codec
 
 
 @pytest.fixture
@@ -39,11 +34,12 @@ def sums(monkeypatch):
 
 
 def test_a_sum_holds_every_person_s_clipped_gradient(sums):
-    simulation, holding = on_digits("secure", model="linear", clients=2, rounds=1, epsilon=50)
+    simulation, _ = on_digits("secure", model="linear", clients=2, rounds=1, epsilon=50)
     codec = codec_of(simulation)
     simulation.coordinator.play(simulation)
-    rows = np.column_stack([holding.train.encoded, np.ones(len(holding.train))])
-    errors = 0.1 - np.eye(10)[holding.train.classes]
+    features, classes = training_examples(simulation)
+    rows = np.column_stack([features, np.ones(len(features))])
+    errors = 0.1 - np.eye(10)[classes]
     norms = np.linalg.norm(errors, axis=1) * np.linalg.norm(rows, axis=1)
     expected = (errors.T * np.minimum(codec.clip / norms, 1)) @ rows
     # Over 650 values, the false-alarm rate is under 1e-6.
@@ -60,12 +56,10 @@ def test_all_of_a_person_s_rows_count_and_are_clipped_as_one(tmp_path, sums):
 
 @pytest.mark.parametrize("resumed", [False, True])
 def test_steps_have_momentum_are_as_long_as_the_noise_allows_and_end_in_their_mean(sums, resumed):
-    settings = Settings(model="linear", clients=2, rounds=4, epsilon=0.05).completed()
-    given = "secure-dp", load_inputs(Source([]), settings), settings
-    simulation = Simulation(*given, {})
+    simulation, _ = on_digits("secure", model="linear", clients=2, rounds=4, epsilon=0.05)
     deviation = codec_of(simulation).noise_deviation(2)
     for _ in range(4):
-        simulation = Simulation(*given, simulation.state()) if resumed else simulation
+        simulation = Simulation(simulation.method, simulation.state()) if resumed else simulation
         simulation.coordinator.play(simulation)
 
     path, velocity = [0], 0
@@ -76,17 +70,15 @@ def test_steps_have_momentum_are_as_long_as_the_noise_allows_and_end_in_their_me
         velocity = 0.9 * velocity + total / people
         path.append(path[-1] - rate * velocity)
     expected = np.mean(path[-2:], axis=0)
-    np.testing.assert_allclose(
-        matrix(simulation.coordinator.weights), expected, atol=1e-4 * abs(expected).max()
-    )
+    np.testing.assert_allclose(matrix(simulation.findings.weights), expected, atol=1e-4 * abs(expected).max())
 
 
 def test_a_rare_class_is_predicted_as_often_as_it_occurs(tmp_path, monkeypatch):
-    monkeypatch.setattr("hushgrad.training.agenda._WIDEST_CLIP", 1.0)
+    monkeypatch.setattr("hushgrad.analyses.prediction.analysis._WIDEST_CLIP", 1.0)
     random = np.random.default_rng(0)
     dose = random.standard_normal(3000)
     ill = random.logistic(size=3000) < dose - 2.5
     pl.DataFrame({"dose": dose, "y": np.where(ill, "yes", "no")}).write_csv(table := tmp_path / "rows.csv")
     train(table, "--label", "y", "--clients", 2, "--epsilon", 8, "--rounds", 20, "--out", tmp_path / "out")
-    predicted = pl.read_csv(io.StringIO(run("predict", tmp_path / "out", table).out))
+    predicted = predictions(tmp_path / "out", table)
     assert predicted["probability_yes"].mean() == pytest.approx(ill.mean(), abs=0.025)
