@@ -2,7 +2,6 @@
 
 import base64
 from dataclasses import replace
-from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
@@ -14,27 +13,8 @@ from hushgrad.report.page import write_page
 from hushgrad.report.protection import disclosures, guarantee, readers
 from hushgrad.study.results import Results
 from hushgrad.study.study import Study
+from support.pages import HOSTILE, Parsed
 from support.studies import FailingLink, Parties, write_patients
-
-HOSTILE = '"><script>alert(1)</script><img src=x> {{ 7 * 7 }} $\\nonsense{$'
-
-
-class Parsed(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(path.read_text(encoding="utf-8"))
-        self.text = " ".join(self.text.split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += f" {data}"
-
-    @property
-    def images(self):
-        return {fields["alt"]: fields["src"] for tag, fields in self.tags if tag == "img"}
 
 
 def test_a_study_report_says_what_a_board_needs(parties, tmp_path):

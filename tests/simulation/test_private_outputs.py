@@ -168,12 +168,14 @@ def test_one_more_person_changes_no_output_but_through_a_noisy_sum(
 
 
 def test_a_table_named_as_public_gives_the_scales_and_costs_no_round(tmp_path):
-    public = write(tmp_path / "public.csv", [[*row[:2], "open", *row[3:]] for row in people(30)])
+    public = write(
+        tmp_path / "public.csv", [[*row[:2], row[2].replace("-2", "-open"), *row[3:]] for row in people(30)]
+    )
     options = ("--label", "y", "--drop", "place", "--clients", "per-row", "--epsilon", 8, "--rounds", 1)
     train(write(tmp_path / "rows.csv", people(200)), *options, "--public", public, "--out", tmp_path / "out")
     age, note = load_model(tmp_path / "out").preprocessor.columns
     assert age.centre == pytest.approx(np.mean([float(row[1]) for row in people(30)]), abs=0.5)
-    assert list(note.categories) == ["open"]
+    assert list(note.categories) == [f"{SECRET}-{end}" for end in ("0", "1", "open")]
 
 
 def test_noise_that_will_swamp_a_run_is_announced_first(tmp_path):

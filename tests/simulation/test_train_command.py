@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -179,12 +180,47 @@ def test_residuals_that_cannot_fit_in_memory_are_refused(monkeypatch):
     assert train("--method", "ternary", "--model", "linear", "--rounds", 1)
 
 
+WITHOUT_TORCH = """
+import shlex, sys
+class Absent:
+    def find_spec(name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent)
+from hushgrad.cli import main
+for command in sys.argv[1:]:
+    try:
+        main(shlex.split(command))
+    except SystemExit as stop:
+        print("ended", stop.code or 0)
+"""
+
+
+def test_tables_need_no_pytorch(tmp_path):
+    write_table(tmp_path / "rows.csv", rows=200)
+    common = "train rows.csv --label y --rounds 3"
+    commands = [
+        f"{common} --model mlp --method plain --site place --out open",
+        f"{common} --model linear --epsilon 3 --out private",
+        f"{common} --model mlp --epsilon 3 --clients 2",
+        f"{common} --clients per-row --epsilon 8",
+        "predict open rows.csv",
+        "predict private rows.csv",
+        f"{common} --model my_own:make",
+    ]
+    result = subprocess.run(
+        [sys.executable, "-c", WITHOUT_TORCH, *commands], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert re.findall(r"^ended (\d+)", result.stdout, re.M) == list("0000001"), result.stderr
+    assert "train extra" in result.stderr.splitlines()[-1]
+
+
 def test_without_the_extras_one_line_says_what_to_install():
     code = "import sys; sys.modules.update(torch=None, polars=None); from hushgrad.cli import main; main()"
     result = subprocess.run([sys.executable, "-c", code, "train"], capture_output=True, text=True)
     assert result.returncode == 1
     [line] = result.stderr.splitlines()
-    assert "extra" in line and "study" in line
+    assert "study extra" in line
 
 
 @pytest.mark.parametrize("mask", ["keystream", "orthogonal"])

@@ -8,6 +8,7 @@ import polars as pl
 import torch
 from torch import nn
 
+from hushgrad.model.gradients.per_person import Outer
 from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.methods import MethodRun
 from hushgrad.simulation.settings import Settings
@@ -60,6 +61,16 @@ def updates(simulation, rows, clients):
     exchange = agreement.exchanges[simulation.coordinator.state.index]
     question = agreement.pose(exchange, {0: simulation.findings}).question
     return [update for _, update, _ in question.answers(rows, dict(enumerate(clients)), agreement.context)]
+
+
+def each_person(update):
+    """A `PerPerson` as one array of each tensor, with a line for each person."""
+    batches = list(update.batches(None if update.people is None else np.arange(update.people)))
+
+    def whole(part):
+        return part.left[:, :, None] * part.right[:, None] if isinstance(part, Outer) else part
+
+    return {name: np.concatenate([whole(batch[name]) for batch in batches]) for name in batches[0]}
 
 
 def write_table(path, rows=600, seed=0, site_of=lambda index, label: "abc"[index % 3], rare=0):

@@ -112,7 +112,7 @@ def test_bad_options_are_named(arguments, cause):
 
 
 def test_the_forecast_of_a_secure_sum_matches_real_messages_and_real_noise(key):
-    found = plan("--size", 40_000, "--clients", 3, "--people", 600, "--epsilon", 1, "--bits", 2)
+    found = plan("--size", 40_000, "--clients", 3, "--people", 600, "--epsilon", 1, "--bits", 2, "--images")
     sites, update = [hg.SecretKey.generate() for _ in range(3)], np.zeros(40_000, np.float32)
     group = hg.Group([site.public_key for site in sites])
     for codec in [hg.Secure(bits=2), hg.SecureDP(epsilon=1, rounds=100, clip=1)]:

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+import hushgrad as hg
 from support.cli import run
-from support.training_runs import train
+from support.training_runs import train, write_table
 
 
 @pytest.mark.parametrize(
@@ -25,3 +26,17 @@ def test_plan_forecasts_what_train_does(method, clients, options):
         assert row[name] == pytest.approx(line[name])
     assert row["upload_bytes"] == line["updates"] * row["message_bytes"]
     assert 0.9 * row["upload_bytes"] < line["upload_bytes"] <= row["upload_bytes"]
+
+
+@pytest.mark.parametrize("rounds", [3, 20])
+@pytest.mark.parametrize("images", [False, True])
+def test_plan_forecasts_the_noise_of_a_secure_sum(tmp_path, images, rounds):
+    table = () if images else (write_table(tmp_path / "rows.csv"), "--label", "y")
+    options = ("--clients", 3, "--epsilon", 2, "--rounds", rounds)
+    line = train(*table, "--method", "secure", "--model", "linear", *options)["secure"]
+    result = run("plan", "--size", 100, "--people", 10, *options, *["--images"] * images, "--json")
+    [row] = [row for row in json.loads(result.out)["methods"] if row["method"] == "secure-dp"]
+    assert (line["codec"]["rounds"] > rounds) != images
+    # 100 values and 10 people make the forecast the deviation of one value, in clips.
+    codec = hg.SecureDP(epsilon=2, rounds=line["codec"]["rounds"], clip=1)
+    assert row["noise_per_round"] == pytest.approx(codec.noise_deviation(3))

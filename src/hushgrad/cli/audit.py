@@ -125,7 +125,7 @@ def _show_recovery(image: "Array", seen: "list[View]") -> None:
     panels += [panel(view.title, view.receiver, view.receiver_likeness) for view in seen]
     luckiest = max(seen, key=lambda view: view.eavesdropper_likeness)
     panels.append(panel("an eavesdropper's best", luckiest.eavesdropper, luckiest.eavesdropper_likeness))
-    console = Console(markup=False, highlight=False)
+    console = Console(color_system=None, markup=False, highlight=False)
     console.print("What the receiver recovers from the gradient of one image:")
     console.print(Columns(panels))
     console.print(

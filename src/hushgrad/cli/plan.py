@@ -86,7 +86,8 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
         privacy = f"{row.epsilon:,.8g}" if row.epsilon else "-" if row.refusal else "no privacy"
         privacy += f", delta {row.delta:g}" if row.delta else ""
         table.add_row(row.method, f"{row.rounds:,}", *sizes, *noises, privacy)
-    console, schedule = Console(markup=False, emoji=False, highlight=False), run.schedule()
+    console = Console(color_system=None, markup=False, emoji=False, highlight=False)
+    schedule = run.schedule()
     console.print(
         f"Values: {run.layout.size:,}. Clients: {run.clients:,}. Private: {len(schedule.cohort(0)):,} a "
         f"round, reports a client {schedule.rounds_per_client:,}, epsilon a report {schedule.epsilon:.4g}."

@@ -68,7 +68,7 @@ def _opening_line(simulation: Simulation) -> str:
 
 
 def print_tables(summaries: Sequence[dict[str, Any]]) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = Console(color_system=None, markup=False, emoji=False, highlight=False)
     console.print("", _results(summaries), "", sep="\n")
     console.print("Bytes are real, for all clients; smaller compares the upload with float32.")
     protection = _table("method")

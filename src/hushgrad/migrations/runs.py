@@ -61,7 +61,8 @@ def _as_version_2(old: Weights, size: int, private: bool) -> Weights:
     }
     tally |= {"index": tally["rounds"], "round": "", "unlocking": [], "variance": 0.0, "scorecard": None}
     tally |= {"float32_bytes": 4 * size * tally["updates"], "history": progress["history"]}
-    state = dict(old)
+    # It stored no round, and a new one starts from the server's weights, which clients then get whole.
+    state = {name: array for name, array in old.items() if not name.startswith("clients/")}
     for client, fields in map(json.loads, old["open_ledgers"].tobytes().splitlines()):
         record, memory = msgspec.convert(record_fields(fields), Record), Memory()
         memory.commit(

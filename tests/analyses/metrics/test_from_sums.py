@@ -88,7 +88,8 @@ def test_no_person_s_vector_passes_the_norm(kind, width, more):
 def test_sensitivity_and_specificity_are_those_of_the_threshold():
     sums = CASES[0][0]
     outputs, labels = sums.predict(EVERYONE)
-    assert len(thresholds := sums.metrics(sums.total(EVERYONE, 0), 0.0).thresholds) == 15
+    thresholds = sums.metrics(sums.total(EVERYONE, 0), 0.0).thresholds
+    assert len(thresholds) == 15
     for at in thresholds:
         called = expit(outputs[:, 1]) > at.probability
         assert at.sensitivity.value == pytest.approx(called[labels == 1].mean())

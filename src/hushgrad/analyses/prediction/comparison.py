@@ -8,9 +8,11 @@ import msgspec
 import numpy as np
 
 from hushgrad.analyses.analysis import LocalResults, Weights
+from hushgrad.analyses.metrics.exact import concordance
 from hushgrad.analyses.metrics.scores import SCORE_NAMES, Scores, meanings, shown_score
 from hushgrad.analyses.prediction.model import Model
 from hushgrad.analyses.prediction.model_file import SavedModel
+from hushgrad.analyses.prediction.tasks import Number
 from hushgrad.analyses.sections import Block, Paragraph, Table
 from hushgrad.analyses.sgd.local_training import BATCH, RATE, LocalSgd
 from hushgrad.base.buffers import I64
@@ -22,6 +24,9 @@ _PASSES, _FEWEST_STEPS, _MOST_STEPS = 10, 200, 3000
 # Tuning takes fewer and shorter steps, so that what the other sites taught is kept.
 _TUNING = 0.25
 _STAGES = 10
+# A weak or noisy model can be this far off at an honest site: in the share of pairs that it puts in order,
+# and in R2, where its error is twice the label's deviation.
+_WORST_ORDER, _WORST_R2, _FEWEST_CASES = 0.4, -3.0, 15
 _MODELS = {
     "own": ("Trained on this site's rows alone", "own"),
     "joint": ("The joint model", "model"),
@@ -66,16 +71,21 @@ def fitted(model: Model, weights: Weights, rows: Rows, chosen: I64, effort: floa
 def contradiction(model: Model, joint: Weights, rows: Rows) -> list[str]:
     """A warning if, on a site's rows, the joint model is plainly worse than guessing."""
     rows = rows.take(np.flatnonzero(model.task.usable(rows)))
-    name, cases = model.task.score_names[0], model.task.informative(rows)
-    score = model.scores(joint, rows)[name]
-    # Three standard errors of a share.
-    if score is None or score > model.task.guessing - 1.5 / math.sqrt(max(cases, 1)):
+    task, outputs = model.task, model.outputs(joint, rows)
+    name, cases = task.score_names[0], task.informative(rows)
+    in_order = score = task.scores(outputs, rows)[name]
+    if score is None or cases < _FEWEST_CASES:
+        return []
+    if isinstance(task, Number):
+        # R2 is below 0 wherever a site has a level of its own, so the order is judged apart from the size.
+        in_order = concordance(-outputs[:, 0], rows.numbers[task.label], np.ones(cases, bool)) or 0.0
+    # The second bound is over three standard errors below guessing.
+    if in_order > min(_WORST_ORDER, 0.5 - 1.5 / math.sqrt(cases)) and score > _WORST_R2:
         return []
     return [
         f"The joint model is worse than guessing on this site's rows ({SCORE_NAMES[name]} {score:.2f}). "
-        f"Check whether {' and '.join(map(repr, model.task.columns))} is recorded here as at the other "
-        "sites, and not the other way round or in other units. If it is not, the joint model is wrong for "
-        "everyone."
+        f"Check that this site records {' and '.join(map(repr, task.columns))} as the other sites "
+        "do. If it is the other way round or in other units, the joint model is wrong for everyone."
     ]
 
 

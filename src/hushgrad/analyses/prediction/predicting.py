@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hushgrad.analyses.prediction.model_file import SavedModel
-from hushgrad.analyses.prediction.tasks import Classes
+from hushgrad.analyses.prediction.tasks import Classes, Time
 from hushgrad.data.io.csv_output import as_csv
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import quoted
@@ -35,6 +35,8 @@ def predict_file(
     notes = list(rows.notes)
     if isinstance(task, Classes) and rows.labels is not None:
         notes += _accuracy(task, rows.labels, outputs.argmax(axis=1))
+    if isinstance(task, Time) and task.origin:
+        notes.append(f"Risks are for someone who has had no event by {task.label} = {task.origin:,.4g}.")
     return as_csv([pl.Series("line", rows.lines), *kept, *answers]), notes
 
 

@@ -32,14 +32,13 @@ class Task(ABC):
     """What a model predicts. A row's error is the norm of its loss's gradient by the model's outputs.
 
     Attributes:
-        score_names: Its scores, of which the first is `guessing` for a model that knows nothing.
+        score_names: Its scores, the chief one first.
         usual_error: What most rows' errors stay under, once the model is trained.
         largest_error: What hardly any row's error passes.
         curvature: About the most that an error grows as the outputs move by 1.
     """
 
     score_names: ClassVar[tuple[str, ...]]
-    guessing: ClassVar[float] = 0.5
     usual_error: ClassVar[float] = math.sqrt(0.5)
     largest_error: ClassVar[float] = math.sqrt(2)
     curvature: ClassVar[float] = 0.5
@@ -187,7 +186,6 @@ class Number(Task):
     centre: float = 0.0
     scale: float = 1.0
     score_names = ("r2",)
-    guessing = 0.0
     usual_error = 1.0
     largest_error = 3.0
     curvature = 1.0
@@ -245,7 +243,7 @@ class Number(Task):
 
 @dataclass(frozen=True)
 class Time(Task):
-    """Time is cut into intervals that end at `ends`, and a model gives each one's hazard.
+    """Time from `origin` on is cut into intervals that end at `ends`, and a model gives each one's hazard.
 
     An output is the log odds of the event in one interval, for someone still at risk. With competing events,
     as many outputs again are for any of those.
@@ -254,16 +252,19 @@ class Time(Task):
     follow_up: FollowUp
     ends: Sequence[float] = tuple(range(1, INTERVALS + 1))
     shares: tuple[float, ...] = ()
+    origin: float = 0.0
     score_names = ("concordance",)
     usual_error = 1.0
 
     def __post_init__(self) -> None:
-        if not self.ends or not all(early < late < math.inf for early, late in pairwise((0, *self.ends))):
-            raise ValueError("intervals of time must end at finite times that rise from 0")
+        if not self.ends or not all(
+            early < late < math.inf for early, late in pairwise((self.origin, *self.ends))
+        ):
+            raise ValueError("intervals of time must end at finite times that rise")
 
     @property
     def columns(self) -> list[str]:
-        return [self.follow_up.event, self.label]
+        return [name for name in (self.follow_up.event, self.label, self.follow_up.entry) if name]
 
     @property
     def causes(self) -> int:
@@ -280,8 +281,14 @@ class Time(Task):
     def fitted(self, statistics: Statistics) -> Self:
         times = _number(statistics, self.label)
         horizon = max(times.centre, 0) + _HORIZON_DEVIATIONS * times.scale
-        ends = [horizon * (index + 1) / INTERVALS for index in range(INTERVALS)]
-        return replace(self, ends=ends, shares=_shares(statistics, self.follow_up.event))
+        origin = 0.0
+        if self.follow_up.entry:
+            # Where people enter late, as when the time is their age, nothing is known of the hazard before.
+            entries = _number(statistics, self.follow_up.entry)
+            if _HORIZON_DEVIATIONS * entries.scale < entries.centre < horizon:
+                origin = entries.centre - entries.scale
+        ends = [origin + (horizon - origin) * (index + 1) / INTERVALS for index in range(INTERVALS)]
+        return replace(self, ends=ends, shares=_shares(statistics, self.follow_up.event), origin=origin)
 
     def usable(self, rows: Rows) -> Array:
         return np.asarray(self.follow_up.spells(rows).status != UNUSABLE)
@@ -293,7 +300,8 @@ class Time(Task):
         the last interval counts as surviving them all.
         """
         (entry, time, status), ends = self.follow_up.spells(rows), np.asarray(self.ends)
-        middles = (ends + np.append(0, ends[:-1])) / 2
+        middles = (ends + np.append(self.origin, ends[:-1])) / 2
+        status = np.where(time < self.origin, CENSORED, status)
         survived = np.where(status > CENSORED, np.searchsorted(ends, time), np.searchsorted(middles, time))
         first = np.minimum(np.searchsorted(middles, entry), survived)
         return np.stack([first, survived, status.clip(0) * (survived < len(ends))], axis=1)
@@ -333,12 +341,13 @@ class Time(Task):
         return self.follow_up.in_words()
 
     def prediction_in_words(self) -> str:
-        return f"the risk of the event by {self.label} = {self.ends[-1]:,.4g}"
+        risk = f"the risk of the event by {self.label} = {self.ends[-1]:,.4g}"
+        return f"{risk}, for someone with none by {self.origin:,.4g}" if self.origin else risk
 
     def stored(self) -> dict[str, Any]:
         own = self.follow_up
         time = {"event": own.event, "event_value": own.event_value, "entry": own.entry, "ends": self.ends}
-        return {"classes": own.values, "class_shares": self.shares, "time": time}
+        return {"classes": own.values, "class_shares": self.shares, "time": time | {"origin": self.origin}}
 
     def start(self) -> F64 | None:
         if not self.shares:
@@ -368,7 +377,7 @@ def stored_task(fields: dict[str, Any]) -> Task:
     )
     if time := fields.get("time"):
         follow_up = FollowUp(label, time["event"], classes, time["event_value"], time["entry"])
-        return Time(label, follow_up, time["ends"], shares)
+        return Time(label, follow_up, time["ends"], shares, time.get("origin", 0.0))
     return Number(label, **fields["number"]) if fields.get("number") else Classes(label, classes, shares)
 
 

@@ -88,7 +88,7 @@ class Network(ABC):
             if entry.shape == shift.shape:
                 bias = weights[entry.name]
                 moved = weights | {entry.name: (bias + shift).astype(bias.dtype)}
-                if np.allclose(self.outputs(moved, row) - before, shift, atol=1e-3):
+                if np.allclose(self.outputs(moved, row), before + shift, atol=1e-3):
                     return moved
         return weights
 
