@@ -196,6 +196,7 @@ def test_the_forecast_follows_the_number_of_people():
 )
 def test_settings_that_do_not_fit_are_refused(settings, message):
     schema = Schema(columns=schema_of(people(50)).columns | {"town": ColumnSchema("category")})
-    assert "describes 3 columns" in BaselineTable(BY_ARM, context_of(schema, 2, None)).purpose()
+    purpose = BaselineTable(BY_ARM, context_of(schema, 2, None)).purpose()
+    assert "describes 3 columns" in purpose and "no values ('town')" in purpose
     with pytest.raises(ValueError, match=message):
         BaselineTable(settings, context_of(schema, 2, None))

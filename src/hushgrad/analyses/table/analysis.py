@@ -68,7 +68,10 @@ class BaselineTable(Analysis[TableSettings, TableFindings]):
     def purpose(self) -> str:
         count, by = len(self._variables.names), self.settings.by
         groups = f", overall and by {by!r}" * (by is not None)
-        return f"It counts the people, and describes {count:,} column{'s' * (count != 1)}{groups}."
+        columns = self.context.schema.columns if self.settings.variables is None else {}
+        unnamed = ", ".join(repr(name) for name in columns if name not in (by, *self._variables.names))
+        without = f", but not the categories that declare no values ({unnamed})" * bool(unnamed)
+        return f"It counts the people, and describes {count:,} column{'s' * (count != 1)}{groups}{without}."
 
     def steps(self) -> Sequence[Step[TableFindings]]:
         return (NoisyTable if self.context.private else ExactTable)(self._variables).steps()

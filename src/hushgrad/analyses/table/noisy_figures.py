@@ -116,7 +116,8 @@ def allowing_for_tails(figures: dict[str, Estimate], counts: Counts, limits: Ran
     Those who may lie past a limit are taken to lie twice as far from the mean, or three times on the side
     of a skew. Cutting values off lowers a deviation by any amount, so its interval has no upper end.
     """
-    mean, figures = figures["mean"], figures | {"sd": structs.replace(figures["sd"], high=None)}
+    mean, deviation = figures["mean"], figures["sd"]
+    figures = figures | {"sd": structs.replace(deviation, high=None) if deviation.low else Estimate()}
     if mean.value is None or mean.low is None or mean.high is None:
         return figures
     beyond, noise = past_limits(counts)

@@ -175,7 +175,9 @@ class WriteUp:
             (b.value or 0) - (a.value or 0) for a, b in zip(figures[1::3], figures[2::3], strict=True)
         ]
         low, high = self.findings.limits.get(name, (0, 0))
-        return writer(next((each for each in spreads if each > 0), (high - low) / 10))
+        spread = next((each for each in spreads if each > 0), (high - low) / 10)
+        # Noisy figures get up to a digit less.
+        return writer(spread * (4 if self.private else 1))
 
     def _note(self, withholds: bool) -> str:
         note = "Percentages are of all people in the column."
