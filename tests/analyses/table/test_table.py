@@ -122,7 +122,8 @@ def test_the_mean_of_a_few_does_not_follow_from_the_others():
 @pytest.mark.parametrize("epsilon", [None, 8])
 def test_the_flow_counts_the_excluded_and_those_in_no_group(epsilon):
     frame = people(1000).with_columns(arm=pl.when(pl.int_range(1000) >= 100).then("arm"))
-    analysis = BaselineTable(BY_ARM, context_of(schema := schema_of(frame, ranges=True), 2, epsilon))
+    schema = Schema(include="age > 0", columns=schema_of(frame, ranges=True).columns)
+    analysis = BaselineTable(BY_ARM, context_of(schema, 2, epsilon))
     sites = [replace(rows_of(frame[site::2], schema), excluded=150) for site in range(2)]
     table = analysis.table(run_analysis(analysis, sites, np.random.default_rng(0)))
     flow = table.filter(variable="(people)", group="all")

@@ -218,14 +218,15 @@ class NoisyTable:
         *grouped, ungrouped, excluded = flow.values[0]
         sizes = pooled([Noisy(np.array(grouped), np.full(len(grouped), noise)), *map(Noisy.total, tables)])
         cohort, cohort_noise = map(float, sizes.total())
-        # Without `by`, that cell holds nothing but noise.
+        # Without `by` or `include`, their cells hold nothing but noise.
+        excluded, excluded_noise = (excluded, noise) if variables.schema.include else (0.0, 0.0)
         ungrouped, ungrouped_noise = (ungrouped, noise) if variables.groups.by else (0.0, 0.0)
-        seen = cohort_size(cohort + ungrouped + excluded, cohort_noise + ungrouped_noise + noise)
+        seen = cohort_size(cohort + ungrouped + excluded, cohort_noise + ungrouped_noise + excluded_noise)
         # So that the printed figures add up.
         added = float(np.clip([cohort, ungrouped, excluded], 0, None).sum())
         steps = {
             SEEN: Estimate(added, seen.low, max(seen.high or 0, added)),
-            EXCLUDED: cohort_size(excluded, noise),
+            EXCLUDED: cohort_size(excluded, excluded_noise),
             UNGROUPED: cohort_size(ungrouped, ungrouped_noise),
             ANALYSED: cohort_size(cohort, cohort_noise),
         }

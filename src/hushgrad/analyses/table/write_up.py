@@ -53,11 +53,13 @@ class WriteUp:
         ]
 
     def summary(self) -> list[str]:
-        labels = {SEEN: "seen", EXCLUDED: "excluded by the study's criteria", ANALYSED: "analysed"}
+        labels = {SEEN: "seen", ANALYSED: "analysed"}
+        if include := self.variables.schema.include:
+            labels[EXCLUDED] = f"excluded for not meeting {include!r}"
         if by := self.variables.groups.by:
             labels[UNGROUPED] = f"with no {by!r}" + " or in a group of under 5" * (not self.private)
         parts = []
-        for level in (level for level in (SEEN, EXCLUDED, UNGROUPED, ANALYSED) if level in labels):
+        for level in [each for each in (SEEN, EXCLUDED, UNGROUPED, ANALYSED) if each in labels]:
             count = self._at(PEOPLE, level, self.variables.overall, "count")
             if count.value is not None and (count.value or level != UNGROUPED):
                 parts.append(f"{self._count(count)} {labels[level]}")
