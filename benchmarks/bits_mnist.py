@@ -10,35 +10,22 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from benchmarks.bits_runs import add_choices, federate
-from hushgrad.training.agenda import Agenda
-from hushgrad.analyses.prediction.comparison import scored
+from benchmarks.train_clients import Clients
 from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.settings import Settings
-from hushgrad.simulation.simulation import Simulation
-from hushgrad.training.updates import Updates
 
 
 def run(bits, seed, options):
     """The test accuracy in percent, and the bytes of a message and of a round."""
     pace = {"rounds": options.rounds, "local_steps": options.steps}
     settings = Settings(model="mlp", clients=options.members, dirichlet=0.5, seed=seed, **pace)
-    data = load_inputs(Source([options.mnist]), settings)
-    agreement, holding = Simulation("plain", data, settings, {}).agreement, data.holding
-    agenda = Agenda(agreement)
-    updates = Updates(agreement, agenda, holding, agreement.known)
-    network, rows = updates.learner.network, holding.clients.sizes().tolist()
-
-    def update(weights, member, number):
-        [(_, change, _)] = updates.of(agenda.steps[number], number, [member], weights)
-        return change
-
+    clients = Clients(load_inputs(Source([options.mnist]), settings), settings)
     weights, *sizes = federate(
-        bits, options, network.start, rows, options.rounds, update, options.absence, seed
+        bits, options, clients.start, clients.sizes, options.rounds, clients.change, options.absence, seed
     )
-    return 100 * scored(network, weights, holding.test)["accuracy"], *sizes
+    return 100 * clients.accuracy(weights), *sizes
 
 
 def main():
@@ -48,7 +35,6 @@ def main():
     for name, default in {"seeds": 3, "members": 10, "rounds": 100, "steps": 20, "absence": 0.0}.items():
         parser.add_argument(f"--{name}", type=type(default), default=default, help=f"default: {default}")
     options = parser.parse_args()
-    torch.set_num_threads(1)
     print("| Bits | Accuracy, % | Each seed | Bytes a message | Bytes a round |\n|---|---|---|---|---|")
     for bits in options.bits:
         results = np.array([run(bits, seed, options) for seed in range(options.seeds)])

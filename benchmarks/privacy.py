@@ -10,6 +10,8 @@ import argparse
 import sys
 import tempfile
 import warnings
+from collections import OrderedDict
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
@@ -17,11 +19,11 @@ import numpy as np
 import torch
 
 from benchmarks.accuracy import Figure
+from hushgrad.analyses.sgd.networks.torch_modules import build_model
+from hushgrad.base.rowwise import softmax
 from hushgrad.data.options import Reading, Roles
-from hushgrad.analyses.prediction.comparison import scored
 from hushgrad.simulation.experiment import Experiment
-from hushgrad.simulation.inputs import Source
-from hushgrad.analyses.sgd.networks.network import Network
+from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.settings import Settings
 
 DELTA = 1e-6
@@ -77,9 +79,13 @@ def heart(data, runs=20):
 
 def risk_error(experiment, simulation):
     """The mean predicted risk on the test rows, less their true rate, in points."""
-    network, test = simulation.coordinator.network, experiment.inputs.holding.test
-    outputs = network.outputs(simulation.coordinator.weights, test.features(network.recipe))
-    return 100 * float(torch.from_numpy(outputs).softmax(1)[:, 1].mean() - test.classes.mean())
+    model, rows = simulation.prediction.model(simulation.findings), test_rows(experiment.inputs.data)
+    outputs, labels = model.predicted(simulation.findings.weights, rows)
+    return 100 * float(softmax(outputs)[:, 1].mean() - labels.mean())
+
+
+def test_rows(data):
+    return data.rows.take(np.sort(data.test.order))
 
 
 def two_classes(name, source, runs, target, **settings):
@@ -119,39 +125,47 @@ def mnist(data, runs=3):
     )
 
 
-def by_opacus(network, holding, sites, epsilon, rounds, sampling, clip, rate):
-    """DP-SGD at each of `sites`, whose noisy gradients are added after every step. Returns the weights."""
+def by_opacus(model, rows, sites, epsilon, rounds, sampling, clip, rate):
+    """DP-SGD at each of `sites`, whose noisy gradients are added after every step. Returns the module."""
     from opacus import GradSampleModule
     from opacus.accountants.utils import get_noise_multiplier
     from opacus.optimizers import DPOptimizer
 
-    features, labels = (
-        torch.from_numpy(each(network.recipe)) for each in (holding.train.features, holding.train.labels)
-    )
-    network.load(network.start)
-    module = GradSampleModule(network.module.train(), loss_reduction="sum")
+    features, labels = map(torch.from_numpy, model.examples_of(rows)[np.arange(len(rows))])
+    module = GradSampleModule(module_of(model).train(), loss_reduction="sum")
     parameters = list(module.parameters())
     noise = get_noise_multiplier(
         target_epsilon=epsilon, target_delta=DELTA, sample_rate=sampling, steps=rounds, accountant="prv"
     )
-    server = torch.optim.SGD(parameters, lr=rate / (sampling * len(labels)), momentum=0.9)
+    server = torch.optim.SGD(parameters, lr=rate / (sampling * sum(map(len, sites))), momentum=0.9)
     private = DPOptimizer(
         server, noise_multiplier=noise, max_grad_norm=clip, expected_batch_size=1, loss_reduction="sum"
     )
     falling = torch.optim.lr_scheduler.LinearLR(server, 1, 0, rounds)
     for _ in range(rounds):
         total = [torch.zeros_like(each) for each in parameters]
-        for rows in sites:
-            drawn = rows[np.random.default_rng().random(len(rows)) < sampling]
+        for own in sites:
+            drawn = own[np.random.default_rng().random(len(own)) < sampling]
             private.zero_grad()
-            network.objective.loss(module(features[drawn]), labels[drawn]).backward()
+            model.task.loss(module(features[drawn]), labels[drawn]).backward()
             private.pre_step()
             total = [summed + each.grad for summed, each in zip(total, parameters, strict=True)]
         for each, summed in zip(parameters, total, strict=True):
             each.grad = summed
         server.step()
         falling.step()
-    return {name: array.copy() for name, array in network.live.items()}
+    return module.eval()
+
+
+def module_of(model):
+    """At the same start as ours."""
+    name, shape, classes = model.network.name, model.preprocessor.shape, model.task.outputs
+    if name == "linear":
+        module = torch.nn.Sequential(OrderedDict(output=torch.nn.Linear(model.preprocessor.width, classes)))
+    else:
+        module = build_model(name, shape, classes)
+    module.load_state_dict({key: torch.from_numpy(array) for key, array in model.start().items()})
+    return module
 
 
 def beside_opacus(source, runs, score, rates, schedule, **settings):
@@ -159,23 +173,16 @@ def beside_opacus(source, runs, score, rates, schedule, **settings):
     ours, theirs = [], {"at each site": {}, "on pooled rows": {}}
     for experiment, simulation, summary in train(source, runs, **settings):
         ours.append(summary[score])
-        holding = experiment.inputs.holding
-        free = Experiment(
-            source,
-            Settings(
-                seed=experiment.settings.seed,
-                clients=settings["clients"],
-                methods=("plain", "secure"),
-                epsilon=1,
-            ),
-        )
-        apart = [holding.clients.rows_of(site) for site in range(len(holding.clients))]
-        for scores, sites in zip(theirs.values(), (apart, [holding.clients.order]), strict=True):
+        data, test = experiment.inputs.data, test_rows(experiment.inputs.data)
+        exact = load_inputs(source, replace(experiment.settings, methods=("plain", "secure-dp"))).exact
+        model = simulation.prediction.model_for(exact)
+        apart = list(map(data.training.rows_of, range(len(data.training))))
+        for scores, sites in zip(theirs.values(), (apart, [data.training.order]), strict=True):
             for rate in rates:
-                network = Network.of(simulation.agreement.model, free.inputs.exact.recipe, 0)
                 with warnings.catch_warnings(action="ignore"):
-                    weights = by_opacus(network, holding, sites, settings["epsilon"], *schedule, rate)
-                scores.setdefault(rate, []).append(scored(network, weights, holding.test)[score])
+                    module = by_opacus(model, data.rows, sites, settings["epsilon"], *schedule, rate)
+                outputs = module(torch.from_numpy(model.preprocessor.features(test))).detach().double()
+                scores.setdefault(rate, []).append(model.task.scores(outputs.numpy(), test)[score])
     yield Figure(f"hushgrad: {score}", mean(ours))
     for name, scores in theirs.items():
         yield Figure(f"Opacus {name}: {score}", max(map(mean, scores.values())))

@@ -5,6 +5,7 @@ python -m benchmarks.study_heart FOLDER [--label disease] [--studies 10] [--via 
 
 import argparse
 import contextlib
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,6 +40,7 @@ def connected(parties: Parties, via: str) -> Iterator[None]:
             server.start()
             stack.callback(server.stop)
             parties.via = server.url
+            Path(os.environ["FSSPEC_SFTP_KNOWN_HOSTS"]).write_text(server.known_host())
         elif via == "flower":
             federation = stack.enter_context(Federation(parties.folder))
             for name in parties.tables:
@@ -89,4 +91,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    # The parties inherit the environment that the first of them starts with.
+    with tempfile.NamedTemporaryFile() as known_hosts:
+        os.environ["FSSPEC_SFTP_KNOWN_HOSTS"] = known_hosts.name
+        main()

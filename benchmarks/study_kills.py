@@ -3,7 +3,6 @@
 python -m benchmarks.study_kills FOLDER [LABEL]
 """
 
-import json
 import random
 import sys
 import tempfile
@@ -12,8 +11,9 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.study_runs import command, finish, log_of, start
-from hushgrad.protocol.state_folder import read_ledger_file
 from hushgrad.federation.checkpoint import read_checkpoint
+from hushgrad.federation.coordinator import stored_state
+from hushgrad.protocol.state_folder import read_ledger_file
 from tests.support.studies import Parties
 
 KILLS, STEPS = 20, 104
@@ -23,7 +23,7 @@ def steps_done(parties: Parties) -> int:
     checkpoint = parties.out("hub") / "coordinator.state"
     if not checkpoint.exists():
         return 0
-    return json.loads(read_checkpoint(checkpoint, "")["coordinator"].tobytes())["index"]
+    return stored_state(read_checkpoint(checkpoint, "")).index
 
 
 def run_with_kills(parties: Parties) -> Counter[str]:

@@ -19,6 +19,8 @@ _CONTEXT.set_forkserver_preload(
 
 
 def _logged(words: list[object], log: Path) -> None:
+    # The records of these keys are no business of the user's own configuration.
+    os.environ["XDG_CONFIG_HOME"] = str(log.parent / "configuration")
     with (
         log.open("w", buffering=1) as sys.stdout,
         log.with_suffix(".err").open("a", buffering=1) as sys.stderr,

@@ -20,12 +20,11 @@ from matplotlib.figure import Figure
 
 import hushgrad as hg
 from benchmarks import peers
-from hushgrad.training.agenda import Agenda
-from hushgrad.analyses.prediction.comparison import scored
+from benchmarks.train_clients import Clients
 from hushgrad.simulation.inputs import Source, load_inputs
+from hushgrad.simulation.methods import MethodRun
 from hushgrad.simulation.settings import Settings
 from hushgrad.simulation.simulation import Simulation
-from hushgrad.training.updates import Updates
 
 SETTINGS = Settings(model="mlp", dirichlet=0.5, compress_download=True)
 BITS = 0.1
@@ -70,32 +69,31 @@ def baseline(update):
 
 def our_curve(method, data, bits=None):
     """Rows of (round, accuracy, uploaded bytes, downloaded bytes)."""
-    history = Simulation(method, data, replace(SETTINGS, bits=bits), {}).run(lambda _: None).result.history
-    return [(at.round, at.scores["accuracy"], at.upload_bytes, at.download_bytes) for at in history]
+    (simulation := Simulation(MethodRun(method, data, replace(SETTINGS, bits=bits)), {})).run()
+    return [
+        (at.round, at.scores["accuracy"], at.upload_bytes, at.download_bytes) for at in simulation.history
+    ]
 
 
 def peer_curve(squeeze, data, feedback=True):
-    agreement, holding = Simulation("plain", data, SETTINGS, {}).agreement, data.holding
-    agenda, clients = Agenda(agreement), len(holding.clients)
-    updates = Updates(agreement, agenda, holding, agreement.known)
-    network = updates.learner.network
-    server = held = network.start
-    residuals = [{name: np.zeros_like(array) for name, array in server.items()}] * clients
-    uploaded, downloaded, curve = 0, clients * 4 * network.layout.size, []
-    for index in agenda.training:
-        for client, update, rows in updates.of(agenda.steps[index], index, range(clients), held):
+    clients = Clients(data, SETTINGS)
+    server, held, count = clients.start, clients.start, len(clients.sizes)
+    residuals = [{name: np.zeros_like(array) for name, array in server.items()}] * count
+    uploaded, downloaded, curve = 0, count * 4 * clients.model.network.layout.size, []
+    for index in range(clients.simulation.agreement.schedule.rounds):
+        for client, rows in enumerate(clients.sizes):
+            update = clients.change(held, client, index)
             pending = hg.add(update, residuals[client])
             received, length = squeeze(pending)
             if feedback:
                 residuals[client] = hg.subtract(pending, received)
-            share = rows / len(holding.train)
+            share = rows / sum(clients.sizes)
             server = hg.add(server, {name: share * array for name, array in received.items()})
             uploaded += length
         if index == 0 or (index + 1) % 5 == 0:
-            accuracy = scored(network, server, holding.test)["accuracy"]
-            curve.append((index + 1, accuracy, float(uploaded), float(downloaded)))
+            curve.append((index + 1, clients.accuracy(server), float(uploaded), float(downloaded)))
         change, length = squeeze(hg.subtract(server, held))
-        held, downloaded = hg.add(held, change), downloaded + clients * length
+        held, downloaded = hg.add(held, change), downloaded + count * length
     return curve
 
 

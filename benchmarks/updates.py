@@ -14,11 +14,10 @@ from torch import nn
 from torch.nn.functional import cross_entropy, interpolate
 
 from benchmarks.resnet import pretrained_resnet18
+from benchmarks.train_clients import Clients
 from hushgrad.data.io.idx import read_part
 from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.settings import Settings
-from hushgrad.simulation.simulation import Simulation
-from hushgrad.training.updates import Updates
 
 TEXT = Path(__file__).parent.parent / "LICENSE"
 
@@ -72,13 +71,10 @@ def distilgpt2(mnist):
 def trainer(mnist):
     """A client's update in round 11 of `hushgrad train --model mlp --dirichlet 0.5 --method plain`."""
     settings = Settings(model="mlp", dirichlet=0.5)
-    inputs = load_inputs(Source([mnist]), settings)
-    simulation = Simulation("plain", inputs, settings, {})
-    coordinator, agreement = simulation.coordinator, simulation.agreement
+    simulation = (clients := Clients(load_inputs(Source([mnist]), settings), settings)).simulation
     for _ in range(10):
-        coordinator.play(simulation)
-    updates = Updates(agreement, coordinator.agenda, inputs.holding, agreement.known)
-    [(_, update, _)] = updates.of(coordinator.agenda.steps[10], 10, [0], coordinator.weights)
+        simulation.coordinator.play(simulation)
+    update = clients.change(simulation.findings.weights, 0, 10)
     return {name: torch.from_numpy(array) for name, array in update.items()}
 
 

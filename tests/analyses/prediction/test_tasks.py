@@ -69,7 +69,7 @@ def write_cohort(path, seed, competing, entries, count=6000):
     return path
 
 
-@pytest.mark.parametrize("epsilon", ['"none"', 8])
+@pytest.mark.parametrize("epsilon", ['"none"', "8, delta = 1e-6"], ids=["exact", "private"])
 @pytest.mark.parametrize(("competing", "entries"), [(0.04, (0, 0)), (0, (0, 20)), (0.04, (40, 70))])
 def test_risks_are_calibrated_with_competing_events_and_delayed_entry(tmp_path, competing, entries, epsilon):
     files = [write_cohort(tmp_path / f"site{seed}.csv", seed, competing, entries) for seed in (0, 1)]
