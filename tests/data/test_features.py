@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hushgrad.data.preprocess import preprocessor
-from hushgrad.data.preprocess.columns import MAX_CATEGORIES, CategoryColumn, NumberColumn
+from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
 from hushgrad.errors import DataError
 from support.tables import HEADER, assert_same_rows, customers, load, save, with_column
 
@@ -74,7 +74,7 @@ def test_text_among_numbers_is_refused_until_an_option_settles_it(with_extra):
     with pytest.raises(DataError, match=r"line 201: 'about 7'.*`missing.*`numbers`, `categories` or `drop"):
         with_extra(values)
     assert isinstance(with_extra(values, numbers=("extra",)).preprocessor.columns[0], NumberColumn)
-    assert with_extra(values, categories=("EXTRA",)).preprocessor.columns[0].width == MAX_CATEGORIES
+    assert with_extra(values, categories=("EXTRA",)).preprocessor.columns[0].width == 160
     assert with_extra(values, drop=("1",)).preprocessor.columns[0].name == "age"
 
 
@@ -157,7 +157,11 @@ def test_statistics_ignore_the_outer_hundredths(count):
     low, high = np.quantile(values, 0.01, method="higher"), np.quantile(values, 0.99, method="lower")
     clipped = values.clip(low, high) if low < high else values
     column = NumberColumn.fit("x", np.append(values, np.nan))
-    assert column == NumberColumn("x", clipped.mean(), clipped.std(), 1 / (count + 1))
+    assert (column.centre, column.scale, column.missing_share) == (
+        clipped.mean(),
+        clipped.std(),
+        1 / (count + 1),
+    )
 
 
 def test_too_many_features_are_refused(with_extra, monkeypatch):

@@ -5,17 +5,13 @@ import polars as pl
 import pytest
 
 from benchmarks.direct import rows_of, run_steps
+from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.migrations.column_statistics import column_steps_then, findings_then
+from hushgrad.migrations.recipes import upgraded_recipe
 
-# The last two rows have no label, so that release left them out.
 FRAME = pl.DataFrame(
-    {
-        "who": list("abbbc"),
-        "x": [3.0, -1.0, None, 9.0, 9.0],
-        "job": ["baker", "nurse", "pilot", "u", "u"],
-        "y": [1, 0, 1, None, None],
-    }
+    {"who": list("abb"), "x": [3.0, -1.0, None], "job": ["baker", "nurse", "pilot"], "y": [1, 0, 1]}
 )
 FEATURES = {"x": ColumnSchema("number"), "job": ColumnSchema("category")}
 
@@ -45,3 +41,10 @@ def test_a_label_of_numbers_comes_last_and_people_are_counted_twice():
     (step,) = column_steps_then(schema, "y", None)
     total = step.ask(findings_then(None)).total(rows_of(FRAME, schema), 0)
     assert total == pytest.approx([2, 2, 0.5, 0, 0.5, -0.5, 1.5, 0])
+
+
+def test_a_stored_model_keeps_its_hashing():
+    stored = {"name": "job", "shares": [0.5, 0.2, 0.3], "buckets": [30, 780, 902], "cased": False}
+    (column,) = Preprocessor.from_dict(upgraded_recipe({"columns": [stored]})).columns
+    # The SHA-256 of "1" starts with 0x6b86, which is 902 modulo 1,024.
+    assert column.indices(pl.Series(["Baker", "nurse", "01", "yes", "pilot"])).tolist() == [1, 0, 2, 2, 3]

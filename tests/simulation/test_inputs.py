@@ -81,10 +81,10 @@ def test_the_fingerprint_follows_the_rows_and_their_places(tmp_path):
 
 
 def test_a_public_table_s_commonest_categories_need_not_cover_most_rows(tmp_path):
-    rows = [[*row[:2], f"job {row[0] % 250}", *row[3:]] for row in customers(500)]
+    rows = [[*row[:2], f"job {row[0] % 600}", *row[3:]] for row in customers(1200)]
     path = save(tmp_path / "t.csv", [HEADER, *rows])
     inputs = load_inputs(Source([path], Roles(label="y", categories=("job",)), public=path), PRIVATE)
-    assert (inputs.data.rows.categories["job"] != "").sum() == 200
+    assert (inputs.data.rows.categories["job"] != "").sum() == 500
 
 
 def test_a_time_below_zero_or_without_an_event_is_left_out(tmp_path):

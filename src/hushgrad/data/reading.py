@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from hushgrad.data.parsing.numbers import NumberCells, decimal_marks, far_outsid
 from hushgrad.data.parsing.votes import QUORUM
 from hushgrad.data.people import contents, copies_numbered, spelled_alike
 from hushgrad.data.person_keys import check_people
-from hushgrad.data.preprocess.columns import MAX_CATEGORIES, indices_in
+from hushgrad.data.preprocess.columns import MAX_CATEGORIES, MAX_WIDTH, indices_in
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.derived import Derivations
 from hushgrad.data.schema.schema import ColumnSchema, Schema
@@ -166,14 +167,15 @@ def _categories(table: Table, name: str, column: ColumnSchema, strict: bool) -> 
     """Private cells lose whatever spelling the study cannot see, so that no analysis can come to see it."""
     cells = table.categories(name)
     if not column.values:
-        return (cells.map(category_key) if table.private and not column.cased else cells).cells()
+        key = partial(category_key, leading_zeros=True)
+        return (cells.map(key) if table.private and not column.cased else cells).cells()
     levels = cells.spread(indices_in(cells.values, column.values, len(column.values)))
     unfit = (levels == len(column.values)) & cells.filled()
     if strict and unfit.any():
         row = int(unfit.argmax())
         raise DataError(f"{table.locate(row)}: {table.quote(name, row)} is not among the values of {name!r}")
     # A list that was cut off at the commonest categories may well leave out most rows.
-    if len(column.values) != MAX_CATEGORIES:
+    if len(column.values) not in (MAX_CATEGORIES, MAX_WIDTH):
         _refuse_misfit(table, name, unfit, ~unfit & cells.filled(), f"the values {quoted(column.values)}")
     # Where "missing" is itself listed, what is unlisted must not join it.
     return pl.Series([*column.values, "?" * ("" in column.values)]).gather(levels)

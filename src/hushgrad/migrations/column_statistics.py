@@ -1,81 +1,94 @@
 """Release 0.2's two sums for columns' statistics, for the studies and runs that it began."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from msgspec import structs
 
 from hushgrad.analyses.analysis import Step, Total
+from hushgrad.analyses.column_statistics.blocks import Block, ColumnSums
+from hushgrad.analyses.column_statistics.categories import Declared
+from hushgrad.analyses.column_statistics.magnitudes import magnitude_of
 from hushgrad.analyses.column_statistics.moments import Moments
-from hushgrad.analyses.column_statistics.ranges import Ranges
-from hushgrad.analyses.column_statistics.steps import ColumnFindings, ranges_of, unranged
-from hushgrad.analyses.query import BlockQuery, Entry
+from hushgrad.analyses.column_statistics.steps import ColumnFindings, noise_of, statistics_of, window_for
+from hushgrad.analyses.column_statistics.windows import Window
+from hushgrad.analyses.query import Entry
+from hushgrad.base.buffers import F64
+from hushgrad.data.preprocess.hashed import HashedColumn, hashes_of
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Range, Schema
 
+# Bin `e` held the magnitudes above 2^(e-1), up to 2^e.
+_EXPONENTS = np.arange(-41, 51)
+_SIGNIFICANT_BUCKET, _MOST_BUCKETS = 3.3, 100
 
-@dataclass
-class _Labelled(BlockQuery):
-    """A query over the rows that have a label, as that release read no others."""
 
-    query: BlockQuery
-    schema: Schema
-    label: str
-    event: str | None
-    # Where the label is a number, a second count stood in place of the classes.
-    counts_twice: bool = False
+class _Magnitudes(Block):
+    width = 2 * len(_EXPONENTS) - 1
 
-    @property
-    def widths(self) -> Sequence[int]:
-        return [*[1] * self.counts_twice, *self.query.widths]
+    def entries(self, rows: Rows, name: str) -> Sequence[Entry]:
+        values = rows.numbers[name]
+        bins = np.searchsorted(2.0 ** _EXPONENTS[1:-1], abs(values)) + self.width // 2 * (values < 0)
+        return [Entry(np.where(values == 0, self.width - 1, bins), 1.0 - np.isnan(values))]
 
-    def entries(self, rows: Rows, site: int) -> Iterator[Sequence[Entry]]:
-        labelled = np.ones(len(rows), bool)
-        for name in filter(None, [self.label, self.event]):
-            if name in rows.numbers:
-                labelled &= rows.numbers[name] >= (0 if self.event else -np.inf)
-            else:
-                labelled &= rows.levels(name, self.schema.columns[name].values) >= 0
-        weights = (
-            labelled * (np.bincount(rows.persons) / np.bincount(rows.persons, labelled).clip(1))[rows.persons]
+
+@dataclass(frozen=True)
+class _Buckets(Block):
+    cased: bool
+    width = 1024
+
+    def entries(self, rows: Rows, name: str) -> Sequence[Entry]:
+        return [Entry(hashes_of(rows.categories[name], self.cased, 10, leading_zeros=False))]
+
+    def column(self, name: str, sums: F64, people: float, deviation: float) -> HashedColumn:
+        fullest = np.sort(np.argsort(-sums, kind="stable")[:_MOST_BUCKETS])
+        kept = fullest[sums[fullest] > _SIGNIFICANT_BUCKET * deviation]
+        return HashedColumn(
+            name, (sums[kept] / people).clip(0, 1).tolist(), kept.tolist(), self.cased, 10, False
         )
-        for block in (*[[Entry(0)]] * self.counts_twice, *self.query.entries(rows, site)):
-            yield [replace(entry, values=entry.values * weights) for entry in block]
+
+
+class _Count(Block):
+    """Where the label is a number, a second count stood in place of the classes."""
+
+    width = 1
+
+    def entries(self, rows: Rows, name: str) -> Sequence[Entry]:
+        return [Entry(0)]
 
 
 def column_steps_then(schema: Schema, label: str, event: str | None) -> list[Step[ColumnFindings]]:
-    """That release's "ranges", unless all are declared, and its "moments". They sum over training people."""
+    """That release's "ranges", unless all are declared, and its "moments". They are for rows with a label."""
     outcome = event or label
-    has_classes = schema.columns[outcome].kind == "category"
-    features = [name for name in schema.columns if name not in (label, event)]
-    columns = {name: schema.columns[name] for name in [*[outcome] * has_classes, *features, label]}
-    ranges = Ranges(unranged(columns))
+    classes = schema.columns[outcome].values
+    columns = {
+        name: schema.columns[name] for name in [*(name for name in schema.columns if name != label), label]
+    }
+    numbers = [name for name, each in columns.items() if each.kind == "number" and not each.deviation]
+    ranges = ColumnSums({name: _Magnitudes() for name in numbers if not columns[name].range})
 
     def with_ranges(findings: ColumnFindings, total: Total) -> ColumnFindings:
-        return ColumnFindings(ranges=ranges.ranges(total.values, total.deviation))
-
-    def moments(findings: ColumnFindings) -> _Labelled:
-        return _Labelled(
-            Moments(columns, ranges_of(columns, findings)), schema, label, event, not has_classes
+        found = ranges.by_name(total.values).items()
+        return findings_then(
+            {name: magnitude_of(each, noise_of(total), _EXPONENTS).range for name, each in found}
         )
 
+    def moments(findings: ColumnFindings) -> ColumnSums:
+        blocks: dict[str, Block] = {outcome: Declared(classes)} if classes else {"": _Count()}
+        for name, each in columns.items():
+            if each.kind == "category":
+                blocks[name] = Declared(each.values) if each.values else _Buckets(each.cased)
+        for name in numbers:
+            blocks[name] = Moments(window_for(name, columns[name], findings))
+        return ColumnSums(blocks, counts=True)
+
     def with_statistics(findings: ColumnFindings, total: Total) -> ColumnFindings:
-        count, classes = moments(findings).blocks(total.values)[:2]
-        # The classes add up to the count too, each with its own noise.
-        people = np.average([count[0], classes.sum()], weights=[1, 1 / len(classes)])
-        sums = np.append(people, total.values[1 if has_classes else 2 :])
-        statistics = Moments(columns, ranges_of(columns, findings)).statistics(sums, total.deviation)
-        if has_classes:
-            classes = classes.clip(max(total.deviation, 1.0) / 2)
-            shares = (classes / classes.sum()).tolist()
-            statistics.columns[outcome] = structs.replace(statistics.columns[outcome], shares=shares)
-        return structs.replace(findings, statistics=statistics)
+        return ColumnFindings(statistics=statistics_of(columns, moments(findings), total))
 
     steps = [
         Step(
             leaves="How many people's numbers are of each order of magnitude",
-            ask=lambda _: _Labelled(ranges, schema, label, event),
+            ask=lambda _: ranges,
             conclude=with_ranges,
             people="training",
         ),
@@ -86,9 +99,11 @@ def column_steps_then(schema: Schema, label: str, event: str | None) -> list[Ste
             people="training",
         ),
     ]
-    return steps if ranges.names else steps[1:]
+    return steps if ranges.columns else steps[1:]
 
 
 def findings_then(ranges: Mapping[str, Range | None] | None) -> ColumnFindings:
     """From the `ranges` that it stored."""
-    return ColumnFindings(ranges={name: (each[0], each[1]) for name, each in (ranges or {}).items() if each})
+    return ColumnFindings(
+        windows={name: Window(range=(each[0], each[1])) for name, each in (ranges or {}).items() if each}
+    )

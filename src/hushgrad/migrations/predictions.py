@@ -26,7 +26,9 @@ _COUNTERS = ("updates", "upload_bytes", "download_bytes", "float32_bytes")
 
 
 class PredictionThen(Prediction):
-    """With that release's sums for the columns, and their shares of the budget."""
+    """With that release's sums for the columns, and their shares of the budget. It refitted no number."""
+
+    refits = False
 
     def measuring_steps(self) -> Sequence[Step[ColumnFindings]]:
         rounds = self.settings.rounds

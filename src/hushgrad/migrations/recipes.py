@@ -9,6 +9,8 @@ from hushgrad.data.preprocess.hashed import HashedColumn
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.schema.schema import Schema
 
+_HASHING = {"bits": 10, "leading_zeros": False}
+
 
 def upgraded_recipe(recipe: dict[str, Any]) -> dict[str, Any]:
     """As a model file of version 3 holds it."""
@@ -18,6 +20,7 @@ def upgraded_recipe(recipe: dict[str, Any]) -> dict[str, Any]:
         | {"kind": "category" if "categories" in each else "hashed" if "buckets" in each else "number"}
         for each in recipe["columns"]
     ]
+    columns = [each | _HASHING if "buckets" in each else each for each in columns]
     time = recipe.get("time") and recipe["time"] | {"event_value": recipe["classes"][1], "entry": None}
     return recipe | {"columns": columns, "time": time}
 

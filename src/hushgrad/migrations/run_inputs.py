@@ -15,7 +15,7 @@ from hushgrad.data.parsing.numbers import NumberCells
 from hushgrad.data.people import TEST_SHARE, copies_numbered, held_out
 from hushgrad.data.person_keys import IDENTIFIER, named_as_people
 from hushgrad.data.preprocess.columns import indices_in
-from hushgrad.data.preprocess.statistics import Statistics, declared, declared_column, fitted
+from hushgrad.data.preprocess.statistics import Statistics, declared, declared_column
 from hushgrad.data.reading import open_table
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.draft import Draft, draft_table, resolve_roles
@@ -23,7 +23,7 @@ from hushgrad.data.schema.inference import Sample
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.migrations.run_fingerprints import of_cells, of_features
-from hushgrad.migrations.run_statistics import fitted_then
+from hushgrad.migrations.run_statistics import fitted_then, trimmed_then
 from hushgrad.migrations.splits import identities_then, parse_then
 from hushgrad.simulation import dealing
 from hushgrad.simulation import inputs as today
@@ -104,7 +104,7 @@ def _by_row_number(
     rows = replace(parse_then(table, schema), people=pl.Series(table.lines).cast(pl.String), images=images)
     classes = classes_of(rows, schema, label, None)
     tested = dealing.stratified(classes, settings.seed) if tested is None else tested
-    known = fitted(schema, rows.take(np.flatnonzero(public if public.any() else ~tested)))
+    known = trimmed_then(schema, rows.take(np.flatnonzero(public if public.any() else ~tested)))
     stated = {name: declared_column(name, each) for name, each in schema.columns.items()}
     known = structs.replace(
         known, columns={name: stated[name] or each for name, each in known.columns.items()}

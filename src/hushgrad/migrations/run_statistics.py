@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import structs
 
 from hushgrad.base.buffers import F64
+from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
 from hushgrad.data.preprocess.statistics import Statistics, fitted
 from hushgrad.data.rows import Rows
@@ -14,9 +15,22 @@ from hushgrad.data.schema.schema import Schema
 _EXPONENTS = np.arange(-40, 51)
 
 
+def trimmed_then(schema: Schema, rows: Rows) -> Statistics:
+    """No number was a placeholder or was held within a range, and a column kept 100 categories."""
+    statistics = fitted(schema, rows)
+    for name, each in schema.columns.items():
+        if each.kind == "number":
+            column = NumberColumn.trimmed(name, rows.numbers[name])
+            declared = {"centre": each.mean, "scale": each.deviation} if each.deviation else {}
+            statistics.columns[name] = structs.replace(column, **declared)
+        elif not each.values:
+            statistics.columns[name] = CategoryColumn.fit(name, Coded.of(rows.categories[name]), 100)
+    return statistics
+
+
 def fitted_then(schema: Schema, rows: Rows, label: str, event: str | None) -> Statistics:
     """Each person had the same weight, and no feature marked a missing number."""
-    weights, columns = 1 / np.bincount(rows.persons)[rows.persons], dict(fitted(schema, rows).columns)
+    weights, columns = 1 / np.bincount(rows.persons)[rows.persons], dict(trimmed_then(schema, rows).columns)
     counts = {
         name: np.bincount(rows.levels(name, each.categories) + 1, weights, each.width + 1)[1:]
         for name, each in columns.items()

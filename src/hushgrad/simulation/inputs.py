@@ -192,7 +192,7 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
     if source.public:
         public = parse(open_table(source.public, schema, source.reading, private=False), schema)
         public = by_person(public, schema)
-        free = fitted(schema, public.take(np.flatnonzero(usable(public, schema, label, event))))
+        free = fitted(schema, public.take(np.flatnonzero(usable(public, schema, label, event))), [label])
         schema, free = with_public_values(schema, free, [label]), structs.replace(free, people=None)
     tables = [open_table(file, schema, source.reading, private=private) for file in files]
     strict = [] if private else strict_columns(tables[0], schema, roles, event or label)
@@ -217,7 +217,7 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
         data = dealing.dealt(rows, tested, classes, settings, by_key=private)
     exact = None
     if settings.exposes or not private:
-        exact = refusing_words(fitted(schema, rows.take(np.sort(data.training.order))), strict)
+        exact = refusing_words(fitted(schema, rows.take(np.sort(data.training.order)), [label]), strict)
     schema, reading = remembered(tables[0], schema, source.reading)
     notes, counts = (
         _described(drafted, source, private, bool(free)),

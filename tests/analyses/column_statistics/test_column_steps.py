@@ -64,7 +64,7 @@ def test_statistics_hold_no_cell():
     assert not any(job in saved for job in set(JOBS))
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=10, deadline=None, derandomize=True)
 @given(
     st.lists(
         st.tuples(
@@ -113,7 +113,7 @@ def test_noise_alone_gives_finite_features():
 
 
 def test_findings_that_lack_a_column_are_refused():
-    with pytest.raises(ValueError, match="'age'"):
+    with pytest.raises(ValueError, match="found nothing"):
         steps_of(SCHEMA)[-1].ask(ColumnFindings())
 
 

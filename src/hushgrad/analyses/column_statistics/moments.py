@@ -1,98 +1,93 @@
-"""Moments within each column's range, and the shares of categories."""
+"""The last sum for a column of numbers: its moments within a window, and how far the rest lie outside it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec import structs
-from numpy.typing import NDArray
 
-from hushgrad.analyses.query import BlockQuery, Entry
+from hushgrad.analyses.column_statistics import tails
+from hushgrad.analyses.column_statistics.blocks import Block
+from hushgrad.analyses.column_statistics.windows import Window
+from hushgrad.analyses.query import Entry
 from hushgrad.base.buffers import F64
-from hushgrad.data.preprocess.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
-from hushgrad.data.preprocess.hashed import BUCKETS, HashedColumn, buckets_of
-from hushgrad.data.preprocess.statistics import Statistics
+from hushgrad.data.preprocess.columns import NumberColumn
+from hushgrad.data.preprocess.placeholders import without_placeholders
 from hushgrad.data.rows import Rows
-from hushgrad.data.schema.schema import ColumnSchema, Range
 
-# In deviations of the noise. Of a column's empty buckets, about one in 2,000 is kept, which costs little.
-_SIGNIFICANT_BUCKET = 3.3
+# The part of the norm that a value's place in the window has, where its place in a tail has the rest.
+_INSIDE = math.sqrt(1 - tails.NORM**2)
+# In deviations of the noise.
 _SIGNIFICANT_GAPS = 2.0
 
 
-@dataclass
-class Moments(BlockQuery):
-    """The blocks: the count of people, each column of categories, and each number that has a range here.
+@dataclass(frozen=True)
+class Moments(Block):
+    """With `t` running from -1 to 1 over the window, a value is `(t, 1 - t^2, 0)`, and a gap is `(0, 0, 1)`.
 
-    A number, with `t` running from -1 to 1 over its range, is `(t, 1 - t^2, 0)`, whose norm is at most 1.
-    A missing one is `(0, 0, 1)`. A category is a 1 at its index, or in its hashed bucket.
+    The upper and the lower tail follow, if the window has them measured.
     """
 
-    columns: Mapping[str, ColumnSchema]
-    ranges: Mapping[str, Range]
+    window: Window
 
     @property
-    def _categories(self) -> dict[str, ColumnSchema]:
-        return {name: each for name, each in self.columns.items() if each.kind == "category"}
+    def width(self) -> int:
+        return 3 + 2 * tails.WIDTH * self.window.tails
+
+    def entries(self, rows: Rows, name: str) -> Sequence[Entry]:
+        window = self.window
+        values = without_placeholders(rows.numbers[name], window.plausible, window.placeholders)
+        gaps, furthest = np.isnan(values), tails.DISTANCES[-1]
+        with np.errstate(over="ignore"):
+            places = np.nan_to_num((values - window.middle) / window.reach).clip(-furthest, furthest)
+        t = places.clip(-1, 1)
+        entries = [
+            Entry(0, self._inside * t),
+            Entry(1, (1 - t * t) * ~gaps),
+            Entry(2, gaps.astype(np.float64)),
+        ]
+        return entries + (tails.entries(abs(places), 3 + tails.WIDTH * (places < 0)) if window.tails else [])
+
+    def column(self, name: str, sums: F64, people: float, deviation: float) -> NumberColumn:
+        window, noise = self.window, deviation / self._inside
+        gaps = min(sums[2], people) if sums[2] > _SIGNIFICANT_GAPS * deviation else 0.0
+        present = max(people - gaps, deviation, 1e-9)
+        first, second = sums[0] / self._inside, present - sums[1]
+        ends, placeholders = [], window.placeholders
+        for sign, limit, part in zip((1, -1), window.limits[::-1], np.split(sums[3:], 2), strict=True):
+            tail = (
+                tails.tail_of(part, present, deviation, window.spread)
+                if window.tails
+                else tails.Tail(reach=2.0)
+            )
+            first += sign * (tail.first - tail.placeholders)
+            second += tail.second - tail.placeholders
+            gaps, present = gaps + tail.placeholders, max(present - tail.placeholders, deviation, 1e-9)
+            if tail.placeholders:
+                low, high = sorted(window.middle + sign * window.reach * each for each in tail.between)
+                placeholders.append((low, high))
+            end = window.middle + sign * window.reach * tail.reach
+            ends.append(end if limit is None or tail.first else sign * min(sign * end, sign * limit))
+        # Where the noise in a mean of t rivals t's own range, the middle of the window is the better guess.
+        mean = first / present / (1 + 3 * (noise / present) ** 2)
+        centre = float(np.clip(window.middle + window.reach * mean, ends[1], ends[0]))
+        variance = max(second / present - ((centre - window.middle) / window.reach) ** 2, 0)
+        if not window.tails:
+            variance = min(variance, 1)
+        # A scale that is too small does more harm than one too large: it magnifies the error of the centre.
+        # So the variance is kept, smoothly, above the noise in it.
+        variance = (variance + math.hypot(variance, 2 * min(deviation / present, 1 / 3))) / 2
+        return NumberColumn(
+            name,
+            centre,
+            window.reach * math.sqrt(variance),
+            float(min(gaps / people, 1)),
+            range=(ends[1], ends[0]),
+            plausible=window.plausible
+            and (min(window.plausible[0], ends[1]), max(window.plausible[1], ends[0])),
+            placeholders=tuple(placeholders),
+        )
 
     @property
-    def widths(self) -> Sequence[int]:
-        categories = [len(each.values) or BUCKETS for each in self._categories.values()]
-        return [1, *categories, *[3] * len(self.ranges)]
-
-    def entries(self, rows: Rows, site: int) -> Iterator[Sequence[Entry]]:
-        yield [Entry(0)]
-        for name, each in self._categories.items():
-            if each.values:
-                indices = rows.levels(name, each.values)
-                yield [Entry(indices.clip(0), (indices >= 0).astype(np.float64))]
-            else:
-                yield [Entry(buckets_of(rows.categories[name], each.cased))]
-        for name, (low, high) in self.ranges.items():
-            values = rows.numbers[name]
-            t = ((values.clip(low, high) - low) / (high - low) * 2 - 1).clip(-1, 1)
-            gaps = np.isnan(values).astype(np.float64)
-            yield [Entry(0, np.nan_to_num(t)), Entry(1, np.nan_to_num(1 - t * t)), Entry(2, gaps)]
-
-    def statistics(self, total: F64, deviation: float) -> Statistics:
-        count, *blocks = self.blocks(total)
-        people, sums = (
-            max(float(count[0]), 1.0),
-            dict(zip([*self._categories, *self.ranges], blocks, strict=True)),
-        )
-
-        def column(name: str, declared: ColumnSchema) -> Column:
-            if declared.kind == "number":
-                number = NumberColumn(name, declared.mean or 0.0, declared.deviation or 1.0)
-                if name in self.ranges:
-                    number = _number(name, self.ranges[name], sums[name], people, deviation)
-                return structs.replace(number, unit=declared.unit, text_is_missing=True)
-            shares = (sums[name] / people).clip(0, 1)
-            if declared.values:
-                return CategoryColumn(name, shares.tolist(), list(declared.values))
-            fullest = np.sort(np.argsort(-shares, kind="stable")[:MAX_CATEGORIES])
-            kept = fullest[shares[fullest] > _SIGNIFICANT_BUCKET * deviation / people]
-            return HashedColumn(name, shares[kept].tolist(), kept.tolist(), declared.cased)
-
-        return Statistics(
-            columns={name: column(name, each) for name, each in self.columns.items()}, people=people
-        )
-
-
-def _number(
-    name: str, known: Range, sums: NDArray[np.float64], people: float, deviation: float
-) -> NumberColumn:
-    gaps = min(sums[2], people) if sums[2] > _SIGNIFICANT_GAPS * deviation else 0.0
-    present = max(people - gaps, deviation, 1e-9)
-    # The noise in a mean of t. Where it rivals t's own range, the middle of the range is the better guess.
-    noise = deviation / present
-    mean = float(np.clip(sums[0] / present / (1 + 3 * noise**2), -1, 1))
-    variance = max(min(1 - sums[1] / present, 1) - mean**2, 0)
-    # A scale that is too small does more harm than one too large: it magnifies the error of the centre.
-    # So the variance is kept, smoothly, above the noise in it.
-    variance = (variance + math.hypot(variance, 2 * min(noise, 1 / 3))) / 2
-    half = (known[1] - known[0]) / 2
-    # Below 1e-14, a variance is the rounding error of a constant column.
-    scale = half * math.sqrt(variance) if variance > 1e-14 else half
-    return NumberColumn(name, known[0] + half * (mean + 1), scale, float(gaps / people))
+    def _inside(self) -> float:
+        return _INSIDE if self.window.tails else 1.0

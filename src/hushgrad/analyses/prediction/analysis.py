@@ -29,6 +29,7 @@ from hushgrad.analyses.prediction.comparison import local_results
 from hushgrad.analyses.prediction.intercepts import Miscalibration
 from hushgrad.analyses.prediction.model import Model
 from hushgrad.analyses.prediction.model_file import MODEL_FILE, SavedModel
+from hushgrad.analyses.prediction.refit import Outputs, Residuals
 from hushgrad.analyses.prediction.tasks import Classes, Number, Task, Time
 from hushgrad.analyses.query import Restricted
 from hushgrad.analyses.sections import Block
@@ -36,6 +37,7 @@ from hushgrad.analyses.sgd.local_training import ModelUpdate, RunningStatistics
 from hushgrad.analyses.sgd.networks.by_name import DENSE_MODELS, network_named
 from hushgrad.analyses.sgd.server_optimiser import dp_sgd, fedavg
 from hushgrad.analyses.sgd.trainer import SgdSettings, Trainer
+from hushgrad.base.buffers import F64
 from hushgrad.codecs.secure.dp import SecureDP
 from hushgrad.data.options import Reading
 from hushgrad.data.preprocess.preprocessor import Preprocessor
@@ -70,10 +72,12 @@ class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
 
 
 class PredictionFindings(ModelFindings, frozen=True, kw_only=True):
-    """`memory` is the server optimiser's."""
+    """`memory` is the server optimiser's. `outputs` and `line` are the two results of a number's refit."""
 
     columns: ColumnFindings = ColumnFindings()
     memory: dict[str, np.ndarray] = {}  # noqa: RUF012
+    outputs: tuple[float, float] = (0.0, 1.0)
+    line: tuple[float, float] | None = None
     metrics: Metrics | None = None
 
     def for_sites(self) -> "PredictionFindings":
@@ -97,6 +101,7 @@ class Prediction(Analysis[PredictionSettings, Findings]):
     """A model that is trained on four fifths of the people, and scored on the others."""
 
     settings_type, findings_type = PredictionSettings, PredictionFindings
+    refits = True
 
     def __init__(
         self, settings: PredictionSettings, context: Context, options: TrainOptions | None = None
@@ -135,7 +140,12 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         rounds, context = self.settings.rounds, self.context
         spend = int(_LOCAL_STATISTICS * rounds) if context.local else Overheads.beside(rounds).statistics
         return column_steps(
-            context.schema, self._measured, spend=spend, private=context.private, people="training"
+            context.schema,
+            self._measured,
+            spend=spend,
+            private=context.private,
+            people="training",
+            features=self.features,
         )
 
     @cached_property
@@ -178,6 +188,8 @@ class Prediction(Analysis[PredictionSettings, Findings]):
                     people="training",
                 )
             )
+        if self._shares_noise and isinstance(self.task, Number) and self.refits:
+            steps += self._refitting()
         if not self.context.private and self.settings.model not in DENSE_MODELS:
             norms = "The statistics of the model's BatchNorm layers"
             steps.append(
@@ -199,7 +211,10 @@ class Prediction(Analysis[PredictionSettings, Findings]):
             if statistics != self.options.known:
                 check_statistics(statistics, self.context.schema, self._measured)
             self._model = statistics, self.model_for(statistics)
-        return self._model[1]
+        model = self._model[1]
+        if findings.line and isinstance(model.task, Number):
+            return replace(model, task=model.task.refitted(*findings.line))
+        return model
 
     def model_for(self, statistics: Statistics) -> Model:
         preprocessor = Preprocessor.of(self.context.schema, statistics, self.features, self.options.reading)
@@ -319,6 +334,42 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return structs.replace(
             findings, weights=self.model(findings).network.shifted(findings.weights, shift)
         )
+
+    def _refitting(self) -> list[Step[Findings]]:
+        def outputs(findings: Findings) -> Outputs:
+            model = self.model(findings)
+            return Outputs(partial(model.predicted, model.network.checked(findings.weights)))
+
+        def residuals(findings: Findings) -> Residuals:
+            task = self.model(findings).task
+            assert isinstance(task, Number)
+            return Residuals(outputs(findings).predict, max(map(abs, task.limits)), *findings.outputs)
+
+        def sums(findings: Findings, total: Total) -> tuple[F64, float, float]:
+            return total.values, total.deviation, float(findings.memory["people"]) / self.training_rounds
+
+        def with_outputs(findings: Findings, total: Total) -> Findings:
+            return structs.replace(findings, outputs=outputs(findings).moments(*sums(findings, total)))
+
+        def with_line(findings: Findings, total: Total) -> Findings:
+            return structs.replace(findings, line=residuals(findings).line(*sums(findings, total)))
+
+        spend = 2 * Overheads.beside(self.training_rounds).calibration
+        return [
+            Step(
+                leaves="The sums of the predictions and of their squares",
+                ask=outputs,
+                conclude=with_outputs,
+                people="training",
+            ),
+            Step(
+                leaves="How far the predictions are from the labels",
+                ask=residuals,
+                conclude=with_line,
+                spend=spend,
+                people="training",
+            ),
+        ]
 
     def _running_statistics(self, findings: Findings) -> Question | None:
         model = self.model(findings)

@@ -41,7 +41,8 @@ def methods(model: SavedModel, rounds: int, dp_sgd: bool) -> str:
         f"A {kind} of {model.task.in_words()} was trained for {rounds:,} rounds by {by}. It was scored on a "
         "random fifth of each site's people, who were not trained on. Rows with no label were left out. "
         f"Numbers were centred, scaled and cut off at {MAX_DEVIATIONS:g} standard deviations. A missing "
-        "number was read as the average, with a flag where gaps were common, and so was a missing or rare "
+        "number, or a placeholder such as 999 far from the rest, was read as the average, with "
+        "a flag where gaps were common, and so was a missing or rare "
         "category."
     )
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -19,12 +19,14 @@ from hushgrad.base.rowwise import softmax
 from hushgrad.data.preprocess.columns import MAX_DEVIATIONS, CategoryColumn, NumberColumn
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
+from hushgrad.data.schema.schema import Range
 
 # Enough steps to follow a survival curve, and few enough that each sees some events.
 INTERVALS = 10
 # They end this many deviations above the mean time, which covers 95% of most cohorts.
 _HORIZON_DEVIATIONS = 2.0
 _CLASSES_SHOWN = 10
+_FURTHEST_TARGET = 1e4
 
 
 @dataclass(frozen=True)
@@ -181,10 +183,11 @@ class Classes(Task):
 
 @dataclass(frozen=True)
 class Number(Task):
-    """A model's one output stands for `(label - centre) / scale`."""
+    """A model's one output stands for `(label - centre) / scale`. Training holds labels in `range`."""
 
     centre: float = 0.0
     scale: float = 1.0
+    range: Range | None = field(default=None, compare=False)
     score_names = ("r2",)
     usual_error = 1.0
     largest_error = 3.0
@@ -200,16 +203,25 @@ class Number(Task):
 
     def fitted(self, statistics: Statistics) -> Self:
         column = _number(statistics, self.label)
-        return replace(self, centre=column.centre, scale=column.scale)
+        return replace(self, centre=column.centre, scale=column.scale, range=column.range)
+
+    def refitted(self, intercept: float, slope: float) -> Self:
+        """So that an output stands for what `intercept + slope * output` did."""
+        return replace(self, centre=self.centre + intercept * self.scale, scale=slope * self.scale)
+
+    @property
+    def limits(self) -> Range:
+        """The lowest and highest target. They keep a heavy tail, but not a typing error."""
+        if self.range is None:
+            return -MAX_DEVIATIONS, MAX_DEVIATIONS
+        low, high = ((end - self.centre) / self.scale for end in self.range)
+        return min(max(low, -_FURTHEST_TARGET), -1), max(min(high, _FURTHEST_TARGET), 1)
 
     def usable(self, rows: Rows) -> Array:
         return ~np.isnan(rows.numbers[self.label])
 
     def targets(self, rows: Rows) -> Array:
-        """They are cut off as features are, so that an outlier cannot steer the model."""
-        return (
-            np.nan_to_num(self._standardised(rows)).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
-        )
+        return np.nan_to_num(self._standardised(rows)).clip(*self.limits).astype(np.float32)
 
     def loss(self, outputs: Any, targets: Any) -> Any:
         return (outputs[:, 0] - targets).square().sum() / 2

@@ -104,9 +104,12 @@ def folded(values: pl.Series) -> pl.Series:
     return values.str.to_lowercase().str.replace(r"([^.])\.$", "${1}")
 
 
-def category_key(values: pl.Series) -> pl.Series:
-    """`folded`, and with one spelling for what programs export in several: `True`, `yes`, `01` and `1`."""
-    keys = folded(values).str.replace(r"^(-?)0*([0-9]+)$|^(-?)0*([0-9]+)[.,]0*$", "${1}${2}${3}${4}")
+def category_key(values: pl.Series, leading_zeros: bool = False) -> pl.Series:
+    """`folded`, and with one spelling for what programs export in several: `True`, `yes`, `01` and `1`.
+
+    With `leading_zeros`, `01` stays apart. Model files hold hashes of these keys, so they must not change.
+    """
+    keys = folded(values).str.replace(rf"^(-?){'' if leading_zeros else '0*'}([0-9]+)([.,]0*)?$", "${1}${2}")
     keys = keys.str.replace(r"^(-?[0-9]+)[.,]([0-9]*[1-9])0*$", "${1}.${2}")
     return keys.replace({"true": "1", "yes": "1", "false": "0", "no": "0"})
 

@@ -5,39 +5,61 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from hushgrad.base.buffers import I64
 from hushgrad.data.parsing.cells import category_key
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.preprocess.one_hot import OneHot
 
-# Among 40 hashed categories, about one pair shares a bucket.
-BUCKETS = 1024
+# Two values have the same hash once in 4 million.
+HASH_BITS = 22
+_MAX_BITS = 26
 
 
 class HashedColumn(OneHot, frozen=True, tag="hashed"):
-    """Like a `CategoryColumn`, but it knows its categories only by their `buckets_of`, and holds no text."""
+    """Like a `CategoryColumn`, but it knows its categories only by their `hashes_of`, and holds no text.
+
+    Attributes:
+        buckets: Each feature's hash.
+        cased: Whether letter case tells categories apart.
+        bits: The length of a hash.
+        leading_zeros: Whether they tell categories apart, as in the postcodes `01067` and `1067`.
+        sure_share: The share of rows that have a feature, less those of features that noise may have made.
+    """
 
     buckets: Sequence[int]
     cased: bool = False
+    bits: int = HASH_BITS
+    leading_zeros: bool = True
+    sure_share: float | None = None
 
     def __post_init__(self) -> None:
-        if not len(self.shares) == len(self.buckets) == len(set(self.buckets) & set(range(BUCKETS))):
-            raise ValueError(
-                f"column {self.name!r} needs distinct buckets below {BUCKETS}, each with a share"
-            )
+        if not (
+            0 < self.bits <= _MAX_BITS
+            and 0 <= (self.sure_share or 0) <= 1
+            and len(self.shares) == len(self.buckets) == len(set(self.buckets))
+            and all(0 <= bucket < 2**self.bits for bucket in self.buckets)
+        ):
+            raise ValueError(f"column {self.name!r} needs distinct hashes of its length, each with a share")
 
-    def indices(self, values: pl.Series) -> NDArray[np.int64]:
+    @property
+    def listed_share(self) -> float:
+        return sum(self.shares) if self.sure_share is None else self.sure_share
+
+    def indices(self, values: pl.Series) -> I64:
         """Each value's feature, or `width` for a value that has none."""
-        features = np.full(BUCKETS, self.width)
-        features[list(self.buckets)] = np.arange(self.width)
-        return features[buckets_of(values, self.cased)]
+        return places_in(hashes_of(values, self.cased, self.bits, self.leading_zeros), self.buckets)
 
 
-def buckets_of(values: pl.Series, cased: bool) -> I64:
-    """The first two bytes of the SHA-256 of each category's key, big-endian, modulo `BUCKETS`."""
+def hashes_of(values: pl.Series, cased: bool, bits: int = HASH_BITS, leading_zeros: bool = True) -> I64:
+    """So many bits of the SHA-256 of each category's key, after its first six. Model files rest on this."""
     coded = Coded.of(values)
-    keys = coded.values if cased else category_key(coded.values)
-    digests = (hashlib.sha256(key.encode()).digest() for key in keys)
-    return coded.spread(np.array([int.from_bytes(each[:2], "big") % BUCKETS for each in digests], np.int64))
+    keys = coded.values if cased else category_key(coded.values, leading_zeros)
+    words = (int.from_bytes(hashlib.sha256(key.encode()).digest()[:4], "big") for key in keys)
+    return coded.spread(np.fromiter(words, np.int64) % 2**_MAX_BITS >> (_MAX_BITS - bits))
+
+
+def places_in(hashes: I64, known: Sequence[int]) -> I64:
+    """Each hash's index in `known`, or the length of that."""
+    places = pl.Series(hashes).replace_strict(list(known), list(range(len(known))), default=len(known))
+    return places.to_numpy().astype(np.int64)

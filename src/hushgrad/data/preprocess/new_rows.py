@@ -146,7 +146,7 @@ def _check_categories(table: Table, column: CategoryColumn | HashedColumn) -> li
         return []
     examples, present = quoted(cells.values.filter(is_new).unique().sort(), 5), cells.count(filled)
     unlisted = cells.count(is_new & filled) / max(present, 1)
-    if present >= _ENOUGH_ROWS and unlisted - (1 - sum(column.shares)) > _MAX_MORE_UNLISTED:
+    if present >= _ENOUGH_ROWS and unlisted - (1 - column.listed_share) > _MAX_MORE_UNLISTED:
         raise DataError(
             f"{table.file}: {unlisted:.0%} of column {name!r} are categories that the model does not "
             f"know ({examples}). Write them as in training, or pass `missing` for each to do without them"

@@ -20,6 +20,11 @@ class OneHot(Struct, frozen=True, dict=True, tag_field="kind"):
     def width(self) -> int:
         return len(self.shares)
 
+    @property
+    def listed_share(self) -> float:
+        """The share of the training rows that have a feature."""
+        return sum(self.shares)
+
     def write(self, indices: I64, out: F32) -> None:
         # With a row's features as one item, NumPy copies them in one step.
         out.view(self._features.dtype)[:, 0] = self._features.take(indices)

@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 from hushgrad.base.buffers import F32, Array
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.preprocess.columns import MAX_CATEGORIES, CategoryColumn, Column, NumberColumn
+from hushgrad.data.preprocess.columns import MAX_WIDTH, CategoryColumn, Column, NumberColumn
 from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
@@ -131,7 +131,7 @@ def _checked(name: str, declared: ColumnSchema, column: Column | None) -> Column
     if isinstance(column, NumberColumn):
         return structs.replace(column, unit=declared.unit)
     listed = tuple(column.categories) if isinstance(column, CategoryColumn) else ()
-    fits = listed == declared.values if declared.values else column.width <= MAX_CATEGORIES
+    fits = listed == declared.values if declared.values else column.width <= MAX_WIDTH
     if not (fits and all(0 <= share <= 1 for share in column.shares)):
         raise ValueError(f"the statistics of {name!r} are not of its categories")
     return column

@@ -1,5 +1,7 @@
 """What a model must know of the data before it can be trained."""
 
+from collections.abc import Collection
+
 import numpy as np
 from msgspec import Struct, structs
 
@@ -24,9 +26,12 @@ class Statistics(Struct, frozen=True, kw_only=True):
     pixels: Pixels | None = None
 
 
-def fitted(schema: Schema, rows: Rows) -> Statistics:
-    """The exact statistics of `rows`, which no epsilon covers. What `schema` declares is kept."""
-    columns = {name: _fitted(name, column, rows) for name, column in schema.columns.items()}
+def fitted(schema: Schema, rows: Rows, outcomes: Collection[str] = ()) -> Statistics:
+    """The exact statistics of `rows`, which no epsilon covers. What `schema` declares is kept.
+
+    The numbers of `outcomes` are all real: none is taken for a placeholder.
+    """
+    columns = {name: _fitted(name, column, rows, name in outcomes) for name, column in schema.columns.items()}
     pixels = None if rows.images is None else Pixels.fit(rows.images)
     return Statistics(columns=columns, people=len(rows.people), pixels=pixels)
 
@@ -46,12 +51,16 @@ def declared_column(name: str, column: ColumnSchema) -> Column | None:
     return NumberColumn.spanning(name, *column.range) if column.range else None
 
 
-def _fitted(name: str, column: ColumnSchema, rows: Rows) -> Column:
+def _fitted(name: str, column: ColumnSchema, rows: Rows, outcome: bool) -> Column:
     if column.kind == "number":
-        found = NumberColumn.fit(name, rows.numbers[name])
-        return (
-            structs.replace(found, centre=column.mean, scale=column.deviation) if column.deviation else found
+        values = rows.numbers[name]
+        # Nothing within a declared range is a placeholder.
+        found = (
+            NumberColumn.trimmed(name, values) if column.range else NumberColumn.fit(name, values, outcome)
         )
+        if column.deviation:
+            return structs.replace(found, centre=column.mean, scale=column.deviation, range=column.range)
+        return structs.replace(found, range=column.range or found.range)
     if not column.values:
         return CategoryColumn.fit(name, Coded.of(rows.categories[name]))
     counts = np.bincount(rows.levels(name, column.values) + 1, minlength=len(column.values) + 1)[1:]
