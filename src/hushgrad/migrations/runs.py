@@ -18,6 +18,8 @@ from hushgrad.migrations.predictions import tally_in, upgraded_checkpoint
 from hushgrad.protocol.state import Memory, Record
 from hushgrad.simulation.settings import Settings
 
+_UNCHANGED = ("client/", "closed_", "secret", "seconds")
+
 
 def settings_of_version_1(settings: Settings, methods: list[str]) -> Settings:
     """A command that names no method means the stored `methods`, though the defaults have changed since."""
@@ -31,21 +33,13 @@ def upgraded_run(old: Weights, agreement: Agreement, size: int) -> Weights:
     old = _as_version_2(old, size, agreement.context.private) if "progress" in old else old
     if (tally := tally_in(old)) is None:
         return old
-    if not (
-        agreement.context.private or all(each.trains for each in agreement.exchanges[tally["index"] :][:1])
-    ):
+    still_training = all(each.trains for each in agreement.exchanges[tally["index"] :][:1])
+    if not (agreement.context.private or still_training):
         # The steps after training were others then. Without an epsilon they cost nothing to play again.
         tally |= {"index": sum(each.trains for each in agreement.exchanges), "round": ""}
-    kept = {
-        name: array
-        for name, array in old.items()
-        if name.startswith(("client/", "closed_", "secret", "seconds"))
-    }
-    return (
-        kept
-        | upgraded_checkpoint(old, tally, agreement)
-        | {"history": stored(json.dumps(tally["history"]).encode())}
-    )
+    kept = {name: array for name, array in old.items() if name.startswith(_UNCHANGED)}
+    history = stored(json.dumps(tally["history"]).encode())
+    return kept | upgraded_checkpoint(old, tally, agreement) | {"history": history}
 
 
 def _as_version_2(old: Weights, size: int, private: bool) -> Weights:

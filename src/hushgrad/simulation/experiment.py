@@ -49,13 +49,9 @@ class Experiment:
             self.inputs = load_inputs(source, self.settings)
         else:
             self.inputs, self._fingerprint_then = inputs_then(version, source, self.settings)
-        self.notes, kind = (
-            tuple(map(reword, self.inputs.notes)),
-            PredictionThen if self._fingerprint_then else Prediction,
-        )
-        self.methods = [
-            MethodRun(method, self.inputs, self.settings, kind) for method in self.settings.methods
-        ]
+        self.notes = tuple(map(reword, self.inputs.notes))
+        kind = PredictionThen if self._fingerprint_then else Prediction
+        self.methods = [MethodRun(name, self.inputs, self.settings, kind) for name in self.settings.methods]
 
     def claimed(self) -> AbstractContextManager[None]:
         """Hold this while running: it keeps other runs out of the folder."""
@@ -91,18 +87,16 @@ class Experiment:
             watch(simulation)
 
         for method in self.methods:
-            state = folder.load(method.name) if folder else {}
-            simulation = Simulation(
-                method, state and upgraded_run(state, method.agreement(b""), method.network.layout.size)
-            )
+            if state := folder.load(method.name) if folder else {}:
+                state = upgraded_run(state, method.agreement(b""), method.network.layout.size)
+            simulation = Simulation(method, state)
             watch(simulation)
             simulation.run(after_step)
             summary = simulation.summary() | {"notes": list(self.notes)}
             if folder:
                 finished.append(simulation)
-                write_atomically(
-                    folder.model(method.name), bytes(simulation.prediction.saved(simulation.findings))
-                )
+                saved = simulation.prediction.saved(simulation.findings)
+                write_atomically(folder.model(method.name), bytes(saved))
             if folder and method is self.methods[-1]:
                 sections = sections_of(finished, self.notes, self.settings.named(self._setting_name))
                 write_page(folder.page, f"Federated training on {self.inputs.name}", sections)

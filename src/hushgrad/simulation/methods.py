@@ -38,13 +38,8 @@ class MethodRun:
     def __init__(
         self, method: str, inputs: Inputs, settings: Settings, kind: type[Prediction] = Prediction
     ) -> None:
-        self.method, self.name, self.inputs, self.settings, self._kind = (
-            method,
-            shown_name(method),
-            inputs,
-            settings,
-            kind,
-        )
+        self.method, self.name = method, shown_name(method)
+        self.inputs, self.settings, self._kind = inputs, settings, kind
         self._private, self._grouped = METHODS[method].private, METHODS[method].grouped
         self._known = inputs.free if self._private else inputs.exact
         self.on_images = inputs.data.rows.images is not None
@@ -52,27 +47,21 @@ class MethodRun:
             # A group's noise is so small that it always pays to measure a table's columns.
             self._known = None
         self._model = settings.model or self._usual_model()
-        on_network = self.on_images and self._model != "linear"
-        self._sampled = (
-            method == "secure-dp" and on_network and (settings.epsilon or 0) <= _MOST_SAMPLED_EPSILON
-        )
-        draft = self._prediction(
-            Schedule(len(inputs.data.training), 1, 1, budget=1.0 if self._private else None)
-        )
+        clients, on_network = len(inputs.data.training), self.on_images and self._model != "linear"
+        accountable = (settings.epsilon or 0) <= _MOST_SAMPLED_EPSILON
+        self._sampled = method == "secure-dp" and on_network and accountable
+        # The schedule depends on the model's size, which a prediction of any length can tell.
+        draft = self._prediction(Schedule(clients, 1, 1, budget=1.0 if self._private else None))
         self.network: Network = draft.model_for(self._known or _likely_statistics(inputs)).network
         asked = replace(settings, rounds=settings.rounds or _SAMPLED_ROUNDS) if self._sampled else settings
         fewest = 1 + (0 if self._known else len(draft.measuring_steps()))
-        self.schedule = schedule_for(
-            method, asked, len(inputs.data.training), self.network.layout.size, fewest
-        )
+        self.schedule = schedule_for(method, asked, clients, self.network.layout.size, fewest)
         self._check()
 
     def agreement(self, secret: bytes, digest: str = "simulation") -> Agreement:
         """All keys follow from `secret`."""
         schedule = self.schedule
-        members = [
-            simulated_key(secret, index).public_key for index in range(schedule.clients * self._grouped)
-        ]
+        members = [simulated_key(secret, at).public_key for at in range(schedule.clients) if self._grouped]
         return Agreement(
             digest=digest,
             coordinator=simulated_key(secret, "coordinator").public_key,
@@ -105,19 +94,13 @@ class MethodRun:
             per_row=settings.per_row,
         )
         sampled = self._sampled and schedule.rounds > _PASSES
-        sgd = SgdSettings(
-            seed=settings.seed,
-            local_steps=settings.local_steps,
-            step_scale=settings.step_scale,
-            sampled=sampled,
-        )
+        sgd = SgdSettings(settings.seed, settings.local_steps, settings.step_scale, sampled)
+        options = TrainOptions(method=self.name, sgd=sgd, known=self._known, reading=inputs.reading)
         model: Any = self._model  # `train` runs the user's own code too
         lines = PredictionSettings(
             label=inputs.label, event=inputs.event, model=model, rounds=schedule.rounds
         )
-        return self._kind(
-            lines, context, TrainOptions(method=self.name, sgd=sgd, known=self._known, reading=inputs.reading)
-        )
+        return self._kind(lines, context, options)
 
     def _usual_model(self) -> str:
         if self.method == "secure-dp":
@@ -133,9 +116,8 @@ class MethodRun:
                 f"{layout.exact[0].name!r} is a statistic over a batch, as in BatchNorm, and a client of "
                 "`clients=per-row` has one row; use GroupNorm or LayerNorm for that layer"
             )
-        codec = agreement.codec(
-            next(each for each in agreement.exchanges if each.trains), 1.0, layout.size, 1
-        )
+        training = next(each for each in agreement.exchanges if each.trains)
+        codec = agreement.codec(training, norm=1.0, size=layout.size, spend=1)
         Round.open(codec, layout, group=agreement.group)
         returning_cohorts = min(schedule.cohorts, max(schedule.rounds - schedule.cohorts, 0))
         needed = 4 * layout.size * returning_cohorts * len(schedule.cohort(0))

@@ -13,6 +13,7 @@ from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.analysis import Prediction, PredictionFindings
 from hushgrad.analyses.prediction.comparison import Comparison, compare, contradiction, fitted
+from hushgrad.analyses.prediction.model import Model
 from hushgrad.data.rows import Rows
 from hushgrad.errors import UpdateError
 from hushgrad.federation.checkpoint import stored
@@ -26,6 +27,7 @@ from hushgrad.simulation.methods import MethodRun
 MOST_COMPARED = 30
 # Enough points for a curve.
 _POINTS = 20
+_COUNTERS = ("updates", "upload_bytes", "download_bytes", "float32_bytes")
 
 
 class Simulation:
@@ -39,7 +41,7 @@ class Simulation:
         self._secret = state["secret"].tobytes() if state else urandom(32)
         self._seconds = float(state["seconds"]) if state else 0.0
         self.history = msgspec.json.decode(state["history"].tobytes(), type=list[Point]) if state else []
-        self.agreement = method.agreement(self._secret, *[stored_state(state).digest] if state else [])
+        self.agreement = method.agreement(self._secret, stored_state(state).digest if state else "simulation")
         self.prediction = cast(Prediction, self.agreement.analyses[0])
         self.coordinator = Coordinator(self.agreement, simulated_key(self._secret, "coordinator"), state)
         self._clients = SimulatedClients(self.agreement, self._secret, state)
@@ -65,10 +67,8 @@ class Simulation:
     def run(self, watch: Callable[["Simulation"], None] = lambda _: None) -> None:
         """`watch` is called after each exchange."""
         while not self.coordinator.finished:
-            started, testing = (
-                time.perf_counter(),
-                self.agreement.exchanges[self.coordinator.state.index].people == "test",
-            )
+            started = time.perf_counter()
+            testing = self.agreement.exchanges[self.coordinator.state.index].people == "test"
             try:
                 self.coordinator.play(self)
             except UpdateError as error:
@@ -89,6 +89,7 @@ class Simulation:
     def summary(self) -> dict[str, Any]:
         """Of a finished run, ready for JSON."""
         agreement, totals, metrics = self.agreement, self.coordinator.state.totals, self.findings.metrics
+        noisy = metrics.scores if metrics and agreement.context.private else None
         posed = agreement.pose(next(each for each in agreement.exchanges if each.trains), {0: self.findings})
         assert posed is not None  # training is never skipped
         return {
@@ -98,16 +99,11 @@ class Simulation:
             "values": posed.question.layout.size,
             "clients": agreement.schedule.clients,
             "rounds": agreement.schedule.rounds,
-            **{
-                name: getattr(totals, name)
-                for name in ("updates", "upload_bytes", "download_bytes", "float32_bytes")
-            },
+            **{name: getattr(totals, name) for name in _COUNTERS},
             "epsilon": agreement.epsilon,
             "delta": agreement.delta,
             **self._scores(self.findings.weights),
-            "noisy_scores": msgspec.to_builtins(metrics.scores)
-            if metrics and agreement.context.private
-            else None,
+            "noisy_scores": msgspec.to_builtins(noisy),
             "epsilon_per_report": agreement.schedule.epsilon if agreement.context.local else None,
             "seconds": self._seconds,
             "updates_per_second": totals.updates / self._seconds,
@@ -118,41 +114,41 @@ class Simulation:
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        data, model = self._data, self.prediction.model(self.findings)
+        data, weights = self._data, self.findings.weights
         largest = set(np.argsort(-data.training.sizes(), kind="stable")[:MOST_COMPARED])
-        return [
-            compare(model, self.findings.weights, data, site, site in largest)[0]
-            for site in range(len(data.names))
-        ]
+        return [compare(self._model, weights, data, at, at in largest)[0] for at in range(len(data.names))]
 
     @cached_property
     def pooled(self) -> Scores | None:
         """The scores of the same model trained on all rows in one place, where there are sites."""
         if not self._data.names:
             return None
-        model = self.prediction.model(self.findings)
-        return self._scores(fitted(model, model.start(), self._data.rows, np.sort(self._data.training.order)))
+        training = np.sort(self._data.training.order)
+        return self._scores(fitted(self._model, self._model.start(), self._data.rows, training))
 
     def _contradictions(self) -> list[str]:
-        data, model = self._data, self.prediction.model(self.findings)
+        data, weights = self._data, self.findings.weights
         return [
             f"{name}: {warning}"
             for site, name in enumerate(data.names)
-            for warning in contradiction(
-                model, self.findings.weights, data.rows.take(data.rows_of(site, "all"))
-            )
+            for warning in contradiction(self._model, weights, data.rows.take(data.rows_of(site, "all")))
         ]
+
+    @property
+    def _model(self) -> Model:
+        return self.prediction.model(self.findings)
 
     @cached_property
     def _test_rows(self) -> Rows:
         return self._data.rows.take(np.sort(self._data.test.order))
 
     def _scores(self, weights: Weights) -> Scores:
-        return self.prediction.model(self.findings).scores(weights, self._test_rows)
+        return self._model.scores(weights, self._test_rows)
 
     def _note_point(self) -> None:
         done, totals, schedule = self.rounds_done, self.coordinator.state.totals, self.agreement.schedule
-        if done == 1 or done * _POINTS // schedule.rounds > (done - 1) * _POINTS // schedule.rounds > -1:
+        stage, earlier = (each * _POINTS // schedule.rounds for each in (done, max(done - 1, 0)))
+        if done == 1 or stage > earlier:
             point = Point(
                 round=done,
                 upload_bytes=totals.upload_bytes,

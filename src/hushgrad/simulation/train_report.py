@@ -25,13 +25,9 @@ def sections_of(
     opening += exact * any(run.agreement.epsilon is None for run in runs)
     # No epsilon covers a site's exact scores, and this page may be passed on.
     compared = not any(run.agreement.context.private for run in runs)
-    models = [
-        (
-            f"The model of {run.name}",
-            [*run.prediction.section(run.findings), *(_sites(run) if compared else [])],
-        )
-        for run in runs
-    ]
+    models = [(f"The model of {run.name}", [*run.prediction.section(run.findings)]) for run in runs]
+    for run, (_, blocks) in zip(runs, models, strict=True):
+        blocks.extend(_sites(run) if compared else [])
     chosen = [[name, _setting(value)] for name, value in settings.items() if value is not None]
     return [
         ("", [Paragraph(opening, warning=True), Paragraph(runs[0].prediction.purpose())]),
@@ -66,24 +62,14 @@ def _results(runs: Sequence[Simulation]) -> Table:
 
 
 def _privacy(runs: Sequence[Simulation]) -> list[Block]:
-    promises = [
-        [
-            run.name,
-            " ".join([f"Hides {hidden(run.name, epsilon)}.", *(guarantee(run.agreement) if epsilon else [])]),
-        ]
-        for run in runs
-        for epsilon in [run.agreement.epsilon]
-    ]
-    blocks: list[Block] = [
-        Table(["Method", "What it would promise on separate machines"], promises, labels=2)
-    ]
+    promises, leaving = [], list[Block]()
     for run in runs:
-        if run.agreement.group:
-            blocks += [
-                Heading("What would leave each site under secure"),
-                Bullets(disclosures(run.agreement)),
-            ]
-    return blocks
+        agreement = run.agreement
+        promised = guarantee(agreement) if agreement.epsilon else []
+        promises.append([run.name, " ".join([f"Hides {hidden(run.name, agreement.epsilon)}.", *promised])])
+        if agreement.group:
+            leaving += [Heading("What would leave each site under secure"), Bullets(disclosures(agreement))]
+    return [Table(["Method", "What it would promise on separate machines"], promises, labels=2), *leaving]
 
 
 def _sites(run: Simulation) -> list[Block]:
@@ -105,16 +91,10 @@ def _sites(run: Simulation) -> list[Block]:
         "On each site's own test rows: a model of its rows alone, the joint model, and the joint model "
         f"tuned on its rows. Trained on all rows in one place, the model has {pooled}."
     )
-    note += f" These are the largest {_MOST_SITES} of {len(run.comparisons):,} sites." * (
-        len(largest) < len(run.comparisons)
-    )
-    headings = [
-        "Site",
-        "Training rows",
-        "Test rows",
-        *(f"{SCORE_NAMES[name]}, {model}" for name in names for model in models),
-    ]
-    return [Table(headings, rows, "Is joining worth it?", note)]
+    if len(largest) < len(run.comparisons):
+        note += f" These are the largest {_MOST_SITES} of {len(run.comparisons):,} sites."
+    scores = [f"{SCORE_NAMES[name]}, {model}" for name in names for model in models]
+    return [Table(["Site", "Training rows", "Test rows", *scores], rows, "Is joining worth it?", note)]
 
 
 def _setting(value: object) -> str:

@@ -238,10 +238,8 @@ class Times(MetricSums):
         return [(1 + self.causes) * cells, *[cells] * self.delayed]
 
     def _entries(self, rows: Predicted) -> Iterator[Sequence[Entry]]:
-        (first, survived, status), bins = (
-            rows.labels.T,
-            _bins(logit(risks(rows.outputs, self.causes)[:, -1].clip(0, 1))),
-        )
+        first, survived, status = rows.labels.T
+        bins = _bins(logit(risks(rows.outputs, self.causes)[:, -1].clip(0, 1)))
         yield [Entry((status * (self.intervals + 1) + survived) * _BINS + bins)]
         if self.delayed:
             yield [Entry(first * _BINS + bins)]

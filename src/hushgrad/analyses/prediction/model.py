@@ -23,17 +23,13 @@ class RowExamples:
 
     def __init__(self, rows: Rows, preprocessor: Preprocessor, task: Task) -> None:
         self.rows, self._preprocessor, self._targets = rows, preprocessor, task.targets(rows)
-        self._kept = (
-            preprocessor.features(rows) if len(rows) * preprocessor.width <= MOST_KEPT_VALUES else None
-        )
+        fits = len(rows) * preprocessor.width <= MOST_KEPT_VALUES
+        self._kept = preprocessor.features(rows) if fits else None
 
     def __getitem__(self, rows: I64) -> tuple[F32, Array]:
-        features = (
-            self._preprocessor.features(self.rows.take(rows))
-            if self._kept is None
-            else self._kept.take(rows, 0)
-        )
-        return features, self._targets[rows]
+        if self._kept is None:
+            return self._preprocessor.features(self.rows.take(rows)), self._targets[rows]
+        return self._kept.take(rows, 0), self._targets[rows]
 
 
 @dataclass
@@ -58,15 +54,13 @@ class Model:
     def outputs(self, weights: Weights, rows: Rows) -> F64:
         count = len(rows) * self.preprocessor.width // _BATCH_VALUES + 1
         batches = [rows] if count == 1 else map(rows.take, np.array_split(np.arange(len(rows)), count))
-        return np.concatenate(
-            [self.network.outputs(weights, self.preprocessor.features(each)) for each in batches]
-        )
+        features = map(self.preprocessor.features, batches)
+        return np.concatenate([self.network.outputs(weights, each) for each in features])
 
     def predicted(self, weights: Weights, rows: Rows) -> Predicted:
         # Weights that overflow on one person's row must not make the site stop, which would tell on them.
-        return Predicted(
-            np.nan_to_num(self.outputs(weights, rows), posinf=1e30, neginf=-1e30), self.task.targets(rows)
-        )
+        outputs = np.nan_to_num(self.outputs(weights, rows), posinf=1e30, neginf=-1e30)
+        return Predicted(outputs, self.task.targets(rows))
 
     def scores(self, weights: Weights, rows: Rows) -> Scores:
         """Exact, so no epsilon covers them."""

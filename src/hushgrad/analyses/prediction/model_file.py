@@ -39,9 +39,8 @@ class SavedModel:
         task = {"label": self.task.label, "classes": (), "class_shares": (), "number": None, "time": None}
         recipe = task | self.task.stored() | self.preprocessor.to_dict()
         arrays = {name: np.array(array, order="C") for name, array in self.weights.items()}
-        return safetensors.numpy.save(
-            arrays, {_KEY: json.dumps({"version": VERSION, **about, "recipe": recipe})}
-        )
+        metadata = json.dumps({"version": VERSION, **about, "recipe": recipe})
+        return safetensors.numpy.save(arrays, {_KEY: metadata})
 
     def network(self, factory: str | None = None) -> Network:
         """Code is imported only from a `factory` that the caller names."""
@@ -72,14 +71,7 @@ def load_model(path: Path) -> SavedModel:
         recipe = about["recipe"] if about["version"] == VERSION else upgraded_recipe(about["recipe"])
         parts = str(about["model"]), Preprocessor.from_dict(recipe), stored_task(recipe), str(about["method"])
         return SavedModel(read_tensors(path), *parts, about["epsilon"], about.get("delta"))
-    except (
-        safetensors.SafetensorError,
-        ValueError,
-        TypeError,
-        KeyError,
-        IndexError,
-        RecursionError,
-    ) as error:
+    except (safetensors.SafetensorError, ValueError, TypeError, LookupError, RecursionError) as error:
         raise DataError(f"{path} is damaged, or is not a model file: {error}") from error
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import polars as pl
+from msgspec import structs
 
 from hushgrad.analyses.metrics.scores import SCORE_NAMES, Bin, Metrics, Threshold, meanings, score_form
 from hushgrad.analyses.prediction.effects import effects
@@ -18,15 +19,10 @@ _PERCENT = "{x:.0%}"
 
 
 def score_table(task: Task, metrics: Metrics | None) -> pl.DataFrame:
-    found = {name: metrics.scores.get(name) if metrics else None for name in task.score_names}
-    rows = [
-        ("all", name, *((each.value, each.low, each.high) if each else [None] * 3))
-        for name, each in found.items()
-    ]
-    columns = {"group": pl.String, "score": pl.String} | dict.fromkeys(
-        ("estimate", "low", "high"), pl.Float64
-    )
-    return pl.DataFrame(rows, columns, orient="row")
+    found = {name: structs.asdict(each) for name, each in metrics.scores.items()} if metrics else {}
+    rows = [{"group": "all", "score": name} | found.get(name, {}) for name in task.score_names]
+    columns = {"group": str, "score": str, "value": float, "low": float, "high": float}
+    return pl.DataFrame(rows, columns).rename({"value": "estimate"})
 
 
 def section(model: SavedModel, metrics: Metrics | None) -> Sequence[Block]:
@@ -62,30 +58,20 @@ def _scores(task: Task, metrics: Metrics) -> Iterator[Block]:
         note = "On the dashed line, what is predicted is what happens. Bars are 95% intervals."
         yield Figure(f"Calibration of {task.prediction_in_words()}", draw, note)
     if metrics.thresholds:
-        yield Figure(
-            "Sensitivity and specificity",
-            partial(_draw_thresholds, metrics.thresholds),
-            "Bands are 95% intervals.",
-        )
-        yield Table(
-            [
-                f"From {task.prediction_in_words()} of",
-                "Sensitivity (cases found)",
-                "Specificity (others cleared)",
-            ],
-            [
-                [f"{each.probability:.1%}", each.sensitivity.shown(".0%"), each.specificity.shown(".0%")]
-                for each in metrics.thresholds
-            ],
-        )
+        draw = partial(_draw_thresholds, metrics.thresholds)
+        yield Figure("Sensitivity and specificity", draw, "Bands are 95% intervals.")
+        rows = [
+            [f"{each.probability:.1%}", each.sensitivity.shown(".0%"), each.specificity.shown(".0%")]
+            for each in metrics.thresholds
+        ]
+        threshold = f"From {task.prediction_in_words()} of"
+        yield Table([threshold, "Sensitivity (cases found)", "Specificity (others cleared)"], rows)
 
 
 def _draw_calibration(bins: Sequence[Bin], shares: bool, figure: Any) -> None:
-    axes, predicted, observed = (
-        figure.subplots(),
-        [each.predicted for each in bins],
-        [each.observed for each in bins],
-    )
+    axes = figure.subplots()
+    predicted = [each.predicted for each in bins]
+    observed = [each.observed for each in bins]
     axes.axline((predicted[0], predicted[0]), slope=1, color="#999999", linestyle="--", linewidth=1)
     axes.vlines(predicted, [each.low for each in observed], [each.high for each in observed], colour(0))
     axes.plot(predicted, [each.value for each in observed], "o", color=colour(0))

@@ -60,6 +60,7 @@ class ModelUpdate(Question):
 
     def __post_init__(self) -> None:
         self.layout = self.trainer.network.layout
+        self._rule = PrivateRule(self.layout, 1.0, 0.0, 1)
 
     def answers(self, rows: Rows, clients: Mapping[int, I64], context: Context) -> Answers:
         examples, network = self.examples_of(rows), self.trainer.network
@@ -70,35 +71,27 @@ class ModelUpdate(Question):
             if context.private and not context.local:
                 persons = rows.persons[own] if context.schema.person else None
                 yield client, network.person_gradients(self.weights, examples, own, persons), 1.0
-                continue
-            after = self._local_sgd().run(network, self.weights, examples, own, self._random(client))
-            change = {
-                entry.name: np.asarray(
-                    np.subtract(after[entry.name], self.weights[entry.name], dtype=np.float32)
-                )
-                for entry in self.layout.sent
-            }
-            if context.private:
-                yield client, PrivateRule(self.layout, 1.0, 0.0, 1).direction(change), 1.0
+            elif context.private:
+                yield client, self._rule.direction(self._change(examples, client, own)), 1.0
             else:
-                yield client, change, _weight(own)
+                yield client, self._change(examples, client, own), _weight(own)
+
+    def _change(self, examples: Examples, client: int, rows: I64) -> Weights:
+        before = self.weights
+        after = self._local_sgd().run(self.trainer.network, before, examples, rows, self._random(client))
+        names = (entry.name for entry in self.layout.sent)
+        return {name: np.asarray(np.subtract(after[name], before[name], dtype=np.float32)) for name in names}
 
     def _local_sgd(self) -> LocalSgd:
         trainer, settings = self.trainer, self.trainer.settings
         if trainer.context.private:
             # Only a direction is sent. The rounds share 600 steps, and past 50 a direction gains little.
-            return LocalSgd(
-                settings.local_steps or min(max(600 // trainer.rounds, 1), 50),
-                _PRIVATE_BATCH,
-                _DIRECTION_RATE,
-            )
+            steps = min(max(600 // trainer.rounds, 1), 50)
+            return LocalSgd(settings.local_steps or steps, _PRIVATE_BATCH, _DIRECTION_RATE)
         # One pass over an average client's rows: enough steps to move, too few to drift from the others.
         steps = int(min(max(trainer.people // (BATCH * len(trainer.context.sites)), 5), 20))
-        return LocalSgd(
-            settings.local_steps or steps,
-            BATCH,
-            RATE * settings.step_scale * (1 - self.turn / trainer.rounds),
-        )
+        rate = RATE * settings.step_scale * (1 - self.turn / trainer.rounds)
+        return LocalSgd(settings.local_steps or steps, BATCH, rate)
 
     def _random(self, client: int) -> np.random.Generator:
         """For the batches and dropout. Each client has its own, so its row count cannot shift another's."""
@@ -112,12 +105,9 @@ class ModelUpdate(Question):
         nothing = {entry.name: np.zeros(entry.shape, np.float32) for entry in self.layout.sent}
         for client, rows in clients.items():
             own = list(islice(each_row, len(rows))) or [nothing]
-            mean = (
-                own[0]
-                if len(own) == 1
-                else {name: np.mean([each[name] for each in own], axis=0) for name in own[0]}
-            )
-            yield client, mean, 1.0
+            if len(own) > 1:
+                own = [{name: np.mean([each[name] for each in own], axis=0) for name in own[0]}]
+            yield client, own[0], 1.0
 
     def _row_directions(self, examples: Examples, rows: I64, seed: int) -> Iterator[Weights]:
         """Each row's direction of descent, with a length up to 1 that grows with the row's error.
@@ -129,12 +119,10 @@ class ModelUpdate(Question):
         full_length_error = network.objective.largest_error * (share if trainer.context.private else 1)
         at_once = max(_VALUES_AT_ONCE // self.layout.size, 1)
         for start in range(0, len(rows), at_once):
-            gradients, errors = network.row_gradients(
-                self.weights, *examples[rows[start : start + at_once]], seed + start
-            )
-            norms = np.sqrt(
-                sum(np.square(each.reshape(len(each), -1)).sum(axis=1) for each in gradients.values())
-            )
+            features, targets = examples[rows[start : start + at_once]]
+            gradients, errors = network.row_gradients(self.weights, features, targets, seed + start)
+            squares = (np.square(each.reshape(len(each), -1)).sum(axis=1) for each in gradients.values())
+            norms = np.sqrt(sum(squares))
             lengths = np.minimum(np.linalg.norm(errors, axis=1) / full_length_error, 1)
             factors = (-lengths / np.maximum(norms, 1e-12)).astype(np.float32)
             stacks = [each * factors.reshape(-1, *[1] * (each.ndim - 1)) for each in gradients.values()]
@@ -159,11 +147,8 @@ class RunningStatistics(Question):
         for client, own in clients.items():
             # A client with one row repeats it, as BatchNorm refuses a batch of one.
             parts = np.array_split(np.resize(own, max(len(own), 2)), len(own) // _STATISTICS_BATCH + 1)
-            yield (
-                client,
-                self.network.running_statistics(self.weights, (examples[part][0] for part in parts)),
-                _weight(own),
-            )
+            batches = (examples[part][0] for part in parts)
+            yield client, self.network.running_statistics(self.weights, batches), _weight(own)
 
 
 def _weight(rows: I64) -> float:

@@ -43,10 +43,8 @@ def dp_sgd(
     people = float(memory["people"]) / (turn + 1)
     tolerated = (_LINEAR_NOISE if linear else _NETWORK_NOISE) * (1 - _MOMENTUM)
     stable = _STABLE / (network.objective.curvature * (trainer.inputs + 1))
-    rate = min(
-        tolerated * people / (total.deviation * math.sqrt(rounds)),
-        _SAMPLED_RATE if trainer.settings.sampled else stable,
-    )
+    fastest = _SAMPLED_RATE if trainer.settings.sampled else stable
+    rate = min(tolerated * people / (total.deviation * math.sqrt(rounds)), fastest)
     velocity = {
         name: np.asarray(_MOMENTUM * memory.get(f"velocity/{name}", 0) + total.tensors[name] / people)
         for name in names
@@ -54,22 +52,19 @@ def dp_sgd(
     memory |= {f"velocity/{name}": array for name, array in velocity.items()}
     moved = _moved(trainer, weights, total, velocity, -rate * trainer.settings.step_scale)
     tail = math.ceil((_LINEAR_TAIL if linear else _NETWORK_TAIL) * rounds)
-    if rounds - turn <= tail:
-        memory |= {
-            f"mean/{name}": np.asarray(memory.get(f"mean/{name}", 0) + moved[name] / tail) for name in names
-        }
+    for name in names if rounds - turn <= tail else ():
+        memory[f"mean/{name}"] = np.asarray(memory.get(f"mean/{name}", 0) + moved[name] / tail)
     if turn + 1 < rounds:
         return moved, memory
-    entries = network.layout.entries
-    return {each.name: memory.get(f"mean/{each.holder}", moved[each.name]) for each in entries}, {
-        "people": np.asarray(people * rounds)
+    means = {
+        each.name: memory.get(f"mean/{each.holder}", moved[each.name]) for each in network.layout.entries
     }
+    return means, {"people": memory["people"]}
 
 
 def _moved(trainer: Trainer, weights: Weights, total: Total, direction: Weights, step: float) -> Weights:
     """A sum has zeros for the tensors that are not sent, and a copy for each tied one."""
     entries = (each for each in trainer.network.layout.entries if each.role not in ("frozen", "integer"))
-    moved: Weights = add(
-        weights, total.tensors | {each.name: np.asarray(step * direction[each.holder]) for each in entries}
-    )
+    change = {each.name: np.asarray(step * direction[each.holder]) for each in entries}
+    moved: Weights = add(weights, total.tensors | change)
     return moved

@@ -6,7 +6,7 @@ from hushgrad.analyses.analysis import Context
 from hushgrad.analyses.sgd.networks.network import Network
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class SgdSettings:
     """What `train` can set. A study has the defaults.
 

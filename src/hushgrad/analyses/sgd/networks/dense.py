@@ -21,6 +21,8 @@ _BATCH_VALUES = 2**20
 class Dense(Network):
     """Its tensors have PyTorch's names and shapes.
 
+    With `apart`, a row's results have the same bits wherever it stands in a batch. That takes longer.
+
     For a time, the layer `output` gives one log odds that all intervals share, and `baseline` adds each
     interval's own. That leaves far fewer values for noise to spoil.
     """
@@ -46,9 +48,8 @@ class Dense(Network):
             self._layers.append("baseline")
         self.start = {name: array.astype(np.float32) for name, array in start.items()}
         self.layout = Layout.of(self.start, frozen=sorted(start.keys() & {"baseline.weight"}))
-        self._rows_at_once = max(
-            _BATCH_VALUES // max(width, objective.outputs, len(start[f"{self._layers[0]}.weight"])), 1
-        )
+        widest = max(width, objective.outputs, *(units for units, _ in shapes.values()))
+        self._rows_at_once = max(_BATCH_VALUES // widest, 1)
 
     def outputs(self, weights: Weights, features: F32) -> F64:
         batches = np.array_split(features, len(features) // self._rows_at_once + 1)
@@ -73,10 +74,9 @@ class Dense(Network):
         self, weights: Weights, features: F32, targets: Array, seed: int
     ) -> tuple[Weights, Array]:
         gradients, errors = self._backward(weights, features, targets)
-        return {
-            name: each.left[:, :, None] * each.right[:, None] if isinstance(each, Outer) else each
-            for name, each in gradients.items()
-        }, errors
+        for name, each in gradients.items():
+            gradients[name] = each.left[:, :, None] * each.right[:, None] if isinstance(each, Outer) else each
+        return gradients, errors
 
     def person_gradients(
         self, weights: Weights, examples: Examples, rows: I64, persons: I64 | None
@@ -102,9 +102,8 @@ class Dense(Network):
         sums = {entry.name: np.zeros((len(counts), *entry.shape)) for entry in self.layout.sent}
         for batch in batches:
             for name, each in batch.items():
-                left, right = (
-                    (each.left, each.right) if isinstance(each, Outer) else (np.ones_like(each[:, :1]), each)
-                )
+                factors = each if isinstance(each, Outer) else Outer(np.ones_like(each[:, :1]), each)
+                left, right = factors.left, factors.right
                 matrices = sums[name].reshape(len(counts), left.shape[1], right.shape[1])
                 rowwise.add_outer_products(left, right, owners[: len(left)], matrices)
             owners = owners[len(left) :]

@@ -74,9 +74,8 @@ class Network(ABC):
 
     def checked(self, weights: Weights) -> Weights:
         """Another party's weights, with this side's own frozen ones. Raises ValueError unless they fit."""
-        if {n: (a.shape, a.dtype) for n, a in weights.items()} != {
-            n: (a.shape, a.dtype) for n, a in self.start.items()
-        }:
+        theirs, own = ({n: (a.shape, a.dtype) for n, a in each.items()} for each in (weights, self.start))
+        if theirs != own:
             raise ValueError(f"the weights do not fit the model {self.name}")
         return weights | {entry.name: self.start[entry.name] for entry in self.layout.with_role("frozen")}
 
