@@ -1,7 +1,7 @@
-"""A table as named columns, from CSV, Excel or Parquet."""
+"""A table as named columns, from CSV, Excel, Parquet, SPSS, Stata or SAS."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from hushgrad.data.io.delimited import read_delimited
 from hushgrad.data.io.grid import Grid, any_filled, any_true
 from hushgrad.data.io.header import end_of_data, find_header, first_data_row
 from hushgrad.data.io.parquet import read_parquet
+from hushgrad.data.io.statistical import FORMATS, Labels, read_statistical
 from hushgrad.data.io.workbook import choose_sheet, read_sheets
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import as_text, is_missing, name_key, normalized, quoted
@@ -27,12 +28,13 @@ _ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tar.gz", ".tgz", ".bz2", ".xz", ".
 
 @dataclass(frozen=True)
 class Table:
-    """Columns hold text, or Parquet's typed numbers. `lines` holds each row's line in the file.
+    """Columns hold text, or typed numbers. `lines` holds each row's line in the file.
 
     `separator` is None unless the file is text. In a `private` table, no one person may turn a decision.
     The `settled` columns were made by a site map or an expression, after missing codes were taken out.
     Of those, the `computed` come from expressions, and so tell nothing that other columns do not.
     `included` says which rows meet a study's criteria, if it has any.
+    The columns in `labels` hold the value labels of a statistical program, in the place of its codes.
     """
 
     file: str
@@ -45,6 +47,7 @@ class Table:
     settled: frozenset[str] = frozenset()
     computed: frozenset[str] = frozenset()
     included: NDArray[np.bool_] | None = None
+    labels: Mapping[str, Labels] = field(default_factory=dict)
     _categories: dict[str, Coded] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -61,6 +64,16 @@ class Table:
     def marks(self, name: str) -> tuple[str, ...]:
         """The user's marks for a missing value in a column."""
         return () if name in self.settled else self.reading.missing
+
+    def with_codes(self, names: Collection[str]) -> "Table":
+        """With these columns' own codes again, in the place of any value labels."""
+        if not (chosen := self.labels.keys() & set(map(self.named, names))):
+            return self
+        codes = {
+            name: self.columns[name].map(partial(pl.Series.replace, old=self.labels[name])) for name in chosen
+        }
+        labels = {name: each for name, each in self.labels.items() if name not in chosen}
+        return replace(self, columns=self.columns | codes, labels=labels)
 
     def numbered(self, count: int, optional: str | None = None) -> "Table":
         """With the names of a table of `count` columns and no header, less `optional` if one is missing."""
@@ -116,8 +129,9 @@ class Table:
             raise DataError(f"{self.file} lacks {whose} columns {absent}. {self.describe_columns()}")
         new = {self.find(name, "columns"): name for name in names}
         columns = {new.get(name, name): cells for name, cells in self.columns.items()}
+        labels = {new.get(name, name): each for name, each in self.labels.items()}
         settled, computed = (frozenset(new.get(x, x) for x in each) for each in (self.settled, self.computed))
-        return replace(self, columns=columns, settled=settled, computed=computed)
+        return replace(self, columns=columns, settled=settled, computed=computed, labels=labels)
 
     def describe_columns(self) -> str:
         if len(self.columns) == 1 and self.separator:
@@ -144,6 +158,7 @@ class TableFile:
         self._delimited = cache(partial(read_delimited, path))
         self._sheets = cache(partial(read_sheets, path))
         self._parquet = cache(partial(read_parquet, path))
+        self._statistical = cache(partial(read_statistical, path))
 
     def read(self, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False) -> Table:
         """`wanted` holds names that the header should have, which help to find that row.
@@ -158,7 +173,10 @@ class TableFile:
         if path.name.lower().endswith(_ARCHIVES):
             raise DataError(f"{path.name} is an archive; unpack it, and name the table inside")
         if suffix in _PARQUET:
-            table = _from_parquet(path, *self._parquet(), reading)
+            table = _from_columns(path, *self._parquet(), reading)
+        elif suffix in FORMATS:
+            columns, labels = self._statistical(reading.encoding)
+            table = replace(_from_columns(path, columns, [], reading), labels=labels)
         elif suffix in _WORKBOOKS:
             sheet = choose_sheet(path, self._sheets(reading.sheet), wanted)
             table = _from_grid(path, sheet, None, reading, wanted, private)
@@ -251,7 +269,7 @@ def _distinct_names(names: Sequence[str]) -> Iterator[str]:
         yield name if seen[name] == 1 else _repeat_name(name, seen[name])
 
 
-def _from_parquet(path: Path, flat: dict[str, Coded], left_out: list[str], reading: Reading) -> Table:
+def _from_columns(path: Path, flat: dict[str, Coded], left_out: list[str], reading: Reading) -> Table:
     notes = (f"Dropped, as lists or bytes: {quoted(left_out)}.",) if left_out else ()
     columns = dict(zip(_distinct_names([name.strip() for name in flat]), flat.values(), strict=True))
     height = max(map(len, flat.values()), default=0)

@@ -9,7 +9,7 @@ import polars as pl
 from hushgrad.data.expressions.expression import parse_expression
 from hushgrad.data.expressions.values import Value, finite
 from hushgrad.data.io.table import Table
-from hushgrad.data.mapping.mapped import cells_of
+from hushgrad.data.mapping.mapped import cells_of, labels_as_needed
 from hushgrad.data.mapping.operands import Operands, present
 from hushgrad.data.options import ColumnMap
 from hushgrad.data.parsing.cells import normalized, quoted
@@ -26,6 +26,8 @@ def derived(table: Table, schema: Schema, wanted: Sequence[str]) -> Table:
     A column is taken as it is if a site map gives it, or if the table has it but not all of its inputs.
     """
     plan = Derivations(schema.columns, schema.include)
+    numbers = [name for name, each in schema.columns.items() if each.kind == "number"]
+    table = labels_as_needed(table, numbers, {name: each.values for name, each in schema.columns.items()})
     makeable: dict[str, bool] = {}
     for name in plan.order:
         given = table.named(name) in table.settled and name not in plan.inputs(name)

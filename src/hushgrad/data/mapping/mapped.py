@@ -1,6 +1,6 @@
 """Applies a site map to a table. Each line reads the file's own columns, never another line's."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -63,6 +63,17 @@ def mapped_for_model(table: Table, needed: Sequence[str], label: str | None, dec
     return mapped(replace(table, reading=reading, notes=(*table.notes, *notes)), needed, None, decimal)
 
 
+def labels_as_needed(table: Table, numbers: Collection[str], values: Mapping[str, Sequence[str]]) -> Table:
+    """Value labels give way to their codes in `numbers`, and where more codes than labels are `values`."""
+
+    def listed(cells: Iterable[str], name: str) -> int:
+        return int((indices_in(pl.Series(list(cells)), values[name], -1) >= 0).sum())
+
+    labelled = {name: each for name in values if (each := table.labels.get(table.named(name) or ""))}
+    coded = [name for name, each in labelled.items() if listed(each.values(), name) > listed(each, name)]
+    return table.with_codes([*numbers, *coded])
+
+
 def check_lines(reading: Reading, known: Collection[str], columns: Mapping[str, ColumnSchema]) -> None:
     """Refuse a line for none of the `known` columns, or one that gives a value that the study lacks."""
     if reading.map is None:
@@ -89,13 +100,17 @@ def mapped(
     keys = next(iter(in_file(table.reading, [person])), None) if person else None
     operands = Operands(table, keys, decimal, present(table, in_file(table.reading, needed)))
     made, notes, renamed = {}, [], {}
+    labels = dict(table.labels)
     for key, line in site_map.columns.items():
         try:
             made[key], unread = _made(replace(operands, date_format=line.date_format, line=key), key, line)
         except ValueError as error:
             raise DataError(f"in the site map {site_map.name}, the line {quoted([key])} {error}") from None
         notes += unread
-        renamed.setdefault(table.named(line.source or key), key)
+        renamed.setdefault(source := table.named(line.source or key), key)
+        # What `values` gives is the study's own word, even where it is also one of the file's labels.
+        own = table.labels.get(source or "", {})
+        labels[key] = {label: code for label, code in own.items() if label not in line.values.values()}
     kept, columns = set(present(table, needed)), {}
     replaced = set(present(table, list(made)))
     for name, cells in table.columns.items():
@@ -106,19 +121,26 @@ def mapped(
     notes = [*table.notes, *site_map.described(), *notes]
     computed = frozenset(key for key, line in site_map.columns.items() if not table.named(line.source or key))
     return replace(
-        table, columns=columns | made, notes=tuple(notes), settled=frozenset(made), computed=computed
+        table,
+        columns=columns | made,
+        notes=tuple(notes),
+        settled=frozenset(made),
+        labels={name: each for name, each in labels.items() if each},
+        computed=computed,
     )
 
 
 def _made(operands: Operands, key: str, line: ColumnMap) -> tuple[Coded, list[str]]:
     table, text = operands.table, line.source or key
     if table.named(text) is not None:
-        source = table.columns[name := table.find(text, "map")]
-        cells = _without(source, (*line.missing, *table.reading.missing))
+        name = table.find(text, "map")
+        cells = _without(table, name, (*line.missing, *table.reading.missing))
         if line.date_format:
             operands = replace(operands, table=replace(table, columns=table.columns | {name: cells}))
             cells = cells_of(_dates(operands.cells(name)))
-        return _recoded(source, cells, line.values), operands.notes()
+        if name in table.labels:
+            cells = _recoded(table.with_codes([name]).columns[name], cells, line.values)
+        return _recoded(table.columns[name], cells, line.values), operands.notes()
     lacking = f"names a column {quoted([text])} that {table.file} lacks"
     try:
         expression = parse_expression(text)
@@ -129,7 +151,7 @@ def _made(operands: Operands, key: str, line: ColumnMap) -> tuple[Coded, list[st
     if absent := quoted(name for name in expression.names if table.named(name) is None):
         raise ValueError(f"needs {absent}, which {table.file} lacks. {table.describe_columns()}")
     names = {name: table.find(name, "map") for name in expression.names}
-    blanked = {name: _without(table.columns[name], line.missing) for name in names.values()}
+    blanked = {name: _without(table, name, line.missing) for name in names.values()}
     operands = replace(operands, table=replace(table, columns=table.columns | blanked))
     columns = {name: operands.cells(found) for name, found in names.items()}
     cells = cells_of(
@@ -153,11 +175,12 @@ def cells_of(values: pl.Series) -> Coded:
     return Coded.of(values.fill_null("")) if values.dtype == pl.String else Coded(values)
 
 
-def _without(cells: Coded, codes: Sequence[str]) -> Coded:
+def _without(table: Table, name: str, codes: Sequence[str]) -> Coded:
     """A code that is a number stands for that number however it is written: 999 for 999.0."""
+    cells = table.columns[name]
     if not codes:
         return cells
-    marks, numbers = parse_numbers(pl.Series(codes)), cells.numbers
+    marks, numbers = parse_numbers(pl.Series(codes)), table.with_codes([name]).columns[name].numbers
     gaps = np.isin(numbers.with_point, marks.with_point) | np.isin(numbers.with_comma, marks.with_comma)
     if cells.values.dtype != pl.String:
         return cells.map(lambda values: values.set(pl.Series(gaps), None))

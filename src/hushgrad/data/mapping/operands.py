@@ -51,7 +51,7 @@ class Operands:
         )
 
     def numbers(self, name: str, unit: str = "") -> pl.Series:
-        column = NumberCells.of(self.table, name, unit or None)
+        column = NumberCells.of(self.table.with_codes([name]), name, unit or None)
         mark = "."
         if column.numbers.ambiguous.any():
             others = [NumberCells.of(self.table, each) for each in self.witnesses if each != name]
@@ -85,7 +85,10 @@ class Operands:
             if not date_format:
                 self._refuse_ambiguous(name, text.where(is_ambiguous(text.values)))
             return text.map(lambda values: read_dates(values, date_format or None)).cells()
-        return (text.map(conditions) if kind == "condition" else text).cells()
+        if kind == "condition":
+            codes = self.table.with_codes([name]).categories(name)
+            return text.map(conditions).cells().fill_null(codes.map(conditions).cells())
+        return text.cells()
 
     def _refuse_ambiguous(self, name: str, unclear: Array) -> None:
         if self._people(unclear) > no_say(self.table.private):

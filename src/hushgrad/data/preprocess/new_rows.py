@@ -13,7 +13,7 @@ from hushgrad.base.buffers import F64
 from hushgrad.data.io import idx
 from hushgrad.data.io.table import Table, TableFile
 from hushgrad.data.mapping.deriving import derived
-from hushgrad.data.mapping.mapped import in_file, mapped_for_model
+from hushgrad.data.mapping.mapped import in_file, labels_as_needed, mapped_for_model
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import as_text, quoted
 from hushgrad.data.parsing.coded import Coded
@@ -133,9 +133,10 @@ def _read(
     if preprocessor.positions:
         table = table.numbered(preprocessor.positions, optional=label)
     table = mapped_for_model(table, Derivations(schema.columns).behind(names), label, schema.decimal)
-    return derived(table.with_names(plain, "the model's"), schema, names).with_names(
-        names, "the model's"
-    ), kept
+    numbers = [column.name for column in preprocessor.columns if isinstance(column, NumberColumn)]
+    values = {each.name: each.categories for each in preprocessor.columns if isinstance(each, CategoryColumn)}
+    table = derived(labels_as_needed(table.with_names(plain, "the model's"), numbers, values), schema, names)
+    return table.with_names(names, "the model's"), kept
 
 
 def _check_categories(table: Table, column: CategoryColumn | HashedColumn) -> list[str]:
