@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 import hushgrad as hg
+from fuzz import tables
 from hushgrad.base.framing import join_parts, take_part
 from hushgrad.codecs.registry import METHODS, codec_named
 from hushgrad.codecs.secure.lanes import signed, unpack_words
@@ -275,4 +276,7 @@ TARGETS = {
     "download": downloads,
     "ledger": ledgers,
     "key": keys,
+    "study-file": lambda: Target(*tables.study_files()),
+    "site-map": lambda: Target(*tables.site_maps()),
+    "expression": lambda: Target(*tables.expressions()),
 }

@@ -39,6 +39,17 @@ class Expression:
         """Its value in `count` rows. No cell is read yet. Raises ValueError if its parts do not fit."""
         return _Builder(columns, count).value(self.tree)
 
+    def texts_beside(self, name: str) -> list[str]:
+        """The quoted texts that the column `name` is tested to equal."""
+        texts: list[exp.Expression] = []
+        for column in self.tree.find_all(exp.Column):
+            test = column.parent
+            if column.name == name and isinstance(test, exp.EQ | exp.NEQ | exp.In):
+                texts += test.iter_expressions()
+            elif column.name == name and isinstance(test, exp.Case) and test.this is column:
+                texts += [each.this for each in test.args["ifs"]]
+        return [each.name for each in texts if each.is_string]
+
     def evaluate(
         self, columns: Mapping[str, Value], count: int, read: Callable[[Value], pl.Series]
     ) -> pl.Series:
@@ -141,6 +152,9 @@ class _Builder:
 
     def _compared(self, sign: str, value: Value, left: Any, right: Any) -> Value:
         other = self.value(right)
+        # It would compare the truth of the first part with a number.
+        if type(left) in _COMPARISONS or type(right) in _COMPARISONS:
+            raise ValueError("comparisons cannot be chained; write BETWEEN, or join them with AND")
         for text in (each.name for each in (left, right) if each.is_string):
             if not text:
                 raise ValueError("an empty cell is missing, so it never equals ''; write IS NULL")

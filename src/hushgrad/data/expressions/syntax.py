@@ -10,6 +10,8 @@ from sqlglot.tokens import Token, TokenType
 MAX_LENGTH = 10_000
 MAX_BRACKETS = 12
 MAX_DEPTH = 100
+# The parser calls itself for each NOT or sign in a row.
+_MAX_PREFIXES = 3
 _SYNTAX = (
     "+ - * / % || = == <> != < <= > >= ( ) , "
     "AND OR NOT IN BETWEEN LIKE IS NULL TRUE FALSE CASE WHEN THEN ELSE END CAST AS"
@@ -37,8 +39,6 @@ def tree_of(text: str, functions: Collection[str]) -> exp.Expression:
     except ParseError as error:
         near = error.errors[0].get("highlight") if error.errors else None
         raise ValueError("it is not a whole SQL expression" + f", near {near!r:.40}" * bool(near)) from None
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
     assert isinstance(tree, exp.Expression)
     level = [tree]
     for _ in range(MAX_DEPTH):
@@ -59,6 +59,8 @@ def _screen(tokens: list[Token], functions: Collection[str]) -> None:
         depth += (word in ("(", "CASE")) - (word == ")" or (word == "END" and word in keywords))
         if depth > MAX_BRACKETS:
             raise ValueError(f"it has brackets or cases more than {MAX_BRACKETS} deep")
+        if at >= _MAX_PREFIXES and {*words[at - _MAX_PREFIXES : at + 1]} <= {"NOT", "-", "+"}:
+            raise ValueError("it is nested too deeply")
         if token.comments:
             raise ValueError("it has a comment; put that after a # in the file, and write - -1 for --1")
         if word in keywords or (word == "DATE" and following == TokenType.STRING):

@@ -1,5 +1,6 @@
 """Reads a site map, which says how one site's file becomes a study's columns."""
 
+import io
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from hushgrad.base.files import read_at_most
+from hushgrad.data.expressions.syntax import MAX_LENGTH
 from hushgrad.data.options import ColumnMap, Reading, SiteMap
 from hushgrad.data.parsing.cells import name_key, quoted, typed_text
 from hushgrad.data.parsing.dates import check_format
@@ -76,6 +78,7 @@ def with_map_lines(reading: Reading, document: dict[str, Any], name: str) -> Rea
         lines = tuple(f"{key} = {value!r}" for key, value in saved.items())
         if (date_format := saved.pop("date_format", None)) is not None:
             check_format(date_format)
+        _check_encoding(saved.get("encoding", "utf-8"))
         return replace(reading, **saved, map=SiteMap(name, columns, date_format, lines))
     except ValueError as error:
         # Backticks would read as the names of options.
@@ -89,7 +92,16 @@ def _converted(lines: object, kind: type[Struct]) -> Any:
     return msgspec.convert(lines, kind)
 
 
+def _check_encoding(name: str) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise ValueError(f"{quoted([name])} is not a known text encoding") from None
+
+
 def _column(line: _Line) -> ColumnMap:
+    if line.source is not None and not 0 < len(line.source) <= MAX_LENGTH:
+        raise ValueError(f"'from' is empty, or longer than {MAX_LENGTH:,} characters")
     if line.date_format is not None:
         check_format(line.date_format)
     missing = line.missing if isinstance(line.missing, list) else [line.missing]

@@ -60,6 +60,13 @@ class Derivations:
                 value.view("condition", "it")
             elif self.columns[target].kind == "number":
                 value.view("number", "it")
+            for name in expression.names:
+                column = None if self.spelled(name) == target else self.columns.get(self.spelled(name))
+                listed = {name_key(each) for each in column.values} if column else None
+                if listed and (
+                    odd := [x for x in expression.texts_beside(name) if name_key(x) not in listed]
+                ):
+                    raise ValueError(f"{quoted(odd[:1])} is not among the values of {name!r}")
         except ValueError as error:
             where = "the line 'include'" if target is None else f"the 'from' of {target!r}"
             raise ValueError(f"{where} is refused, since {error}") from None
