@@ -115,12 +115,17 @@ def check_text_length(path: Path, length: int) -> None:
         raise DataError(f"{path.name} has more than {MAX_TEXT_LENGTH:,} characters, which is the limit")
 
 
+def most_cells(path: Path) -> int:
+    by_size = max(_HARMLESS_CELLS, _MAX_CELLS_PER_BYTE * path.stat().st_size) if path.is_file() else MAX_CELLS
+    return min(by_size, MAX_CELLS)
+
+
 def check_size(path: Path, columns: int, cells: int) -> None:
     if columns > MAX_COLUMNS:
         raise DataError(f"{path.name} has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
     if cells > MAX_CELLS:
         raise DataError(f"{path.name} has more than {MAX_CELLS:,} cells, which is the limit")
-    if path.is_file() and cells > max(_HARMLESS_CELLS, _MAX_CELLS_PER_BYTE * path.stat().st_size):
+    if cells > most_cells(path):
         raise DataError(
             f"{path.name} unpacks to {cells:,} cells or more from only {path.stat().st_size:,} bytes; "
             f"the limit is {_MAX_CELLS_PER_BYTE} cells a byte. Remove its empty or repeated rows and columns"
