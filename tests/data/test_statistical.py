@@ -2,6 +2,7 @@ import datetime as dt
 import struct
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyreadstat
 import pytest
@@ -39,7 +40,7 @@ def test_a_column_is_its_labels_or_its_codes_as_the_study_needs(tmp_path):
     codes, labels = [1.0, 2.0, 9.0, 3.0], {1: "weiblich", 2: "männlich", 9: "keine Angabe"}
     names = ["words", "codes", "hashed", "number", "by_code", "by_label", "blanked"]
     pyreadstat.write_sav(
-        pl.DataFrame(dict.fromkeys(names, codes)),
+        pl.DataFrame(dict.fromkeys(names, codes)).with_row_index(),
         path := tmp_path / "site.sav",
         variable_value_labels=dict.fromkeys(names, labels),
         missing_ranges={name: [9.0] for name in names},
@@ -87,6 +88,11 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, suffix):
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3 | 1])
     with pytest.raises(DataError, match=r"is not an? S.* file that can be read"):
         read(path, {"x": "number"})
+
+
+def test_statas_short_floats_are_the_numbers_that_were_typed(tmp_path):
+    pd.DataFrame({"x": np.float32([5.1, 0.3])}).to_stata(tmp_path / "site.dta", write_index=False)
+    assert read(tmp_path / "site.dta", {"x": "number"}).numbers["x"].tolist() == [5.1, 0.3]
 
 
 def test_a_crash_of_the_library_is_an_error_about_the_file(tmp_path, monkeypatch):

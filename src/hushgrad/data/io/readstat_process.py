@@ -25,6 +25,13 @@ def read(
         frame = load(row_limit=0 if height > 0 else most_cells // max(width, 1) + 1)[0]
         if len(frame) < height:
             raise ValueError("it is cut short")
+        # Stata's usual type has 32 bits. Widened as it is, 5.1 would be less than 5.1.
+        short = [name for name, kind in about.readstat_variable_types.items() if kind == "float"]
+        frame = frame.with_columns(
+            frame[name].cast(pl.Float32).cast(pl.String).cast(pl.Float64)
+            for name in short
+            if frame[name].dtype.is_float()
+        )
     sets = about.value_labels
     if reader == "read_sas7bdat" and (catalog := Path(path).with_suffix(".sas7bcat")).is_file():
         sets = pyreadstat.read_sas7bcat(catalog, encoding=encoding, output_format="dict")[1].value_labels
