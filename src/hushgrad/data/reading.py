@@ -124,11 +124,11 @@ def parse(table: Table, schema: Schema, strict: Collection[str] = ()) -> Rows:
     far = {name: far_outside(values, schema.columns[name].range) for name, values in numbers.items()}
     numbers |= {name: np.where(each, np.nan, numbers[name]) for name, each in far.items() if each.any()}
     gaps = {name: int(np.isnan(values).sum()) for name, values in numbers.items()}
-    notes = [
-        f"Missing numbers in {name!r}: {count:,}"
-        + (f", of which {far[name].sum():,} were far outside its range." if far[name].any() else ".")
-        for name, count in gaps.items()
-        if count
+    notes = [f"Missing numbers in {name!r}: {count:,}." for name, count in gaps.items() if count]
+    notes += [
+        f"Numbers far outside the range of {name!r}, read as missing: {each.sum():,}."
+        for name, each in far.items()
+        if each.any()
     ]
     people = pl.repeat("", len(table), eager=True) if keys is None else keys
     return Rows(numbers, categories, np.arange(len(table)), people, notes=(*table.notes, *notes))

@@ -28,8 +28,8 @@ GRAMMAR = {
         ["x", "y", "2.0", "0.0", "0.5", "40.0", "1e3"],
         "(N + N); (N - N); N * N; (N / N); (- N); ABS(N); ROUND(N); FLOOR(N); CEIL(N); SQRT(N); LN(N); "
         "LOG10(N); POWER(N, 2.0); EXP(LEAST(N, 3.0)); GREATEST(N, N, N); COALESCE(N, N); NULLIF(N, N); "
-        "(1.0 * LENGTH(T)); (0.0 + (C)); CASE WHEN C THEN N WHEN C THEN N END; CASE N WHEN 2 THEN N ELSE N END; "
-        "(1.0 * DAYS_BETWEEN(D, D)); (1.0 * YEARS_BETWEEN(D, D)); (1.0 * YEAR(D)); (1.0 * MONTH(D)); "
+        "(1.0 * LENGTH(T)); (0.0 + (C)); CASE WHEN C THEN N WHEN C THEN N END; CASE N WHEN 2 THEN N ELSE N "
+        "END; (1.0 * DAYS_BETWEEN(D, D)); (1.0 * YEARS_BETWEEN(D, D)); (1.0 * YEAR(D)); (1.0 * MONTH(D)); "
         "(1.0 * DAY(D))",
     ),
     "C": (
@@ -40,7 +40,8 @@ GRAMMAR = {
     ),
     "T": (
         ["s", "'ab'", "'c'"],
-        "(T || T); LOWER(UPPER(T)); LEFT(T, 2); SUBSTRING(T, 1, 3); COALESCE(T, T); CASE WHEN C THEN T ELSE T END",
+        "(T || T); LOWER(UPPER(T)); LEFT(T, 2); SUBSTRING(T, 1, 3); COALESCE(T, T); CASE WHEN C THEN T "
+        "ELSE T END",
     ),
     "D": (
         ["d", "e", "'2020-02-29'"],

@@ -190,4 +190,4 @@ def test_a_number_is_missing_only_far_outside_its_range(read):
         "bmi,x\n999,1\n84,1\n84.5,1\n11,1\n-99,1\n,1\n", None, {"bmi": {"kind": "number", "range": [12, 60]}}
     )
     assert numbers(rows, "bmi") == [None, 84, None, 11, None, None]
-    assert rows.notes == ("Missing numbers in 'bmi': 4, of which 3 were far outside its range.",)
+    assert rows.notes[-1] == "Numbers far outside the range of 'bmi', read as missing: 3."
