@@ -1,0 +1,1 @@
+"""Logistic, linear, Poisson and Cox regression over all sites, with confidence intervals."""

@@ -1,0 +1,1 @@
+"""Without an epsilon: the maximum of the pooled likelihood, from the sites' exact sums."""

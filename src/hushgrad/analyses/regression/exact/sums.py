@@ -1,0 +1,159 @@
+"""What a site sends without an epsilon: counts once, and then its likelihood at each of Newton's steps."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from msgspec import Struct
+
+from hushgrad.analyses.query import Query
+from hushgrad.analyses.regression.exact.likelihood import generalised_linear, partial_likelihood
+from hushgrad.analyses.regression.model import Model
+from hushgrad.analyses.regression.terms import Coefficient
+from hushgrad.base.buffers import F64, Array
+from hushgrad.data.preprocess.statistics import Statistics
+from hushgrad.data.rows import Rows
+
+# A secure sum holds about 1e18. Only a step that overshoots wildly comes near this, and it is not taken.
+_LARGEST = 1e15
+
+
+class _OfWholeSites(Query):
+    """A sum that no person has a vector of their own in, so it cannot be asked under an epsilon."""
+
+    norm = 1.0
+
+    def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
+        raise ValueError("a regression without an epsilon needs each site's rows together")
+
+
+class Counts(Struct, frozen=True):
+    """Over all sites.
+
+    Attributes:
+        rows: The complete rows.
+        left_out: The others.
+        people: Those who have a complete row.
+        sites: Those that have one.
+        events: The sum of the outcome, or 0 for a linear model.
+        exposure: The sum of the exposure, where a shared intercept needs it.
+        rarer_outcome: The people who have an event or count, or who have none if that matters and is rarer.
+        rarest_levels: For each coefficient, the people in the smallest of the groups that it compares.
+    """
+
+    rows: int
+    left_out: int
+    people: int
+    sites: int
+    events: float
+    exposure: float
+    rarer_outcome: int
+    rarest_levels: list[int]
+
+
+@dataclass
+class CountsQuery(_OfWholeSites):
+    """The `Counts`. For each term, the people are counted in every combination of its categories' levels."""
+
+    model: Model
+
+    @property
+    def _tables(self) -> list[dict[str, int]]:
+        levels, groups = self.model.terms.levels, self.model.terms.groups
+        return [{name: len(levels[name]) for name in group if name in levels} for group in groups]
+
+    @property
+    def size(self) -> int:
+        return 8 + sum(math.prod(table.values()) for table in self._tables)
+
+    def total(self, rows: Rows, site: int) -> F64:
+        model, observed = self.model, self.model.observed(rows)
+        kept = observed.complete
+        persons, outcome = rows.persons[kept], observed.outcome[kept]
+
+        def people(cells: Array, count: int) -> Array:
+            return np.bincount(np.unique(persons * count + cells) % count, minlength=count)
+
+        events = 0 if model.family == "linear" else outcome.sum()
+        exposure = observed.exposure[kept].clip(0, _LARGEST).sum() if model.has_intercept else 0
+        parts = [[kept.sum(), (~kept).sum(), len(np.unique(persons)), kept.any(), events, exposure]]
+        parts.append(people((outcome > 0) | (model.family == "linear"), 2).tolist())
+        for table in self._tables:
+            cells = np.zeros(len(persons), np.int64)
+            for name, count in table.items():
+                cells = cells * count + observed.values[name][kept]
+            parts.append(people(cells, math.prod(table.values())).tolist())
+        return np.concatenate(parts, dtype=np.float64).clip(0, _LARGEST)
+
+    def counts(self, total: F64) -> Counts:
+        rows, left_out, people, sites, events, exposure, without, with_outcome = total[:8].tolist()
+        cells = np.split(total[8:], np.cumsum([math.prod(table.values()) for table in self._tables])[:-1])
+        rarer = min(with_outcome, without) if self.model.family == "logistic" else with_outcome
+
+        def rarest(coefficient: Coefficient) -> int:
+            # With an interaction, a main effect compares people at the other columns' references.
+            levels, least = dict(coefficient), people
+            for group, table, counts in zip(self.model.terms.groups, self._tables, cells, strict=True):
+                if levels.keys() <= set(group):
+                    corners = product(*({0, levels.get(name) or 0} for name in table))
+                    least = min(least, *(counts.reshape([*table.values()])[corner] for corner in corners))
+            return round(least)
+
+        rarest_levels = [rarest(each) for each in self.model.terms.coefficients]
+        whole = [round(each) for each in (rows, left_out, people, sites)]
+        return Counts(whole[0], whole[1], whole[2], whole[3], events, exposure, round(rarer), rarest_levels)
+
+
+class Evaluation(Struct, frozen=True):
+    """The summed `Likelihood` at a `point`. The `meat` is the sum of each person's score times itself."""
+
+    point: np.ndarray
+    value: float
+    pearson: float
+    score: np.ndarray
+    information: np.ndarray
+    meat: np.ndarray
+
+
+@dataclass
+class LikelihoodQuery(_OfWholeSites):
+    """An `Evaluation` at each of a few `points`. The meat is 0 unless the study names a `person`."""
+
+    model: Model
+    statistics: Statistics
+    points: F64
+
+    @property
+    def size(self) -> int:
+        count, width = self.points.shape
+        return count * (2 + width + 2 * math.comb(width + 1, 2))
+
+    def total(self, rows: Rows, site: int) -> F64:
+        model, observed = self.model, self.model.observed(rows)
+        kept = observed.complete
+        design = model.terms.design(observed.values, self.statistics)[kept]
+        outcome = model.response(observed, self.statistics)[kept]
+        starts = np.unique(rows.persons[kept], return_index=True)[1]
+        upper, parts = np.triu_indices(design.shape[1]), []
+        with np.errstate(all="ignore"):
+            for point in self.points:
+                if model.family == "cox":
+                    spells = observed.entry[kept], observed.time[kept]
+                    found = partial_likelihood(design, outcome, design @ point, *spells)
+                else:
+                    predictor = design @ point + np.log(observed.exposure[kept])
+                    found = generalised_linear(model, design, outcome, predictor)
+                by_person = np.add.reduceat(found.scores, starts) if model.clustered else found.scores[:0]
+                matrices = found.information[upper], (by_person.T @ by_person)[upper]
+                parts += [np.array([found.value, found.pearson]), found.scores.sum(axis=0), *matrices]
+        return np.nan_to_num(np.concatenate(parts), nan=-_LARGEST).clip(-_LARGEST, _LARGEST)
+
+    def evaluations(self, total: F64) -> Iterator[Evaluation]:
+        width = self.points.shape[1]
+        rows, columns = np.triu_indices(width)
+        for point, sums in zip(self.points, np.split(total, len(self.points)), strict=True):
+            matrices = np.zeros((2, width, width))
+            matrices[:, rows, columns] = matrices[:, columns, rows] = sums[2 + width :].reshape(2, -1)
+            yield Evaluation(point, float(sums[0]), float(sums[1]), sums[2 : 2 + width], *matrices)

@@ -1,0 +1,138 @@
+"""Estimates and standard errors from all the noisy steps together.
+
+The estimate is the mean of the points visited, plus a Newton step by the mean score. Its variance is the
+sandwich of sampling and noise, between a cautious estimate of the information, which is noisy too. The
+constants were chosen with benchmarks/regression_coverage.py.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from hushgrad.analyses.regression.model import Estimate, Model, variances_along
+from hushgrad.analyses.regression.noisy.findings import NoisyFit, Probe, Release
+from hushgrad.analyses.regression.terms import centre_and_scale, indicator_scale
+from hushgrad.base.buffers import F64
+from hushgrad.data.preprocess.statistics import Statistics
+
+TOO_NOISY = "too few people for this epsilon; under noise, separation and collinearity look the same"
+
+# The deviation of a wide normal prior, for one level or one standard deviation. It keeps a direction that
+# the noise hides from swamping the others.
+PRIOR = 5.0
+# A coefficient whose standard error is more than this share of the prior's is withheld.
+_WIDEST = 1 / 3
+_MARGIN, _WEAK_MARGIN = 1.0, 2.0
+_CURVATURE = 0.3
+
+
+def with_eigenvalues(matrix: F64, change: Callable[[F64], F64]) -> F64:
+    values, vectors = np.linalg.eigh(matrix)
+    changed: F64 = vectors * change(values) @ vectors.T
+    return changed
+
+
+def total_weight(release: Release) -> float:
+    """The information about the intercept: the sum of the rows' weighted variances."""
+    return float(max(release.information[0, 0], 2 * release.information_noise[0, 0], 1e-9))
+
+
+def spread_of(step: F64, probe: Probe) -> float:
+    """The root mean square of what a `step` changes in the rows' linear predictors."""
+    return float(np.linalg.norm(np.linalg.solve(probe.whitener, step)))
+
+
+def pooled(model: Model, fit: NoisyFit, near: F64 | None = None) -> tuple[Release, float]:
+    """The mean of the releases, and the error that remains in its score because the score is not linear.
+
+    A release counts for less the noisier it is, and the farther from `near`, by default the last point.
+    """
+    releases, whitener = fit.releases, fit.probe.whitener
+    near = releases[-1].point if near is None else near
+    curvature = _CURVATURE / (3 * fit.probe.residual_bound if model.family == "linear" else 1)
+    distances = np.linalg.solve(whitener, np.array([each.point - near for each in releases]).T)
+    bends = curvature * total_weight(releases[-1]) * (distances**2).sum(axis=0)
+    noises = np.array([np.vdot(whitener, each.score_noise @ whitener) for each in releases])
+    weights = 1 / (noises + bends**2 + 1e-100)
+    weights /= weights.sum()
+
+    def mean(name: str, by: F64 = weights) -> F64:
+        return np.tensordot(by, np.array([getattr(each, name) for each in releases]), 1)
+
+    def noise_of(name: str) -> F64:
+        # Exact if the releases' noises have one shape, as they nearly do.
+        sizes = weights * np.array([np.ravel(getattr(each, name))[0] for each in releases]).clip(1e-100)
+        return mean(name, weights * sizes / np.linalg.norm(sizes))
+
+    release = Release(
+        point=mean("point"),
+        score=mean("score"),
+        information=mean("information"),
+        meat=mean("meat"),
+        trace=float(mean("trace")),
+        score_noise=mean("score_noise", weights**2),
+        information_noise=noise_of("information_noise"),
+        meat_noise=noise_of("meat_noise"),
+    )
+    return release, float(weights @ bends)
+
+
+def solved(model: Model, statistics: Statistics, fit: NoisyFit, mean: Release, prior: float) -> F64:
+    """The coefficients at which the `mean` score would be 0, under a prior of this deviation."""
+    # Where noise has made the information small or negative, a full step would run away.
+    information = _adjusted(mean, lambda values: values.clip(math.sqrt(len(values) / 2)))
+    gain = np.linalg.solve(_score_variance(model, mean), information).T
+    precisions = _prior_deviations(model, statistics, fit, prior) ** -2
+    # The intercept is far from 0 for a rare outcome, so its prior is about where it is.
+    pull = precisions * mean.point * (np.arange(len(precisions)) > 0)
+    return mean.point + np.linalg.solve(gain @ information + np.diag(precisions), gain @ mean.score - pull)
+
+
+def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estimate]:
+    """Every coefficient, the intercept first."""
+    mean, bend = pooled(model, fit, fit.probe.point)
+    point, width = solved(model, statistics, fit, mean, PRIOR), len(fit.probe.point)
+    step, noise = point - mean.point, mean.information_noise
+    variance = _score_variance(model, mean)
+    # The last step is taken by a noisy information, along a score that is not quite straight.
+    variance += noise * (step @ noise @ step)
+    variance += bend**2 / width * np.linalg.inv(fit.probe.whitener @ fit.probe.whitener.T)
+    low = _adjusted(mean, lambda values: (values - _MARGIN - _WEAK_MARGIN**2 / values.clip(1e-9)).clip(0))
+    priors = _prior_deviations(model, statistics, fit, PRIOR)
+    covariance = np.linalg.inv(low @ np.linalg.solve(variance, low) + np.diag(priors**-2))
+
+    count = len(model.terms.coefficients)
+    covariance, contrasts = covariance[:count, :count], model.terms.to_natural(statistics)
+    widest = _WIDEST**2 * variances_along(contrasts, np.diag(priors[:count] ** 2))
+    hidden = ~(variances_along(contrasts, covariance) < widest)
+    found = model.in_natural_units(point[:count], covariance, statistics)
+    return [Estimate(note=TOO_NOISY) if hide else each for each, hide in zip(found, hidden, strict=True)]
+
+
+def _adjusted(mean: Release, change: Callable[[F64], F64]) -> F64:
+    """The information, after a `change` to its eigenvalues in units of their noise."""
+    root = with_eigenvalues(mean.information_noise, lambda values: np.sqrt(values.clip(1e-100)))
+    inverse = np.linalg.inv(root)
+    return root @ with_eigenvalues(inverse @ mean.information @ inverse, change) @ root
+
+
+def _score_variance(model: Model, mean: Release) -> F64:
+    """From sampling and from noise."""
+    if model.clustered:
+        meat = with_eigenvalues(mean.meat + mean.meat_noise / 2, lambda values: values.clip(0))
+        return mean.score_noise + meat
+    # Rows are independent, so the meat is the information times the dispersion and the usual weight.
+    ratio = float(max(mean.meat[0], 0) + mean.meat_noise[0]) / max(mean.trace, total_weight(mean))
+    ratio = min(ratio, 1.0) if model.family in ("logistic", "cox") else ratio
+    return mean.score_noise + ratio * _adjusted(mean, lambda values: values.clip(0))
+
+
+def _prior_deviations(model: Model, statistics: Statistics, fit: NoisyFit, prior: float) -> F64:
+    terms = [
+        math.prod(centre_and_scale(statistics, factor)[1] for factor in each if factor.level is not None)
+        for each in model.terms.coefficients
+    ]
+    pieces = len(fit.census.cuts)
+    others = map(indicator_scale, [*fit.census.site_shares[1:], *[1 / (pieces + 1)] * pieces])
+    return prior * np.array([*terms, *others])

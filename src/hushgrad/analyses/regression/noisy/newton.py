@@ -1,0 +1,100 @@
+"""Newton's method on noisy sums: where the next step looks, and how it bounds a row.
+
+The constants were chosen with benchmarks/regression_coverage.py.
+"""
+
+import math
+
+import numpy as np
+from msgspec import structs
+
+from hushgrad.analyses.regression.model import Model
+from hushgrad.analyses.regression.noisy.findings import Census, NoisyFit, Probe, Release
+from hushgrad.analyses.regression.noisy.inference import (
+    pooled,
+    solved,
+    spread_of,
+    total_weight,
+    with_eigenvalues,
+)
+from hushgrad.base.buffers import F64
+from hushgrad.data.preprocess.statistics import Statistics
+
+# The early steps only find the way, so they are cheap.
+SCORE_SPENDS = (3, 3, 4, 6, 10, 14, 14, 16, 16)
+# A linear or Poisson model sets its bound on residuals after so many steps, and forgets them.
+STEPS_BEFORE_RESIDUALS = 3
+
+_SCORE_STRETCH, _INFORMATION_STRETCH = 0.3, 0.1
+_LEAST_SCORE, _LEAST_INFORMATION = 1.0, 1.3
+_VISIT_PRIOR = 1.5
+_INDICATOR_RIDGE, _NUMBER_RIDGE = 0.3, 0.005
+
+
+def started(model: Model, census: Census, intercept: float, noise: float) -> NoisyFit:
+    width = census.width(model)
+    variance = {"logistic": census.rate * (1 - census.rate), "linear": 1.0}.get(model.family, census.rate)
+    bound = 3.0
+    if model.family == "cox":
+        bound = min(8 * census.rate, 2.5 if census.rate * census.people > 1000 * noise else 1.5)
+    probe = Probe(
+        point=np.eye(width)[0] * intercept,
+        whitener=np.eye(width),
+        score_bound=1.0,
+        information_bound=1.0,
+        residual_bound=bound,
+    )
+    return _bounded(model, NoisyFit(census=census, probe=probe, noise=noise), variance * census.people)
+
+
+def with_residual_bound(model: Model, fit: NoisyFit, bound: float) -> NoisyFit:
+    """Earlier scores were those of another estimator, so they are dropped."""
+    weight, probe = total_weight(pooled(model, fit)[0]), structs.replace(fit.probe, residual_bound=bound)
+    return _bounded(model, structs.replace(fit, probe=probe, releases=()), weight)
+
+
+def advanced(model: Model, statistics: Statistics, fit: NoisyFit, release: Release) -> NoisyFit:
+    """The fit after one more step."""
+    fit = structs.replace(fit, releases=(*fit.releases, release))
+    mean, _ = pooled(model, fit)
+    step = solved(model, statistics, fit, mean, _VISIT_PRIOR) - fit.probe.point
+    longest = {"logistic": 2.0, "linear": 3.0}.get(model.family, 1.0)
+    step /= max(spread_of(step, fit.probe) / longest, 1)
+    probe = structs.replace(fit.probe, point=fit.probe.point + step, whitener=_whitener(model, fit, mean))
+    return _bounded(model, structs.replace(fit, probe=probe), total_weight(mean))
+
+
+def _whitener(model: Model, fit: NoisyFit, mean: Release) -> F64:
+    """It follows the information as far as that stands out from its noise."""
+    old, weight, width = fit.probe.whitener, total_weight(mean), len(fit.probe.point)
+    # Rare levels get low weights, and so look rarer still. Without a ridge they would be whitened for ever.
+    ridge = np.full(width, _INDICATOR_RIDGE)
+    for index, coefficient in enumerate(model.terms.coefficients):
+        if all(factor.level is None for factor in coefficient):
+            ridge[index] = _NUMBER_RIDGE
+    ridge[width - len(fit.census.cuts) :] = 2 * _INDICATOR_RIDGE
+    change = old.T @ (mean.information / weight + np.diag(ridge)) @ old - np.eye(width)
+    noise = np.trace(old.T @ mean.information_noise @ old) / width / weight
+    signal = max(1 - noise**2 * math.comb(width + 1, 2) / max((change**2).sum(), 1e-300), 0)
+    least = np.clip(noise * math.sqrt(width), 0.05, 0.7)
+    return old @ with_eigenvalues(np.eye(width) + signal * change, lambda each: each.clip(least, 100) ** -0.5)
+
+
+def _bounded(model: Model, fit: NoisyFit, weight: float) -> NoisyFit:
+    """With bounds near a usual row's lengths, and wider where there are people enough to bear more noise."""
+    width, bound = len(fit.probe.point), fit.probe.residual_bound
+    variance = weight / fit.census.people
+    # A usual row's largest residual and variance, and the outcome's dispersion.
+    reach, most, dispersion = {
+        "logistic": (1 - min(variance, 0.25), min(1.5 * variance, 0.25), 1.0),
+        "linear": (bound, 1.0, (bound / 3) ** 2),
+        "poisson": (1 + bound * math.sqrt(1.5 * variance), 1.5 * variance, (bound / 3) ** 2),
+        "cox": (math.hypot(1, bound), bound, 1.0),
+    }[model.family]
+    score, information = math.sqrt(width) * reach, width * most
+    noise = max(fit.noise, 1e-3)
+    score *= max((_SCORE_STRETCH * weight * dispersion / (noise * score) ** 2) ** 0.25, _LEAST_SCORE)
+    information *= max((_INFORMATION_STRETCH * weight / (noise * information)) ** 0.5, _LEAST_INFORMATION)
+    score, information = np.clip([score, information], 1e-9, 1e12).tolist()
+    probe = structs.replace(fit.probe, score_bound=score, information_bound=information)
+    return structs.replace(fit, probe=probe)
