@@ -1,7 +1,7 @@
 """The steps of a regression, with an epsilon and without."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -50,6 +50,11 @@ class Fitting:
         first = column_steps(self.model.schema, self._columns, spend=_COLUMNS_SPEND, private=private)
         rest = self._noisy_steps() if private else self._exact_steps()
         return [*(step.within("columns") for step in first), *rest]
+
+    def noise(self, deviation: Callable[[Step[RegressionFindings]], float]) -> float:
+        """That of all the scores together, given each step's for a norm of 1."""
+        last = self.steps()[-1]
+        return deviation(last) * math.sqrt(last.spend / _COUNTED_SPEND)
 
     def statistics(self, findings: RegressionFindings) -> Statistics:
         check_statistics(findings.columns.statistics, self.model.schema, self._columns)

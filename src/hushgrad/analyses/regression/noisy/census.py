@@ -98,9 +98,14 @@ class CensusQuery(BlockQuery):
         return census, 0.0 if self.model.family == "linear" else intercept
 
 
+def pieces_for(events: float, noise: float) -> int:
+    """More pieces of time cost noise, and fewer cost bias. The `noise` is that in the count of events."""
+    return int(np.clip(round(math.sqrt(events / noise)), 2, MAX_PIECES))
+
+
 def _cuts(counts: F64, events: float, noise: float) -> F64:
-    """Pieces with about equal numbers of events. More of them cost noise, and fewer cost bias."""
-    pieces = int(np.clip(round(math.sqrt(events / noise)), 2, MAX_PIECES))
+    """Between pieces with about equal numbers of events."""
+    pieces = pieces_for(events, noise)
     running = np.append(0, (counts - noise).clip(noise / 20).cumsum())
     return np.interp(np.arange(1, pieces) / pieces, running / running[-1], _TIMES)
 

@@ -98,7 +98,7 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     # The last step is taken by a noisy information, along a score that is not quite straight.
     variance += noise * (step @ noise @ step)
     variance += bend**2 / width * np.linalg.inv(fit.probe.whitener @ fit.probe.whitener.T)
-    low = _adjusted(mean, lambda values: (values - _MARGIN - _WEAK_MARGIN**2 / values.clip(1e-9)).clip(0))
+    low = _adjusted(mean, lowered)
     priors = _prior_deviations(model, statistics, fit, PRIOR)
     covariance = np.linalg.inv(low @ np.linalg.solve(variance, low) + np.diag(priors**-2))
 
@@ -108,6 +108,11 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     hidden = ~(variances_along(contrasts, covariance) < widest)
     found = model.in_natural_units(point[:count], covariance, statistics)
     return [Estimate(note=TOO_NOISY) if hide else each for each, hide in zip(found, hidden, strict=True)]
+
+
+def lowered(eigenvalues: F64 | float) -> F64:
+    """Cautious values for the information's eigenvalues, all in units of their noise."""
+    return np.asarray(eigenvalues - _MARGIN - _WEAK_MARGIN**2 / np.maximum(eigenvalues, 1e-9)).clip(0)
 
 
 def _adjusted(mean: Release, change: Callable[[F64], F64]) -> F64:

@@ -34,15 +34,12 @@ _INDICATOR_RIDGE, _NUMBER_RIDGE = 0.3, 0.005
 def started(model: Model, census: Census, intercept: float, noise: float) -> NoisyFit:
     width = census.width(model)
     variance = {"logistic": census.rate * (1 - census.rate), "linear": 1.0}.get(model.family, census.rate)
-    bound = 3.0
-    if model.family == "cox":
-        bound = min(8 * census.rate, 2.5 if census.rate * census.people > 1000 * noise else 1.5)
     probe = Probe(
         point=np.eye(width)[0] * intercept,
         whitener=np.eye(width),
         score_bound=1.0,
         information_bound=1.0,
-        residual_bound=bound,
+        residual_bound=first_residual_bound(model.family, census.rate, census.people, noise),
     )
     return _bounded(model, NoisyFit(census=census, probe=probe, noise=noise), variance * census.people)
 
@@ -81,20 +78,39 @@ def _whitener(model: Model, fit: NoisyFit, mean: Release) -> F64:
 
 
 def _bounded(model: Model, fit: NoisyFit, weight: float) -> NoisyFit:
-    """With bounds near a usual row's lengths, and wider where there are people enough to bear more noise."""
-    width, bound = len(fit.probe.point), fit.probe.residual_bound
-    variance = weight / fit.census.people
+    probe, variance = fit.probe, weight / fit.census.people
+    bounds = usual_bounds(model.family, len(probe.point), variance, weight, probe.residual_bound, fit.noise)
+    score, information = np.clip(bounds, 1e-9, 1e12).tolist()
+    return structs.replace(fit, probe=structs.replace(probe, score_bound=score, information_bound=information))
+
+
+def first_residual_bound(family: str, rate: float, people: float, noise: float) -> float:
+    """For Cox's model it is also the last."""
+    return min(8 * rate, 2.5 if rate * people > 1000 * noise else 1.5) if family == "cox" else 3.0
+
+
+def usual_bounds(
+    family: str, width: int, variance: float, weight: float, residual_bound: float, noise: float
+) -> tuple[float, float]:
+    """On the score and the information: near a usual row's, and wider if there are people to bear the noise.
+
+    Args:
+        family: The model's.
+        width: The number of coefficients.
+        variance: A person's mean weighted variance.
+        weight: Its sum over all people.
+        residual_bound: As in `Probe`.
+        noise: That of all the scores together, for a norm of 1.
+    """
     # A usual row's largest residual and variance, and the outcome's dispersion.
     reach, most, dispersion = {
         "logistic": (1 - min(variance, 0.25), min(1.5 * variance, 0.25), 1.0),
-        "linear": (bound, 1.0, (bound / 3) ** 2),
-        "poisson": (1 + bound * math.sqrt(1.5 * variance), 1.5 * variance, (bound / 3) ** 2),
-        "cox": (math.hypot(1, bound), bound, 1.0),
-    }[model.family]
-    score, information = math.sqrt(width) * reach, width * most
-    noise = max(fit.noise, 1e-3)
-    score *= max((_SCORE_STRETCH * weight * dispersion / (noise * score) ** 2) ** 0.25, _LEAST_SCORE)
-    information *= max((_INFORMATION_STRETCH * weight / (noise * information)) ** 0.5, _LEAST_INFORMATION)
-    score, information = np.clip([score, information], 1e-9, 1e12).tolist()
-    probe = structs.replace(fit.probe, score_bound=score, information_bound=information)
-    return structs.replace(fit, probe=probe)
+        "linear": (residual_bound, 1.0, (residual_bound / 3) ** 2),
+        "poisson": (1 + residual_bound * math.sqrt(1.5 * variance), 1.5 * variance, (residual_bound / 3) ** 2),
+        "cox": (math.hypot(1, residual_bound), residual_bound, 1.0),
+    }[family]
+    score, information, noise = math.sqrt(width) * reach, width * most, max(noise, 1e-3)
+    return (
+        score * max((_SCORE_STRETCH * weight * dispersion / (noise * score) ** 2) ** 0.25, _LEAST_SCORE),
+        information * max((_INFORMATION_STRETCH * weight / (noise * information)) ** 0.5, _LEAST_INFORMATION),
+    )
