@@ -114,11 +114,12 @@ class Fitting:
         def start(findings: RegressionFindings, total: Total) -> RegressionFindings:
             query = census(findings)
             noise = total.deviation / query.norm * math.sqrt(_CENSUS_SPEND / _COUNTED_SPEND)
-            return structs.replace(findings, noisy_fit=noisy.started(model, *query.census(total), noise))
+            fit = noisy.started(model, query.statistics, *query.census(total), noise)
+            return structs.replace(findings, noisy_fit=fit)
 
         def advance(findings: RegressionFindings, total: Total) -> RegressionFindings:
             query = scores(findings)
-            fit = noisy.advanced(model, query.statistics, query.fit, query.release(total))
+            fit = noisy.advanced(model, query.fit, query.release(total))
             return structs.replace(findings, noisy_fit=fit)
 
         def bound(findings: RegressionFindings, total: Total) -> RegressionFindings:

@@ -81,9 +81,8 @@ class CensusQuery(BlockQuery):
         outcome_unit, time_unit = self._units
         events = float(np.clip(sums.get("outcome", [0])[0], floor, people - floor)) * outcome_unit
         exposure = max(float(sums.get("exposure", [people])[0]), floor)
-        if self.model.family == "logistic":
-            exposure -= events
-        intercept = math.log(events / exposure) - math.log(time_unit) * (self.model.family == "poisson")
+        others = exposure - events * (self.model.family == "logistic")
+        intercept = math.log(events / others) - math.log(time_unit) * (self.model.family == "poisson")
         census = Census(
             people=people,
             left_out=max(float(sums["people"][0]), 0.0),
@@ -93,6 +92,7 @@ class CensusQuery(BlockQuery):
             site_shares=shares[: len(sites)],
             cuts=_cuts(sums["times"], events, floor) if "times" in sums else np.zeros(0),
             time_unit=time_unit,
+            longest=min(3 * exposure / people, 1.0),
             rows_per_person=_most_rows(sums["rows"], noise) if "rows" in sums else 1.0,
         )
         return census, 0.0 if self.model.family == "linear" else intercept
@@ -100,7 +100,7 @@ class CensusQuery(BlockQuery):
 
 def pieces_for(events: float, noise: float) -> int:
     """More pieces of time cost noise, and fewer cost bias. The `noise` is that in the count of events."""
-    return int(np.clip(round(math.sqrt(events / noise)), 2, MAX_PIECES))
+    return int(np.clip(round(math.sqrt(events / noise) / 2), 2, MAX_PIECES))
 
 
 def _cuts(counts: F64, events: float, noise: float) -> F64:

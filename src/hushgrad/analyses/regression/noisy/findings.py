@@ -1,11 +1,14 @@
 """What the coordinator knows of a fit under an epsilon. Columns are standardised throughout."""
 
+import math
+
 import numpy as np
 from msgspec import Struct
 
 from hushgrad.analyses.regression.model import Model, check_numbers
-from hushgrad.analyses.regression.terms import indicator_scale
+from hushgrad.analyses.regression.terms import centre_and_scale, indicator_scale
 from hushgrad.base.buffers import F64
+from hushgrad.data.preprocess.statistics import Statistics
 
 MAX_PIECES = 8
 
@@ -25,6 +28,7 @@ class Census(Struct, frozen=True, kw_only=True):
         site_shares: Their shares of the people.
         cuts: The times at which Cox's baseline hazard may change, in units of `time_unit`.
         time_unit: A long time of follow-up.
+        longest: A row is censored after so long at risk, in that unit.
         rows_per_person: Someone with more rows counts as if they had so many.
     """
 
@@ -36,10 +40,20 @@ class Census(Struct, frozen=True, kw_only=True):
     site_shares: np.ndarray
     cuts: np.ndarray
     time_unit: float
+    longest: float
     rows_per_person: float
 
     def width(self, model: Model) -> int:
         return len(model.terms.coefficients) + len(self.sites[1:]) + len(self.cuts)
+
+    def level_units(self, model: Model, statistics: Statistics) -> F64:
+        """Each coefficient's value for an effect of 1 from a level, or from one standard deviation."""
+        terms = [
+            math.prod(centre_and_scale(statistics, factor)[1] for factor in each if factor.level is not None)
+            for each in model.terms.coefficients
+        ]
+        shares = [*self.site_shares[1:], *[1 / (len(self.cuts) + 1)] * len(self.cuts)]
+        return np.array([*terms, *map(indicator_scale, shares)])
 
     def site_columns(self, site: int) -> F64:
         shares = self.site_shares[1:]
@@ -96,11 +110,14 @@ class Release(Struct, frozen=True, kw_only=True):
 
 
 class NoisyFit(Struct, frozen=True, kw_only=True):
-    """The `noise` is that of all the scores together, for a norm of 1. Sites need no `releases`."""
+    """The `noise` is that of all the scores together, for a norm of 1. The `units` are the census's
+    `level_units`. Sites need no `releases`.
+    """
 
     census: Census
     probe: Probe
     noise: float
+    units: np.ndarray
     releases: tuple[Release, ...] = ()
 
     def check(self, model: Model, sites: int) -> None:
@@ -117,6 +134,6 @@ class NoisyFit(Struct, frozen=True, kw_only=True):
         check_numbers(probe.point, (width,), "coefficients")
         check_numbers(probe.whitener, (width, width), "scales")
         bounds = [probe.score_bound, probe.information_bound, probe.residual_bound, census.rows_per_person]
-        check_numbers([*map(float, bounds)], (4,), "bounds", 1e-12)
+        check_numbers([*map(float, bounds), float(census.longest)], (5,), "bounds", 1e-12)
         if not 0 < census.time_unit < np.inf:
             raise ValueError("the findings' unit of time cannot belong to this regression")

@@ -12,7 +12,6 @@ import numpy as np
 
 from hushgrad.analyses.regression.model import Estimate, Model, variances_along
 from hushgrad.analyses.regression.noisy.findings import NoisyFit, Probe, Release
-from hushgrad.analyses.regression.terms import centre_and_scale, indicator_scale
 from hushgrad.base.buffers import F64
 from hushgrad.data.preprocess.statistics import Statistics
 
@@ -43,18 +42,21 @@ def spread_of(step: F64, probe: Probe) -> float:
     return float(np.linalg.norm(np.linalg.solve(probe.whitener, step)))
 
 
-def pooled(model: Model, fit: NoisyFit, near: F64 | None = None) -> tuple[Release, float]:
-    """The mean of the releases, and the error that remains in its score because the score is not linear.
+def pooled(model: Model, fit: NoisyFit, near: F64 | None = None) -> tuple[Release, F64]:
+    """The mean of the releases, and a covariance for its error from taking the score to be linear.
 
     A release counts for less the noisier it is, and the farther from `near`, by default the last point.
     """
     releases, whitener = fit.releases, fit.probe.whitener
     near = releases[-1].point if near is None else near
     curvature = _CURVATURE / (3 * fit.probe.residual_bound if model.family == "linear" else 1)
-    distances = np.linalg.solve(whitener, np.array([each.point - near for each in releases]).T)
-    bends = curvature * total_weight(releases[-1]) * (distances**2).sum(axis=0)
+    curvature *= total_weight(releases[-1])
+    steps = np.array([each.point - near for each in releases])
+    bends = curvature * (np.linalg.solve(whitener, steps.T) ** 2).sum(axis=0)
+    # A rare level's coefficient moves few rows, but moves them far.
+    own_bends = curvature * steps**2 / fit.units * (fit.units < 0.4)
     noises = np.array([np.vdot(whitener, each.score_noise @ whitener) for each in releases])
-    weights = 1 / (noises + bends**2 + 1e-100)
+    weights = 1 / (noises + bends**2 + (own_bends**2).sum(axis=1) + 1e-100)
     weights /= weights.sum()
 
     def mean(name: str, by: F64 = weights) -> F64:
@@ -75,15 +77,16 @@ def pooled(model: Model, fit: NoisyFit, near: F64 | None = None) -> tuple[Releas
         information_noise=noise_of("information_noise"),
         meat_noise=noise_of("meat_noise"),
     )
-    return release, float(weights @ bends)
+    spread = (weights @ bends) ** 2 / len(near) * np.linalg.inv(whitener @ whitener.T)
+    return release, spread + np.diag((weights @ own_bends) ** 2)
 
 
-def solved(model: Model, statistics: Statistics, fit: NoisyFit, mean: Release, prior: float) -> F64:
+def solved(model: Model, fit: NoisyFit, mean: Release, prior: float) -> F64:
     """The coefficients at which the `mean` score would be 0, under a prior of this deviation."""
     # Where noise has made the information small or negative, a full step would run away.
     information = _adjusted(mean, lambda values: values.clip(math.sqrt(len(values) / 2)))
     gain = np.linalg.solve(_score_variance(model, mean), information).T
-    precisions = _prior_deviations(model, statistics, fit, prior) ** -2
+    precisions = (prior * fit.units) ** -2
     # The intercept is far from 0 for a rare outcome, so its prior is about where it is.
     pull = precisions * mean.point * (np.arange(len(precisions)) > 0)
     return mean.point + np.linalg.solve(gain @ information + np.diag(precisions), gain @ mean.score - pull)
@@ -92,14 +95,13 @@ def solved(model: Model, statistics: Statistics, fit: NoisyFit, mean: Release, p
 def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estimate]:
     """Every coefficient, the intercept first."""
     mean, bend = pooled(model, fit, fit.probe.point)
-    point, width = solved(model, statistics, fit, mean, PRIOR), len(fit.probe.point)
+    point = solved(model, fit, mean, PRIOR)
     step, noise = point - mean.point, mean.information_noise
     variance = _score_variance(model, mean)
     # The last step is taken by a noisy information, along a score that is not quite straight.
-    variance += noise * (step @ noise @ step)
-    variance += bend**2 / width * np.linalg.inv(fit.probe.whitener @ fit.probe.whitener.T)
+    variance += noise * (step @ noise @ step) + bend
     low = _adjusted(mean, lowered)
-    priors = _prior_deviations(model, statistics, fit, PRIOR)
+    priors = PRIOR * fit.units
     covariance = np.linalg.inv(low @ np.linalg.solve(variance, low) + np.diag(priors**-2))
 
     count = len(model.terms.coefficients)
@@ -131,13 +133,3 @@ def _score_variance(model: Model, mean: Release) -> F64:
     ratio = float(max(mean.meat[0], 0) + mean.meat_noise[0]) / max(mean.trace, total_weight(mean))
     ratio = min(ratio, 1.0) if model.family in ("logistic", "cox") else ratio
     return mean.score_noise + ratio * _adjusted(mean, lambda values: values.clip(0))
-
-
-def _prior_deviations(model: Model, statistics: Statistics, fit: NoisyFit, prior: float) -> F64:
-    terms = [
-        math.prod(centre_and_scale(statistics, factor)[1] for factor in each if factor.level is not None)
-        for each in model.terms.coefficients
-    ]
-    pieces = len(fit.census.cuts)
-    others = map(indicator_scale, [*fit.census.site_shares[1:], *[1 / (pieces + 1)] * pieces])
-    return prior * np.array([*terms, *others])

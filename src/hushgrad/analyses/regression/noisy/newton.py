@@ -27,11 +27,11 @@ STEPS_BEFORE_RESIDUALS = 3
 
 _SCORE_STRETCH, _INFORMATION_STRETCH = 0.3, 0.1
 _LEAST_SCORE, _LEAST_INFORMATION = 1.0, 1.3
-_VISIT_PRIOR = 1.5
-_INDICATOR_RIDGE, _NUMBER_RIDGE = 0.3, 0.005
+_VISIT_PRIOR, _LONGEST_STEP = 1.5, 1.5
+_RIDGE, _MOST_RIDGE = 0.01, 0.3
 
 
-def started(model: Model, census: Census, intercept: float, noise: float) -> NoisyFit:
+def started(model: Model, statistics: Statistics, census: Census, intercept: float, noise: float) -> NoisyFit:
     width = census.width(model)
     variance = {"logistic": census.rate * (1 - census.rate), "linear": 1.0}.get(model.family, census.rate)
     probe = Probe(
@@ -41,7 +41,8 @@ def started(model: Model, census: Census, intercept: float, noise: float) -> Noi
         information_bound=1.0,
         residual_bound=first_residual_bound(model.family, census.rate, census.people, noise),
     )
-    return _bounded(model, NoisyFit(census=census, probe=probe, noise=noise), variance * census.people)
+    fit = NoisyFit(census=census, probe=probe, noise=noise, units=census.level_units(model, statistics))
+    return _bounded(model, fit, variance * census.people)
 
 
 def with_residual_bound(model: Model, fit: NoisyFit, bound: float) -> NoisyFit:
@@ -50,11 +51,15 @@ def with_residual_bound(model: Model, fit: NoisyFit, bound: float) -> NoisyFit:
     return _bounded(model, structs.replace(fit, probe=probe, releases=()), weight)
 
 
-def advanced(model: Model, statistics: Statistics, fit: NoisyFit, release: Release) -> NoisyFit:
+def advanced(model: Model, fit: NoisyFit, release: Release) -> NoisyFit:
     """The fit after one more step."""
     fit = structs.replace(fit, releases=(*fit.releases, release))
     mean, _ = pooled(model, fit)
-    step = solved(model, statistics, fit, mean, _VISIT_PRIOR) - fit.probe.point
+    step = solved(model, fit, mean, _VISIT_PRIOR) - fit.probe.point
+    if model.family != "linear":
+        # Newton's step overshoots a rare level with a strong effect, and would then swing about.
+        limits = np.where(fit.units < 1, _LONGEST_STEP * fit.units, np.inf)
+        step = step.clip(-limits, limits)
     longest = {"logistic": 2.0, "linear": 3.0}.get(model.family, 1.0)
     step /= max(spread_of(step, fit.probe) / longest, 1)
     probe = structs.replace(fit.probe, point=fit.probe.point + step, whitener=_whitener(model, fit, mean))
@@ -65,11 +70,8 @@ def _whitener(model: Model, fit: NoisyFit, mean: Release) -> F64:
     """It follows the information as far as that stands out from its noise."""
     old, weight, width = fit.probe.whitener, total_weight(mean), len(fit.probe.point)
     # Rare levels get low weights, and so look rarer still. Without a ridge they would be whitened for ever.
-    ridge = np.full(width, _INDICATOR_RIDGE)
-    for index, coefficient in enumerate(model.terms.coefficients):
-        if all(factor.level is None for factor in coefficient):
-            ridge[index] = _NUMBER_RIDGE
-    ridge[width - len(fit.census.cuts) :] = 2 * _INDICATOR_RIDGE
+    ridge = np.where(fit.units < 1, (_RIDGE / fit.units**2).clip(0, _MOST_RIDGE), _RIDGE / 2)
+    ridge[width - len(fit.census.cuts) :] = _MOST_RIDGE
     change = old.T @ (mean.information / weight + np.diag(ridge)) @ old - np.eye(width)
     noise = np.trace(old.T @ mean.information_noise @ old) / width / weight
     signal = max(1 - noise**2 * math.comb(width + 1, 2) / max((change**2).sum(), 1e-300), 0)
@@ -102,12 +104,13 @@ def usual_bounds(
         residual_bound: As in `Probe`.
         noise: That of all the scores together, for a norm of 1.
     """
+    hazard = min(2.5 * variance, residual_bound)
     # A usual row's largest residual and variance, and the outcome's dispersion.
     reach, most, dispersion = {
         "logistic": (1 - min(variance, 0.25), min(1.5 * variance, 0.25), 1.0),
         "linear": (residual_bound, 1.0, (residual_bound / 3) ** 2),
         "poisson": (1 + residual_bound * math.sqrt(1.5 * variance), 1.5 * variance, (residual_bound / 3) ** 2),
-        "cox": (math.hypot(1, residual_bound), residual_bound, 1.0),
+        "cox": (math.hypot(1, hazard), hazard, 1.0),
     }[family]
     score, information, noise = math.sqrt(width) * reach, width * most, max(noise, 1e-3)
     return (

@@ -144,8 +144,8 @@ class ScoresQuery(_AtProbe, Query):
         observed, design, predictor = self._read(rows, site)
         pieces = census.piece_columns(len(probe.point))
         if self.model.family == "cox":
-            residuals, variances = self._martingale(observed, predictor[:, None] + pieces @ probe.point)
-            reach, most = math.hypot(1, probe.residual_bound), probe.residual_bound
+            predictors = predictor[:, None] + pieces @ probe.point
+            residuals, variances, reach, most = self._martingale(observed, predictors)
         else:
             residuals, variances, reach, most = self._residuals(observed, predictor)
         design, pieces = product(design, probe.whitener), pieces @ probe.whitener
@@ -167,7 +167,7 @@ class ScoresQuery(_AtProbe, Query):
             scores = np.add.reduceat(scores, np.flatnonzero(np.diff(rows.persons, prepend=-1)))
         return scores, variances * (weights / probe.information_bound)[:, None], design, pieces
 
-    def _residuals(self, observed: Observed, predictor: F64) -> tuple[F64, F64, F64 | float, F64 | float]:
+    def _residuals(self, observed: Observed, predictor: F64) -> tuple[F64, F64, F64, F64]:
         """Each row's residual and its derivative, then the most that either could be for any outcome."""
         mean, variance = self.model.mean_and_variance(predictor)
         residuals = self.model.response(observed, self.statistics) - mean
@@ -177,22 +177,25 @@ class ScoresQuery(_AtProbe, Query):
         slopes = variance * (abs(residuals) <= reach)
         return residuals.clip(-reach, reach)[:, None], slopes[:, None], reach, variance
 
-    def _martingale(self, observed: Observed, predictors: F64) -> tuple[F64, F64]:
-        """Each row's events less those expected in each piece of time, and those expected.
+    def _martingale(self, observed: Observed, predictors: F64) -> tuple[F64, F64, F64, F64]:
+        """As `_residuals`, for each piece of time: the events less those expected, and those expected.
 
-        A row is censored once its cumulative hazard reaches the bound. That time follows from its terms, so
-        the censoring is not informative.
+        A row is censored once it has been at risk for long, or its cumulative hazard reaches the bound. Both
+        times follow from its entry and its terms, so that the censoring is not informative.
         """
         census, bound = self.fit.census, self.fit.probe.residual_bound
         entry, time = (standardised(each, 0, census.time_unit) for each in (observed.entry, observed.time))
-        ends, starts = np.append(census.cuts, np.inf), np.append(0, census.cuts)
-        spent = (np.minimum(time[:, None], ends) - np.maximum(entry[:, None], starts)).clip(0)
-        running = (spent * self.model.mean_and_variance(predictors)[0]).cumsum(axis=1)
+        starts, ends = np.maximum(entry[:, None], np.append(0, census.cuts)), np.append(census.cuts, np.inf)
+        hazards, latest = self.model.mean_and_variance(predictors)[0], entry + census.longest
+
+        def cumulative(until: F64) -> F64:
+            return ((np.minimum(until[:, None], ends) - starts).clip(0) * hazards).cumsum(axis=1)
+
+        running, most = cumulative(np.minimum(time, latest)), cumulative(latest)[:, -1].clip(0, bound)
         expected = np.diff(running.clip(0, bound), axis=1, prepend=0)
-        residuals = -expected
-        events = observed.outcome * (running[:, -1] <= bound)
+        residuals, events = -expected, observed.outcome * (running[:, -1] <= bound) * (time <= latest)
         residuals[np.arange(len(time)), np.searchsorted(census.cuts, time)] += events
-        return residuals, expected
+        return residuals, expected, np.sqrt(1 + most * most), most
 
 
 @kernel
