@@ -24,6 +24,8 @@ PRIOR = 5.0
 _WIDEST = 1 / 3
 _MARGIN, _WEAK_MARGIN = 1.0, 2.0
 _CURVATURE = 0.3
+# On every variance: the meat is taken to be a multiple of the information, which some terms exceed a little.
+_ALLOWANCE = 1.08
 
 
 def with_eigenvalues(matrix: F64, change: Callable[[F64], F64]) -> F64:
@@ -97,7 +99,7 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     mean, bend = pooled(model, fit, fit.probe.point)
     point = solved(model, fit, mean, PRIOR)
     step, noise = point - mean.point, mean.information_noise
-    variance = _score_variance(model, mean)
+    variance = _ALLOWANCE * _score_variance(model, mean)
     # The last step is taken by a noisy information, along a score that is not quite straight.
     variance += noise * (step @ noise @ step) + bend
     low = _adjusted(mean, lowered)
