@@ -1,12 +1,11 @@
 """How far a regression without an epsilon is from statsmodels and lifelines on the pooled rows.
 
-    python -m benchmarks.regression_agreement DATA
+python -m benchmarks.regression_agreement DATA
 """
 
 import sys
 import warnings
 
-import numpy as np
 import pandas as pd
 import polars as pl
 import statsmodels.api as sm
@@ -24,7 +23,9 @@ def pooled(design, frame, family, *, outcome=None, exposure=None, time=None, eve
     """
     person, named = rest.get("person"), [name for name in (outcome, exposure, time, event, entry) if name]
     others = frame.select(*named, "site", *filter(None, [person])).rename(lambda name: f"_{name}")
-    others = others.with_columns(pl.col(f"_{name}") == "yes" for name in named if frame[name].dtype == pl.String)
+    others = others.with_columns(
+        pl.col(f"_{name}") == "yes" for name in named if frame[name].dtype == pl.String
+    )
     rows = pd.DataFrame(design.hstack(others).cast(pl.Float64).drop_nulls().to_dict(as_series=False))
     terms = design.columns
     if family == "cox":
@@ -39,7 +40,9 @@ def pooled(design, frame, family, *, outcome=None, exposure=None, time=None, eve
         )
         return fit.params_[terms].to_numpy(), fit.standard_errors_[terms].to_numpy()
     sites = pd.get_dummies(rows["_site"] * rest.get("adjust_for_site", True), dtype=float)
-    options = {"cov_type": "cluster", "cov_kwds": {"groups": rows[f"_{person}"].astype(int)}} if person else {}
+    options = (
+        {"cov_type": "cluster", "cov_kwds": {"groups": rows[f"_{person}"].astype(int)}} if person else {}
+    )
     outcomes, columns = rows[f"_{outcome}"], pd.concat([rows[terms], sites], axis=1)
     if family == "linear":
         fit = sm.OLS(outcomes, columns).fit(**options)
@@ -56,7 +59,10 @@ def compare(title, cohort, more, shift=0.0, person=None, **settings):
     cohort.frame = frame.with_columns(pl.col("age") + shift)
     ours = fitted(schema, cohort.sites(schema), terms=tuple(cohort.terms), **settings)
     ours, cohort.frame = ours.filter(pl.col("term") != "(intercept)"), frame
-    gaps = abs(ours["estimate"].to_numpy() - estimates) / errors, abs(ours["std_error"].to_numpy() / errors - 1)
+    gaps = (
+        abs(ours["estimate"].to_numpy() - estimates) / errors,
+        abs(ours["std_error"].to_numpy() / errors - 1),
+    )
     print(f"{title:52} estimates {gaps[0].max():.0e}, standard errors {gaps[1].max():.0e}", flush=True)
 
 
@@ -72,7 +78,14 @@ def main(folder):
         compare(f"{name}, logistic, age + 1e9", cohort, {"y": NO_YES}, shift=1e9, **logistic)
         compare(f"{name}, logistic, clusters", cohort, {"y": NO_YES}, person="id", **logistic)
         compare(f"{name}, linear", cohort, {amount: number}, family="linear", outcome=amount)
-        compare(f"{name}, linear, clusters", cohort, {amount: number}, person="id", family="linear", outcome=amount)
+        compare(
+            f"{name}, linear, clusters",
+            cohort,
+            {amount: number},
+            person="id",
+            family="linear",
+            outcome=amount,
+        )
     poisson = {"family": "poisson", "outcome": "previous", "exposure": "day"}
     del cohort.terms["poutcome"]
     compare("bank, Poisson with an exposure", cohort, {"previous": number, "day": number}, **poisson)
@@ -89,7 +102,9 @@ def main(folder):
     )
     more = {"y": NO_YES} | dict.fromkeys(["futime", "years", "entry", "exit", "untied", "deaths"], number)
     cox = {"family": "cox", "event": "y"}
-    compare("flchain, Poisson with an exposure", cohort, more, family="poisson", outcome="deaths", exposure="exit")
+    compare(
+        "flchain, Poisson with an exposure", cohort, more, family="poisson", outcome="deaths", exposure="exit"
+    )
     compare("flchain, Cox", cohort, more, time="futime", **cox)
     compare("flchain, Cox, age + 1e9", cohort, more, shift=1e9, time="futime", **cox)
     compare("flchain, Cox, times tied in whole years", cohort, more, time="years", **cox)

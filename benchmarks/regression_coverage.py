@@ -82,7 +82,9 @@ class Scenario:
         self.people, self.terms = len(cohort.frame), real["term"].to_list()
         settings, columns = OUTCOMES[self.family]
         self.settings = {"family": self.family, "terms": terms, **settings}
-        self.schema = cohort.schema(columns, "declared" in self.flags, "id" if "person" in self.flags else None)
+        self.schema = cohort.schema(
+            columns, "declared" in self.flags, "id" if "person" in self.flags else None
+        )
         self.sites = []
         for rows in cohort.sites(schema):
             known = {name: rows.levels(name, schema.columns[name].values) for name in rows.categories}
@@ -97,7 +99,9 @@ class Scenario:
             frailties = [0.7 * random.standard_normal(len(each.people))[each.persons] for each in self.sites]
             predictor = predictor + np.concatenate(frailties)
         ends = np.cumsum([len(rows) for rows in self.sites])[:-1]
-        parts = [np.split(each, ends) for each in drawn(self.family, predictor, self.rate, self.flags, random)]
+        parts = [
+            np.split(each, ends) for each in drawn(self.family, predictor, self.rate, self.flags, random)
+        ]
         return [
             replace(rows, numbers=rows.numbers | {"y": y, "t": t}, known=rows.known | {"y": y})
             for rows, y, t in zip(self.sites, *parts, strict=True)
@@ -107,10 +111,14 @@ class Scenario:
         from hushgrad.analyses.regression.fitting import Fitting
         from hushgrad.analyses.regression.noisy.forecast import widening
 
-        analysis = Regression(RegressionSettings(**self.settings), context_of(self.schema, SITES, self.epsilon))
+        analysis = Regression(
+            RegressionSettings(**self.settings), context_of(self.schema, SITES, self.epsilon)
+        )
         unit = hg.SecureDP(epsilon=self.epsilon, delta=1e-6, rounds=1, clip=1).noise_deviation(SITES)
         budget = sum(step.spend for step in analysis.steps())
-        noise = Fitting(analysis.model, analysis.context).noise(lambda step: unit * (budget / step.spend) ** 0.5)
+        noise = Fitting(analysis.model, analysis.context).noise(
+            lambda step: unit * (budget / step.spend) ** 0.5
+        )
         return widening(self.family, self.people, len(self.terms) + SITES, self.rate, noise)
 
 
@@ -158,7 +166,9 @@ def main():
             flush=True,
         )
         if options.terms:
-            with pl.Config(tbl_rows=-1, float_precision=2, tbl_formatting="NOTHING", tbl_hide_column_data_types=True):
+            with pl.Config(
+                tbl_rows=-1, float_precision=2, tbl_formatting="NOTHING", tbl_hide_column_data_types=True
+            ):
                 print(terms)
 
 

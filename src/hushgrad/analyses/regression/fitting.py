@@ -134,7 +134,9 @@ class Fitting:
             "linear": "",
             "cox": "; their events, when those came, and their time at risk",
         }.get(model.family, "; the sum of their outcomes" + " and exposures" * bool(model.settings.exposure))
-        fitting = "The regression's weighted score, its derivative and its square, at the present coefficients"
+        fitting = (
+            "The regression's weighted score, its derivative and its square, at the present coefficients"
+        )
         step = Step(leaves=fitting, ask=scores, conclude=advance)
         steps = [replace(step, spend=spend) for spend in noisy.SCORE_SPENDS]
         if model.family in ("linear", "poisson"):

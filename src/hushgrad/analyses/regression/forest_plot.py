@@ -27,7 +27,10 @@ def forest_plot(lines: Sequence[Line], measure: str, ratios: bool, title: str, n
         axes.tick_params(axis="y", length=0)
         axes.spines[["top", "right", "left"]].set_visible(False)
         if ratios:
-            low, high = min(0, *estimates, max(min(lows), -_WIDEST)), max(0, *estimates, min(max(highs), _WIDEST))
+            low, high = (
+                min(0, *estimates, max(min(lows), -_WIDEST)),
+                max(0, *estimates, min(max(highs), _WIDEST)),
+            )
             low, high = low - 0.06 * (high - low) - 1e-9, high + 0.06 * (high - low) + 1e-9
             ticks = _round_ratios(low, high)
             axes.set_xticks([math.log(tick) for tick in ticks], [f"{tick:g}" for tick in ticks])

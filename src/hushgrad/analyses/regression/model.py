@@ -96,7 +96,7 @@ class Model:
         needed, optional = _SETTINGS[self.family]
         for name in ("outcome", "exposure", "time", "event", "event_value", "entry"):
             if getattr(settings, name) is None and name in needed:
-                raise ValueError(f"a {self.family} regression needs the line {name} = \"COLUMN\"")
+                raise ValueError(f'a {self.family} regression needs the line {name} = "COLUMN"')
             if getattr(settings, name) is not None and name not in needed + optional:
                 raise ValueError(f"a {self.family} regression has no {name}; it takes {' and '.join(needed)}")
         self.terms = Terms(settings.terms, schema)

@@ -41,7 +41,9 @@ class Results:
                 value, error, note = found
                 p_value = 2 * float(stdtr(freedom, -abs(value) / max(error, 1e-300)))
                 interval = value - reach * error, value + reach * error
-                self.lines[coefficient] = Line(model.terms.name(coefficient), value, error, *interval, p_value, note)
+                self.lines[coefficient] = Line(
+                    model.terms.name(coefficient), value, error, *interval, p_value, note
+                )
 
     def frame(self) -> pl.DataFrame:
         columns = {"term": pl.String, **dict.fromkeys(_FIGURES, pl.Float64), "note": pl.String}

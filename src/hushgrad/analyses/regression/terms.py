@@ -133,7 +133,9 @@ class Terms:
         for group in self.groups:
             term = ":".join(group)
             if len(set(group)) < len(group):
-                raise ValueError(f"the term {term!r} repeats a column; declare a square as a column of its own")
+                raise ValueError(
+                    f"the term {term!r} repeats a column; declare a square as a column of its own"
+                )
             if sets.count(frozenset(group)) > 1:
                 raise ValueError(f"the term {term!r} is listed twice")
             # Otherwise the model would depend on where each column's zero lies.

@@ -53,7 +53,9 @@ class WriteUp:
         note += ", adjusted for site." if model.settings.adjust_for_site else ", not adjusted for site."
         if any(len(group) > 1 for group in model.terms.groups):
             note += " A term that is also in an interaction holds where the other column is 0 or at its reference."
-        note += " The intervals allow for the privacy noise as well as for sampling." * (self._noisy is not None)
+        note += " The intervals allow for the privacy noise as well as for sampling." * (
+            self._noisy is not None
+        )
         headings = ["Term", f"{self._measure} (95% CI)", "p"]
         blocks: list[Block] = [Paragraph(self._who()), *(Paragraph(each, True) for each in self._warnings())]
         blocks.append(Table(headings, list(self._rows()), title, note))
@@ -76,8 +78,10 @@ class WriteUp:
         if model.follow_up is not None and model.follow_up.competing:
             sentences.append("Competing events were censored, so the hazards are cause-specific.")
         invalid = {
-            "poisson": ", a negative count" + " or no positive exposure" * (model.settings.exposure is not None),
-            "cox": ", a negative time" + " or an exit not after the entry" * (model.settings.entry is not None),
+            "poisson": ", a negative count"
+            + " or no positive exposure" * (model.settings.exposure is not None),
+            "cox": ", a negative time"
+            + " or an exit not after the entry" * (model.settings.entry is not None),
         }.get(model.family, "")
         sentences.append(
             f"Rows with a missing or unlisted value in any of these columns{invalid} were left out, and nothing "
@@ -97,8 +101,14 @@ class WriteUp:
             "The likelihood was maximised by Newton's method on securely summed derivatives, which gives the "
             "estimates of the pooled rows."
         )
-        yield "Confidence intervals are 95% Wald intervals" + ", from Student's t" * (not self._ratios) + (
-            f", with a sandwich variance clustered by {model.schema.person!r}." if model.clustered else "."
+        yield (
+            "Confidence intervals are 95% Wald intervals"
+            + ", from Student's t" * (not self._ratios)
+            + (
+                f", with a sandwich variance clustered by {model.schema.person!r}."
+                if model.clustered
+                else "."
+            )
         )
         yield f"A coefficient that compares a group of fewer than {FEWEST_PEOPLE} people is withheld."
 
@@ -182,7 +192,9 @@ class WriteUp:
             yield row("Intercept", self._lines[()])
         for name, *others in terms.groups:
             if others or name not in terms.levels:
-                yield from (row(self._lines[each].term, self._lines[each]) for each in terms.of_group([name, *others]))
+                yield from (
+                    row(self._lines[each].term, self._lines[each]) for each in terms.of_group([name, *others])
+                )
                 continue
             reference, *levels = terms.levels[name]
             yield [f"{name}: {reference}", f"{self._ratios:d} (reference)", ""]

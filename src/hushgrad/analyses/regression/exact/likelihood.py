@@ -64,7 +64,9 @@ def _own_intercept(family: str, outcome: F64, predictor: F64) -> float | None:
         return float(np.log(total) - logsumexp(predictor))
     middle = logit(total / len(outcome))
     low, high = middle - 2 * abs(predictor).max() - 1, middle + 2 * abs(predictor).max() + 1
-    return float(brentq(lambda shift: expit(predictor + shift).sum() - total, low, high, xtol=1e-14, disp=False))
+    return float(
+        brentq(lambda shift: expit(predictor + shift).sum() - total, low, high, xtol=1e-14, disp=False)
+    )
 
 
 def partial_likelihood(design: F64, events: F64, predictor: F64, entry: F64, time: F64) -> Likelihood:
@@ -73,7 +75,9 @@ def partial_likelihood(design: F64, events: F64, predictor: F64, entry: F64, tim
     if not len(died):
         return Likelihood.flat(design)
     died = died[np.argsort(time[died], kind="stable")]
-    times, firsts, at, ties = np.unique(time[died], return_index=True, return_inverse=True, return_counts=True)
+    times, firsts, at, ties = np.unique(
+        time[died], return_index=True, return_inverse=True, return_counts=True
+    )
     # A row is at risk at `times[joins:leaves]`.
     joins = np.where(entry > 0, np.searchsorted(times, entry, side="right"), 0)
     leaves = np.searchsorted(times, time, side="right")

@@ -74,7 +74,9 @@ def advanced(model: Model, statistics: Statistics, fit: ExactFit, total: F64) ->
         return structs.replace(fit, trials=fit.best.point + shorter, steps=fit.steps + 1)
     basis = _basis(best.information, fit.counts.rows) if fit.basis is None else fit.basis
     step = _inverse(best.information, basis) @ best.score
-    decrement = step @ best.score / (best.pearson / fit.counts.rows + 1e-12 if model.family == "linear" else 1)
+    decrement = (
+        step @ best.score / (best.pearson / fit.counts.rows + 1e-12 if model.family == "linear" else 1)
+    )
     lengths = _LENGTHS[: 0 if decrement < _CONVERGED else 1]
     if decrement > _NEAR and model.family != "linear":
         lengths = _LENGTHS
@@ -105,7 +107,9 @@ def estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[Estim
     counts, best, freedom = fit.counts, fit.best, residual_freedom(model, fit)
     if counts is None or best is None or fit.basis is None or fit.earlier is None:
         few_people = counts is None or counts.people < FEWEST_PEOPLE
-        return [Estimate(note=TOO_FEW_ROWS if few_people else TOO_FEW_OUTCOMES)] * len(model.terms.coefficients)
+        return [Estimate(note=TOO_FEW_ROWS if few_people else TOO_FEW_OUTCOMES)] * len(
+            model.terms.coefficients
+        )
     if freedom < 1 or (model.clustered and counts.people <= fit.basis.shape[1]):
         return [Estimate(note=TOO_FEW_ROWS)] * len(best.point)
     inverse = _inverse(best.information, fit.basis)

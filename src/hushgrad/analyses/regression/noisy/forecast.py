@@ -36,16 +36,28 @@ def forecast(model: Model, people: int, sites: int, noise: float) -> list[str]:
     width = len(model.terms.coefficients) + max(sites - 1, 0) * model.settings.adjust_for_site
     rates = [0.3] if model.family == "linear" else [0.3, 0.05]
     ratios = [widening(model.family, people, width, rate, noise) for rate in rates]
-    said = [f"about {ratio:.1f} times as wide" if ratio < _HOPELESS else "mostly withheld" for ratio in ratios]
+    said = [
+        f"about {ratio:.1f} times as wide" if ratio < _HOPELESS else "mostly withheld" for ratio in ratios
+    ]
     text = f"With {people:,} people who have complete rows, the intervals will be {said[0]}"
     text += " as without an epsilon" * (ratios[0] < _HOPELESS)
     text += "." if len(rates) == 1 else f" if 30% have the outcome, and {said[1]} if 5% do."
     lines = [f"{text} Those of rare levels, and of terms that are much alike, widen more."]
     if ratios[0] > _TOLERABLE:
-        factors = (factor for factor in (1.5, 2, 3, 5, 10) if widening(model.family, people, width, 0.3, noise / factor) <= _TOLERABLE)
-        fewer = [less for less in range(1, len(model.terms.coefficients) - 1) if widening(model.family, people, width - less, 0.3, noise) <= _TOLERABLE]
+        factors = (
+            factor
+            for factor in (1.5, 2, 3, 5, 10)
+            if widening(model.family, people, width, 0.3, noise / factor) <= _TOLERABLE
+        )
+        fewer = [
+            less
+            for less in range(1, len(model.terms.coefficients) - 1)
+            if widening(model.family, people, width - less, 0.3, noise) <= _TOLERABLE
+        ]
         remedies = [f"an epsilon about {factor:g} times as large" for factor in factors][:1]
-        remedies += [f"{less} fewer of the {len(model.terms.coefficients) - 1} coefficients" for less in fewer[:1]]
+        remedies += [
+            f"{less} fewer of the {len(model.terms.coefficients) - 1} coefficients" for less in fewer[:1]
+        ]
         remedies.append('a study with epsilon = "none"')
         lines.append(f"To come within {_TOLERABLE} times takes {', or '.join(remedies)}.")
     return lines

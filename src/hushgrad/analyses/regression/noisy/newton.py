@@ -83,7 +83,9 @@ def _bounded(model: Model, fit: NoisyFit, weight: float) -> NoisyFit:
     probe, variance = fit.probe, weight / fit.census.people
     bounds = usual_bounds(model.family, len(probe.point), variance, weight, probe.residual_bound, fit.noise)
     score, information = np.clip(bounds, 1e-9, 1e12).tolist()
-    return structs.replace(fit, probe=structs.replace(probe, score_bound=score, information_bound=information))
+    return structs.replace(
+        fit, probe=structs.replace(probe, score_bound=score, information_bound=information)
+    )
 
 
 def first_residual_bound(family: str, rate: float, people: float, noise: float) -> float:
@@ -109,7 +111,11 @@ def usual_bounds(
     reach, most, dispersion = {
         "logistic": (1 - min(variance, 0.25), min(1.5 * variance, 0.25), 1.0),
         "linear": (residual_bound, 1.0, (residual_bound / 3) ** 2),
-        "poisson": (1 + residual_bound * math.sqrt(1.5 * variance), 1.5 * variance, (residual_bound / 3) ** 2),
+        "poisson": (
+            1 + residual_bound * math.sqrt(1.5 * variance),
+            1.5 * variance,
+            (residual_bound / 3) ** 2,
+        ),
         "cox": (math.hypot(1, hazard), hazard, 1.0),
     }[family]
     score, information, noise = math.sqrt(width) * reach, width * most, max(noise, 1e-3)

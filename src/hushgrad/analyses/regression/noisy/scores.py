@@ -157,7 +157,9 @@ class ScoresQuery(_AtProbe, Query):
             # `reach` holds unless a row's pieces point apart, which takes a whitener unlike any that is fitted.
             lengths, limits = np.sqrt((scores * scores).sum(axis=1)), reach * np.sqrt(squares)
             scores *= (limits / np.maximum(lengths, limits).clip(1e-300))[:, None]
-        lengths = np.hypot(np.sqrt(squares) * reach / probe.score_bound, squares * most / probe.information_bound)
+        lengths = np.hypot(
+            np.sqrt(squares) * reach / probe.score_bound, squares * most / probe.information_bound
+        )
         weights = observed.complete / lengths.clip(1)
         if self.model.clustered:
             counts = np.bincount(rows.persons, observed.complete).clip(census.rows_per_person)
