@@ -81,7 +81,7 @@ class Observed:
 
 
 class Estimate(NamedTuple):
-    """A coefficient in natural units and its standard error, or else the `note` that says why there is none."""
+    """A coefficient in natural units and its standard error, or a `note` on why there is none."""
 
     value: float = np.nan
     error: float = np.nan

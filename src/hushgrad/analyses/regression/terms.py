@@ -94,7 +94,7 @@ class Terms:
         return {name: each < 0 if name in self.levels else np.isnan(each) for name, each in values.items()}
 
     def design(self, values: dict[str, Array], statistics: Statistics) -> F64:
-        """A column for each coefficient, of products of standardised factors. A gap gives some finite value."""
+        """A column for each coefficient, of products of standardised factors. A gap stays finite."""
         factors = {}
         for name, each in values.items():
             for factor in self._factors(name):
@@ -129,7 +129,7 @@ class Terms:
         return [Factor(name, level) for level in range(1, len(self.levels[name]))]
 
     def _check_groups(self) -> None:
-        sets = [frozenset(group) for group in self.groups]
+        sets = [frozenset(group) for group in self.groups if len(set(group)) == len(group)]
         for group in self.groups:
             term = ":".join(group)
             if len(set(group)) < len(group):

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from hushgrad.analyses.regression.exact.newton import FEWEST_PEOPLE, dispersion
+from hushgrad.analyses.counting.suppression import LEAST_COUNT
+from hushgrad.analyses.regression.exact.newton import dispersion
 from hushgrad.analyses.regression.exact.sums import Counts
 from hushgrad.analyses.regression.forest_plot import forest_plot
 from hushgrad.analyses.regression.model import Model
@@ -52,7 +53,7 @@ class WriteUp:
         note = f"From one {name} regression with all of these terms"
         note += ", adjusted for site." if model.settings.adjust_for_site else ", not adjusted for site."
         if any(len(group) > 1 for group in model.terms.groups):
-            note += " A term that is also in an interaction holds where the other column is 0 or at its reference."
+            note += " A part of an interaction holds where the other parts are 0 or at their reference."
         note += " The intervals allow for the privacy noise as well as for sampling." * (
             self._noisy is not None
         )
@@ -84,8 +85,8 @@ class WriteUp:
             + " or an exit not after the entry" * (model.settings.entry is not None),
         }.get(model.family, "")
         sentences.append(
-            f"Rows with a missing or unlisted value in any of these columns{invalid} were left out, and nothing "
-            "was imputed."
+            f"Rows with a missing or unlisted value in any of these columns{invalid} were left out, and "
+            "nothing was imputed."
         )
         sentences.append(self._who())
         sentences += self._exact_methods() if self._noisy is None else self._noisy_methods(self._noisy)
@@ -110,7 +111,7 @@ class WriteUp:
                 else "."
             )
         )
-        yield f"A coefficient that compares a group of fewer than {FEWEST_PEOPLE} people is withheld."
+        yield f"A coefficient that compares a group of fewer than {LEAST_COUNT} people is withheld."
 
     def _noisy_methods(self, fit: NoisyFit) -> Iterator[str]:
         model, bound = self._model, fit.probe.residual_bound
@@ -133,11 +134,11 @@ class WriteUp:
             "whatever their outcome (a Mallows-type estimator)."
         )
         if model.clustered:
-            yield f"A person with more than {fit.census.rows_per_person:.0f} rows weighed as if they had so many."
+            yield f"Nobody's rows together weighed more than {fit.census.rows_per_person:.0f} rows."
         yield (
-            "The estimating equations were solved by Newton's method on secure sums with Gaussian noise, under "
-            f"a weak normal prior (standard deviation {PRIOR:g} for each level or standardised unit). The 95% "
-            "confidence intervals come from a sandwich variance"
+            "The estimating equations were solved by Newton's method on secure sums with Gaussian noise, "
+            f"under a weak normal prior (standard deviation {PRIOR:g} for each level or standardised unit). "
+            "The 95% confidence intervals come from a sandwich variance"
             + f", clustered by {model.schema.person!r}," * model.clustered
             + " that includes the noise. A coefficient that the noise leaves undetermined is withheld."
         )
@@ -154,16 +155,17 @@ class WriteUp:
         )
 
     def _exactly_who(self, counts: Counts) -> str:
-        few, rows = f"fewer than {FEWEST_PEOPLE}", counts.rows + counts.left_out
-        if counts.people < FEWEST_PEOPLE:
+        few, rows = f"fewer than {LEAST_COUNT}", counts.rows + counts.left_out
+        if counts.people < LEAST_COUNT:
             return f"The model had the complete rows of {few} people."
-        if 0 < counts.left_out < FEWEST_PEOPLE:
+        if 0 < counts.left_out < LEAST_COUNT:
             # Another analysis may print the total, so the number used would give this one away.
             text = f"Of {rows:,} rows, {few} were left out as incomplete."
         else:
             people = f" of {counts.people:,} people" * self._model.clustered
-            text = f"The model used {counts.rows:,} rows{people}, and {counts.left_out:,} were left out as incomplete."
-        if self._model.family == "linear" or counts.rarer_outcome < FEWEST_PEOPLE or counts.left_out:
+            text = f"The model used {counts.rows:,} rows{people}, and {counts.left_out:,} were left out"
+            text += " as incomplete."
+        if self._model.family == "linear" or counts.rarer_outcome < LEAST_COUNT or counts.left_out:
             # With rows left out, the events among them could follow from another analysis's total.
             return text
         return f"{text} There were {counts.events:,.0f} events."
@@ -173,13 +175,13 @@ class WriteUp:
             terms = [repr(line.term) for line in self._results.lines.values() if line.note == note]
             whom = "any term" if len(terms) == len(self._lines) > 1 else ", ".join(terms)
             yield f"No estimate is given for {whom}. The cause is {note}."
-        if self._model.family == "poisson" and self._exact is not None and not self._model.clustered:
-            if (spread := dispersion(self._model, self._exact)) > _OVERDISPERSED:
-                yield (
-                    f"The counts vary {spread:.1f} times as much as a Poisson model expects, so the intervals "
-                    f"should be about {math.sqrt(spread):.1f} times as wide. With a person column under [data], "
-                    "they allow for that."
-                )
+        spread = 1.0 if self._exact is None else dispersion(self._model, self._exact)
+        if self._model.family == "poisson" and not self._model.clustered and spread > _OVERDISPERSED:
+            yield (
+                f"The counts vary {spread:.1f} times as much as a Poisson model expects, so the intervals "
+                f"should be about {math.sqrt(spread):.1f} times as wide. With a person column under [data], "
+                "they allow for that."
+            )
 
     def _rows(self) -> Iterator[list[str]]:
         terms = self._model.terms

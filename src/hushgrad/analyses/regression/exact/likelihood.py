@@ -70,7 +70,7 @@ def _own_intercept(family: str, outcome: F64, predictor: F64) -> float | None:
 
 
 def partial_likelihood(design: F64, events: F64, predictor: F64, entry: F64, time: F64) -> Likelihood:
-    """Cox's, with Efron's handling of ties. A row is at risk after its `entry`, or from the start if that is 0."""
+    """Cox's, with Efron's ties. A row is at risk after its `entry`, or from the start if that is 0."""
     died = np.flatnonzero(events)
     if not len(died):
         return Likelihood.flat(design)

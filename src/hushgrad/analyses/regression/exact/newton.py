@@ -5,16 +5,16 @@ import math
 import numpy as np
 from msgspec import Struct, structs
 
+from hushgrad.analyses.counting.suppression import LEAST_COUNT
 from hushgrad.analyses.regression.exact.sums import Counts, Evaluation, LikelihoodQuery
 from hushgrad.analyses.regression.model import Estimate, Model, check_numbers, variances_along
 from hushgrad.base.buffers import F64
 from hushgrad.data.preprocess.statistics import Statistics
 
 STEPS = 9
-FEWEST_PEOPLE = 5
 
-TOO_FEW = f"fewer than {FEWEST_PEOPLE} people are in a group that it compares"
-TOO_FEW_OUTCOMES = f"fewer than {FEWEST_PEOPLE} people have the outcome, or lack it"
+TOO_FEW = f"fewer than {LEAST_COUNT} people are in a group that it compares"
+TOO_FEW_OUTCOMES = f"fewer than {LEAST_COUNT} people have the outcome, or lack it"
 TOO_FEW_ROWS = "too few complete rows for so many terms"
 COLLINEAR = "collinearity: it is constant, or follows from the other terms or from the site"
 SEPARATION = "separation: it predicts the outcome perfectly for some people, so its estimate is infinite"
@@ -51,7 +51,7 @@ class ExactFit(Struct, frozen=True, kw_only=True):
 
 def started(model: Model, counts: Counts) -> ExactFit:
     point = np.zeros((1, len(model.terms.coefficients)))
-    if counts.rarer_outcome < FEWEST_PEOPLE:
+    if counts.rarer_outcome < LEAST_COUNT:
         return ExactFit(trials=point[:0], counts=counts)
     if model.has_intercept and model.family != "linear":
         others = counts.exposure - counts.events * (model.family == "logistic")
@@ -106,7 +106,7 @@ def estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[Estim
     """Every coefficient, the intercept first."""
     counts, best, freedom = fit.counts, fit.best, residual_freedom(model, fit)
     if counts is None or best is None or fit.basis is None or fit.earlier is None:
-        few_people = counts is None or counts.people < FEWEST_PEOPLE
+        few_people = counts is None or counts.people < LEAST_COUNT
         return [Estimate(note=TOO_FEW_ROWS if few_people else TOO_FEW_OUTCOMES)] * len(
             model.terms.coefficients
         )
@@ -127,7 +127,7 @@ def estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[Estim
     growing = variances > 1.5 * variances_along(contrasts, _inverse(fit.earlier, fit.basis))
     moving = (contrasts @ step) ** 2 > 1e-4 * spread * variances
     reasons = {
-        TOO_FEW: np.array(counts.rarest_levels) < FEWEST_PEOPLE,
+        TOO_FEW: np.array(counts.rarest_levels) < LEAST_COUNT,
         COLLINEAR: unknown,
         EXACT_FIT: np.full(len(step), spread < 1e-20),
         SEPARATION: growing,

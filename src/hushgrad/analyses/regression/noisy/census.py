@@ -22,7 +22,7 @@ _ROW_COUNTS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024])
 
 @dataclass
 class CensusQuery(BlockQuery):
-    """The blocks: people by site or left out; outcome; exposure; times of events; and rows for each person."""
+    """The blocks: people by site or left out; outcome; exposure; times of events; a person's rows."""
 
     model: Model
     statistics: Statistics

@@ -12,7 +12,7 @@ import numpy as np
 
 from hushgrad.analyses.regression.model import Estimate, Model, variances_along
 from hushgrad.analyses.regression.noisy.findings import NoisyFit, Probe, Release
-from hushgrad.base.buffers import F64
+from hushgrad.base.buffers import F64, Array
 from hushgrad.data.preprocess.statistics import Statistics
 
 TOO_NOISY = "too few people for this epsilon; under noise, separation and collinearity look the same"
@@ -102,7 +102,7 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     variance = _ALLOWANCE * _score_variance(model, mean)
     # The last step is taken by a noisy information, along a score that is not quite straight.
     variance += noise * (step @ noise @ step) + bend
-    low = _adjusted(mean, lowered)
+    low = _adjusted(mean, lambda values: lowered(values) * _stands_out(values))
     priors = PRIOR * fit.units
     covariance = np.linalg.inv(low @ np.linalg.solve(variance, low) + np.diag(priors**-2))
 
@@ -119,6 +119,11 @@ def lowered(eigenvalues: F64 | float) -> F64:
     return np.asarray(eigenvalues - _MARGIN - _WEAK_MARGIN**2 / np.maximum(eigenvalues, 1e-9)).clip(0)
 
 
+def _stands_out(eigenvalues: F64) -> Array:
+    """They ascend. In `k` directions that hold only noise, the largest is about the root of `2 k`."""
+    return eigenvalues > np.sqrt(2 * np.arange(1, len(eigenvalues) + 1)) + 1
+
+
 def _adjusted(mean: Release, change: Callable[[F64], F64]) -> F64:
     """The information, after a `change` to its eigenvalues in units of their noise."""
     root = with_eigenvalues(mean.information_noise, lambda values: np.sqrt(values.clip(1e-100)))
@@ -129,7 +134,7 @@ def _adjusted(mean: Release, change: Callable[[F64], F64]) -> F64:
 def _score_variance(model: Model, mean: Release) -> F64:
     """From sampling and from noise."""
     if model.clustered:
-        meat = with_eigenvalues(mean.meat + mean.meat_noise / 2, lambda values: values.clip(0))
+        meat = with_eigenvalues(mean.meat + 0.7 * mean.meat_noise, lambda values: values.clip(0))
         return mean.score_noise + meat
     # Rows are independent, so the meat is the information times the dispersion and the usual weight.
     ratio = float(max(mean.meat[0], 0) + mean.meat_noise[0]) / max(mean.trace, total_weight(mean))

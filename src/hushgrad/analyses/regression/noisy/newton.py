@@ -26,6 +26,7 @@ SCORE_SPENDS = (3, 3, 4, 6, 10, 14, 14, 16, 16)
 STEPS_BEFORE_RESIDUALS = 3
 
 _SCORE_STRETCH, _INFORMATION_STRETCH = 0.3, 0.07
+_MEAT_NOISE = 0.05
 _LEAST_SCORE, _LEAST_INFORMATION = 0.7, 0.75
 _VISIT_PRIOR, _LONGEST_STEP = 1.0, 1.5
 _RIDGE, _MOST_RIDGE = 0.01, 0.3
@@ -81,7 +82,10 @@ def _whitener(model: Model, fit: NoisyFit, mean: Release) -> F64:
 
 def _bounded(model: Model, fit: NoisyFit, weight: float) -> NoisyFit:
     probe, variance = fit.probe, weight / fit.census.people
-    bounds = usual_bounds(model.family, len(probe.point), variance, weight, probe.residual_bound, fit.noise)
+    rows = fit.census.rows_per_person if model.clustered else None
+    bounds = usual_bounds(
+        model.family, len(probe.point), variance, weight, probe.residual_bound, fit.noise, rows
+    )
     score, information = np.clip(bounds, 1e-9, 1e12).tolist()
     return structs.replace(
         fit, probe=structs.replace(probe, score_bound=score, information_bound=information)
@@ -94,7 +98,13 @@ def first_residual_bound(family: str, rate: float, people: float, noise: float) 
 
 
 def usual_bounds(
-    family: str, width: int, variance: float, weight: float, residual_bound: float, noise: float
+    family: str,
+    width: int,
+    variance: float,
+    weight: float,
+    residual_bound: float,
+    noise: float,
+    rows: float | None = None,
 ) -> tuple[float, float]:
     """On the score and the information: near a usual row's, and wider if there are people to bear the noise.
 
@@ -105,6 +115,7 @@ def usual_bounds(
         weight: Its sum over all people.
         residual_bound: As in `Probe`.
         noise: That of all the scores together, for a norm of 1.
+        rows: The rows for each person, if the whole meat is released.
     """
     hazard = min(2.5 * variance, residual_bound)
     # A usual row's largest residual and variance, and the outcome's dispersion.
@@ -119,7 +130,11 @@ def usual_bounds(
         "cox": (math.hypot(1, hazard), hazard, 1.0),
     }[family]
     score, information, noise = math.sqrt(width) * reach, width * most, max(noise, 1e-3)
+    stretch = (_SCORE_STRETCH * weight * dispersion / (noise * score) ** 2) ** 0.25
+    if rows is not None:
+        # The meat's noise grows with the square of the bound.
+        stretch = min(stretch, math.sqrt(_MEAT_NOISE * weight * dispersion / (rows * noise)) / score)
     return (
-        score * max((_SCORE_STRETCH * weight * dispersion / (noise * score) ** 2) ** 0.25, _LEAST_SCORE),
+        score * max(stretch, _LEAST_SCORE),
         information * max((_INFORMATION_STRETCH * weight / (noise * information)) ** 0.5, _LEAST_INFORMATION),
     )

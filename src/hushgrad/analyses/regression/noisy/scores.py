@@ -60,7 +60,7 @@ class ResidualsQuery(_AtProbe, BlockQuery):
         yield [Entry(np.searchsorted(_RESIDUAL_EDGES[:-1], sizes), observed.complete.astype(np.float64))]
 
     def bound(self, total: Total) -> float:
-        """One beyond which lie too few people for the noise to show. Their excess then weighs less than it."""
+        """One beyond which lie too few people to stand out from the noise, which then outweighs the bias."""
         seen, bound = np.flatnonzero(total.values > 3.3 * total.deviation), self.fit.probe.residual_bound
         bound *= 1.2 * float(_RESIDUAL_EDGES[seen[-1]]) if len(seen) else 1.0
         return max(bound, 2.5) if self.model.family == "poisson" else bound
@@ -71,7 +71,7 @@ class ScoresQuery(_AtProbe, Query):
 
     @property
     def _meat_weight(self) -> float:
-        return 0.5 if self.model.clustered else 0.2
+        return 0.6 if self.model.clustered else 0.2
 
     @property
     def norm(self) -> float:  # type: ignore[override]
@@ -139,7 +139,7 @@ class ScoresQuery(_AtProbe, Query):
         )
 
     def _weighted(self, rows: Rows, site: int) -> tuple[F64, F64, F64, F64]:
-        """Each person's score, each row's weight in the information for each piece, and both of those whitened."""
+        """People's scores, the information's weights by row and piece, and the whitened rows and pieces."""
         census, probe = self.fit.census, self.fit.probe
         observed, design, predictor = self._read(rows, site)
         pieces = census.piece_columns(len(probe.point))
@@ -154,7 +154,7 @@ class ScoresQuery(_AtProbe, Query):
         if self.model.family == "cox":
             squares += (2 * product(design, pieces.T) + (pieces * pieces).sum(axis=1)).max(axis=1).clip(0)
             scores += product(residuals, pieces)
-            # `reach` holds unless a row's pieces point apart, which takes a whitener unlike any that is fitted.
+            # `reach` holds unless a row's pieces point apart, which takes an unusual whitener.
             lengths, limits = np.sqrt((scores * scores).sum(axis=1)), reach * np.sqrt(squares)
             scores *= (limits / np.maximum(lengths, limits).clip(1e-300))[:, None]
         lengths = np.hypot(
