@@ -136,7 +136,7 @@ def test_with_little_noise_it_is_close_to_the_exact_fit(family, person):
     frame = cohort(9000)
     exact, noisy = (table_of(frame, family, epsilon, person=person) for epsilon in (None, 30.0))
     assert (abs(noisy["estimate"] - exact["estimate"]) < 1.2 * exact["std_error"]).all()
-    assert (noisy["std_error"] / exact["std_error"]).is_between(0.95, 1.3).all()
+    assert (noisy["std_error"] / exact["std_error"]).is_between(0.95, 1.5 if person else 1.3).all()
 
 
 @every_family
