@@ -78,13 +78,13 @@ class CountsQuery(_OfWholeSites):
 
         events = 0 if model.family == "linear" else outcome.sum()
         exposure = observed.exposure[kept].clip(0, _LARGEST).sum() if model.has_intercept else 0
-        parts = [[kept.sum(), (~kept).sum(), len(np.unique(persons)), kept.any(), events, exposure]]
-        parts.append(people((outcome > 0) | (model.family == "linear"), 2).tolist())
+        parts = [np.array([kept.sum(), (~kept).sum(), len(np.unique(persons)), kept.any(), events, exposure])]
+        parts.append(people((outcome > 0) | (model.family == "linear"), 2))
         for table in self._tables:
             cells = np.zeros(len(persons), np.int64)
             for name, count in table.items():
                 cells = cells * count + observed.values[name][kept]
-            parts.append(people(cells, math.prod(table.values())).tolist())
+            parts.append(people(cells, math.prod(table.values())))
         return np.concatenate(parts, dtype=np.float64).clip(0, _LARGEST)
 
     def counts(self, total: F64) -> Counts:
@@ -99,7 +99,7 @@ class CountsQuery(_OfWholeSites):
                 if levels.keys() <= set(group):
                     corners = product(*({0, levels.get(name) or 0} for name in table))
                     least = min(least, *(counts.reshape([*table.values()])[corner] for corner in corners))
-            return round(least)
+            return int(least + 0.5)
 
         rarest_levels = [rarest(each) for each in self.model.terms.coefficients]
         whole = [round(each) for each in (rows, left_out, people, sites)]
@@ -127,7 +127,7 @@ class LikelihoodQuery(_OfWholeSites):
 
     @property
     def size(self) -> int:
-        count, width = self.points.shape
+        count, width = len(self.points), len(self.points.T)
         return count * (2 + width + 2 * math.comb(width + 1, 2))
 
     def total(self, rows: Rows, site: int) -> F64:
@@ -148,7 +148,8 @@ class LikelihoodQuery(_OfWholeSites):
                 by_person = np.add.reduceat(found.scores, starts) if model.clustered else found.scores[:0]
                 matrices = found.information[upper], (by_person.T @ by_person)[upper]
                 parts += [np.array([found.value, found.pearson]), found.scores.sum(axis=0), *matrices]
-        return np.nan_to_num(np.concatenate(parts), nan=-_LARGEST).clip(-_LARGEST, _LARGEST)
+        sums: F64 = np.nan_to_num(np.concatenate(parts), nan=-_LARGEST)
+        return sums.clip(-_LARGEST, _LARGEST)
 
     def evaluations(self, total: F64) -> Iterator[Evaluation]:
         width = self.points.shape[1]

@@ -57,7 +57,8 @@ class Census(Struct, frozen=True, kw_only=True):
 
     def site_columns(self, site: int) -> F64:
         shares = self.site_shares[1:]
-        return ((np.array(self.sites[1:]) == site) - shares) / np.array([*map(indicator_scale, shares)])
+        columns: F64 = (np.array(self.sites[1:]) == site) - shares
+        return columns / np.array([*map(indicator_scale, shares)], np.float64)
 
     def piece_columns(self, width: int) -> F64:
         """What each piece of time adds to a row of the design. Other families have one piece, of zeros."""

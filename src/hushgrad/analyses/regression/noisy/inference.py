@@ -25,7 +25,7 @@ _WIDEST = 1 / 3
 _MARGIN, _WEAK_MARGIN = 1.0, 2.0
 _CURVATURE = 0.3
 # On every variance: the meat is taken to be a multiple of the information, which some terms exceed a little.
-_ALLOWANCE = 1.08
+_ALLOWANCE = 1.04
 
 
 def with_eigenvalues(matrix: F64, change: Callable[[F64], F64]) -> F64:
@@ -91,7 +91,8 @@ def solved(model: Model, fit: NoisyFit, mean: Release, prior: float) -> F64:
     precisions = (prior * fit.units) ** -2
     # The intercept is far from 0 for a rare outcome, so its prior is about where it is.
     pull = precisions * mean.point * (np.arange(len(precisions)) > 0)
-    return mean.point + np.linalg.solve(gain @ information + np.diag(precisions), gain @ mean.score - pull)
+    step = np.linalg.solve(gain @ information + np.diag(precisions), gain @ mean.score - pull)
+    return np.asarray(mean.point + step)
 
 
 def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estimate]:
@@ -99,7 +100,9 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     mean, bend = pooled(model, fit, fit.probe.point)
     point = solved(model, fit, mean, PRIOR)
     step, noise = point - mean.point, mean.information_noise
-    variance = _ALLOWANCE * _score_variance(model, mean)
+    # The rows' weights follow the coefficients, which adds to the variance where there are few events.
+    events = min(total_weight(mean), fit.census.people)
+    variance = (_ALLOWANCE + 1.3 * len(point) / events) * _score_variance(model, mean)
     # The last step is taken by a noisy information, along a score that is not quite straight.
     variance += noise * (step @ noise @ step) + bend
     low = _adjusted(mean, lambda values: lowered(values) * _stands_out(values))
@@ -135,8 +138,8 @@ def _score_variance(model: Model, mean: Release) -> F64:
     """From sampling and from noise."""
     if model.clustered:
         meat = with_eigenvalues(mean.meat + 0.7 * mean.meat_noise, lambda values: values.clip(0))
-        return mean.score_noise + meat
+        return np.asarray(mean.score_noise + meat)
     # Rows are independent, so the meat is the information times the dispersion and the usual weight.
     ratio = float(max(mean.meat[0], 0) + mean.meat_noise[0]) / max(mean.trace, total_weight(mean))
     ratio = min(ratio, 1.0) if model.family in ("logistic", "cox") else ratio
-    return mean.score_noise + ratio * _adjusted(mean, lambda values: values.clip(0))
+    return np.asarray(mean.score_noise + ratio * _adjusted(mean, lambda values: values.clip(0)))

@@ -77,7 +77,8 @@ def _whitener(model: Model, fit: NoisyFit, mean: Release) -> F64:
     noise = np.trace(old.T @ mean.information_noise @ old) / width / weight
     signal = max(1 - noise**2 * math.comb(width + 1, 2) / max((change**2).sum(), 1e-300), 0)
     least = np.clip(noise * math.sqrt(width), 0.05, 0.7)
-    return old @ with_eigenvalues(np.eye(width) + signal * change, lambda each: each.clip(least, 100) ** -0.5)
+    root = with_eigenvalues(np.eye(width) + signal * change, lambda each: each.clip(least, 100) ** -0.5)
+    return np.asarray(old @ root)
 
 
 def _bounded(model: Model, fit: NoisyFit, weight: float) -> NoisyFit:
@@ -136,5 +137,5 @@ def usual_bounds(
         stretch = min(stretch, math.sqrt(_MEAT_NOISE * weight * dispersion / (rows * noise)) / score)
     return (
         score * max(stretch, _LEAST_SCORE),
-        information * max((_INFORMATION_STRETCH * weight / (noise * information)) ** 0.5, _LEAST_INFORMATION),
+        information * max((_INFORMATION_STRETCH * weight / (noise * information)) ** 0.6, _LEAST_INFORMATION),
     )

@@ -191,7 +191,7 @@ class ScoresQuery(_AtProbe, Query):
         hazards, latest = self.model.mean_and_variance(predictors)[0], entry + census.longest
 
         def cumulative(until: F64) -> F64:
-            return ((np.minimum(until[:, None], ends) - starts).clip(0) * hazards).cumsum(axis=1)
+            return np.cumsum((np.minimum(until[:, None], ends) - starts).clip(0) * hazards, axis=1)
 
         running, most = cumulative(np.minimum(time, latest)), cumulative(latest)[:, -1].clip(0, bound)
         expected = np.diff(running.clip(0, bound), axis=1, prepend=0)
