@@ -60,8 +60,9 @@ def prepared(frame, family, epsilon=None, person=None, levels=None, **settings):
 
 
 def finished(frame, family, epsilon=None, seed=0, **settings):
+    """The analysis, and its last findings as a site gets them."""
     analysis, sites = prepared(frame, family, epsilon, **settings)
-    return analysis, run_analysis(analysis, sites, np.random.default_rng(seed))
+    return analysis, run_analysis(analysis, sites, np.random.default_rng(seed)).for_sites()
 
 
 def table_of(frame, family, epsilon=None, seed=0, **settings):

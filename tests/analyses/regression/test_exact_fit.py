@@ -4,7 +4,9 @@ import pytest
 import statsmodels.api as sm
 from msgspec import structs
 
+from benchmarks.direct import run_analysis
 from benchmarks.regression_agreement import pooled
+from hushgrad.analyses.regression.conclusion import CAUSES
 from hushgrad.analyses.regression.exact import newton
 from hushgrad.analyses.regression.exact.likelihood import partial_likelihood
 from support.regressions import FAMILIES, TERMS, cohort, finished, notes_of, prepared, table_of
@@ -115,7 +117,7 @@ def test_separation_is_named_and_the_other_terms_are_those_of_its_limit(family):
     )
     frame = frame.with_columns(pl.col("visits") * ~spared)
     table = table_of(frame, family)
-    assert notes_of(table) == {"stage=III": newton.SEPARATION}
+    assert notes_of(table) == {"stage=III": CAUSES["separation"]}
     assert table.row(3)[1:6] == (None,) * 5
     rest = table_of(frame.filter(~spared), family)
     np.testing.assert_allclose(table[:3, 1:3], rest[:3, 1:3], rtol=1e-3)
@@ -123,25 +125,25 @@ def test_separation_is_named_and_the_other_terms_are_those_of_its_limit(family):
 
 def test_complete_separation_gives_no_number():
     frame = cohort().with_columns(ill=pl.when(AGE > 60).then(pl.lit("yes")).otherwise(pl.lit("no")))
-    assert notes_of(table_of(frame, "logistic")) == dict.fromkeys(COLUMNS, newton.SEPARATION)
+    assert notes_of(table_of(frame, "logistic")) == dict.fromkeys(COLUMNS, CAUSES["separation"])
 
 
 @every_family
 def test_collinear_terms_are_named_and_leave_the_others_alone(family):
     frame = cohort().with_columns(months=AGE * 12 + 3, beds=pl.col("site") * 100.0, one=1.0)
     table = table_of(frame, family, terms=(*TERMS, "months", "beds", "one"))
-    assert notes_of(table) == dict.fromkeys(["age", "months", "beds", "one"], newton.COLLINEAR)
+    assert notes_of(table) == dict.fromkeys(["age", "months", "beds", "one"], CAUSES["collinearity"])
     np.testing.assert_allclose(table[1:4, 1:6], table_of(frame, family)[1:4, 1:6], rtol=1e-6)
 
 
 def test_a_fit_that_runs_out_of_steps_gives_no_number(monkeypatch):
     monkeypatch.setattr(newton, "STEPS", 1)
-    assert notes_of(table_of(cohort(), "poisson")) == dict.fromkeys(COLUMNS, newton.NO_CONVERGENCE)
+    assert notes_of(table_of(cohort(), "poisson")) == dict.fromkeys(COLUMNS, CAUSES["no convergence"])
 
 
 def test_an_exact_fit_gives_no_interval():
     table = table_of(cohort().with_columns(score=2 * AGE + ARM), "linear")
-    assert notes_of(table) == dict.fromkeys(COLUMNS, newton.EXACT_FIT)
+    assert notes_of(table) == dict.fromkeys(COLUMNS, CAUSES["exact fit"])
 
 
 @pytest.mark.parametrize(("level", "withheld"), [("III", ["stage=III"]), ("I", ["stage=II", "stage=III"])])
@@ -149,7 +151,7 @@ def test_an_exact_fit_gives_no_interval():
 def test_a_group_of_under_five_people_is_withheld(level, withheld, people):
     chosen = pl.col("stage") == level
     table = table_of(cohort().filter(~chosen | (chosen.cum_sum() <= people)), "linear")
-    assert notes_of(table) == dict.fromkeys(withheld * (people < 5), newton.TOO_FEW)
+    assert notes_of(table) == dict.fromkeys(withheld * (people < 5), CAUSES["small group"])
 
 
 @every_family
@@ -158,13 +160,14 @@ def test_a_site_or_a_study_with_no_complete_row_does_not_crash(family, person):
     frame = cohort().with_columns(age=pl.when(pl.col("site") > 0).then(AGE))
     assert_pooled(table_of(frame, family, person=person), frame, family, person=person)
     analysis, findings = finished(frame.with_columns(age=pl.lit(None, pl.Float64)), family, person=person)
-    assert notes_of(analysis.table(findings)) == dict.fromkeys(COLUMNS, newton.TOO_FEW_ROWS)
+    assert notes_of(analysis.table(findings)) == dict.fromkeys(COLUMNS, CAUSES["few rows"])
     assert "fewer than 5 people" in analysis.methods(findings)
 
 
 @every_family
 def test_it_stops_early_and_takes_at_most_13_steps(family):
-    analysis, findings = finished(cohort(), family)
+    analysis, sites = prepared(cohort(), family)
+    findings = run_analysis(analysis, sites)
     assert len(analysis.steps()) <= 13
     assert findings.exact_fit.steps <= 6
     assert analysis.steps()[-1].ask(findings.for_sites()) is None
@@ -172,7 +175,7 @@ def test_it_stops_early_and_takes_at_most_13_steps(family):
 
 def test_a_sites_answer_holds_nothing_of_its_own_rate():
     analysis, findings = finished(cohort(), "poisson")
-    fit = structs.replace(findings.exact_fit, trials=findings.exact_fit.best.point[None])
+    fit = structs.replace(findings.exact_fit, trials=np.array([[0, 0.3, -0.2, 0.1, 0.2]]))
     query = analysis.steps()[-1].ask(structs.replace(findings, exact_fit=fit))
     answers = [
         query.total(prepared(cohort().with_columns(pl.col("years") * factor), "poisson")[1][0], 0)

@@ -8,8 +8,8 @@ from msgspec import structs
 
 import hushgrad as hg
 from benchmarks.direct import run_steps
+from hushgrad.analyses.regression.conclusion import CAUSES
 from hushgrad.analyses.regression.fitting import RegressionFindings
-from hushgrad.analyses.regression.noisy.inference import TOO_NOISY
 from hushgrad.federation.link import read_findings, write_findings
 from support.regressions import FAMILIES, TERMS, TRUTH, cohort, finished, notes_of, prepared, table_of
 
@@ -127,7 +127,7 @@ def test_findings_survive_being_stored_after_every_step(family, epsilon):
         before, findings = findings, run_steps([step], findings, sites, epsilon, random)
         stored = read_findings(write_findings(findings), RegressionFindings)
         step.ask(read_findings(write_findings(before.for_sites()), RegressionFindings))
-    assert analysis.table(stored).equals(analysis.table(findings))
+    assert analysis.table(stored.for_sites()).equals(analysis.table(findings))
 
 
 @every_family
@@ -168,7 +168,7 @@ def test_copies_of_a_persons_row_do_not_narrow_the_interval():
 def test_what_the_data_cannot_tell_is_withheld_and_the_rest_is_not():
     frame = cohort(9000).with_columns(months=pl.col("age") * 12, stage=pl.col("stage").replace("III", "II"))
     table = table_of(frame, "logistic", 3.0, terms=(*TERMS, "months"))
-    assert notes_of(table) == dict.fromkeys(["age", "stage=III", "months"], TOO_NOISY)
+    assert notes_of(table) == dict.fromkeys(["age", "stage=III", "months"], CAUSES["noise"])
 
 
 @every_family

@@ -58,7 +58,7 @@ def test_a_withheld_term_is_explained_and_not_drawn():
     ("gaps", "said"),
     [
         (3, "Of 600 rows, fewer than 5 were left out"),
-        (5, "used 595 rows, and 5 were left out"),
+        (5, "used 595 rows, and left out 5"),
         (0, "used 600"),
     ],
 )
@@ -91,3 +91,12 @@ def test_the_methods_say_what_was_done(family, epsilon, said):
 def test_overdispersion_is_pointed_out(factor):
     analysis, findings = finished(cohort().with_columns(pl.col("visits") * factor), "poisson")
     assert ("times as much as a Poisson model" in analysis.summary(findings)[-1]) == (factor > 1)
+
+
+def test_events_are_counted_only_if_those_left_out_do_not_give_a_small_count_away():
+    frame = cohort().sort("ill", maintain_order=True)
+    events = (frame["ill"] == "yes").sum()
+    for ill_gaps, said in ((0, f"with {events} events"), (2, "rows, and"), (6, f"with {events - 6} events")):
+        gaps = (INDEX < 20) | (600 - ill_gaps <= INDEX)
+        analysis, findings = finished(frame.with_columns(age=pl.when(~gaps).then("age")), "logistic")
+        assert said in analysis.summary(findings)[0]

@@ -70,7 +70,6 @@ class Regression(Analysis[RegressionSettings, RegressionFindings]):
         return site_checks.left_out(self.model, rows, self.name)
 
     def at_site(self, findings: RegressionFindings, data: SiteData) -> LocalResults:
-        joint, statistics = self._fitting.estimates(findings), self._fitting.statistics(findings)
-        rows = data.rows.take(data.rows_of(0, "all"))
-        warnings = site_checks.disagreements(self.model, statistics, joint, rows, self.name)
+        results, rows = Results(self._fitting, findings), data.rows.take(data.rows_of(0, "all"))
+        warnings = site_checks.disagreements(results, rows, self.name)
         return LocalResults(warnings=warnings, section=[Paragraph(each, warning=True) for each in warnings])

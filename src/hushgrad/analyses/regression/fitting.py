@@ -9,9 +9,10 @@ from msgspec import structs
 from hushgrad.analyses.analysis import Context, Findings, Step, Total
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_statistics, column_steps
 from hushgrad.analyses.query import Query
+from hushgrad.analyses.regression.conclusion import Conclusion
 from hushgrad.analyses.regression.exact import newton as exact
 from hushgrad.analyses.regression.exact.sums import CountsQuery
-from hushgrad.analyses.regression.model import Estimate, Model
+from hushgrad.analyses.regression.model import Model
 from hushgrad.analyses.regression.noisy import inference
 from hushgrad.analyses.regression.noisy import newton as noisy
 from hushgrad.analyses.regression.noisy.census import CensusQuery
@@ -25,22 +26,24 @@ _COUNTED_SPEND = 0.85 * sum(noisy.SCORE_SPENDS)
 
 
 class RegressionFindings(Findings, frozen=True, kw_only=True):
-    """The columns' statistics, then the fit: an `exact` one, or under an epsilon a `noisy` one."""
+    """The columns' statistics, then an exact fit or a noisy one, and at last its conclusion."""
 
     columns: ColumnFindings = ColumnFindings()
     exact_fit: exact.ExactFit | None = None
     noisy_fit: NoisyFit | None = None
+    conclusion: Conclusion | None = None
 
     def for_sites(self) -> "RegressionFindings":
         return RegressionFindings(
             columns=self.columns.for_sites(),
             exact_fit=self.exact_fit and exact.ExactFit(trials=self.exact_fit.trials),
             noisy_fit=self.noisy_fit and structs.replace(self.noisy_fit, releases=()),
+            conclusion=self.conclusion,
         )
 
 
 class Fitting:
-    """Asks for the sums that fit a model, and reads its estimates from them."""
+    """Asks for the sums that fit a model, and draws the conclusion from them."""
 
     def __init__(self, model: Model, context: Context) -> None:
         self.model, self.context, self._columns = model, context, model.columns(context.private)
@@ -61,12 +64,6 @@ class Fitting:
         assert findings.columns.statistics is not None
         return findings.columns.statistics
 
-    def estimates(self, findings: RegressionFindings) -> list[Estimate]:
-        """One for each of the model's coefficients, the intercept first."""
-        if self.context.private:
-            return inference.estimates(self.model, self.statistics(findings), self._noisy(findings))
-        return exact.estimates(self.model, self.statistics(findings), self._exact(findings))
-
     def _exact(self, findings: RegressionFindings) -> exact.ExactFit:
         if findings.exact_fit is None:
             raise ValueError("the findings lack the regression's coefficients")
@@ -81,15 +78,19 @@ class Fitting:
     def _exact_steps(self) -> Sequence[Step[RegressionFindings]]:
         model, counts = self.model, CountsQuery(self.model)
 
+        def with_fit(findings: RegressionFindings, fit: exact.ExactFit) -> RegressionFindings:
+            conclusion = exact.conclusion(model, self.statistics(findings), fit)
+            return structs.replace(findings, exact_fit=fit, conclusion=conclusion)
+
         def start(findings: RegressionFindings, total: Total) -> RegressionFindings:
-            return structs.replace(findings, exact_fit=exact.started(model, counts.counts(total.values)))
+            return with_fit(findings, exact.started(model, counts.counts(total.values)))
 
         def ask(findings: RegressionFindings) -> Query | None:
             return exact.next_query(model, self.statistics(findings), self._exact(findings))
 
         def advance(findings: RegressionFindings, total: Total) -> RegressionFindings:
             fit = exact.advanced(model, self.statistics(findings), self._exact(findings), total.values)
-            return structs.replace(findings, exact_fit=fit)
+            return with_fit(findings, fit)
 
         counting = "How many rows are complete, and how many people have the outcome and each term's levels"
         fitting = "The regression's log-likelihood and its first two derivatives, at a few trial coefficients"
@@ -122,6 +123,11 @@ class Fitting:
             fit = noisy.advanced(model, query.fit, query.release(total))
             return structs.replace(findings, noisy_fit=fit)
 
+        def finish(findings: RegressionFindings, total: Total) -> RegressionFindings:
+            findings = advance(findings, total)
+            estimates = inference.estimates(model, self.statistics(findings), self._noisy(findings))
+            return structs.replace(findings, conclusion=Conclusion(estimates=estimates))
+
         def bound(findings: RegressionFindings, total: Total) -> RegressionFindings:
             query = residuals(findings)
             fit = noisy.with_residual_bound(model, query.fit, query.bound(total))
@@ -139,6 +145,7 @@ class Fitting:
         )
         step = Step(leaves=fitting, ask=scores, conclude=advance)
         steps = [replace(step, spend=spend) for spend in noisy.SCORE_SPENDS]
+        steps[-1] = replace(steps[-1], conclude=finish)
         if model.family in ("linear", "poisson"):
             sizes = "How many people's residuals are of each size"
             histogram = Step(leaves=sizes, ask=residuals, conclude=bound, spend=_RESIDUALS_SPEND)

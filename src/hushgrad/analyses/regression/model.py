@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from hushgrad.analyses.analysis import Settings
 from hushgrad.analyses.follow_up import EVENT, UNUSABLE, FollowUp
+from hushgrad.analyses.regression.conclusion import Estimate
 from hushgrad.analyses.regression.terms import Factor, Terms, centre_and_scale, standardised
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.preprocess.statistics import Statistics
@@ -64,6 +65,7 @@ class Observed:
     Attributes:
         values: The terms' columns, with their gaps.
         outcome: A number, a count, or 1 for an event.
+        positive: Whether a row has an event or a count, be it complete or not.
         exposure: 1 where the model has none. For Cox's model, the time at risk.
         entry: For Cox's model, when the row's time at risk starts.
         time: And when it ends.
@@ -73,19 +75,12 @@ class Observed:
 
     values: dict[str, Array]
     outcome: F64
+    positive: Array
     exposure: F64
     entry: F64
     time: F64
     gaps: dict[str, Array]
     complete: Array
-
-
-class Estimate(NamedTuple):
-    """A coefficient in natural units and its standard error, or a `note` on why there is none."""
-
-    value: float = np.nan
-    error: float = np.nan
-    note: str | None = None
 
 
 class Model:
@@ -151,8 +146,9 @@ class Model:
             exposure = rows.numbers[self.settings.exposure]
             gaps[f"no {self.settings.exposure!r} above 0"] = ~(exposure > 0)
         complete = ~np.logical_or.reduce(list(gaps.values()))
+        positive = outcome > 0
         outcome, exposure = np.where(complete, outcome, 0.0), np.where(complete, exposure, 1.0)
-        return Observed(values, outcome, exposure, entry, time, gaps, complete)
+        return Observed(values, outcome, positive, exposure, entry, time, gaps, complete)
 
     def response(self, observed: Observed, statistics: Statistics) -> F64:
         """The outcome as it is fitted: a linear model's is standardised."""

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 from scipy.special import stdtr, stdtrit
 
-from hushgrad.analyses.regression.exact.newton import residual_freedom
+from hushgrad.analyses.regression.conclusion import CAUSES
 from hushgrad.analyses.regression.fitting import Fitting, RegressionFindings
 from hushgrad.analyses.regression.terms import Coefficient
 
@@ -30,19 +29,19 @@ class Results:
 
     def __init__(self, fitting: Fitting, findings: RegressionFindings) -> None:
         self.model, self.findings, self.statistics = fitting.model, findings, fitting.statistics(findings)
-        model, exact = self.model, findings.exact_fit
-        freedom = np.inf
-        if model.family == "linear" and exact is not None and exact.counts is not None:
-            freedom = max(exact.counts.people - 1 if model.clustered else residual_freedom(model, exact), 1)
+        if findings.conclusion is None:
+            raise ValueError("the findings lack the regression's estimates")
+        model, self.conclusion = self.model, findings.conclusion
+        freedom = self.conclusion.freedom
         reach = float(stdtrit(freedom, 0.975))
         self.lines: dict[Coefficient, Line] = {}
-        for coefficient, found in zip(model.terms.coefficients, fitting.estimates(findings), strict=True):
+        for coefficient, found in zip(model.terms.coefficients, self.conclusion.estimates, strict=True):
             if coefficient or model.has_intercept:
-                value, error, note = found
+                value, error, withheld = found
                 p_value = 2 * float(stdtr(freedom, -abs(value) / max(error, 1e-300)))
-                interval = value - reach * error, value + reach * error
+                figures = value, error, value - reach * error, value + reach * error, p_value
                 self.lines[coefficient] = Line(
-                    model.terms.name(coefficient), value, error, *interval, p_value, note
+                    model.terms.name(coefficient), *figures, withheld and CAUSES[withheld]
                 )
 
     def frame(self) -> pl.DataFrame:

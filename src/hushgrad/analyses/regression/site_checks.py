@@ -1,14 +1,14 @@
 """What a site can tell from its own rows: before the study, whom it leaves out; after it, if it disagrees."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from hushgrad.analyses.regression.exact import newton
-from hushgrad.analyses.regression.exact.sums import CountsQuery
-from hushgrad.analyses.regression.model import Estimate, Model, Observed
+from hushgrad.analyses.regression.exact.sums import CountsQuery, LikelihoodQuery
+from hushgrad.analyses.regression.model import Model, Observed
+from hushgrad.analyses.regression.results import Results
 from hushgrad.base.buffers import Array
-from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 from hushgrad.errors import DataError
 
@@ -69,15 +69,15 @@ def _faults(model: Model, rows: Rows, observed: Observed) -> Iterator[str]:
                 yield f"{settings.exposure!r} is empty or 0 where {model.outcome!r} is 0. Everyone needs one"
 
 
-def disagreements(
-    model: Model, statistics: Statistics, joint: Sequence[Estimate], rows: Rows, name: str
-) -> list[str]:
+def disagreements(joint: Results, rows: Rows, name: str) -> list[str]:
     """A warning for each coefficient whose sign in this site's own fit is plainly not the joint one."""
-    counting = CountsQuery(model)
+    model, statistics, counting = joint.model, joint.statistics, CountsQuery(joint.model)
     fit = newton.started(model, counting.counts(counting.total(rows, 0)))
-    while fit.steps < newton.STEPS and (query := newton.next_query(model, statistics, fit)) is not None:
-        fit = newton.advanced(model, statistics, fit, query.total(rows, 0))
-    fits = zip(model.terms.coefficients, newton.estimates(model, statistics, fit), joint, strict=True)
+    while (alone := newton.conclusion(model, statistics, fit)) is None:
+        fit = newton.advanced(
+            model, statistics, fit, LikelihoodQuery(model, statistics, fit.trials).total(rows, 0)
+        )
+    fits = zip(model.terms.coefficients, alone.estimates, joint.conclusion.estimates, strict=True)
     return [
         f"In {name!r}, this site's own estimate for {model.terms.name(coefficient)!r} is {own.value:.3g} "
         f"(standard error {own.error:.2g}), and the joint one is {shared.value:.3g}. Check that the site "

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 
 from hushgrad.analyses.counting.suppression import LEAST_COUNT
-from hushgrad.analyses.regression.exact.newton import dispersion
-from hushgrad.analyses.regression.exact.sums import Counts
+from hushgrad.analyses.regression.conclusion import RowCounts
 from hushgrad.analyses.regression.forest_plot import forest_plot
 from hushgrad.analyses.regression.model import Model
 from hushgrad.analyses.regression.noisy.findings import NoisyFit
@@ -42,7 +41,7 @@ class WriteUp:
 
     def __init__(self, results: Results) -> None:
         self._results, self._model = results, results.model
-        self._exact, self._noisy = results.findings.exact_fit, results.findings.noisy_fit
+        self._noisy = results.findings.noisy_fit
         self._measure, self._ratios = _MEASURES[self._model.family], self._model.family != "linear"
         self._lines = {each: self._per_step(each, line) for each, line in results.lines.items()}
 
@@ -145,8 +144,7 @@ class WriteUp:
 
     def _who(self) -> str:
         if self._noisy is None:
-            assert self._exact is not None and self._exact.counts is not None
-            return self._exactly_who(self._exact.counts)
+            return self._exactly_who(self._results.conclusion.counts)
         census = self._noisy.census
         return (
             f"About {round(census.people, -1):,.0f} people had complete rows, and about "
@@ -154,29 +152,23 @@ class WriteUp:
             f"{math.ceil(census.deviation / 5) * 10:,}."
         )
 
-    def _exactly_who(self, counts: Counts) -> str:
-        few, rows = f"fewer than {LEAST_COUNT}", counts.rows + counts.left_out
-        if counts.people < LEAST_COUNT:
-            return f"The model had the complete rows of {few} people."
-        if 0 < counts.left_out < LEAST_COUNT:
-            # Another analysis may print the total, so the number used would give this one away.
-            text = f"Of {rows:,} rows, {few} were left out as incomplete."
-        else:
-            people = f" of {counts.people:,} people" * self._model.clustered
-            text = f"The model used {counts.rows:,} rows{people}, and {counts.left_out:,} were left out"
-            text += " as incomplete."
-        if self._model.family == "linear" or counts.rarer_outcome < LEAST_COUNT or counts.left_out:
-            # With rows left out, the events among them could follow from another analysis's total.
-            return text
-        return f"{text} There were {counts.events:,.0f} events."
+    def _exactly_who(self, counts: RowCounts) -> str:
+        if counts.seen is None:
+            return f"The model had the complete rows of fewer than {LEAST_COUNT} people."
+        if counts.used is None:
+            return f"Of {counts.seen:,} rows, fewer than {LEAST_COUNT} were left out as incomplete."
+        people = f" of {counts.people:,} people" if self._model.clustered and counts.people else ""
+        events = "" if counts.events is None else f", with {counts.events:,.0f} events"
+        left_out = f"{counts.seen - counts.used:,}" if counts.seen > counts.used else "none"
+        return f"The model used {counts.used:,} rows{people}{events}, and left out {left_out} as incomplete."
 
     def _warnings(self) -> Iterator[str]:
         for note in dict.fromkeys(line.note for line in self._results.lines.values() if line.note):
             terms = [repr(line.term) for line in self._results.lines.values() if line.note == note]
             whom = "any term" if len(terms) == len(self._lines) > 1 else ", ".join(terms)
             yield f"No estimate is given for {whom}. The cause is {note}."
-        spread = 1.0 if self._exact is None else dispersion(self._model, self._exact)
-        if self._model.family == "poisson" and not self._model.clustered and spread > _OVERDISPERSED:
+        spread = self._results.conclusion.dispersion
+        if not self._model.clustered and spread > _OVERDISPERSED:
             yield (
                 f"The counts vary {spread:.1f} times as much as a Poisson model expects, so the intervals "
                 f"should be about {math.sqrt(spread):.1f} times as wide. With a person column under [data], "

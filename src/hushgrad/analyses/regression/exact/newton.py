@@ -5,21 +5,14 @@ import math
 import numpy as np
 from msgspec import Struct, structs
 
-from hushgrad.analyses.counting.suppression import LEAST_COUNT
+from hushgrad.analyses.counting.suppression import LEAST_COUNT, is_small
+from hushgrad.analyses.regression.conclusion import Cause, Conclusion, Estimate, RowCounts
 from hushgrad.analyses.regression.exact.sums import Counts, Evaluation, LikelihoodQuery
-from hushgrad.analyses.regression.model import Estimate, Model, check_numbers, variances_along
-from hushgrad.base.buffers import F64
+from hushgrad.analyses.regression.model import Model, check_numbers, variances_along
+from hushgrad.base.buffers import F64, Array
 from hushgrad.data.preprocess.statistics import Statistics
 
 STEPS = 9
-
-TOO_FEW = f"fewer than {LEAST_COUNT} people are in a group that it compares"
-TOO_FEW_OUTCOMES = f"fewer than {LEAST_COUNT} people have the outcome, or lack it"
-TOO_FEW_ROWS = "too few complete rows for so many terms"
-COLLINEAR = "collinearity: it is constant, or follows from the other terms or from the site"
-SEPARATION = "separation: it predicts the outcome perfectly for some people, so its estimate is infinite"
-NO_CONVERGENCE = "no convergence: the fit had not settled by its last step"
-EXACT_FIT = "the terms give the outcome exactly, so there is no error to estimate"
 
 # Far from the maximum, one exchange tries these multiples of Newton's step.
 _LENGTHS = np.array([1, 1.5, 2.5, 0.6, 0.3, 0.1])
@@ -90,30 +83,57 @@ def advanced(model: Model, statistics: Statistics, fit: ExactFit, total: F64) ->
     )
 
 
-def residual_freedom(model: Model, fit: ExactFit) -> int:
+def conclusion(model: Model, statistics: Statistics, fit: ExactFit) -> Conclusion | None:
+    """None while there are steps to take."""
+    if fit.counts is None or (len(fit.trials) and fit.steps < STEPS):
+        return None
+    freedom = fit.counts.people - 1 if model.clustered else _residual_freedom(model, fit)
+    return Conclusion(
+        estimates=_estimates(model, statistics, fit),
+        freedom=max(freedom, 1) if model.family == "linear" else math.inf,
+        dispersion=_dispersion(model, fit) if model.family == "poisson" else 1.0,
+        counts=_printable(model, fit.counts),
+    )
+
+
+def _printable(model: Model, counts: Counts) -> RowCounts:
+    """Another analysis may print the totals of all rows, from which those left out would follow."""
+    if counts.people < LEAST_COUNT:
+        return RowCounts()
+    if is_small(counts.left_out):
+        return RowCounts(seen=counts.rows + counts.left_out)
+    return RowCounts(
+        seen=counts.rows + counts.left_out,
+        used=counts.rows,
+        people=None if is_small(counts.people_left_out) else counts.people,
+        events=counts.events if model.family != "linear" and counts.safe_events else None,
+    )
+
+
+def _residual_freedom(model: Model, fit: ExactFit) -> int:
     """The rows, less the coefficients and the sites' intercepts."""
     if fit.counts is None or fit.basis is None:
         return 0
     return int(fit.counts.rows - fit.basis.shape[1] - fit.counts.sites * model.settings.adjust_for_site)
 
 
-def dispersion(model: Model, fit: ExactFit) -> float:
+def _dispersion(model: Model, fit: ExactFit) -> float:
     """Pearson's statistic for each degree of freedom: a linear model's variance."""
-    return 1.0 if fit.best is None else fit.best.pearson / max(residual_freedom(model, fit), 1)
+    return 1.0 if fit.best is None else fit.best.pearson / max(_residual_freedom(model, fit), 1)
 
 
-def estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[Estimate]:
+def _estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[Estimate]:
     """Every coefficient, the intercept first."""
-    counts, best, freedom = fit.counts, fit.best, residual_freedom(model, fit)
+    counts, best, freedom = fit.counts, fit.best, _residual_freedom(model, fit)
     if counts is None or best is None or fit.basis is None or fit.earlier is None:
         few_people = counts is None or counts.people < LEAST_COUNT
-        return [Estimate(note=TOO_FEW_ROWS if few_people else TOO_FEW_OUTCOMES)] * len(
+        return [Estimate(withheld="few rows" if few_people else "few outcomes")] * len(
             model.terms.coefficients
         )
     if freedom < 1 or (model.clustered and counts.people <= fit.basis.shape[1]):
-        return [Estimate(note=TOO_FEW_ROWS)] * len(best.point)
+        return [Estimate(withheld="few rows")] * len(best.point)
     inverse = _inverse(best.information, fit.basis)
-    step, spread = inverse @ best.score, dispersion(model, fit) if model.family == "linear" else 1.0
+    step, spread = inverse @ best.score, _dispersion(model, fit) if model.family == "linear" else 1.0
     covariance = inverse @ best.meat @ inverse if model.clustered else inverse * spread
     if model.clustered and model.family != "cox":
         # The small-sample factor of statsmodels and of Stata's linear regression.
@@ -126,16 +146,16 @@ def estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[Estim
     # Where the likelihood has no maximum it flattens out, and the variance grows about e-fold at each step.
     growing = variances > 1.5 * variances_along(contrasts, _inverse(fit.earlier, fit.basis))
     moving = (contrasts @ step) ** 2 > 1e-4 * spread * variances
-    reasons = {
-        TOO_FEW: np.array(counts.rarest_levels) < LEAST_COUNT,
-        COLLINEAR: unknown,
-        EXACT_FIT: np.full(len(step), spread < 1e-20),
-        SEPARATION: growing,
-        NO_CONVERGENCE: moving,
+    reasons: dict[Cause, Array] = {
+        "small group": np.array(counts.rarest_levels) < LEAST_COUNT,
+        "collinearity": unknown,
+        "exact fit": np.full(len(step), spread < 1e-20),
+        "separation": growing,
+        "no convergence": moving,
     }
     found = model.in_natural_units(best.point + step, covariance, statistics)
     notes = [next((note for note in reasons if reasons[note][index]), None) for index in range(len(found))]
-    return [Estimate(note=note) if note else each for each, note in zip(found, notes, strict=True)]
+    return [Estimate(withheld=note) if note else each for each, note in zip(found, notes, strict=True)]
 
 
 def _basis(information: F64, rows: int) -> F64:

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 from msgspec import Struct
 
+from hushgrad.analyses.counting.suppression import is_small
 from hushgrad.analyses.query import Query
 from hushgrad.analyses.regression.exact.likelihood import generalised_linear, partial_likelihood
 from hushgrad.analyses.regression.model import Model
@@ -18,6 +19,7 @@ from hushgrad.data.rows import Rows
 
 # A secure sum holds about 1e18. Only a step that overshoots wildly comes near this, and it is not taken.
 _LARGEST = 1e15
+_SCALARS = 11
 
 
 class _OfWholeSites(Query):
@@ -29,7 +31,7 @@ class _OfWholeSites(Query):
         raise ValueError("a regression without an epsilon needs each site's rows together")
 
 
-class Counts(Struct, frozen=True):
+class Counts(Struct, frozen=True, kw_only=True):
     """Over all sites.
 
     Attributes:
@@ -40,6 +42,8 @@ class Counts(Struct, frozen=True):
         events: The sum of the outcome, or 0 for a linear model.
         exposure: The sum of the exposure, where a shared intercept needs it.
         rarer_outcome: The people who have an event or count, or who have none if that matters and is rarer.
+        people_left_out: Those who have no complete row.
+        safe_events: Whether `events` gives away no small count, among these rows or those left out.
         rarest_levels: For each coefficient, the people in the smallest of the groups that it compares.
     """
 
@@ -50,6 +54,8 @@ class Counts(Struct, frozen=True):
     events: float
     exposure: float
     rarer_outcome: int
+    people_left_out: int
+    safe_events: bool
     rarest_levels: list[int]
 
 
@@ -66,7 +72,7 @@ class CountsQuery(_OfWholeSites):
 
     @property
     def size(self) -> int:
-        return 8 + sum(math.prod(table.values()) for table in self._tables)
+        return _SCALARS + sum(math.prod(table.values()) for table in self._tables)
 
     def total(self, rows: Rows, site: int) -> F64:
         model, observed = self.model, self.model.observed(rows)
@@ -78,7 +84,8 @@ class CountsQuery(_OfWholeSites):
 
         events = 0 if model.family == "linear" else outcome.sum()
         exposure = observed.exposure[kept].clip(0, _LARGEST).sum() if model.has_intercept else 0
-        parts = [np.array([kept.sum(), (~kept).sum(), len(np.unique(persons)), kept.any(), events, exposure])]
+        sums = [events, exposure, kept.sum(), (~kept).sum(), len(np.unique(persons)), len(rows.people)]
+        parts = [np.array([*sums, kept.any(), *np.bincount(observed.positive[~kept], minlength=2)])]
         parts.append(people((outcome > 0) | (model.family == "linear"), 2))
         for table in self._tables:
             cells = np.zeros(len(persons), np.int64)
@@ -88,8 +95,11 @@ class CountsQuery(_OfWholeSites):
         return np.concatenate(parts, dtype=np.float64).clip(0, _LARGEST)
 
     def counts(self, total: F64) -> Counts:
-        rows, left_out, people, sites, events, exposure, without, with_outcome = total[:8].tolist()
-        cells = np.split(total[8:], np.cumsum([math.prod(table.values()) for table in self._tables])[:-1])
+        rows, left_out, people, everyone, sites, *by_outcome = map(round, total[2:_SCALARS].tolist())
+        without, with_outcome = by_outcome[2:]
+        cells = np.split(
+            total[_SCALARS:], np.cumsum([math.prod(table.values()) for table in self._tables])[:-1]
+        )
         rarer = min(with_outcome, without) if self.model.family == "logistic" else with_outcome
 
         def rarest(coefficient: Coefficient) -> int:
@@ -101,9 +111,18 @@ class CountsQuery(_OfWholeSites):
                     least = min(least, *(counts.reshape([*table.values()])[corner] for corner in corners))
             return int(least + 0.5)
 
-        rarest_levels = [rarest(each) for each in self.model.terms.coefficients]
-        whole = [round(each) for each in (rows, left_out, people, sites)]
-        return Counts(whole[0], whole[1], whole[2], whole[3], events, exposure, round(rarer), rarest_levels)
+        return Counts(
+            rows=rows,
+            left_out=left_out,
+            people=people,
+            sites=sites,
+            events=float(total[0]),
+            exposure=float(total[1]),
+            rarer_outcome=rarer,
+            people_left_out=everyone - people,
+            safe_events=not is_small(np.array(by_outcome)).any(),
+            rarest_levels=[rarest(each) for each in self.model.terms.coefficients],
+        )
 
 
 class Evaluation(Struct, frozen=True):

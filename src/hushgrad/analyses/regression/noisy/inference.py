@@ -10,12 +10,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hushgrad.analyses.regression.model import Estimate, Model, variances_along
+from hushgrad.analyses.regression.conclusion import Estimate
+from hushgrad.analyses.regression.model import Model, variances_along
 from hushgrad.analyses.regression.noisy.findings import NoisyFit, Probe, Release
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.preprocess.statistics import Statistics
-
-TOO_NOISY = "too few people for this epsilon; under noise, separation and collinearity look the same"
 
 # The deviation of a wide normal prior, for one level or one standard deviation. It keeps a direction that
 # the noise hides from swamping the others.
@@ -114,7 +113,7 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     widest = _WIDEST**2 * variances_along(contrasts, np.diag(priors[:count] ** 2))
     hidden = ~(variances_along(contrasts, covariance) < widest)
     found = model.in_natural_units(point[:count], covariance, statistics)
-    return [Estimate(note=TOO_NOISY) if hide else each for each, hide in zip(found, hidden, strict=True)]
+    return [Estimate(withheld="noise") if hide else each for each, hide in zip(found, hidden, strict=True)]
 
 
 def lowered(eigenvalues: F64 | float) -> F64:
