@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 import hushgrad as hg
-from hushgrad.analyses.prediction.analysis import PredictionFindings
+from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.federation.link import AnotherRun, Request, read_findings, write_findings
 from hushgrad.protocol.round import Succession
 from hushgrad.study.results import Results

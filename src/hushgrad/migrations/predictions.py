@@ -11,7 +11,8 @@ import msgspec
 from hushgrad.analyses.analysis import Step, Weights
 from hushgrad.analyses.column_statistics.steps import ColumnFindings
 from hushgrad.analyses.metrics.scores import Metrics
-from hushgrad.analyses.prediction.analysis import Prediction, PredictionFindings
+from hushgrad.analyses.prediction.analysis import Prediction
+from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.errors import MessageError
 from hushgrad.federation.agreement import Agreement
 from hushgrad.federation.checkpoint import part

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import structs
 
 from hushgrad.analyses.analysis import Context
-from hushgrad.analyses.prediction.analysis import Prediction, PredictionSettings, TrainOptions
+from hushgrad.analyses.prediction.analysis import Prediction
+from hushgrad.analyses.prediction.settings import PredictionSettings, TrainOptions
 from hushgrad.analyses.sgd.networks.network import CNN_PIXELS, Network
 from hushgrad.analyses.sgd.trainer import SgdSettings
 from hushgrad.codecs.registry import METHODS

@@ -11,9 +11,10 @@ import numpy as np
 
 from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.metrics.scores import Scores
-from hushgrad.analyses.prediction.analysis import Prediction, PredictionFindings
+from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.comparison import Comparison, compare, contradiction, fitted
 from hushgrad.analyses.prediction.model import Model
+from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.data.rows import Rows
 from hushgrad.errors import UpdateError
 from hushgrad.federation.checkpoint import stored

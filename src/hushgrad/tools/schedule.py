@@ -101,7 +101,8 @@ class Overheads(NamedTuple):
     @classmethod
     def beside(cls, rounds: int) -> Self:
         """Under shared noise, for so many rounds of training."""
-        return cls(math.ceil(0.2 * rounds) + math.ceil(0.13 * rounds), math.ceil(0.05 * rounds))
+        # The statistics take up to three steps, and no step spends less than a round.
+        return cls(max(math.ceil(0.33 * rounds), 3), math.ceil(0.05 * rounds))
 
 
 def schedule_for(

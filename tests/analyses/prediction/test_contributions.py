@@ -6,7 +6,8 @@ import pytest
 from msgspec import structs
 
 from hushgrad.analyses.analysis import Context
-from hushgrad.analyses.prediction.analysis import Prediction, PredictionSettings, TrainOptions
+from hushgrad.analyses.prediction.analysis import Prediction
+from hushgrad.analyses.prediction.settings import PredictionSettings, TrainOptions
 from hushgrad.data.preprocess.statistics import fitted
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import ColumnSchema, Schema

@@ -10,7 +10,7 @@ from lifelines import AalenJohansenFitter
 
 from hushgrad.analyses.follow_up import FollowUp
 from hushgrad.analyses.prediction.model_file import load_model
-from hushgrad.analyses.prediction.tasks import Time
+from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.data.rows import Rows
 from support.cli import run
 from support.training_runs import predictions, train

@@ -7,7 +7,7 @@ import numpy as np
 from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.metrics.from_sums import Predicted
 from hushgrad.analyses.metrics.scores import Scores
-from hushgrad.analyses.prediction.tasks import Task
+from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.sgd.networks.network import Network
 from hushgrad.base.buffers import F32, F64, I64, Array
 from hushgrad.data.preprocess.preprocessor import Preprocessor

@@ -3,12 +3,17 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from hushgrad.analyses.analysis import Weights
-from hushgrad.analyses.prediction.tasks import Task, stored_task
+from hushgrad.analyses.follow_up import FollowUp
+from hushgrad.analyses.prediction.tasks.classes import Classes
+from hushgrad.analyses.prediction.tasks.number import Number
+from hushgrad.analyses.prediction.tasks.task import Task
+from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.analyses.sgd.networks.by_name import DENSE_MODELS, IMAGE_MODELS, network_named
 from hushgrad.analyses.sgd.networks.network import Network
 from hushgrad.data.preprocess.preprocessor import Preprocessor
@@ -69,10 +74,20 @@ def load_model(path: Path) -> SavedModel:
         if about["version"] not in range(1, VERSION + 1):
             raise DataError(f"{path} has format version {about['version']!r}; it needs a newer hushgrad")
         recipe = about["recipe"] if about["version"] == VERSION else upgraded_recipe(about["recipe"])
-        parts = str(about["model"]), Preprocessor.from_dict(recipe), stored_task(recipe), str(about["method"])
+        parts = str(about["model"]), Preprocessor.from_dict(recipe), _task(recipe), str(about["method"])
         return SavedModel(read_tensors(path), *parts, about["epsilon"], about.get("delta"))
     except (safetensors.SafetensorError, ValueError, TypeError, LookupError, RecursionError) as error:
         raise DataError(f"{path} is damaged, or is not a model file: {error}") from error
+
+
+def _task(recipe: dict[str, Any]) -> Task:
+    """The inverse of `Task.stored`."""
+    label = recipe["label"]
+    classes, shares = (tuple(recipe.get(name, ())) for name in ("classes", "class_shares"))
+    if time := recipe.get("time"):
+        follow_up = FollowUp(label, time["event"], classes, time["event_value"], time["entry"])
+        return Time(label, follow_up, time["ends"], shares, time.get("origin", 0.0))
+    return Number(label, **recipe["number"]) if recipe.get("number") else Classes(label, classes, shares)
 
 
 def _only_model_in(folder: Path) -> Path:

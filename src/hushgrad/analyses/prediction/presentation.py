@@ -10,7 +10,8 @@ from msgspec import structs
 from hushgrad.analyses.metrics.scores import SCORE_NAMES, Bin, Metrics, Threshold, meanings, score_form
 from hushgrad.analyses.prediction.effects import effects
 from hushgrad.analyses.prediction.model_file import SavedModel
-from hushgrad.analyses.prediction.tasks import Number, Task
+from hushgrad.analyses.prediction.tasks.number import Number
+from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.sections import Block, Figure, Paragraph, Table, colour
 from hushgrad.data.preprocess.columns import MAX_DEVIATIONS
 

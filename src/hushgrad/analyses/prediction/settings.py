@@ -1,0 +1,90 @@
+"""What a prediction is asked for, and what it has found so far."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta, structs
+
+from hushgrad.analyses.analysis import (
+    Context,
+    ModelFindings,
+    Settings,
+)
+from hushgrad.analyses.column_statistics.steps import ColumnFindings
+from hushgrad.analyses.follow_up import FollowUp
+from hushgrad.analyses.metrics.scores import Metrics
+from hushgrad.analyses.prediction.tasks.classes import Classes
+from hushgrad.analyses.prediction.tasks.number import Number
+from hushgrad.analyses.prediction.tasks.task import Task
+from hushgrad.analyses.prediction.tasks.time_to_event import Time
+from hushgrad.analyses.sgd.trainer import SgdSettings
+from hushgrad.data.options import Reading
+from hushgrad.data.preprocess.statistics import Statistics
+from hushgrad.data.schema.schema import Schema
+from hushgrad.tools.schedule import ROUNDS
+
+
+class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
+    """With an `event`, the label is a time. The model is a name: a site runs no code that it was sent."""
+
+    label: str
+    event: str | None = None
+    event_value: str | None = None
+    entry: str | None = None
+    model: Literal["linear", "mlp"] = "linear"
+    features: tuple[str, ...] | None = None
+    rounds: Annotated[int, Meta(ge=1, le=100_000)] = ROUNDS
+
+    @property
+    def outcomes(self) -> Sequence[str]:
+        return [name for name in (self.label, self.event, self.entry) if name is not None]
+
+    def task(self, schema: Schema) -> Task:
+        label = self.label
+        if self.event is not None:
+            return Time(label, FollowUp.of(schema, label, self.event, self.event_value, self.entry))
+        if (self.event_value, self.entry) != (None, None):
+            raise ValueError("event_value and entry go with an event")
+        if schema.column(label, "the label").kind == "number":
+            return Number(label)
+        return Classes(label, schema.levels(label, "the label"))
+
+    def inputs(self, context: Context) -> list[str]:
+        """The `features`, or by default every column that is no analysis's outcome."""
+        if self.features is None:
+            outcomes = {*context.outcomes, *self.outcomes}
+            return [name for name in context.schema.columns if name not in outcomes]
+        for index, name in enumerate(self.features):
+            context.schema.column(name, "a feature")
+            if name in (*self.outcomes, *self.features[:index]):
+                raise ValueError(f"the feature {name!r} is named twice, or is the label or its event")
+        return list(self.features)
+
+
+class PredictionFindings(ModelFindings, frozen=True, kw_only=True):
+    """`memory` is the server optimiser's. `outputs` and `line` are the two results of a number's refit."""
+
+    columns: ColumnFindings = ColumnFindings()
+    memory: dict[str, np.ndarray] = {}  # noqa: RUF012
+    outputs: tuple[float, float] = (0.0, 1.0)
+    line: tuple[float, float] | None = None
+    metrics: Metrics | None = None
+
+    def for_sites(self) -> "PredictionFindings":
+        return structs.replace(self, memory={})
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """What only `train` can add. `known` statistics need no step, and `reading` is saved with the model."""
+
+    method: str = "secure"
+    sgd: SgdSettings = field(default_factory=SgdSettings)
+    known: Statistics | None = None
+    reading: Reading | None = None
+
+    @property
+    def on_images(self) -> bool:
+        return bool(self.known and self.known.pixels)

@@ -1,0 +1,117 @@
+"""What a task decides: its targets, loss, scores and predictions."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hushgrad.analyses.metrics.from_sums import MetricSums, Predict
+from hushgrad.analyses.metrics.scores import Scores
+from hushgrad.base.buffers import F64, Array
+from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
+from hushgrad.data.preprocess.statistics import Statistics
+from hushgrad.data.rows import Rows
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """What a model predicts. A row's error is the norm of its loss's gradient by the model's outputs.
+
+    Attributes:
+        score_names: Its scores, the chief one first.
+        usual_error: What most rows' errors stay under, once the model is trained.
+        largest_error: What hardly any row's error passes.
+        curvature: About the most that an error grows as the outputs move by 1.
+    """
+
+    score_names: ClassVar[tuple[str, ...]]
+    usual_error: ClassVar[float] = math.sqrt(0.5)
+    largest_error: ClassVar[float] = math.sqrt(2)
+    curvature: ClassVar[float] = 0.5
+
+    label: str
+
+    @property
+    def columns(self) -> list[str]:
+        """Those whose statistics it needs."""
+        return [self.label]
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """How many numbers a model puts out for a row."""
+
+    @property
+    def intervals(self) -> int:
+        """How many outputs share one effect of the features."""
+        return 1
+
+    @abstractmethod
+    def fitted(self, statistics: Statistics) -> Self:
+        """With what the statistics say of the label."""
+
+    @abstractmethod
+    def usable(self, rows: Rows) -> Array:
+        """Whether each row has a label."""
+
+    @abstractmethod
+    def targets(self, rows: Rows) -> Array:
+        """The labels, as the loss takes them."""
+
+    @abstractmethod
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        """The sum over rows, of PyTorch tensors."""
+
+    @abstractmethod
+    def output_gradients(self, outputs: Array, targets: Array) -> Array:
+        """The gradient of `loss` by the outputs, in NumPy."""
+
+    @abstractmethod
+    def scores(self, outputs: F64, rows: Rows) -> Scores: ...
+
+    @abstractmethod
+    def metric_sums(self, predict: Predict) -> MetricSums:
+        """The sums over test people that give the scores."""
+
+    @abstractmethod
+    def predictions(self, outputs: F64) -> dict[str, Array]:
+        """The columns that `predict` writes."""
+
+    @abstractmethod
+    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
+        """A linear model's effects: their headings, their values, and whether they are logarithms of odds."""
+
+    @abstractmethod
+    def in_words(self) -> str: ...
+
+    @abstractmethod
+    def prediction_in_words(self) -> str:
+        """Which figure the report's calibration is of."""
+
+    @abstractmethod
+    def stored(self) -> dict[str, Any]:
+        """Its fields in a model file."""
+
+    def start(self) -> F64 | None:
+        """The outputs of a model that knows only how common each label is, if that is known."""
+        return None
+
+    def informative(self, rows: Rows) -> int:
+        """How many of these rows, which all have a label, a score's precision rests on."""
+        return len(rows)
+
+
+def shares_in(statistics: Statistics, name: str) -> tuple[float, ...]:
+    """None is 0, since a model starts from their logarithms."""
+    column = statistics.columns[name]
+    assert isinstance(column, CategoryColumn)  # an outcome's values are declared
+    shares = np.maximum(column.shares, 0.5 / max(statistics.people or 1e6, 1))
+    return tuple((shares / shares.sum()).tolist())
+
+
+def scale_in(statistics: Statistics, name: str) -> NumberColumn:
+    column = statistics.columns[name]
+    assert isinstance(column, NumberColumn)  # statistics follow the schema
+    return column

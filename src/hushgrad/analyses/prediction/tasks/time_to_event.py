@@ -1,0 +1,151 @@
+"""A label that is a time to an event, by a discrete-time survival model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import logit
+
+from hushgrad.analyses.follow_up import CENSORED, EVENT, UNUSABLE, FollowUp
+from hushgrad.analyses.metrics import exact, from_sums
+from hushgrad.analyses.metrics.from_sums import MetricSums, Predict, risks
+from hushgrad.analyses.metrics.scores import Scores
+from hushgrad.analyses.prediction.tasks.task import Task, scale_in, shares_in
+from hushgrad.base.buffers import F64, Array
+from hushgrad.data.preprocess.statistics import Statistics
+from hushgrad.data.rows import Rows
+
+# Enough steps to follow a survival curve, and few enough that each sees some events.
+INTERVALS = 10
+# They end this many deviations above the mean time, which covers 95% of most cohorts.
+_HORIZON_DEVIATIONS = 2.0
+
+
+@dataclass(frozen=True)
+class Time(Task):
+    """Time from `origin` on is cut into intervals that end at `ends`, and a model gives each one's hazard.
+
+    An output is the log odds of the event in one interval, for someone still at risk. With competing events,
+    as many outputs again are for any of those.
+    """
+
+    follow_up: FollowUp
+    ends: Sequence[float] = tuple(range(1, INTERVALS + 1))
+    shares: tuple[float, ...] = ()
+    origin: float = 0.0
+    score_names = ("concordance",)
+    usual_error = 1.0
+
+    def __post_init__(self) -> None:
+        if not self.ends or not all(
+            early < late < math.inf for early, late in pairwise((self.origin, *self.ends))
+        ):
+            raise ValueError("intervals of time must end at finite times that rise")
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.follow_up.event, self.label, self.follow_up.entry) if name]
+
+    @property
+    def causes(self) -> int:
+        return 2 if self.follow_up.competing else 1
+
+    @property
+    def intervals(self) -> int:
+        return len(self.ends)
+
+    @property
+    def outputs(self) -> int:
+        return self.causes * self.intervals
+
+    def fitted(self, statistics: Statistics) -> Self:
+        times = scale_in(statistics, self.label)
+        horizon = max(times.centre, 0) + _HORIZON_DEVIATIONS * times.scale
+        origin = 0.0
+        if self.follow_up.entry:
+            # Where people enter late, as when the time is their age, nothing is known of the hazard before.
+            entries = scale_in(statistics, self.follow_up.entry)
+            if _HORIZON_DEVIATIONS * entries.scale < entries.centre < horizon:
+                origin = entries.centre - entries.scale
+        ends = [origin + (horizon - origin) * (index + 1) / INTERVALS for index in range(INTERVALS)]
+        return replace(self, ends=ends, shares=shares_in(statistics, self.follow_up.event), origin=origin)
+
+    def usable(self, rows: Rows) -> Array:
+        return np.asarray(self.follow_up.spells(rows).status != UNUSABLE)
+
+    def targets(self, rows: Rows) -> Array:
+        """For each row: its first interval at risk, the one after the last that it survived, and its status.
+
+        Someone is in an interval if they are followed at its middle, or have an event in it. An event after
+        the last interval counts as surviving them all.
+        """
+        (entry, time, status), ends = self.follow_up.spells(rows), np.asarray(self.ends)
+        middles = (ends + np.append(self.origin, ends[:-1])) / 2
+        status = np.where(time < self.origin, CENSORED, status)
+        survived = np.where(status > CENSORED, np.searchsorted(ends, time), np.searchsorted(middles, time))
+        first = np.minimum(np.searchsorted(middles, entry), survived)
+        return np.stack([first, survived, status.clip(0) * (survived < len(ends))], axis=1)
+
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        odds = outputs.unflatten(1, (self.causes, self.intervals))
+        places = outputs.new_ones(self.intervals).cumsum(0) - 1
+        at_risk, ended = self._exposure(targets, places)
+        happened = sum(
+            (ended * (targets[:, 2:] == EVENT + cause) * odds[:, cause]).sum() for cause in range(self.causes)
+        )
+        return (at_risk * odds.logsumexp(1).logaddexp(odds.new_zeros(()))).sum() - happened
+
+    def output_gradients(self, outputs: Array, targets: Array) -> Array:
+        at_risk, ended = self._exposure(targets, np.arange(self.intervals))
+        happened = ended[:, None] & (targets[:, 2:] == EVENT + np.arange(self.causes))[:, :, None]
+        errors: Array = at_risk[:, None] * from_sums.hazards(outputs, self.causes) - happened
+        return errors.reshape(outputs.shape)
+
+    def scores(self, outputs: F64, rows: Rows) -> Scores:
+        entry, time, status = self.follow_up.spells(rows)
+        return {
+            "concordance": exact.concordance(risks(outputs, self.causes)[:, -1], time, status == EVENT, entry)
+        }
+
+    def metric_sums(self, predict: Predict) -> MetricSums:
+        return from_sums.Times(predict, self.intervals, self.causes, self.follow_up.entry is not None)
+
+    def predictions(self, outputs: F64) -> dict[str, Array]:
+        by_end = zip(self.ends, risks(outputs, self.causes).astype(np.float32).T, strict=True)
+        return {f"risk_by_{end:.6g}": column for end, column in by_end}
+
+    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
+        return ["Odds of the event in an interval"], weights[:1], True
+
+    def in_words(self) -> str:
+        return self.follow_up.in_words()
+
+    def prediction_in_words(self) -> str:
+        risk = f"the risk of the event by {self.label} = {self.ends[-1]:,.4g}"
+        return f"{risk}, for someone with none by {self.origin:,.4g}" if self.origin else risk
+
+    def stored(self) -> dict[str, Any]:
+        own = self.follow_up
+        time = {"event": own.event, "event_value": own.event_value, "entry": own.entry, "ends": self.ends}
+        return {"classes": own.values, "class_shares": self.shares, "time": time | {"origin": self.origin}}
+
+    def start(self) -> F64 | None:
+        if not self.shares:
+            return None
+        event = self.shares[self.follow_up.values.index(self.follow_up.event_value)]
+        shares = np.array([event, sum(self.shares[1:]) - event][: self.causes])
+        # The average person is followed for about half of the intervals.
+        return np.repeat(logit(shares / (self.intervals / 2)), self.intervals)
+
+    def informative(self, rows: Rows) -> int:
+        return int((self.follow_up.spells(rows).status == EVENT).sum())
+
+    @staticmethod
+    def _exposure(targets: Any, places: Any) -> tuple[Any, Any]:
+        """In which intervals each row is at risk, and in which it has an event of any kind."""
+        first, survived, status = targets[:, :1], targets[:, 1:2], targets[:, 2:]
+        ended = (places == survived) & (status > CENSORED)
+        return ((places >= first) & (places < survived)) | ended, ended

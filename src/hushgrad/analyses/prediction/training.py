@@ -1,0 +1,181 @@
+"""A prediction's steps once its columns are measured: gradient descent, corrections, and scoring."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from msgspec import structs
+
+from hushgrad.analyses.analysis import (
+    Context,
+    Step,
+    Total,
+)
+from hushgrad.analyses.metrics.from_sums import MetricSums, Predict
+from hushgrad.analyses.prediction.intercepts import Miscalibration
+from hushgrad.analyses.prediction.model import Model
+from hushgrad.analyses.prediction.refit import Outputs, Residuals
+from hushgrad.analyses.prediction.settings import PredictionFindings, TrainOptions
+from hushgrad.analyses.prediction.tasks.number import Number
+from hushgrad.analyses.sgd.local_training import ModelUpdate, RunningStatistics
+from hushgrad.analyses.sgd.server_optimiser import dp_sgd, fedavg
+from hushgrad.analyses.sgd.trainer import Trainer
+from hushgrad.base.buffers import F64
+from hushgrad.codecs.secure.dp import SecureDP
+from hushgrad.tools.schedule import Overheads
+
+# Where people times the run's Gaussian `mu` passes this, there is signal to spare for a wider clip, which
+# cuts less off the gradients of a rare class. Found by trial, like the widest factor.
+_AMPLE_SIGNAL, _WIDEST_CLIP = 400, 1.7
+
+Findings = PredictionFindings
+Steps = list[Step[Findings]]
+_step: Callable[..., Step[Findings]] = partial(Step, people="training")
+
+
+@dataclass
+class Training:
+    """Each public method gives some steps.
+
+    Attributes:
+        model: Gives the model that any findings imply.
+        rounds: How many train it.
+        spend: Gives the whole analysis's budget, of which each of those rounds spends 1.
+    """
+
+    model: Callable[[Findings], Model]
+    context: Context
+    options: TrainOptions
+    rounds: int
+    spend: Callable[[], int]
+
+    def descent(self) -> Steps:
+        def update(turn: int, findings: Findings) -> ModelUpdate:
+            trainer, examples_of = self._trainer(findings), self.model(findings).examples_of
+            weights = trainer.network.checked(findings.weights)
+            return ModelUpdate(trainer, weights, examples_of, turn, self._clip(findings, trainer))
+
+        def descend(turn: int, findings: Findings, total: Total) -> Findings:
+            trainer = self._trainer(findings)
+            if not self._shares_noise:
+                return structs.replace(findings, weights=fedavg(trainer, findings.weights, total, turn))
+            weights, memory = dp_sgd(trainer, findings.weights, findings.memory, total, turn)
+            return structs.replace(findings, weights=weights, memory=memory)
+
+        sent = "Each person's clipped gradient, added up" if self._shares_noise else "Its change to the model"
+        return [
+            _step(leaves=sent, ask=partial(update, turn), conclude=partial(descend, turn), trains=True)
+            for turn in range(self.rounds)
+        ]
+
+    def intercepts(self) -> Steps:
+        """Clipping cuts most off the gradients of a rare class, so the model would predict too few of it."""
+
+        def gap(findings: Findings) -> Miscalibration:
+            return Miscalibration(self._predict(findings), self.model(findings).task.outputs)
+
+        def close(findings: Findings, total: Total) -> Findings:
+            shift = gap(findings).shift(*self._with_people(findings, total))
+            weights = self.model(findings).network.shifted(findings.weights, shift)
+            return structs.replace(findings, weights=weights)
+
+        sent = "How far the predicted shares of the classes are from the true ones"
+        return [_step(leaves=sent, ask=gap, conclude=close, spend=Overheads.beside(self.rounds).calibration)]
+
+    def refit(self) -> Steps:
+        """The like for a number, of whose largest labels the model would predict too little."""
+
+        def outputs(findings: Findings) -> Outputs:
+            return Outputs(self._predict(findings))
+
+        def residuals(findings: Findings) -> Residuals:
+            task = self.model(findings).task
+            assert isinstance(task, Number)
+            return Residuals(self._predict(findings), max(map(abs, task.limits)), *findings.outputs)
+
+        def with_outputs(findings: Findings, total: Total) -> Findings:
+            moments = outputs(findings).moments(*self._with_people(findings, total))
+            return structs.replace(findings, outputs=moments)
+
+        def with_line(findings: Findings, total: Total) -> Findings:
+            line = residuals(findings).line(*self._with_people(findings, total))
+            return structs.replace(findings, line=line)
+
+        sums = "The sums of the predictions and of their squares"
+        gap = "How far the predictions are from the labels"
+        spend = 2 * Overheads.beside(self.rounds).calibration
+        return [
+            _step(leaves=sums, ask=outputs, conclude=with_outputs),
+            _step(leaves=gap, ask=residuals, conclude=with_line, spend=spend),
+        ]
+
+    def batch_norm(self) -> Steps:
+        def measure(findings: Findings) -> RunningStatistics | None:
+            model = self.model(findings)
+            if not (model.network.layout.exact and model.network.running_statistics(findings.weights)):
+                return None
+            return RunningStatistics(model.network, findings.weights, model.examples_of)
+
+        def average(findings: Findings, total: Total) -> Findings:
+            means = {name: np.asarray(own / total.weight, own.dtype) for name, own in total.tensors.items()}
+            return structs.replace(findings, weights=findings.weights | means)
+
+        return [_step(leaves="The statistics of the model's BatchNorm layers", ask=measure, conclude=average)]
+
+    def scoring(self) -> Steps:
+        """The test people have paid nothing so far, so they can spend all that the others have."""
+        counted = not self.context.local or self.context.per_row
+
+        def sums(findings: Findings) -> MetricSums:
+            return self.model(findings).task.metric_sums(self._predict(findings))
+
+        def score(findings: Findings, total: Total) -> Findings:
+            metrics = sums(findings).metrics(total.values, total.deviation, counted)
+            return structs.replace(findings, metrics=metrics)
+
+        sent = "Counts of how the final model does on the test people"
+        return [Step(leaves=sent, ask=sums, conclude=score, spend=self.spend(), people="test")]
+
+    @property
+    def _shares_noise(self) -> bool:
+        return self.context.private and not self.context.local
+
+    def _predict(self, findings: Findings) -> Predict:
+        model = self.model(findings)
+        return partial(model.predicted, model.network.checked(findings.weights))
+
+    def _with_people(self, findings: Findings, total: Total) -> tuple[F64, float, float]:
+        """A sum, its noise, and the mean of the rounds' noisy counts of people."""
+        return total.values, total.deviation, float(findings.memory["people"]) / self.rounds
+
+    def _trainer(self, findings: Findings) -> Trainer:
+        model, statistics = self.model(findings), findings.columns.statistics
+        return Trainer(
+            network=model.network,
+            settings=self.options.sgd,
+            context=self.context,
+            rounds=self.rounds,
+            inputs=len(model.preprocessor.columns) or model.preprocessor.width,
+            people=(statistics.people if statistics else 0) or 0,
+            on_images=self.options.on_images,
+        )
+
+    def _clip(self, findings: Findings, trainer: Trainer) -> float:
+        """A linear model's gradient is its error times its input, and a column adds about 1 to its square."""
+        if not self._shares_noise or trainer.settings.sampled:
+            # A network's gradients are longer, so all that still have something to say count alike.
+            return 1.0
+        usual = self.model(findings).task.usual_error
+        signal = trainer.people * math.sqrt(trainer.rounds) / self._noise_multiplier
+        widening = min(math.sqrt(max(signal / _AMPLE_SIGNAL, 1)), _WIDEST_CLIP)
+        # Rounded, so that every machine gets the same.
+        return float(f"{usual * math.sqrt(trainer.inputs + 1) * widening:.2g}")
+
+    @cached_property
+    def _noise_multiplier(self) -> float:
+        context = self.context
+        rounds = min(round(self.spend() / context.share), 10**6)
+        codec = SecureDP(epsilon=context.epsilon or 0, delta=context.delta, rounds=rounds, clip=1)
+        return codec.noise_multiplier
