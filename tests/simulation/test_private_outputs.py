@@ -71,7 +71,7 @@ def test_a_first_row_of_words_is_no_second_header(tmp_path):
 
 
 def test_a_repeating_identifier_needs_a_word_on_who_the_people_are(tmp_path):
-    command = (write(tmp_path / "rows.csv", people(150, 10)), "--label", "y", "--epsilon", 8, "--rounds", 3)
+    command = (write(tmp_path / "rows.csv", people(150, 10)), "--label", "y", "--epsilon", 8, "--rounds", 4)
     assert "--person" in (reason := refusal(*command)) and "--rows-are-people" in reason
     by_person, by_row = (
         train(*command, "--clients", "per-row", *statement)["private"]
