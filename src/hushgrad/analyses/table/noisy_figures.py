@@ -113,15 +113,16 @@ def figures_of(moments: Counts, counts: Counts, edges: F64, limits: Range) -> di
 def allowing_for_tails(figures: dict[str, Estimate], counts: Counts, limits: Range) -> dict[str, Estimate]:
     """For a number with no declared range, whose tails the noise hides.
 
-    Those who may lie past a limit are taken to lie twice as far from the mean, or three times on the side
-    of a skew. Cutting values off lowers a deviation by any amount, so its interval has no upper end.
+    A mean's interval is moved out as if twice the count past a limit, and one deviation of its noise, lay
+    twice as far from the mean; on the side of a skew, three times as far.
+    Cutting values off lowers a deviation by any amount, so its interval has no upper end.
     """
     mean, deviation = figures["mean"], figures["sd"]
     figures = figures | {"sd": structs.replace(deviation, high=None) if deviation.low else Estimate()}
     if mean.value is None or mean.low is None or mean.high is None:
         return figures
     beyond, noise = past_limits(counts)
-    shifts = (beyond.clip(0) + noise) / max(counts.values.sum(), 1) * (np.array(limits) - mean.value)
+    shifts = (2 * beyond.clip(0) + noise) / max(counts.values.sum(), 1) * (np.array(limits) - mean.value)
     if (median := figures["median"].value) is not None:
         shifts[int(mean.value > median)] *= 2
     return figures | {"mean": Estimate.of(mean.value, mean.low + shifts[0], mean.high + shifts[1])}
