@@ -29,11 +29,13 @@ from support import seeding
 from support.studies import Parties, patients
 
 EPSILON, DELTA = 3, 1e-6
-COLUMNS = 'pressure = "number", years = "number", ward = "category", '
+COLUMNS = 'pressure = "number", years = "number", ward = { kind = "category", values = ["alpha", "bravo"] }, '
 COLUMNS += 'outcome = { kind = "category", values = ["healthy", "unwell"] }'
 ANALYSES_OF_ALL_KINDS = """
-    { kind = "prediction", label = "outcome", rounds = 2, features = ["pressure", "ward", "years"] },
+    { kind = "prediction", label = "outcome", rounds = 2, features = ["pressure", "years", "ward"] },
     { kind = "prediction", name = "time", label = "years", event = "outcome", rounds = 2, model = "mlp" },
+    { kind = "table", by = "outcome" },
+    { kind = "survival", time = "years", event = "outcome", by = "ward" },
 """
 
 
@@ -155,7 +157,8 @@ def _cancelling(weights, value, random):
         name: np.sign(random.standard_normal((len(each), *[1] * (each.ndim - 1))))
         for name, each in weights.items()
     }
-    chosen = {name: np.arange(each.shape[-1]) >= random.integers(0, 3) for name, each in weights.items()}
+    first = random.integers(0, 6)
+    chosen = {name: np.arange(each.shape[-1]) >= first for name, each in weights.items()}
     return {
         name: (each + size * signs[name] * chosen[name]).astype(np.float32) for name, each in weights.items()
     }
@@ -223,15 +226,24 @@ ADDED = st.lists(
 @given(first=st.integers(0, 40), moves=st.lists(MOVES, min_size=4, max_size=14), added=ADDED)
 @example(
     first=0,
-    moves=[(1, "weights", 1e12, seed) for seed in range(60)],
-    added=[(120.0, 55.0, "alpha", "unwell")],
-)
-@example(
-    first=0,
     moves=[(at % 2, trick, 0.0, 1) for at, trick in enumerate(["start", "none", "run", "reopened"] * 9)],
     added=[(0.0, 0.0, "", "")],
 )
 def test_no_sequence_of_requests_costs_more_than_the_study(world, first, moves, added):
+    play(world, first, moves, added)
+
+
+def test_weights_that_cancel_do_not_let_one_person_change_the_others(world):
+    """A site answers a step once, so each set of weights needs new twins."""
+    numbers = [hg.Round.from_bytes(each.round).number for each in world.honest]
+    trains = [world.study.agreement.exchanges[number].trains for number in numbers]
+    for seed in range(12):
+        moves = [(1, "weights", 1e12, seed)] * 2
+        assert play(world, trains.index(True), moves, [(120.0, 55.0, "alpha", "unwell")]) == 2
+
+
+def play(world, first, moves, added):
+    """Check every promise while twins get forged requests. Returns how many steps they answered."""
     sums, centres, answers, answered = [], NoisyWords.centres, {}, {}
 
     def recorded(scheme, summed):
@@ -264,3 +276,4 @@ def test_no_sequence_of_requests_costs_more_than_the_study(world, first, moves, 
     assert all(
         delta_at(EPSILON, codecs) <= DELTA for codecs in codecs_for_each_side(world, answered.values())
     )
+    return len(answered)
