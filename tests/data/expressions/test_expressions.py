@@ -210,6 +210,7 @@ def test_rows_are_worked_out_alike_in_every_block(monkeypatch):
         ("age ^ 2", "'\\^' is not allowed"),
         ("*", "not"),
         ("age --1", "comment"),
+        ("+", "not a whole SQL expression"),
         ("age >", "not a whole SQL expression"),
         ("'open", "quote is not closed"),
         ("", "empty"),

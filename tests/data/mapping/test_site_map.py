@@ -34,17 +34,17 @@ def numbers(rows, name="age"):
 def test_a_map_that_gives_the_same_values_gives_the_same_fingerprint_and_split(read, person):
     people = [(100 + at, 20 + at % 50 / 2, at % 3 == 0) for at in range(80)]
     clean = "".join(f"{key},{age},{'male' if male else 'female'}\n" for key, age, male in people)
-    own = "".join(f"{'МЖ'[not male]};{age * 12:.0f};{key}\n" for key, age, male in reversed(people))
-    lines = '[reading]\nencoding = "cp1251"\n[columns]\nage = { from = "месяцы / 12" }\n'
-    lines += 'sex = { from = "Пол", values = { "Ж" = "female", "М" = "male" } }\n'
-    lines += 'patient = { from = "№ карты" }' * bool(person)
+    own = "".join(f"{'ЧЖ'[not male]};{age * 12:.0f};{key}\n" for key, age, male in reversed(people))
+    lines = '[reading]\nencoding = "cp1251"\n[columns]\nage = { from = "місяці / 12" }\n'
+    lines += 'sex = { from = "Стать", values = { "Ж" = "female", "Ч" = "male" } }\n'
+    lines += 'patient = { from = "№ картки" }' * bool(person)
     both = [
         read("patient,age,sex\n" + clean, person=person),
-        read("Пол;Месяцы;№ карты\n" + own, lines, encoding="cp1251", person=person),
+        read("Стать;Місяці;№ картки\n" + own, lines, encoding="cp1251", person=person),
     ]
     schema = Schema.from_dict({"columns": COLUMNS})
     assert len({fingerprint(rows, schema, held_out(rows.people, b"key")) for rows in both}) == 1
-    assert 'Site map map.toml: age = { from = "месяцы / 12" }' in both[1].notes
+    assert 'Site map map.toml: age = { from = "місяці / 12" }' in both[1].notes
 
 
 def test_missing_codes_apply_before_a_conversion_and_not_after_it(read):

@@ -39,7 +39,8 @@ def tree_of(text: str, functions: Collection[str]) -> exp.Expression:
     except ParseError as error:
         near = error.errors[0].get("highlight") if error.errors else None
         raise ValueError("it is not a whole SQL expression" + f", near {near!r:.40}" * bool(near)) from None
-    assert isinstance(tree, exp.Expression)
+    if not isinstance(tree, exp.Expression):
+        raise ValueError("it is not a whole SQL expression")
     level = [tree]
     for _ in range(MAX_DEPTH):
         level = [child for node in level for child in node.iter_expressions()]
