@@ -74,7 +74,11 @@ def parse_expression(text: str) -> Expression:
 
 def blank(count: int = 0, kinds: Sequence[Kind] = tuple(TYPES)) -> Value:
     """Missing in every row."""
-    return Value.of({kind: partial(pl.repeat, None, count, dtype=TYPES[kind], eager=True) for kind in kinds})
+    return Value.of({kind: partial(_repeated, None, kind, count) for kind in kinds})
+
+
+def _repeated(constant: Any, kind: Kind, count: int) -> pl.Series:
+    return pl.repeat(constant, count, dtype=TYPES[kind], eager=True)
 
 
 def _sliced(value: Value, start: int, size: int) -> Value:
@@ -136,8 +140,7 @@ class _Builder:
         raise ValueError(f"{node.sql().replace('_', '', kind is exp.Anonymous)!r:.60} is not allowed")
 
     def _constant(self, values: Mapping[Kind, Any]) -> Value:
-        repeated = partial(pl.repeat, n=self.count, eager=True)
-        return Value.of({kind: partial(repeated, each, dtype=TYPES[kind]) for kind, each in values.items()})
+        return Value.of({kind: partial(_repeated, each, kind, self.count) for kind, each in values.items()})
 
     def _literal(self, node: exp.Literal) -> Value:
         if not node.is_string:

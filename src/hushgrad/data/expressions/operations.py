@@ -26,7 +26,8 @@ def _numeric(function: Callable[..., F64]) -> Operation:
 
 
 def _of_numbers(function: Callable[..., F64], *counts: int) -> list[Form]:
-    return [(("number",) * count, "number", _numeric(function)) for count in counts]
+    number: list[Kind] = ["number"]
+    return [(number * count, "number", _numeric(function)) for count in counts]
 
 
 def _rounded(numbers: F64, digits: F64 | float = 0) -> F64:

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Collection
 
-from sqlglot import Dialect, exp
+from sqlglot import Dialect, Token, TokenType, exp
 from sqlglot.errors import ParseError, TokenError
-from sqlglot.tokens import Token, TokenType
 
 MAX_LENGTH = 10_000
 MAX_BRACKETS = 12

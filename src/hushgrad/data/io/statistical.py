@@ -40,7 +40,7 @@ def read_statistical(path: Path, encoding: str) -> tuple[dict[str, Coded], dict[
         [sys.executable, "-P", _PROCESS], input=json.dumps(request).encode(), capture_output=True, check=False
     )
     line, _, content = done.stdout.partition(b"\n")
-    about = {"error": _last_words(done.stderr)} if done.returncode else json.loads(line)
+    about: dict[str, Any] = {"error": _last_words(done.stderr)} if done.returncode else json.loads(line)
     # The format does not say how many rows it has, so the library would not notice.
     if reader == "read_xport" and path.stat().st_size % _TRANSPORT_RECORD:
         about = {"error": "it is cut short, or is of another format"}

@@ -99,7 +99,7 @@ def mapped(
         return table
     keys = next(iter(in_file(table.reading, [person])), None) if person else None
     operands = Operands(table, keys, decimal, present(table, in_file(table.reading, needed)))
-    made, notes, renamed = {}, [], {}
+    made, notes, renamed = {}, [], dict[str | None, str]()
     labels = dict(table.labels)
     for key, line in site_map.columns.items():
         try:

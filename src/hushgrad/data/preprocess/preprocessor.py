@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -42,7 +42,7 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
     positions: int | None = None
     pixels: Pixels | None = None
     reading: Reading = msgspec.field(default_factory=Reading)
-    usual_decimal: str | None = None
+    usual_decimal: Literal[".", ","] | None = None
     declared: dict[str, ColumnSchema] = {}
 
     @classmethod
