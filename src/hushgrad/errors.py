@@ -117,6 +117,10 @@ class DataError(HushgradError):
     """
 
 
+class MisfitError(DataError):
+    """A table contradicts what is expected of it. The message has a line for each misfit."""
+
+
 class BudgetExceeded(HushgradError):
     """One more report would pass the sender's privacy budget.
 

@@ -58,7 +58,7 @@ def features(rows, fitted_on):
 def test_a_draft_is_short_and_holds_no_value_but_the_classes(tmp_path):
     rows = [[f"note {row[0]}", f"2024-01-{row[0] % 28 + 1:02}", *row] for row in ROWS]
     path = save(tmp_path / "t.csv", [["note", "day", *HEADER], *rows])
-    schema, label, event, notes = draft(path, Roles(label="Y"))
+    schema, label, event, notes, _ = draft(path, Roles(label="Y"))
     assert (schema, label, event) == (SCHEMA, "y", None)
     assert [note.split()[-1] for note in notes] == ["'note'.", "'day'.", "'id'."]
     assert draft(path, Roles())[:3] == (Schema(columns=SCHEMA.columns | {"y": CATEGORY}), None, None)
@@ -66,7 +66,7 @@ def test_a_draft_is_short_and_holds_no_value_but_the_classes(tmp_path):
 
 def test_a_time_is_a_number_and_its_event_has_censored_first(tmp_path):
     path = save(tmp_path / "t.csv", [HEADER, *with_column(ROWS, 4, {"no": "living", "yes": "dead"}.get)])
-    schema, label, event, _ = draft(path, Roles(label="age", event="y"))
+    schema, label, event, *_ = draft(path, Roles(label="age", event="y"))
     assert (schema.columns[label], schema.columns[event].values) == (NUMBER, ("living", "dead"))
 
 
@@ -170,8 +170,6 @@ def test_a_cell_that_does_not_fit_is_missing(tmp_path):
     ("rows", "message"),
     [
         ([row[:1] + row[2:] for row in [HEADER, *ROWS]], "lacks the described columns 'age'"),
-        ([HEADER, *with_column(ROWS, 1, "{}%".format)], "'age' should hold numbers"),
-        ([HEADER, *with_column(ROWS, 4, "{}!".format)], "'y' should hold the values"),
         ([HEADER, *([row[0], 1, "a", f"1,{row[0]:03}", "no"] for row in ROWS)], "`decimal"),
     ],
 )

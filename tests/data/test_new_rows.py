@@ -91,7 +91,7 @@ def test_another_spelling_gives_the_same_features(trained, new, roles, tmp_path)
 )
 def test_a_column_in_other_units_or_codes_is_refused(trained, new, roles, tmp_path):
     preprocessor, _ = train(save(tmp_path / "t.csv", table(trained * 10)), **roles)
-    with pytest.raises(DataError, match="column 'x'"):
+    with pytest.raises(DataError, match="'x'"):
         features_of(save(tmp_path / "t.csv", table(new * 10)), preprocessor)
 
 

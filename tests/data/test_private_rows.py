@@ -85,7 +85,7 @@ def test_a_schema_gives_the_declared_features(tmp_path):
         ("classes = [0, 1]\n[number]", "'number'"),
         ("classes = [0, 1]\n[numbers]\nage = [2, 1]", "low < high"),
         ("classes = [0, 1]\n[numbers]\nage = { mean = nan, deviation = 1 }", "finite"),
-        ("classes = [0, 1]\n[numbers]\nheight = [1, 2]", "no column 'height'"),
+        ("classes = [0, 1]\n[numbers]\nheight = [1, 2]", "'height' is not in the table"),
     ],
 )
 def test_a_bad_schema_is_refused_with_the_cause(schema, message, tmp_path):

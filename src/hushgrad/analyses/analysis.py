@@ -13,8 +13,10 @@ import numpy as np
 import polars as pl
 from msgspec import Meta, Struct, structs
 
+from hushgrad.analyses.follow_up import FollowUp
 from hushgrad.analyses.sections import Block
 from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
 from hushgrad.data.site_data import People, SiteData
@@ -193,11 +195,15 @@ class Analysis(ABC, Generic[S, F]):
     Args:
         settings: Its lines in the study file.
         context: The rest of the study.
+
+    Attributes:
+        follow_up: The time to an event that it reads, if any, which is checked before a site joins.
     """
 
     settings_type: ClassVar[type[Settings]]
     findings_type: ClassVar[type[Findings]]
     usual_share: ClassVar[float] = 1.0
+    follow_up: FollowUp | None = None
 
     def __init__(self, settings: S, context: Context) -> None:
         self.settings, self.context = settings, context
@@ -251,6 +257,10 @@ class Analysis(ABC, Generic[S, F]):
     def check_rows(self, rows: Rows) -> Sequence[str]:
         """Say whom of a site's rows it leaves out, and why. Raises DataError if they plainly do not fit."""
         return ()
+
+    def column_statistics(self, findings: F) -> Statistics | None:
+        """Any that it found over all sites, against which each site holds its own columns."""
+        return None
 
     def at_site(self, findings: F, data: SiteData) -> LocalResults:
         """What one site learns for itself at the end."""

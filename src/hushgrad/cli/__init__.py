@@ -12,7 +12,7 @@ from hushgrad.base.compiling import on_first_compile
 from hushgrad.cli.console import as_text, guarded_output, settle_encodings
 from hushgrad.cli.paths import expand_paths
 from hushgrad.cli.wording import file_trouble, in_options
-from hushgrad.errors import HushgradError
+from hushgrad.errors import HushgradError, MisfitError
 
 # Each is a module with a function of its own name.
 COMMANDS = [
@@ -71,6 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(error.format_message(), error.exit_code)
     except typer.Abort:
         _fail("interrupted", _INTERRUPTED)
+    except MisfitError as error:
+        _fail(str(error), in_lines=True)
     except (HushgradError, ValueError) as error:
         _fail(str(error))
     except OSError as error:
@@ -83,6 +85,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"this command needs {error.name}: install hushgrad with its {extra} extra, as in '.[{extra}]'")
 
 
-def _fail(reason: str, code: int = 1) -> NoReturn:
-    print("error:", as_text(" ".join(map(str.strip, in_options(reason).split("\n")))), file=sys.stderr)
+def _fail(reason: str, code: int = 1, in_lines: bool = False) -> NoReturn:
+    lines = in_options(reason).split("\n")
+    print(
+        "error:", as_text("\n".join(lines) if in_lines else " ".join(map(str.strip, lines))), file=sys.stderr
+    )
     sys.exit(code)

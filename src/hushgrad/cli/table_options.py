@@ -28,6 +28,12 @@ Event = Annotated[
     list[str] | None,
     _column("--event", "The label is a time, and this column says if it ended in the event."),
 ]
+EventValue = Annotated[
+    str | None, _column("--event-value", "The value of that column which is the event.", "VALUE")
+]
+Entry = Annotated[
+    list[str] | None, _column("--entry", "The time at which a row comes under observation, if not 0.")
+]
 Person = Annotated[list[str] | None, _column("--person", "The column that says whose row it is.")]
 RowsArePeople = Annotated[
     bool, _column("--rows-are-people", "Each row is a person, although an identifier repeats.", None)

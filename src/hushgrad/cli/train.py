@@ -26,6 +26,8 @@ def train(
     ] = None,
     label: table.Label = None,
     event: table.Event = None,
+    event_value: table.EventValue = None,
+    entry: table.Entry = None,
     site: table.Site = None,
     person: table.Person = None,
     rows_are_people: table.RowsArePeople = False,
@@ -89,7 +91,9 @@ def train(
     from hushgrad.transport.masks import checked_mask
 
     paths = data or []
-    arguments |= {name: table.only(name, arguments[name]) for name in ("label", "site", "person", "event")}
+    arguments |= {
+        name: table.only(name, arguments[name]) for name in ("label", "site", "person", "event", "entry")
+    }
     arguments |= {
         "methods": list(map(str, method or ())),
         "clients": _clients(clients, arguments["site"], paths),

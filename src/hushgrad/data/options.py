@@ -5,6 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+# In the lines that a check suggests, what only the user can know.
+FILL_IN = "FILL_IN"
+
 
 @dataclass(frozen=True)
 class ColumnMap:
@@ -15,12 +18,14 @@ class ColumnMap:
         values: For each of the site's codes, the study's. Other cells stay as they are.
         missing: The codes that mark a missing value in the cells that `source` reads.
         date_format: How those cells write a date.
+        confirmed: The site's word that the column is right, however unlike the others' its values are.
     """
 
     source: str | None = None
     values: dict[str, str] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
     date_format: str | None = None
+    confirmed: bool = False
 
     def line(self, name: str) -> str:
         """As it would stand in a map, for the column `name`."""
@@ -30,6 +35,7 @@ class ColumnMap:
             "values": values and f"{{ {values} }}",
             "missing": self.missing and f"[{', '.join(map(_text, self.missing))}]",
             "date_format": self.date_format and _text(self.date_format),
+            "confirmed": self.confirmed and "true",
         }
         return f"{_key(name)} = {{ {', '.join(f'{key} = {each}' for key, each in parts.items() if each)} }}"
 
@@ -104,7 +110,8 @@ class Roles:
     """What a table's columns are for. A column is given by its name, its number (from 1) or `last`.
 
     `person` tells whose row it is, and `rows_are_people` states that no one has two. With `event`, the label
-    is a time, and that column says whether it ended in the event.
+    is a time, and that column says whether it ended in the event, which is its `event_value`. `entry` is the
+    time at which a row comes under observation.
     """
 
     label: str | None = None
@@ -112,6 +119,8 @@ class Roles:
     person: str | None = None
     rows_are_people: bool = False
     event: str | None = None
+    event_value: str | None = None
+    entry: str | None = None
     drop: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
@@ -120,4 +129,4 @@ class Roles:
     @property
     def named(self) -> list[str]:
         """The columns with a single role, by which a header is recognised."""
-        return [name for name in (self.label, self.site, self.person, self.event) if name]
+        return [name for name in (self.label, self.site, self.person, self.event, self.entry) if name]

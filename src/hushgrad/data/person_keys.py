@@ -26,6 +26,8 @@ _PERSON = re.compile(
     r"([\W_]?(id|no|nr|nbr|num|number|key|code))?"
     r"|(member|account)[\W_]?(id|no|nr|num|number)|id|mrn|ssn|pid|uid|u?subjid|e-?mail)$"
 )
+# A key into a list of codes, as in OMOP's race_concept_id.
+_CODE = re.compile(r"(?i)(concept|type|status|category|class)[\W_]?id$")
 # Yes and no in a column called "patient" say something of a person, and do not name one.
 _FLAG_VALUES = 2
 # Behaviour shows only in so many values that repeat. `benchmarks/person_keys.py` tries these constants.
@@ -49,15 +51,28 @@ def is_identifier(name: str) -> bool:
     return bool(IDENTIFIER.search(name) or _PERSON.match(name))
 
 
+def could_be_code(name: str) -> bool:
+    """Whether an identifier may be that of a group, such as a shop, as opposed to a person."""
+    return not _PERSON.match(name)
+
+
 def check_people(table: Table, schema: Schema, site: str | None = None) -> None:
     """Refuse to take each row for a person while a key repeats. The column `site` is no key."""
     if schema.person or schema.rows_are_people:
         return
-    if keys := repeating_identifiers(table, [*schema.columns, site]) or behaving_as_keys(table, [site]):
+    named = repeating_identifiers(table, [*schema.columns, site])
+    if keys := [name for name in named if not _holds_codes(table, name)] or behaving_as_keys(table, [site]):
         raise DataError(
             f"values repeat in {quoted(keys)} of {table.file}, so a person may have several rows. Name "
             "the column that tells people apart with `person`, or pass `rows_are_people`"
         )
+
+
+def _holds_codes(table: Table, name: str) -> bool:
+    """Codes are few beside the rows, and their rows are scattered. Anything else may be a person's key."""
+    keys = spelled_alike(table.columns[name]).cells()
+    few = (count := keys.n_unique()) <= _REPEATING and count**2 <= 2 * len(keys)
+    return could_be_code(name) and bool(_CODE.search(name) or (few and len(keys.rle()) > 2 * count))
 
 
 def named_as_people(table: Table, other_uses: Collection[str]) -> list[str]:

@@ -15,12 +15,11 @@ from hushgrad.data.mapping.deriving import derived
 from hushgrad.data.mapping.mapped import check_lines, in_file, mapped
 from hushgrad.data.mapping.operands import present
 from hushgrad.data.options import Reading
-from hushgrad.data.parsing.cells import as_text, category_key, quoted
+from hushgrad.data.parsing.cells import as_text, category_key
 from hushgrad.data.parsing.numbers import NumberCells, decimal_marks, far_outside
-from hushgrad.data.parsing.votes import QUORUM
 from hushgrad.data.people import contents, copies_numbered, spelled_alike
 from hushgrad.data.person_keys import check_people
-from hushgrad.data.preprocess.columns import MAX_CATEGORIES, MAX_WIDTH, indices_in
+from hushgrad.data.preprocess.columns import indices_in
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.derived import Derivations
 from hushgrad.data.schema.schema import ColumnSchema, Schema
@@ -30,15 +29,16 @@ from hushgrad.errors import DataError
 def read_rows(file: Path | TableFile, schema: Schema, reading: Reading | None = None) -> Rows:
     """Read a private table, whatever its format, order of columns and letter case.
 
+    Whatever does not fit is missing here. `hushgrad.data.fit` tells whether too much does not.
+
     Args:
         file: The site's file.
         schema: What all sites agreed on.
         reading: How this file was saved, where that cannot be told.
 
     Raises:
-        DataError: A column is absent, most of a column does not fit it, or a person's key repeats and the
-            schema does not say who the people are. The message can quote a cell, so it is for the site's
-            own staff.
+        DataError: A column is absent, or a person's key repeats and the schema does not say who the people
+            are. The message can quote a cell, so it is for the site's own staff.
     """
     return rows_of(open_table(file, schema, reading or Reading()), schema)
 
@@ -158,7 +158,6 @@ def parse_number_columns(
         if name in strict and unfit.any():
             raise DataError(column.not_a_number(int(unfit.argmax())))
         fit = np.isfinite(values) & ~unfit
-        _refuse_misfit(table, name, unfit, fit, f"numbers in {column.unit}" if column.unit else "numbers")
         numbers[name] = values if fit.all() else np.where(fit, values, np.nan)
     return numbers
 
@@ -174,18 +173,5 @@ def _categories(table: Table, name: str, column: ColumnSchema, strict: bool) -> 
     if strict and unfit.any():
         row = int(unfit.argmax())
         raise DataError(f"{table.locate(row)}: {table.quote(name, row)} is not among the values of {name!r}")
-    # A list that was cut off at the commonest categories may well leave out most rows.
-    if len(column.values) not in (MAX_CATEGORIES, MAX_WIDTH):
-        _refuse_misfit(table, name, unfit, ~unfit & cells.filled(), f"the values {quoted(column.values)}")
     # Where "missing" is itself listed, what is unlisted must not join it.
     return pl.Series([*column.values, "?" * ("" in column.values)]).gather(levels)
-
-
-def _refuse_misfit(table: Table, name: str, unfit: Array, fit: Array, kind: str) -> None:
-    """A few cells that do not fit are missing. When most do not, the column is written in another way."""
-    if unfit.sum() >= fit.sum() + QUORUM:
-        row = int(unfit.argmax())
-        raise DataError(
-            f"column {name!r} should hold {kind}, but most of it does not, "
-            f"such as {table.quote(name, row)} in {table.locate(row)}"
-        )

@@ -1,6 +1,7 @@
 """The inputs of a `train` folder of format 1 or 2. Its ledgers are for the rows as they were dealt then."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from hushgrad.data.preprocess.columns import indices_in
 from hushgrad.data.preprocess.statistics import Statistics, declared, declared_column
 from hushgrad.data.reading import open_table
 from hushgrad.data.rows import Rows
-from hushgrad.data.schema.draft import Draft, draft_table, resolve_roles
+from hushgrad.data.schema.draft import Draft, draft_tables, resolve_roles
 from hushgrad.data.schema.inference import Sample
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
@@ -38,6 +39,8 @@ _SLICE = (
 
 
 class _SampleThen(Sample):
+    refuses_layouts = reads_later_rows = False
+
     def column(self, name: str, role: str | None) -> ColumnSchema | str:
         # In a public slice, row numbers have gaps.
         steps = NumberCells.of(self.table, name).values(".") - self.table.lines
@@ -49,6 +52,18 @@ class _SampleThen(Sample):
 
     def may_publish(self, unit: str) -> bool:
         return True
+
+    def holds_codes(self, name: str) -> bool:
+        return False
+
+    def holds_grades(self, name: str, advice: str) -> bool:
+        return False
+
+    def has_leading_zeros(self, name: str, advice: str) -> bool:
+        return False
+
+    def says_censored(self, name: str, values: Sequence[str]) -> bool:
+        return False
 
 
 def inputs_then(version: int, source: Source, settings: Settings) -> tuple[Inputs, str]:
@@ -67,7 +82,7 @@ def inputs_then(version: int, source: Source, settings: Settings) -> tuple[Input
     if not (private or roles.person or roles.rows_are_people):
         used = [name for name, role in resolve_roles(table, roles)[0].items() if role != "drop"]
         roles = replace(roles, person=next(iter(named_as_people(table, used)), None))
-    schema, label, event, _ = _draft(table, roles)
+    schema, label, event, *_ = _draft(table, roles)
     if not (private or files[1:] or schema.person or event) and schema.columns[str(label)].values:
         return _by_row_number(version, table, source, settings)
     schema = structs.replace(schema, rows_are_people=roles.rows_are_people or not (private or schema.person))
@@ -75,7 +90,7 @@ def inputs_then(version: int, source: Source, settings: Settings) -> tuple[Input
 
 
 def _draft(table: Table, roles: Roles) -> Draft:
-    return draft_table(table, replace(roles, rows_are_people=True), read_schema(roles), _SampleThen)
+    return draft_tables([table], replace(roles, rows_are_people=True), read_schema(roles), _SampleThen)
 
 
 def _by_row_number(

@@ -23,6 +23,7 @@ def upgraded_study(document: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("[[analyses]] need hushgrad_study = 2")
     description = _description(document)
     prediction = {"kind": "prediction", "label": description.label, "event": description.event}
+    prediction |= {"event_value": description.classes[1]} if description.event else {}
     prediction |= {name: document[name] for name in _OF_THE_PREDICTION if name in document}
     rest = {name: value for name, value in document.items() if name not in _OF_THE_PREDICTION}
     return rest | {"hushgrad_study": 2, "data": description.schema().to_dict(), "analyses": [prediction]}

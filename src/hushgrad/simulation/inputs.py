@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from msgspec import structs
 
+from hushgrad.analyses.follow_up import UNUSABLE
 from hushgrad.base.buffers import I64, Array
 from hushgrad.data.images import LABEL, is_table, read_images
 from hushgrad.data.io.table import Table, TableFile
@@ -17,19 +18,19 @@ from hushgrad.data.options import Reading, Roles
 from hushgrad.data.parsing.cells import quoted
 from hushgrad.data.parsing.numbers import NumberCells
 from hushgrad.data.people import fingerprint
-from hushgrad.data.person_keys import check_people
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
 from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.statistics import Statistics, declared, fitted
-from hushgrad.data.reading import by_person, open_table, parse
+from hushgrad.data.reading import by_person, cohort, open_table, parse
 from hushgrad.data.rows import Rows
-from hushgrad.data.schema.draft import Draft, draft
+from hushgrad.data.schema.draft import Draft
 from hushgrad.data.schema.inference import Sample
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.data.site_data import SiteData
 from hushgrad.errors import DataError
 from hushgrad.simulation import dealing
+from hushgrad.simulation.checked_files import checked_files, follow_up_of
 from hushgrad.simulation.settings import Settings
 from hushgrad.simulation.sites import SITE, file_names, joined, site_cells, sites_of
 
@@ -57,6 +58,7 @@ class Inputs:
         schema: The columns, outcomes included.
         label: The column to predict.
         event: If the label is a time, the column that says whether it ended in the event.
+        entry: The time at which a row comes under observation, if that is not 0.
         exact: What a method without an epsilon knows of the training rows, if the run has such a method.
         free: What a private method knows at no cost, if it need not measure anything.
         reading: What a model remembers of how the table was read.
@@ -69,6 +71,7 @@ class Inputs:
     schema: Schema
     label: str
     event: str | None = None
+    entry: str | None = None
     exact: Statistics | None
     free: Statistics | None
     reading: Reading = field(default_factory=Reading)
@@ -84,6 +87,7 @@ class Inputs:
             )
         # The decimal mark says how the file was saved, and nothing of its rows.
         known = [structs.replace(self.schema, decimal=None), self.label, self.event, self.free]
+        known += [self.entry] if self.entry else []
         return hashlib.sha256(
             msgspec.json.encode([*known, fingerprint(rows, self.schema, places)])
         ).hexdigest()
@@ -184,9 +188,11 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
     if roles.label is None:
         table = files[0].read(source.reading, roles.named, private=private)
         raise DataError(f"say which column to predict with `label`. {table.describe_columns()}")
-    schema, label, event, _ = drafted = draft(files[0], roles, source.reading, private=private)
+    names = file_names(source.paths)
+    drafted, tables = checked_files(files, roles, source.reading, private)
+    schema, label, event, _, entry = drafted
     assert label is not None  # the roles name one
-    if schema.columns.keys() <= {label, event}:
+    if schema.columns.keys() <= {label, event, entry}:
         raise DataError(" ".join([f"{files[0].path.name} has no column to learn from.", *drafted.notes]))
     free = declared(schema) if private else None
     if source.public:
@@ -194,12 +200,8 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
         public = by_person(public, schema)
         free = fitted(schema, public.take(np.flatnonzero(usable(public, schema, label, event))), [label])
         schema, free = with_public_values(schema, free, [label]), structs.replace(free, people=None)
-    tables = [open_table(file, schema, source.reading, private=private) for file in files]
     strict = [] if private else strict_columns(tables[0], schema, roles, event or label)
-    names = file_names(source.paths)
-    parts = [
-        _labelled(table, schema, label, event, strict, None if names else roles.site) for table in tables
-    ]
+    parts = [_labelled(table, schema, drafted, strict, None if names else roles.site) for table in tables]
     if names:
         rows = joined([by_person(each, schema) for each in parts], names, schema, roles)
     elif private or schema.person:
@@ -207,7 +209,9 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
     else:
         # Nobody is placed by a hash here, and hashing would double the time to read.
         rows = replace(parts[0], people=pl.Series(parts[0].persons).cast(pl.String))
-    unlabelled = sum(map(len, tables)) - len(rows)
+    unlabelled = sum(
+        len(each) if each.included is None else int(each.included.sum()) for each in tables
+    ) - len(rows)
     rows, sites, names = sites_of(rows, names, private)
     classes = classes_of(rows, schema, label, event)[rows.firsts]
     dealing.check_split(tested := dealing.split(rows, classes, settings))
@@ -229,6 +233,7 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
         schema=schema,
         label=label,
         event=event,
+        entry=entry,
         exact=exact,
         free=free,
         reading=reading,
@@ -244,18 +249,16 @@ def strict_columns(table: Table, schema: Schema, roles: Roles, outcome: str) -> 
     return [name for name in (*numbers, outcome) if name not in lenient]
 
 
-def _labelled(
-    table: Table, schema: Schema, label: str, event: str | None, strict: list[str], site: str | None
-) -> Rows:
-    site = site and table.find(site, "site")
-    check_people(table, schema, site)
+def _labelled(table: Table, schema: Schema, drafted: Draft, strict: list[str], site: str | None) -> Rows:
+    label, site = str(drafted.label), site and table.find(site, "site")
     if not table.private:
         table = table.filter(table.categories(label).filled())
     rows = parse(table, schema, strict)
     if site:
         rows = replace(rows, categories={**rows.categories, SITE: site_cells(table.columns[site])})
-    kept = usable(rows, schema, label, event)
-    return rows if kept.all() else rows.take(np.flatnonzero(kept))
+    if follow_up := follow_up_of(drafted):
+        return cohort(rows, table, schema, follow_up.spells(rows).status != UNUSABLE)
+    return cohort(rows, table, schema, usable(rows, schema, label, None))
 
 
 def refusing_words(statistics: Statistics, strict: Sequence[str]) -> Statistics:
@@ -291,17 +294,20 @@ def _counts(data: SiteData, unlabelled: int) -> tuple[str, ...]:
 
 
 def _described(drafted: Draft, source: Source, private: bool, free: bool) -> tuple[str, ...]:
-    schema, label, event, dropped = drafted
+    schema, label, event, dropped, entry = drafted
     classes = schema.columns[str(label)].values
     task = f"with the classes {quoted(classes)}" if classes else "a number"
-    notes = [f"Label {label!r}, {f'a time until the event in {event!r}' if event else task}."]
+    follow_up = follow_up_of(drafted)
+    notes = [f"Label: {follow_up.in_words()}." if follow_up else f"Label {label!r}, {task}."]
     notes += [
         f"The column {schema.person!r} tells people apart." if schema.person else "Each row is a person."
     ]
     notes += [f"Sites come from the column {source.roles.site!r}."] * bool(source.roles.site)
     for title, kind in (("Numbers", "number"), ("Categories", "category")):
         names = [
-            name for name, each in schema.columns.items() if each.kind == kind and name not in (label, event)
+            name
+            for name, each in schema.columns.items()
+            if each.kind == kind and name not in (label, event, entry)
         ]
         notes += [f"{title}: {quoted(names, 60)}."] * bool(names)
     notes += [*dropped, *[f"Dropped (`drop`): {quoted(source.roles.drop)}."] * bool(source.roles.drop)]

@@ -99,7 +99,12 @@ class MethodRun:
         options = TrainOptions(method=self.name, sgd=sgd, known=self._known, reading=inputs.reading)
         model: Any = self._model  # `train` runs the user's own code too
         lines = PredictionSettings(
-            label=inputs.label, event=inputs.event, model=model, rounds=schedule.rounds
+            label=inputs.label,
+            event=inputs.event,
+            event_value=inputs.event and inputs.schema.columns[inputs.event].values[1],
+            entry=inputs.entry,
+            model=model,
+            rounds=schedule.rounds,
         )
         return self._kind(lines, context, options)
 

@@ -15,6 +15,7 @@ from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.comparison import Comparison, compare, contradiction, fitted
 from hushgrad.analyses.prediction.model import Model
 from hushgrad.analyses.prediction.settings import PredictionFindings
+from hushgrad.data.fit.joint import unlike_the_others
 from hushgrad.data.rows import Rows
 from hushgrad.errors import UpdateError
 from hushgrad.federation.checkpoint import stored
@@ -128,12 +129,15 @@ class Simulation:
         return self._scores(fitted(self._model, self._model.start(), self._data.rows, training))
 
     def _contradictions(self) -> list[str]:
-        data, weights = self._data, self.findings.weights
-        return [
-            f"{name}: {warning}"
-            for site, name in enumerate(data.names)
-            for warning in contradiction(self._model, weights, data.rows.take(data.rows_of(site, "all")))
-        ]
+        data, model = self._data, self._model
+        statistics, schema, warnings = self.findings.columns.statistics, self.agreement.context.schema, []
+        for site, name in enumerate(data.names):
+            rows = data.rows.take(data.rows_of(site, "all"))
+            unlike = unlike_the_others(rows, statistics, schema).values() if statistics else ()
+            warnings += [
+                f"{name}: {each}" for each in (*unlike, *contradiction(model, self.findings.weights, rows))
+            ]
+        return warnings
 
     @property
     def _model(self) -> Model:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
+from hushgrad.data.fit.examining import Fit, examined
+from hushgrad.data.fit.layouts import refuse_visit_rows
+from hushgrad.data.io.table import TableFile
 from hushgrad.data.options import Reading
-from hushgrad.data.reading import read_rows
+from hushgrad.data.reading import rows_of
 from hushgrad.data.rows import Rows
-from hushgrad.errors import DataError
+from hushgrad.errors import DataError, MisfitError
 from hushgrad.study.study import Study
 
 
@@ -20,37 +21,48 @@ class SiteTable:
     reading: Reading = field(default_factory=Reading)
 
 
+@dataclass(frozen=True)
+class Checked:
+    """What a site learns of its table before anything is sent. It is exact, so it must stay there.
+
+    Attributes:
+        fit: What each column holds, and its misfits.
+        rows: The included rows, unless it cannot be told whose they are.
+        notes: How the file was read, and who is left out and why.
+        refusal: Why the table cannot take part, with the remedy. It is "" for a table that fits.
+    """
+
+    fit: Fit
+    rows: Rows | None
+    notes: list[str]
+    refusal: str
+
+
+def check_table(study: Study, table: SiteTable) -> Checked:
+    """All of a table's misfits at once. Raises `DataError` only if the file or its map cannot be read."""
+    schema, analyses = study.schema, study.agreement.analyses
+    outcomes = [name for name in schema.columns if name in analyses[0].context.outcomes]
+    fit, rows, notes, faults = examined(TableFile(table.path), schema, table.reading, outcomes), None, [], []
+    try:
+        refuse_visit_rows(fit.table, schema.person, list(schema.columns), outcomes)
+        rows = rows_of(fit.table, schema)
+        for follow_up in dict.fromkeys(each.follow_up for each in analyses if each.follow_up):
+            fit.add_follow_up(follow_up.misfits(rows), follow_up.event)
+        notes += rows.notes
+        for each in analyses:
+            notes += [f"{each.name}: " * (len(analyses) > 1) + line for line in each.check_rows(rows)]
+    except DataError as error:
+        # A column that does not fit is the likelier cause of an analysis without rows.
+        faults += [str(error)] * (rows is None or not fit.misfits)
+    return Checked(fit, rows, notes, fit.refusal("the study", faults))
+
+
 def checked_rows(study: Study, table: SiteTable) -> tuple[Rows, list[str]]:
     """A site's rows, and notes on them that must stay there. Raises `DataError` if the table does not fit."""
-    rows, analyses = read_rows(table.path, study.schema, table.reading), study.agreement.analyses
-    try:
-        left_out = [
-            f"{each.name}: " * (len(analyses) > 1) + line
-            for each in analyses
-            for line in each.check_rows(rows)
-        ]
-    except DataError as error:
-        raise DataError(f"{table.path.name} does not fit the study: {error}") from None
-    return rows, [*rows.notes, *left_out]
-
-
-def describe_columns(study: Study, rows: Rows) -> list[str]:
-    lines = []
-    for name, column in study.schema.columns.items():
-        if column.kind == "number":
-            present = rows.numbers[name][~np.isnan(rows.numbers[name])]
-            found = f"numbers from {present.min():g} to {present.max():g}" if len(present) else "no numbers"
-        elif column.values:
-            present = (levels := rows.levels(name, column.values))[levels >= 0]
-            counts = zip(column.values, np.bincount(present, minlength=len(column.values)), strict=True)
-            found = ", ".join(f"{count:,} {value!r}" for value, count in counts)
-        else:
-            cells = rows.categories[name].filter(rows.categories[name] != "")
-            present, found = cells.to_numpy(), f"{cells.n_unique():,} categories"
-        lines.append(
-            f"{name!r}: {found}" + f", {len(rows) - len(present):,} missing" * (len(present) < len(rows))
-        )
-    return lines
+    checked = check_table(study, table)
+    if checked.refusal or checked.rows is None:
+        raise MisfitError(checked.refusal)
+    return checked.rows, checked.notes
 
 
 def forecasts(study: Study, people: int) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from hushgrad.data.schema.draft import Draft
 from hushgrad.protocol.terms import DEFAULT_DELTA
@@ -28,13 +29,20 @@ def drafted_study(
     quorum: int | None,
 ) -> str:
     """The text of a study with these `kinds` of analysis. `prediction` holds more lines for that one."""
-    schema, label, event, _ = sample
+    schema, label, event, _, entry = sample
     if prediction and "prediction" not in kinds:
         raise ValueError(f"`{next(iter(prediction))}` is for `analysis=prediction`")
+    # The entry is no term of a regression.
+    others = structs.replace(
+        schema, include=None, columns={x: each for x, each in schema.columns.items() if x != entry}
+    )
     analyses = [
-        msgspec.to_builtins(analysis_named(kind).drafted(schema, label, event))
+        msgspec.to_builtins(analysis_named(kind).drafted(others, label, event))
         for kind in dict.fromkeys(kinds)
     ]
+    if event:
+        follow_up = {"event_value": schema.columns[event].values[1]} | ({"entry": entry} if entry else {})
+        analyses = [each | follow_up if "event" in each else each for each in analyses]
     usual_title = (
         "A study"
         if label is None

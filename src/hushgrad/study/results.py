@@ -7,6 +7,7 @@ from typing import Any
 from hushgrad.analyses.analysis import LocalResults
 from hushgrad.analyses.sections import Block, Bullets, Heading, Paragraph, Table
 from hushgrad.base.files import write_atomically
+from hushgrad.data.fit.joint import unlike_the_others
 from hushgrad.data.io.csv_output import as_csv
 from hushgrad.data.site_data import SiteData
 from hushgrad.errors import MessageError
@@ -91,7 +92,7 @@ class Results:
         local = [(each, each.at_site(findings, data)) for each, findings in self._found]
         files, warnings = (
             self._named(own.files for _, own in local),
-            [line for _, own in local for line in own.warnings],
+            [*self._unlike(data), *(line for _, own in local for line in own.warnings)],
         )
         for name, content in files.items():
             write_atomically(out / name, content, private=True)
@@ -114,6 +115,13 @@ class Results:
             "warnings": warnings,
         }
         return LocalResults(warnings=warnings, advice=advice, figures=figures)
+
+    def _unlike(self, data: SiteData) -> list[str]:
+        """Where several analyses have measured a column, one warning is enough."""
+        measured = filter(None, (each.column_statistics(findings) for each, findings in self._found))
+        return list(
+            _first_of(unlike_the_others(data.rows, each, self.study.schema) for each in measured).values()
+        )
 
     def _named(self, files: Iterable[Mapping[str, bytes]]) -> dict[str, bytes]:
         """Each analysis's files. Where a name is taken, the analysis's own goes in front."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hushgrad.analyses.analysis import LocalResults
-from hushgrad.errors import DataError
+from hushgrad.errors import DataError, MisfitError
 from hushgrad.federation.coordinator import Coordinator
 from hushgrad.study.checking import SiteTable
 from hushgrad.study.folders import claim_output
@@ -48,7 +48,7 @@ def simulate(
             except DataError as error:
                 misfits.append(str(error))
         if misfits:
-            raise DataError("\n".join(misfits))
+            raise MisfitError("\n\n".join(misfits))
         claim_output(out, "on one machine", "trying it out", study.analysis_names)
         coordinator = Coordinator(study.agreement, own)
         results = Results(

@@ -49,11 +49,30 @@ class StudyFile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     keepers: dict[str, str] = {}
 
     def to_toml(self) -> str:
-        """Each analysis is a table of its own, so that more lines are easy to add."""
+        """Each column has one line, and each analysis a table of its own, so that more are easy to add."""
         lines = msgspec.to_builtins(self)
-        analyses = [f"\n[[analyses]]\n{tomli_w.dumps(each)}" for each in lines.pop("analyses")]
+        data = {name: value for name, value in lines.pop("data").items() if name != "columns"}
+        tables = [("[data]", data)] * bool(data) + [("[data.columns]", self.data["columns"])]
+        tables += [("[[analyses]]", each) for each in lines.pop("analyses")]
+        written = ["\n".join(["", heading, *map(_line, each.items()), ""]) for heading, each in tables]
         parties = {name: lines.pop(name) for name in ("sites", "keepers") if name in lines}
-        return "".join([_HEADING, tomli_w.dumps(lines), *analyses, "\n", tomli_w.dumps(parties)])
+        return "".join(
+            [_HEADING, tomli_w.dumps(lines), *written, "\n" * bool(parties), tomli_w.dumps(parties)]
+        )
+
+
+def _line(pair: tuple[str, Any]) -> str:
+    return tomli_w.dumps({pair[0]: 0}).removesuffix("0\n") + _inline(pair[1])
+
+
+def _inline(value: Any) -> str:
+    """tomli_w gives every table a heading, and every item of a list a line."""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(map(_line, value.items()))} }}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_inline, value))}]"
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+    return tomli_w.dumps({"_": int(value) if whole else value}).removeprefix("_ = ").removesuffix("\n")
 
 
 def document_in(text: str) -> dict[str, Any]:

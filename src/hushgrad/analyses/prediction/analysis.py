@@ -25,6 +25,7 @@ from hushgrad.analyses.prediction.model_file import MODEL_FILE, SavedModel
 from hushgrad.analyses.prediction.settings import PredictionFindings, PredictionSettings, TrainOptions
 from hushgrad.analyses.prediction.tasks.classes import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
+from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.analyses.prediction.training import Training
 from hushgrad.analyses.query import Restricted
 from hushgrad.analyses.sections import Block
@@ -58,6 +59,7 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         self.task, self.features = settings.task(context.schema), settings.inputs(context)
         if not (self.features or self.options.on_images):
             raise ValueError("there is no column to learn from")
+        self.follow_up = self.task.follow_up if isinstance(self.task, Time) else None
         self._measured = [*self.task.columns, *self.features]
         self._shares_noise = context.private and not context.local
         self._usable = lru_cache(1)(self.task.usable)
@@ -176,6 +178,9 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         if (left_out := int((~self._usable(rows)).sum())) == len(rows):
             raise DataError(f"no row has a label that fits {self.task.in_words()}")
         return [f"Rows left out for having no label that fits: {left_out:,}."] if left_out else []
+
+    def column_statistics(self, findings: Findings) -> Statistics | None:
+        return findings.columns.statistics
 
     def at_site(self, findings: Findings, data: SiteData) -> LocalResults:
         return local_results(self.model(findings), self.saved(findings), data)

@@ -23,7 +23,7 @@ def predict_file(
 ) -> tuple[str, list[str]]:
     """CSV with each row's line, its kept columns and its predictions; and notes on how the rows fitted."""
     network, task = model.network(factory), model.task
-    rows = read_new_rows(path, model.preprocessor, reading, keep, task.label)
+    rows = read_new_rows(path, model.preprocessor, reading, keep, task.label, noisy=model.epsilon is not None)
     with np.errstate(all="ignore"):
         outputs = network.outputs(model.weights, rows.features)
     if not np.isfinite(outputs).all():

@@ -12,6 +12,7 @@ from hushgrad.analyses.regression.noisy.forecast import forecast
 from hushgrad.analyses.regression.results import Results
 from hushgrad.analyses.regression.write_up import WriteUp, in_words
 from hushgrad.analyses.sections import Block, Paragraph
+from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
 from hushgrad.data.site_data import SiteData
@@ -26,6 +27,7 @@ class Regression(Analysis[RegressionSettings, RegressionFindings]):
     def __init__(self, settings: RegressionSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.model = Model(settings, context.schema)
+        self.follow_up = self.model.follow_up
         if settings.family == "cox" and not (settings.adjust_for_site or context.private):
             raise ValueError(
                 "without an epsilon, Cox's model compares people only within their own site, so it cannot "
@@ -65,6 +67,9 @@ class Regression(Analysis[RegressionSettings, RegressionFindings]):
 
     def forecast(self, people: int, deviation: Callable[[Step[RegressionFindings]], float]) -> Sequence[str]:
         return forecast(self.model, people, len(self.context.sites), self._fitting.noise(deviation))
+
+    def column_statistics(self, findings: RegressionFindings) -> Statistics | None:
+        return findings.columns.statistics
 
     def check_rows(self, rows: Rows) -> Sequence[str]:
         return site_checks.left_out(self.model, rows, self.name)

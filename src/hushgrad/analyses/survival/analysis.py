@@ -68,7 +68,7 @@ class Survival(Analysis[SurvivalSettings, SurvivalFindings]):
             raise ValueError("by must differ from the event, and entry from the time")
         if not all(0 <= time < math.inf for time in settings.times):
             raise ValueError("times must be finite, and 0 or more")
-        self._cohort = Cohort(follow_up, Groups.of(schema, settings.by))
+        self.follow_up, self._cohort = follow_up, Cohort(follow_up, Groups.of(schema, settings.by))
         self._times = sorted({float(time) for time in settings.times})
         self._noisy = NoisyCurves(self._cohort, self._times, schema.columns[settings.time].range)
 

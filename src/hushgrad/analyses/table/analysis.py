@@ -14,6 +14,7 @@ from hushgrad.analyses.table.exact import ExactTable
 from hushgrad.analyses.table.findings import TableFindings, Variables
 from hushgrad.analyses.table.noisy import NoisyTable
 from hushgrad.analyses.table.write_up import WriteUp
+from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError
@@ -117,6 +118,9 @@ class BaselineTable(Analysis[TableSettings, TableFindings]):
                 "bound."
             )
         return lines
+
+    def column_statistics(self, findings: TableFindings) -> Statistics | None:
+        return findings.columns.statistics
 
     def check_rows(self, rows: Rows) -> Sequence[str]:
         ungrouped, by = int((self._variables.groups.indices(rows) < 0).sum()), self.settings.by

@@ -9,6 +9,7 @@ import typer
 from hushgrad.cli import table_options as table
 from hushgrad.cli.study.new import new
 from hushgrad.data.options import Reading
+from hushgrad.errors import MisfitError
 
 study = typer.Typer(help="Analyse tables across real sites, whose rows never leave them.")
 
@@ -44,15 +45,18 @@ def check(
 ) -> None:
     """Show what a study asks, how this site's table fits it, and what would leave. Nothing is sent."""
     from hushgrad.cli.study.display import describe_fit, describe_forecast, describe_study, print_lines
-    from hushgrad.study.checking import SiteTable, checked_rows
+    from hushgrad.study.checking import SiteTable, check_table
     from hushgrad.study.study import Study
 
     agreed = Study.load(path)
     lines = describe_study(agreed)
     if data:
-        rows, notes = checked_rows(agreed, SiteTable(data, reading))
-        lines += describe_fit(agreed, rows, notes)
-        people = people or len(rows.people) * len(agreed.sites)
+        checked = check_table(agreed, SiteTable(data, reading))
+        lines += describe_fit(agreed, checked)
+        if checked.refusal or checked.rows is None:
+            print_lines(lines)
+            raise MisfitError(checked.refusal)
+        people = people or len(checked.rows.people) * len(agreed.sites)
     print_lines([*lines, *describe_forecast(agreed, people)])
 
 

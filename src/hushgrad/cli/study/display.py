@@ -6,19 +6,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import typer
+from rich.cells import cell_len
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from hushgrad.analyses.analysis import LocalResults
 from hushgrad.cli.console import plain_console
 from hushgrad.cli.wording import in_options
-from hushgrad.data.rows import Rows
+from hushgrad.data.fit.listing import side_by_side
 from hushgrad.report.page import REPORT
 from hushgrad.report.protection import disclosures, guarantee, readers
-from hushgrad.study.checking import describe_columns, forecasts
+from hushgrad.study.checking import Checked, forecasts
 from hushgrad.study.results import Results
 from hushgrad.study.study import Study
 
 _LINES_IN_A_LOG = 10
+_WIDEST = 36
 
 
 class _Progress:
@@ -86,12 +88,30 @@ def describe_study(study: Study) -> list[str]:
     ]
 
 
-def describe_fit(study: Study, rows: Rows, notes: Sequence[str]) -> list[str]:
-    heading = f"The table fits: {len(rows):,} rows of {len(rows.people):,} people. These figures stay here."
-    return _part(
-        heading,
-        [*describe_columns(study, rows), *(note for note in notes if not note.startswith("Missing numbers"))],
-    )
+def describe_fit(study: Study, checked: Checked) -> list[str]:
+    """Each column, with a mark if it does not fit, and then who is left out."""
+    blamed, rows = {each.column for each in checked.fit.misfits}, checked.rows
+    cells = [
+        ("!" if name in blamed else "", repr(name)[1:-1], expected, found)
+        for name, expected, found in side_by_side(checked.fit, study.schema)
+    ]
+    cells.insert(0, ("", "Column", "The study expects", "The table has"))
+    widths = [min(max(cell_len(line[at]) for line in cells), _WIDEST) for at in (1, 2)]
+    columns = [
+        f"{mark:1} {_padded(name, widths[0])}  {_padded(expected, widths[1])}  {found}"
+        for mark, name, expected, found in cells
+    ]
+    size = "" if rows is None else f": {len(rows):,} rows of {len(rows.people):,} people"
+    verdict = "does not fit" if checked.refusal else "fits"
+    notes = [note for note in checked.notes if not note.startswith(("Missing numbers", "Site map"))]
+    return [
+        *("", f"The table {verdict}{size}. These figures stay here.", *columns),
+        *_part("How it was read, and who is left out:", notes),
+    ]
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - cell_len(text))
 
 
 def describe_forecast(study: Study, people: int | None) -> list[str]:

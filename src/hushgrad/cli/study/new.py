@@ -15,7 +15,7 @@ Parties = list[str] | None
 
 @table.with_reading
 def new(
-    sample: Annotated[Path, typer.Argument(help="A table with the study's columns, such as one site's own.")],
+    sample: Annotated[list[Path], typer.Argument(help="Tables with the study's columns, such as a site's.")],
     output: Output,
     coordinator: Annotated[
         Path | None, in_panel("Parties", "The coordinator's public key.", "NAME.pub")
@@ -31,12 +31,23 @@ def new(
     ] = None,
     label: table.Label = None,
     event: table.Event = None,
+    event_value: table.EventValue = None,
+    entry: table.Entry = None,
     person: table.Person = None,
     rows_are_people: table.RowsArePeople = False,
     drop: table.Drop = None,
     categories: table.Category = None,
     numbers: table.Number = None,
     schema: table.Schema = None,
+    describe: Annotated[
+        bool,
+        in_panel(
+            "Columns",
+            "Copy common categories and rounded ranges, which no epsilon covers.",
+            None,
+            "--describe",
+        ),
+    ] = False,
     epsilon: Annotated[float | None, in_panel("Privacy", "Each person's total (default 3).", "E")] = None,
     delta: Annotated[float | None, in_panel("Privacy", "Its delta (default 1e-6).", "D")] = None,
     no_epsilon: Annotated[
@@ -54,11 +65,12 @@ def new(
     *,
     reading: Reading,
 ) -> None:
-    """Draft a study file from a sample's columns. It copies no value but the class names."""
+    """Draft a study file from a sample's columns. Unless asked, it copies no value but the class names."""
     arguments = dict(locals())
     from hushgrad.base.files import write_atomically
     from hushgrad.cli.study.display import print_lines
-    from hushgrad.data.schema.draft import draft
+    from hushgrad.data.schema.draft import draft_tables, read_sample
+    from hushgrad.data.schema.schema_file import read_schema
     from hushgrad.report.protection import guarantee
     from hushgrad.study.drafting import DEFAULT_EPSILON, drafted_study
     from hushgrad.study.study import Study
@@ -72,8 +84,11 @@ def new(
         {name: PublicKey.load(path) for name, path in named_paths(option, pairs, "north=north.pub").items()}
         for option, pairs in (("--site", site), ("--keeper", keeper))
     )
-    single = {role: table.only(role, arguments[role]) for role in ("label", "event", "person")}
-    drafted = draft(sample, settings_from(Roles, arguments | single | {"site": None}), reading)
+    single = {role: table.only(role, arguments[role]) for role in ("label", "event", "entry", "person")}
+    roles = settings_from(Roles, arguments | single | {"site": None})
+    declared = read_schema(roles)
+    tables = [read_sample(path, roles, declared, reading, private=True) for path in sample]
+    drafted = draft_tables(tables, roles, declared, describe=describe)
     text = drafted_study(
         drafted,
         analysis or ["prediction"],

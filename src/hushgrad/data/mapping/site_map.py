@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from hushgrad.base.files import read_at_most
 from hushgrad.data.expressions.syntax import MAX_LENGTH
-from hushgrad.data.options import ColumnMap, Reading, SiteMap
+from hushgrad.data.options import FILL_IN, ColumnMap, Reading, SiteMap
 from hushgrad.data.parsing.cells import name_key, quoted, typed_text
 from hushgrad.data.parsing.dates import check_format
 from hushgrad.errors import DataError
@@ -25,6 +25,7 @@ class _Line(Struct, forbid_unknown_fields=True):
     values: dict[str, Cell] = {}
     missing: list[Cell] | Cell = []
     date_format: str | None = None
+    confirmed: bool = False
 
 
 class _HowSaved(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -104,6 +105,8 @@ def _column(line: _Line) -> ColumnMap:
         raise ValueError(f"'from' is empty, or longer than {MAX_LENGTH:,} characters")
     if line.date_format is not None:
         check_format(line.date_format)
+    if FILL_IN in (line.source or "") or FILL_IN in line.values.values():
+        raise ValueError(f"{FILL_IN} is still to be replaced")
     missing = line.missing if isinstance(line.missing, list) else [line.missing]
     values = {cell.strip(): typed_text(value) for cell, value in line.values.items()}
-    return ColumnMap(line.source, values, tuple(map(typed_text, missing)), line.date_format)
+    return ColumnMap(line.source, values, tuple(map(typed_text, missing)), line.date_format, line.confirmed)

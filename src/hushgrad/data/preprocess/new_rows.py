@@ -1,6 +1,6 @@
 """Turns new rows or images into features, by the preprocessor of a saved model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
@@ -10,23 +10,29 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.base.buffers import F64
+from hushgrad.data.fit.categories import recoding
+from hushgrad.data.fit.examining import mostly_words
+from hushgrad.data.fit.misfit import Misfit, refusal, unconfirmed
+from hushgrad.data.fit.numbers import against_range, against_scale, other_units
+from hushgrad.data.fit.people import one_each, people_by_value
 from hushgrad.data.io import idx
 from hushgrad.data.io.table import Table, TableFile
 from hushgrad.data.mapping.deriving import derived
 from hushgrad.data.mapping.mapped import in_file, labels_as_needed, mapped_for_model
-from hushgrad.data.options import Reading
+from hushgrad.data.options import FILL_IN, Reading
 from hushgrad.data.parsing.cells import as_text, quoted
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.parsing.numbers import NumberCells, far_outside, units_of
-from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
+from hushgrad.data.preprocess.columns import CategoryColumn, Column, NumberColumn
 from hushgrad.data.preprocess.hashed import HashedColumn
 from hushgrad.data.preprocess.pixels import Pixels
+from hushgrad.data.preprocess.placeholders import is_code
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.reading import parse_number_columns
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.derived import Derivations
 from hushgrad.data.schema.schema import Schema
-from hushgrad.errors import DataError
+from hushgrad.errors import DataError, MisfitError
 
 _HOW_SAVED = ("encoding", "separator", "sheet", "header_row")
 # A column is taken to be coded in another way (M for male) when its share of unlisted categories is this
@@ -52,6 +58,8 @@ def read_new_rows(
     reading: Reading,
     keep: Sequence[str] = (),
     label: str | None = None,
+    *,
+    noisy: bool = False,
 ) -> NewRows:
     """Read the rows or images that a model is to be applied to.
 
@@ -61,6 +69,7 @@ def read_new_rows(
         reading: How the table was saved, where that differs from training and cannot be told.
         keep: Columns to copy as they are.
         label: The column to return as `labels`, if the table has it.
+        noisy: Whether the model was trained under an epsilon, so that its scales are rough.
 
     Raises:
         DataError: A column is absent, or is written unlike the model's.
@@ -80,6 +89,13 @@ def read_new_rows(
         preprocessor.usual_decimal if same_export else None,
         [column.name for column in numeric if not column.text_is_missing],
     )
+    misfits = [
+        each
+        for column in preprocessor.columns
+        for each in _misfits(table, preprocessor, column, numbers, noisy)
+    ]
+    if misfits := unconfirmed(misfits, table.reading):
+        raise MisfitError(refusal(table.file, "the model", misfits, table.reading))
     notes, categories = list(table.notes), {}
     for name, declared in preprocessor.declared.items():
         if name in numbers and (far := far_outside(numbers[name], declared.range)).any():
@@ -139,19 +155,56 @@ def _read(
     return table.with_names(names, "the model's"), kept
 
 
+def _misfits(
+    table: Table, preprocessor: Preprocessor, column: Column, numbers: Mapping[str, F64], noisy: bool
+) -> Iterator[Misfit]:
+    name, rows = column.name, np.arange(len(table))
+    if not isinstance(column, NumberColumn):
+        yield from _other_codes(column, people_by_value(rows, table.categories(name)))
+        return
+    values, declared = one_each(rows, numbers[name]), preprocessor.declared.get(name)
+    found = list(mostly_words(table, name, column.unit, rows))
+    found = found or list(against_range(name, values, declared.range) if declared and declared.range else ())
+    values = values[~is_code(values)]
+    if not found and against_scale(values, column.centre, column.scale, rough=noisy):
+        found = [other_units(name, values, column.centre, "in training")]
+    yield from found
+
+
+def _other_codes(column: CategoryColumn | HashedColumn, counts: dict[str, int]) -> Iterator[Misfit]:
+    """Training may have had many rare categories, which the model does not know either."""
+    known = column.indices(pl.Series(list(counts), dtype=pl.String)) < column.width
+    new = {value: count for (value, count), each in zip(counts.items(), known, strict=True) if not each}
+    present = sum(counts.values())
+    if (
+        present >= _ENOUGH_ROWS
+        and (share := sum(new.values()) / present) - (1 - column.listed_share) > _MAX_MORE_UNLISTED
+    ):
+        found = f"has categories that the model does not know in {share:.0%} of the rows ({quoted(new, 5)})"
+        if isinstance(column, CategoryColumn):
+            yield recoding(
+                column.name,
+                f"{found}, and not {quoted(column.categories, 5)}",
+                counts,
+                column.categories,
+                by_size=True,
+            )
+        else:
+            yield Misfit(
+                column.name,
+                found,
+                "Write them as in training",
+                values=dict.fromkeys(list(new)[:20], FILL_IN),
+                by_size=True,
+            )
+
+
 def _check_categories(table: Table, column: CategoryColumn | HashedColumn) -> list[str]:
-    """Refuse a column that is coded unlike the model's, and say how many cells the model cannot use."""
+    """Say how many cells the model cannot use."""
     name, cells = column.name, table.categories(column.name)
-    is_new, filled = column.indices(cells.values) == column.width, (cells.values != "").to_numpy()
-    if not is_new.any():
+    if not (is_new := column.indices(cells.values) == column.width).any():
         return []
-    examples, present = quoted(cells.values.filter(is_new).unique().sort(), 5), cells.count(filled)
-    unlisted = cells.count(is_new & filled) / max(present, 1)
-    if present >= _ENOUGH_ROWS and unlisted - (1 - column.listed_share) > _MAX_MORE_UNLISTED:
-        raise DataError(
-            f"{table.file}: {unlisted:.0%} of column {name!r} are categories that the model does not "
-            f"know ({examples}). Write them as in training, or pass `missing` for each to do without them"
-        )
+    examples = quoted(cells.values.filter(is_new).unique().sort(), 5)
     return [f"New categories in {name!r}, read as the average: {cells.count(is_new):,} ({examples})."]
 
 

@@ -1,38 +1,45 @@
 """Drafts a schema from a sample. A private draft copies only the classes, and no one person turns it."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import polars as pl
+from msgspec import structs
 
+from hushgrad.data.fit.layouts import refuse_starts, refuse_visit_rows
 from hushgrad.data.io.table import Table, TableFile
+from hushgrad.data.mapping.deriving import derived
 from hushgrad.data.mapping.mapped import read_mapped
 from hushgrad.data.options import Reading, Roles
-from hushgrad.data.parsing.cells import category_key, quoted
+from hushgrad.data.parsing.cells import folded, quoted
 from hushgrad.data.people import spelled_alike
-from hushgrad.data.person_keys import behaving_as_keys, check_people, named_as_people
+from hushgrad.data.person_keys import behaving_as_keys, check_people, is_identifier, named_as_people
+from hushgrad.data.schema.describing import described
+from hushgrad.data.schema.events import in_event_order, listed_value
 from hushgrad.data.schema.inference import Sample
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
+from hushgrad.data.schema.stacked import stacked
 from hushgrad.errors import DataError
 
 # With fewer, a fifth is not even two test rows.
 MIN_ROWS = 10
-_SINGLE = ("label", "site", "person", "event")
-# As `category_key` spells them, so "1" also stands for true and yes.
-_EVENT_WORDS = ("1", "y", "event", "dead", "died", "death", "deceased", "failed", "failure", "relapse")
+_SINGLE = ("label", "site", "person", "event", "entry")
 _MARKS: dict[str | None, Literal[".", ","]] = {".": ".", ",": ","}
 
 
 class Draft(NamedTuple):
-    """A schema, the names in it of the label and the event, and notes on the columns left out unasked."""
+    """A schema, the names in it of the label, the event and the entry, and notes on what was done unasked.
+
+    Of an event's values, the first means censored and the second is the event.
+    """
 
     schema: Schema
     label: str | None
     event: str | None
     notes: list[str]
+    entry: str | None = None
 
 
 def draft(
@@ -51,34 +58,59 @@ def draft(
         DataError: Among other things, where a few people would decide a column's kind or a class. The
             message says what to declare.
     """
-    reading = (reading or Reading()).of_file(file if isinstance(file, Path) else file.path)
     declared = read_schema(roles)
+    return draft_tables([read_sample(file, roles, declared, reading or Reading(), private)], roles, declared)
+
+
+def read_sample(
+    file: Path | TableFile, roles: Roles, declared: Schema, reading: Reading, private: bool
+) -> Table:
+    """A table to draft from. `declared` is the schema that `roles` names."""
+    reading = reading.of_file(file if isinstance(file, Path) else file.path)
     no_header = reading.no_header or (declared.column_count is not None and reading.header_row is None)
     missing = tuple(dict.fromkeys((*reading.missing, *declared.missing)))
     table = read_mapped(
         file, replace(reading, no_header=no_header, missing=missing), roles.named, private=private
     )
-    return draft_table(table, roles, declared)
+    return derived(table, structs.replace(declared, include=None), list(declared.columns))
 
 
-def draft_table(table: Table, roles: Roles, declared: Schema, sampler: type[Sample] = Sample) -> Draft:
-    """`draft`, for a table that has been read. `declared` is the schema that `roles` names."""
+def draft_tables(
+    tables: Sequence[Table],
+    roles: Roles,
+    declared: Schema,
+    sampler: type[Sample] = Sample,
+    describe: bool = False,
+) -> Draft:
+    """`draft`, for the rows of all `tables` together. To `describe` is to copy values and ranges too."""
+    first, table = tables[0], stacked(tables)
     role_of, label_kind = resolve_roles(table, replace(roles, person=roles.person or declared.person))
     each_row = roles.rows_are_people or declared.rows_are_people
     if not (table.private or each_row or "person" in role_of.values()):
         used = [name for name, role in role_of.items() if role != "drop"]
         role_of |= dict.fromkeys(
-            (named_as_people(table, used) or behaving_as_keys(table, used))[:1], "person"
+            (named_as_people(first, used) or behaving_as_keys(first, used))[:1], "person"
         )
-    label, site, person, event = map({role: name for name, role in role_of.items()}.get, _SINGLE)
+    label, site, person, event, entry = map({role: name for name, role in role_of.items()}.get, _SINGLE)
     if event and not label:
         raise ValueError("`event` goes with a `label`, which is the time")
+    if not event and (entry or roles.event_value is not None):
+        raise ValueError("`event_value` and `entry` go with an `event`")
+    if sampler.refuses_layouts:
+        kept = [name for name in first.columns if role_of.get(name) != "drop"]
+        refuse_visit_rows(first, person, kept, [label] if label in kept else [])
     sample = sampler(_voters(table, person, label))
     if len(sample.table) < MIN_ROWS:
         few = f"{MIN_ROWS} {'people' if table.private else 'rows with a label' if label else 'rows'}"
         raise DataError(f"it takes at least {few} to tell the kinds of columns, and {table.file} has fewer")
     listed = {table.find(name, "schema"): column for name, column in declared.columns.items()}
-    outcomes = dict(_outcomes(sample, label, event, label_kind, listed))
+    name = event or label
+    # A class may show only in people's later rows, as the event does in start and stop rows.
+    of_classes = sampler(_voters(table, person, label, name)) if sampler.reads_later_rows else sample
+    outcomes = _number_label(sample, label, bool(event), label_kind, listed)
+    if name and name not in outcomes:
+        outcomes[name] = _classes(of_classes, name, listed.get(name), bool(event), roles.event_value)
+    outcomes |= {entry: listed.get(entry, ColumnSchema("number"))} if entry else {}
     kinds = _features(sample, role_of, {name: each for name, each in listed.items() if name not in outcomes})
     columns = {name: kind for name, kind in kinds.items() if isinstance(kind, ColumnSchema)}
     notes = [f"Dropped ({kind}): {name!r}." for name, kind in kinds.items() if name not in columns]
@@ -90,10 +122,20 @@ def draft_table(table: Table, roles: Roles, declared: Schema, sampler: type[Samp
         column_count=len(table.columns) if table.reading.no_header else None,
         decimal=_MARKS.get(table.reading.decimal, declared.decimal),
         missing=table.reading.missing,
+        include=declared.include,
         columns=columns | outcomes,
     )
-    check_people(table, schema, site)
-    return Draft(schema, label, event, notes)
+    # An identifier that was only guessed to hold categories may yet be a person's key.
+    guessed = [name for name in columns if is_identifier(name) and name not in (*role_of, *listed)]
+    certain = {name: each for name, each in schema.columns.items() if name not in guessed}
+    for each in tables:
+        check_people(each, structs.replace(schema, columns=certain), site)
+    if sampler.refuses_layouts and label and event and not entry:
+        refuse_starts(table, [name for name in columns if name not in role_of], label)
+    if describe:
+        schema, copied = described(schema, sample, [entry, event and label])
+        notes += copied
+    return Draft(schema, label, event, notes, entry)
 
 
 def resolve_roles(table: Table, roles: Roles) -> tuple[dict[str, str], str | None]:
@@ -111,46 +153,48 @@ def resolve_roles(table: Table, roles: Roles) -> tuple[dict[str, str], str | Non
     return role_of, label_kind
 
 
-def _voters(table: Table, person: str | None, label: str | None) -> Table:
-    """A private person has one vote. Other rows have a say unless they lack a label, as units do."""
+def _voters(table: Table, person: str | None, label: str | None, classes: str | None = None) -> Table:
+    """A private person has one vote, or one for each of their `classes`. Other rows need a label."""
     if not table.private:
         return table.filter(table.categories(label).filled()) if label else table
     if person is None:
         return table
-    return table.filter(spelled_alike(table.columns[person]).cells().is_first_distinct().to_numpy())
+    keys = spelled_alike(table.columns[person]).cells()
+    if classes:
+        keys = keys + "\n" + table.categories(classes).map(folded).cells()
+    return table.filter(keys.is_first_distinct().to_numpy())
 
 
-def _outcomes(
-    sample: Sample, label: str | None, event: str | None, kind: str | None, listed: dict[str, ColumnSchema]
-) -> Iterator[tuple[str, ColumnSchema]]:
-    if label is None:
-        return
+def _number_label(
+    sample: Sample, label: str | None, is_time: bool, kind: str | None, listed: dict[str, ColumnSchema]
+) -> dict[str, ColumnSchema]:
+    """The label, if it is a number."""
     if label in listed:
         kind = "numbers" if listed[label].kind == "number" else "categories"
-    if event or kind == "numbers" or (kind is None and sample.holds_numbers(label)):
-        yield label, listed[label] if label in listed and kind == "numbers" else ColumnSchema("number")
-        if event is None:
-            return
-    name = event or label
-    classes = listed[name].values if name in listed else ()
-    if not classes:
-        classes = tuple(_event_last(event, sample.classes(event)) if event else sample.classes(label))
-    if "" in classes or len(classes) < 2 or (event and len(classes) > 2):
-        raise DataError(
-            f"`schema` must give {name!r} {'two' if event else 'two or more'} classes, each with a name"
-        )
-    yield name, ColumnSchema("category", values=classes)
+    if label and (is_time or kind == "numbers" or (kind is None and sample.holds_numbers(label))):
+        return {label: listed[label] if label in listed and kind == "numbers" else ColumnSchema("number")}
+    return {}
 
 
-def _event_last(event: str, values: list[str]) -> list[str]:
-    is_event = category_key(pl.Series(values)).is_in(_EVENT_WORDS).to_list()
-    # Some programs write 1 for censored and 2 for the event.
-    if sorted(is_event) != [False, True] or "2" in values:
+def _classes(
+    sample: Sample, name: str, listed: ColumnSchema | None, is_event: bool, event_value: str | None
+) -> ColumnSchema:
+    column = listed if listed and listed.kind == "category" else ColumnSchema("category")
+    classes = column.values or tuple(sample.classes(name))
+    if "" in classes or len(classes) < 2:
+        raise DataError(f"`schema` must give {name!r} two or more classes, each with a name")
+    if is_event and event_value is None and sample.says_censored(name, classes):
         raise DataError(
-            f"column {event!r} holds {quoted(values)}; declare two classes with `schema`, "
-            "first the value for censored and then the value for the event"
+            f"the name of column {name!r} suggests that it marks those who had no event. Say which of "
+            f"{quoted(classes)} is the event, with `event_value`"
         )
-    return values[::-1] if is_event[0] else values
+    if is_event and not column.values:
+        classes = in_event_order(name, classes, event_value)
+    elif event_value is not None:
+        if (chosen := listed_value(name, classes, event_value)) == classes[0]:
+            raise DataError(f"`event_value` is {chosen!r}, but `schema` lists that first, as censored")
+        classes = (classes[0], chosen, *(value for value in classes[1:] if value != chosen))
+    return ColumnSchema("category", values=classes, source=column.source)
 
 
 def _features(
