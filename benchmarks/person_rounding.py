@@ -2,12 +2,13 @@
 
 Half of the features are the negatives of the others, and both halves have the same huge weights. What is left
 of a unit's sum is then rounding, which shows any dependence on a row's place or on the number of rows.
-The bound is 1 clip.
+The bound is 1 clip. As in the proof, the people who stay keep the places that they drew.
 
     python -m benchmarks.person_rounding [THREADS]...
 """
 
 import sys
+from unittest import mock
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torch import nn
 
 import hushgrad as hg
 from hushgrad.codecs.secure.clipped_sum import clipped_sum
+from hushgrad.model.gradients import backprop
 from hushgrad.model.weights.layout import Layout
 
 HUGE = 1e12
@@ -51,6 +53,15 @@ def deep(width, activation):
     return [nn.Linear(width, 7), activation(), Twice(), cancelling(nn.Linear(14, 3))]
 
 
+def twins(width):
+    """Only known layers. Threads that share the wide layer cut it in the middle of a row."""
+    first, last = nn.Linear(14, 2 * width), cancelling(nn.Linear(2 * width, 3))
+    for weight in first.parameters():
+        weight.data[width:] = weight.data[:width]
+    last.weight.data[:, width:] *= -1
+    return [first, nn.Sigmoid(), last]
+
+
 def convolutional():
     first = [cancelling(nn.Conv2d(2, 6, 3)), nn.GroupNorm(2, 6), nn.Tanh()]
     return [*first, nn.Flatten(), Twice(), cancelling(nn.Linear(300, 3))]
@@ -63,13 +74,14 @@ MODELS = {
     "MLP": (lambda: [cancelling(nn.Linear(30, 200)), nn.ReLU(), nn.Linear(200, 2)], (15,)),
     "sigmoid, then cancelling": (lambda: deep(14, nn.Sigmoid), (7,)),
     "GELU, then cancelling": (lambda: deep(14, nn.GELU), (7,)),
+    "wide sigmoid": (lambda: twins(1001), (7,)),
     "own matrix product": (lambda: [cancelling(Product(14, 2))], (7,)),
     "convolutional": (convolutional, (1, 7, 7)),
 }
 
 
 def largest_move(name, container, sizes, batch_size=None):
-    """In clips, over sites of each size, when their first person leaves and all others change places."""
+    """In clips, over sites of each size, when their first person leaves."""
     torch.manual_seed(0)
     layers, shape = MODELS[name]
     model, moves = container(*layers()), []
@@ -79,7 +91,9 @@ def largest_move(name, container, sizes, batch_size=None):
         updates = (
             hg.person_gradients(model, loss, rows[n:], labels[n:], batch_size=batch_size) for n in (0, 1)
         )
-        with_, without = (clipped_sum(update, Layout.of(model), 1e-3, 1).total for update in updates)
+        draws = backprop.random_places(size, 2**31)
+        with mock.patch.object(backprop, "random_places", lambda n, places, all_=draws: all_[-n:] % places):
+            with_, without = (clipped_sum(update, Layout.of(model), 1e-3, 1).total for update in updates)
         moves.append(np.linalg.norm(with_ - without))
     return max(moves)
 

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from scipy.stats import chisquare
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -155,9 +156,16 @@ def test_one_wild_row_reaches_no_other_person(name, value):
 
 
 @pytest.mark.parametrize("container", [nn.Sequential, person_rounding.Opaque])
-@pytest.mark.parametrize("name", ["linear", "wide linear", "MLP", "sigmoid, then cancelling"])
-def test_at_weights_that_cancel_one_more_person_moves_nobody_else(name, container):
-    assert person_rounding.largest_move(name, container, sizes=(2, 5, 65, 817)) <= 1 + 1e-4
+@pytest.mark.parametrize("name", person_rounding.MODELS)
+@pytest.mark.parametrize(("batch_size", "sizes"), [(None, (2, 300)), (16, (17, 40))])
+def test_at_weights_that_cancel_one_more_person_moves_nobody_else(name, container, batch_size, sizes):
+    assert person_rounding.largest_move(name, container, sizes, batch_size) <= 1 + 1e-4
+
+
+def test_people_draw_their_places_uniformly_and_apart():
+    """A false alarm has a chance of 1e-6."""
+    first, second = backprop.random_places(64_000, 8).reshape(-1, 2).T
+    assert chisquare(np.bincount(8 * first + second, minlength=64)).pvalue > 1e-6
 
 
 @pytest.mark.parametrize("people", [None, np.arange(600) // 2])
@@ -242,8 +250,8 @@ def test_one_update_follows_the_weights_and_reads_only_the_drawn_rows():
     assert [row.tolist() for row in seen] == [[[0.0]]]  # made up, to learn the shape of an output
     for weight in (1.0, 3.0):
         model.load_state_dict({"weight": torch.tensor([[weight]])})
-        (batch,) = update.batches(np.array([1, 3]))
-        assert batch["weight"].ravel().tolist() == [2 * weight, 18 * weight]
+        found = torch.cat([batch["weight"].ravel() for batch in update.batches(np.array([1, 3]))])
+        assert sorted(found.tolist()) == [2 * weight, 18 * weight]
 
 
 @pytest.mark.parametrize("layer", [nn.Linear(3, 3), Residual()])

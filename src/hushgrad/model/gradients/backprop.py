@@ -1,16 +1,19 @@
 """Two ways to per-sample gradients. In both, no person's rows can reach another's result."""
 
 import math
+import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
-from hushgrad.model.gradients.layers import RULES, AlignedLinear, chain, is_factored, is_rowwise, prepared
+from hushgrad.base.buffers import I64
+from hushgrad.model.gradients.layers import RULES, chain, is_factored, is_rowwise, prepared
 from hushgrad.model.gradients.losses import Loss
 from hushgrad.model.gradients.per_person import SetupError
 
@@ -60,26 +63,35 @@ def most_rows(model: nn.Module, inputs: Tensor) -> int:
     """How many rows to pass through a model at once. It follows from shapes, never from the data."""
     values = max(math.prod(inputs.shape[1:]), 1)
     if all(tensor.ndim <= 2 for tensor in (inputs, *model.parameters())):
-        return min(max(_FLAT_VALUES // values, 64), 512)
+        return min(max(_FLAT_VALUES // values, 64), 256)
     return min(max(_IMAGE_VALUES // values, 1), 64)
 
 
 def in_blocks(
-    backprop: "Mapped | Layered", inputs: Tensor, targets: Tensor, table: Tensor, rows: int
+    backprop: "Mapped | Layered", inputs: Tensor, targets: Tensor, table: I64, rows: int
 ) -> Iterator[dict[str, Any]]:
     """Batches for `PerPerson`, from blocks of one shape. Each line of `table` numbers one person's rows.
 
-    Libraries order their arithmetic by a matrix's shape, and treat its last few rows apart. Large weights
-    that cancel would magnify that rounding, so that one more person changed the gradients of others.
+    Libraries round a row by the shape of its block and by its place there, and large weights that cancel
+    magnify the difference. So each person draws a place, whatever the others draw, and goes into the first
+    block in which it is free. One more person then changes nobody else's gradient.
     """
-    people = _power_of_two(rows // table.shape[1])
-    for lines in torch.split(table, people):
-        wanted = len(lines)
-        padded = lines[torch.arange(people).clamp(max=wanted - 1)]
-        for batch in backprop.batches(inputs, targets, padded):
-            yield {name: part[:wanted] for name, part in batch.items()}
-            if (wanted := wanted - len(next(iter(batch.values())))) <= 0:
-                break
+    size = _power_of_two(rows // table.shape[1])
+    places = random_places(len(table), size)
+    queues, lengths = places.argsort(), np.bincount(places, minlength=size)
+    starts = lengths.cumsum() - lengths
+    for turn in range(lengths.max()):
+        taken = lengths > turn
+        block = table[queues[np.where(taken, starts + turn, 0)]]  # anyone's rows can fill an empty place
+        for batch in backprop.batches(inputs, targets, torch.from_numpy(block)):
+            here, taken = np.split(taken, [len(next(iter(batch.values())))])
+            if here.any():
+                yield {name: part[here] for name, part in batch.items()}
+
+
+def random_places(people: int, size: int) -> I64:
+    """Independent and uniform, for a `size` that is a power of two."""
+    return np.frombuffer(os.urandom(4 * people), np.uint32).astype(np.int64) % size
 
 
 def made_up_case(model: nn.Module, inputs: Tensor, targets: Tensor) -> tuple[Any, Tensor]:
@@ -108,9 +120,7 @@ class Mapped:
 
         def person_loss(weights: dict[str, Tensor], rows: Tensor, wanted: Tensor) -> Any:
             placed = {place: weights[name] for place, name in places.items()}
-            with AlignedLinear():
-                outputs = functional_call(self._model, placed, (rows,), tie_weights=False)
-            return self._loss(outputs, wanted)
+            return self._loss(functional_call(self._model, placed, (rows,), tie_weights=False), wanted)
 
         each = vmap(grad(person_loss), in_dims=(None, 0, 0), randomness="different")
         like = next(iter(weights.values()))
@@ -142,8 +152,7 @@ class Layered:
     def batches(self, inputs: Tensor, targets: Tensor, table: Tensor) -> Iterator[dict[str, Any]]:
         """As `Mapped.batches`."""
         with torch.enable_grad(), _secret_seed(self._like.device):
-            with AlignedLinear():
-                outputs, taps = self._forward(_rows(inputs, table, self._like))
+            outputs, taps = self._forward(_rows(inputs, table, self._like))
             losses = vmap(self._loss, randomness="different")(outputs, _rows(targets, table, self._like))
             output_gradients = torch.autograd.grad(losses.sum(), [tap.output for tap in taps])
         people, rows_each = table.shape

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules import module as modules
-from torch.overrides import TorchFunctionMode
 
 from hushgrad.model.gradients.per_person import Outer
 from hushgrad.model.weights.arrays import to_numpy
@@ -17,29 +16,6 @@ _ELEMENTWISE = {
     *(nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Softplus),
 }
 _POOLS = {nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d}
-# So many float32 values fill the widest vector register.
-_ALIGNMENT = 16
-
-
-class AlignedLinear(TorchFunctionMode):
-    """Pads dense layers with zeros, since BLAS rounds a row by where in a vector register it starts."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not functional.linear or kwargs or not _is_plain_matrix(args[1]):
-            return func(*args, **kwargs or {})
-        inputs, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
-        down, across = (-length % _ALIGNMENT for length in weight.shape)
-        if not (down or across) or inputs.shape[-1:] != weight.shape[1:]:
-            return func(*args)
-        bias = None if bias is None else functional.pad(bias.expand(len(weight)), (0, down))
-        outputs = func(
-            functional.pad(inputs, (0, across)), functional.pad(weight, (0, across, 0, down)), bias
-        )
-        return outputs[..., : len(weight)].contiguous()
-
-
-def _is_plain_matrix(weight: Tensor) -> bool:
-    return type(weight) in (Tensor, nn.Parameter) and weight.layout is torch.strided and weight.ndim == 2
 
 
 def is_unaltered(layer: nn.Module) -> bool:

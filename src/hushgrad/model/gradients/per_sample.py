@@ -38,7 +38,7 @@ def person_gradients(
             to one size, so choose it without regard to the data. By default it follows from a row's shape.
 
     Returns:
-        A `PerPerson`, for any `sampling`.
+        A `PerPerson`, for any `sampling`. Its batches hold the drawn people in a random order.
 
     Raises:
         ValueError: A layer mixes people, as BatchNorm does in training mode; the loss compares rows, as Cox's
@@ -74,7 +74,8 @@ def person_gradients(
             raise ValueError(f"`{name}` has {len(column):,} entries, but `inputs` has {len(inputs):,} rows")
     if batch_size is not None:
         whole_number_in("batch_size", batch_size, 1, 2**31)
-    rows, most = _Rows(len(inputs), people), batch_size or most_rows(model, inputs)
+    rows = _Rows(np.arange(len(inputs)) if people is None else people)
+    most = batch_size or most_rows(model, inputs)
     loss = keeping_weights(loss)
     backprop_for(model, loss)  # a model that cannot serve is refused now, before any round
     with torch.enable_grad():
@@ -86,7 +87,7 @@ def person_gradients(
             yield empty_batch(model)
             return
         for table in rows.tables(drawn):
-            yield from in_blocks(backprop, inputs, targets, torch.from_numpy(table), most)
+            yield from in_blocks(backprop, inputs, targets, table, most)
 
     return _Gradients(rows.people, draw)
 
@@ -105,10 +106,7 @@ class _Gradients(PerPerson):
 class _Rows:
     """Which rows each person has."""
 
-    def __init__(self, rows: int, identifiers: Any) -> None:
-        if identifiers is None:
-            self.people, self._order = rows, None
-            return
+    def __init__(self, identifiers: Any) -> None:
         identifiers = to_numpy(identifiers) if is_torch(identifiers) else np.asarray(identifiers)
         if identifiers.ndim != 1:
             raise ValueError(f"`people` must hold one identifier for each row, not shape {identifiers.shape}")
@@ -119,9 +117,6 @@ class _Rows:
 
     def tables(self, drawn: I64) -> Iterator[I64]:
         """Row numbers, with a line for each person. The people of one table have equally many rows."""
-        if self._order is None:
-            yield drawn[:, None]
-            return
         counts = self._counts[drawn]
         for count in np.unique(counts):
             yield self._order[self._starts[drawn[counts == count], None] + np.arange(count)]
