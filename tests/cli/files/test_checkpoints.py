@@ -1,5 +1,6 @@
 """Hugging Face and PEFT folders."""
 
+import errno
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from hushgrad.model.checkpoints.checkpoint import Checkpoint
 from hushgrad.model.checkpoints.tensor_files import read_metadata, read_tensors, write_tensors
 from support.exchange import gaussian
 from support.file_rounds import facts, fails, succeeds
@@ -109,6 +111,17 @@ def test_only_the_models_own_files_go_into_a_merged_folder():
     write("old", dict.fromkeys(others.split(), "private"))
     play()
     assert listed("new") == expected
+
+
+def test_a_full_disk_names_the_file_that_was_being_copied(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    save("old", weights(0))
+    monkeypatch.setattr("shutil.copyfileobj", full)
+    with pytest.raises(OSError, match=r"config\.json"), Checkpoint(Path("old")).writing_like(Path("new"), {}):
+        pass
+    assert not list(Path().glob("*new*"))
 
 
 @pytest.mark.parametrize("shards", [1, 2])

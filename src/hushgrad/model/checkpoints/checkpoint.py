@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hushgrad.base.buffers import Array
-from hushgrad.base.files import sync_folder
+from hushgrad.base.files import atomic_file, sync_folder
 from hushgrad.errors import DataError
 from hushgrad.model.checkpoints.folder_files import (
     USUAL_NAMES,
@@ -84,7 +84,8 @@ class Checkpoint(Source):
             for path in model_files(self.path) - set(self.files):
                 copy = folder / path.relative_to(self.path)
                 copy.parent.mkdir(exist_ok=True)
-                shutil.copyfile(path, copy)
+                with path.open("rb") as original, atomic_file(copy) as written:
+                    shutil.copyfileobj(original, written)
             writers = {
                 file: shards.enter_context(writing_tensors(folder / file.name, self._shard(file), metadata))
                 for file in self.files
