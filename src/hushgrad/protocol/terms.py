@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from hushgrad.protocol.keeper import Keeper
     from hushgrad.protocol.sender import Sender
 
-# The most that the receiver may choose for one run, unless the sender states a total.
-DEFAULT_DELTA = 1e-6
+# Unless the sender states a total: the most that the receiver may choose for one run, and for all together.
+# Without the second, it could cut the budget into thousands of runs, each of which exposes a few people.
+DEFAULT_DELTA, DEFAULT_TOTAL_DELTA = 1e-6, 1e-5
 
 
 class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -59,6 +60,10 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         """Whether these terms say outright that updates may leave with no epsilon."""
         return self.waive_privacy or (self.method is not None and not METHODS[self.method].private)
 
+    def total_delta(self, codec: "Codec") -> float:
+        """The delta that goes with the budget. Local reports get none unless it is stated."""
+        return self.delta or (DEFAULT_TOTAL_DELTA if codec.charge and codec.charge.delta else 0.0)
+
     def sender_for(self, codec: "Codec") -> "Sender":
         """A sender under these terms. A codec that breaks them raises `MessageError`."""
         from hushgrad.protocol.sender import Sender
@@ -70,7 +75,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             rule_channel=self.rule_channel,
             mask=self.mask,
             budget=self.epsilon if self.budget is None else self.budget,
-            delta=self.delta,
+            delta=self.total_delta(codec),
             state=self.state_folder(),
             identity=SecretKey.load(self.identity) if self.identity else None,
             group=Group.load(self.group) if self.group else None,

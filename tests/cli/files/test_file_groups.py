@@ -145,7 +145,7 @@ def test_people_are_clipped_one_by_one_under_the_senders_own_terms():
     fails(f"{attempt} --per-person --epsilon 2 --base 0.npz", "--base")
     for _ in range(2):
         said = pack(*ROWS, options="--per-person --method secure --epsilon 2")
-        assert "the guarantee is the budget, epsilon 2 with delta 1e-07" in said[0]
+        assert "the guarantee is the budget, epsilon 2 with delta 1e-05" in said[0]
         succeeds(f"{merge(*ROWS)} -o mean.npz")
         # The mean's noise has a deviation under 5e-4, so this fails far less than once in a million.
         np.testing.assert_allclose(read_tensors("mean.npz")["w"], [0.5, 0.25, 0], atol=0.01)

@@ -1,4 +1,4 @@
-"""Runs add up in epsilon and in delta, and only a stated delta refuses one."""
+"""Runs add up in epsilon and in delta, and a coordinator cannot choose the total of either."""
 
 import math
 from pathlib import Path
@@ -21,16 +21,31 @@ def secure_dp(epsilon, delta=1e-6):
     return hg.SecureDP(epsilon=epsilon, delta=delta, rounds=1, clip=1)
 
 
-@pytest.mark.parametrize("epsilons", [(1, 3), (3, 1)])
-@pytest.mark.parametrize("by_terms", [False, True])
-def test_runs_whose_epsilons_fit_the_budget_are_admitted(tmp_path, monkeypatch, epsilons, by_terms):
+@pytest.fixture
+def sites_and_terms(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sites = Consortium(secure_dp(1))
     sites.group.save("group")
     sites.identities[0].save("site.key")
     sites.key.public_key.save("to.pub")
     files = {"to": Path("to.pub"), "identity": Path("site.key"), "group": Path("group")}
-    terms = Terms(state=Path("state"), budget=4, **files)
+    return sites, Terms(state=Path("state"), budget=4, **files)
+
+
+def test_a_coordinator_cannot_raise_the_total_delta_by_many_small_runs(sites_and_terms):
+    sites, terms = sites_and_terms
+    sites.codec = secure_dp(0.01)
+    sender = terms.sender_for(sites.codec)
+    for number in range(10):
+        sender.send(UPDATE, sites.open(UPDATE, run=f"run {number}"))
+    with pytest.raises(hg.BudgetExceeded, match="past this sender's `delta` of 1e-05"):
+        sender.send(UPDATE, sites.open(UPDATE, run="one more"))
+
+
+@pytest.mark.parametrize("epsilons", [(1, 3), (3, 1)])
+@pytest.mark.parametrize("by_terms", [False, True])
+def test_runs_whose_epsilons_fit_the_budget_are_admitted(sites_and_terms, epsilons, by_terms):
+    sites, terms = sites_and_terms
 
     def send(epsilon, delta=1e-6):
         sites.codec = secure_dp(epsilon, delta)
@@ -42,7 +57,7 @@ def test_runs_whose_epsilons_fit_the_budget_are_admitted(tmp_path, monkeypatch, 
         with pytest.raises(hg.MessageError, match=r"asks for delta 0\.001"):
             send(1, delta=1e-3)
     *_, last = map(send, epsilons)
-    assert (last.spent, last.delta) == (4, 2e-6)
+    assert (last.spent, last.delta) == (4, 1e-5 if by_terms else 2e-6)
     with pytest.raises(hg.BudgetExceeded, match="past the budget of 4"):
         send(0.5)
 
