@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64
+from hushgrad.base.buffers import F32, Array
 from hushgrad.base.casts import f32, u64
 from hushgrad.base.jit import kernel
 
@@ -65,7 +65,7 @@ def sum_of_squares(values: F32) -> float:
 
 
 @kernel
-def add_scaled(total: F64, offset: int, values: F32 | F64, weight: float) -> None:
+def add_scaled(total: Array, offset: int, values: Array, weight: float) -> None:
     target = total[offset : offset + values.size]
     for index in range(values.size):
         target[index] += weight * values[index]

@@ -55,8 +55,7 @@ def _core_count() -> int:
 
 def spans(values: int) -> list[tuple[int, int]]:
     """Cut `range(values)` into one span per thread."""
-    if (count := thread_count(values)) == 1:
-        return [(0, values)]
+    count = thread_count(values)
     return list(pairwise(values * part // count for part in range(count + 1)))
 
 

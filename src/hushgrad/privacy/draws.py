@@ -11,14 +11,9 @@ from numpy.typing import NDArray
 from hushgrad.base.buffers import Bytes
 from hushgrad.base.streams import stream_bytes
 
-# Past this many bytes, a cipher is quicker than the operating system.
-_MOST_DIRECT = 2048
-
 
 def random_bytes(count: int) -> Bytes:
-    """From the operating system, or from AES under a key that it has just drawn."""
-    if count <= _MOST_DIRECT:
-        return np.frombuffer(os.urandom(count), np.uint8)
+    """From AES, under a key that the operating system has just drawn."""
     return stream_bytes(os.urandom(32), count)
 
 
@@ -58,10 +53,4 @@ def poisson_sample(size: int, chance: float) -> NDArray[np.int64]:
     """The indices below `size`, in order, each taken independently with probability exactly `chance`."""
     if chance == 1 or not size:
         return np.arange(size)
-    # As in `Coins`. Scaling a float by a power of two and splitting it are both exact.
-    limit, rest = divmod(chance * 2**16, 1)
-    draws = random_bytes(2 * size).view(np.uint16)
-    taken = draws < int(limit)
-    for tie in np.flatnonzero(draws == int(limit)):
-        taken[tie] = happens(*rest.as_integer_ratio())
-    return np.flatnonzero(taken)
+    return np.flatnonzero(Coins([Fraction(chance)], [1]).toss(size))

@@ -1,7 +1,6 @@
 """The orthogonal mask's transform: an integer vector becomes one exactly orthogonal to it."""
 
 from dataclasses import dataclass, field
-from itertools import accumulate
 
 import numpy as np
 
@@ -43,28 +42,16 @@ class OrthogonalMask:
 
     def apply_each(self, integers: Array, bounds: I64) -> Array:
         """`apply` to each tensor of a flat vector, one after another."""
-        starts = _masked_bounds(bounds)
-        masked = np.zeros(starts[-1], integers.dtype)
-
-        def apply(index: int) -> None:
-            source, target = integers[bounds[index] : bounds[index + 1]], masked[starts[index] :]
-            target[: source.size] = source
-            self._swap_pairs(target[: padded(source.size)], index, 1)
-
-        run_all(apply, range(bounds.size - 1), integers.size)
-        return masked
+        tensors = np.split(integers, bounds[1:-1])
+        masked = run_all(lambda at: self.apply(tensors[at], at), range(len(tensors)), integers.size)
+        return np.concatenate(masked)
 
     def undo_each(self, masked: Array, bounds: I64) -> Array:
         """The inverse of `apply_each`."""
-        starts = _masked_bounds(bounds)
-        integers = np.empty(bounds[-1], masked.dtype)
-
-        def undo(index: int) -> None:
-            target = integers[bounds[index] : bounds[index + 1]]
-            target[:] = self.undo(masked[starts[index] : starts[index + 1]], index, target.size)
-
-        run_all(undo, range(bounds.size - 1), integers.size)
-        return integers
+        sizes = np.diff(bounds).tolist()
+        tensors = np.split(masked, np.cumsum([padded(size) for size in sizes])[:-1])
+        restored = run_all(lambda at: self.undo(tensors[at], at, sizes[at]), range(len(sizes)), masked.size)
+        return np.concatenate(restored)
 
     def _swap_pairs(self, vector: Array, index: int, direction: int) -> Array:
         def draws(start: int) -> Array:
@@ -79,7 +66,3 @@ class OrthogonalMask:
         for start in reversed(starts):
             unshuffle(vector, start, latest if start == starts[-1] else draws(start))
         return vector
-
-
-def _masked_bounds(bounds: I64) -> list[int]:
-    return list(accumulate(map(padded, np.diff(bounds).tolist()), initial=0))

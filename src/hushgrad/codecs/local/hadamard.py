@@ -3,6 +3,7 @@
 import numpy as np
 
 from hushgrad.base.buffers import F64, Bytes
+from hushgrad.base.casts import i64
 from hushgrad.base.jit import kernel
 
 # Rows are combined within a tile that fits the cache before they are combined across tiles.
@@ -16,23 +17,6 @@ def is_minus(row: int, column: int) -> bool:
     while common:
         odd, common = not odd, common & (common - 1)
     return odd
-
-
-@kernel(inline="always")
-def _transform(values: F64, scratch: F64) -> None:
-    """Multiply by H / sqrt(size). Every pass has the same shape, which lets it run on whole vectors."""
-    half = values.size // 2
-    source, target = values, scratch[: values.size]
-    span = 1
-    while span < values.size:
-        sums, differences = target[:half], target[half:]
-        for index in range(half):
-            even, odd = source[2 * index], source[2 * index + 1]
-            sums[index], differences[index] = even + odd, even - odd
-        source, target, span = target, source, 2 * span
-    scale = 1 / np.sqrt(values.size)
-    for index in range(values.size):
-        values[index] = scale * source[index]
 
 
 @kernel(inline="always")
@@ -50,14 +34,14 @@ def rotate(values: F64, signs: Bytes, undo: bool) -> None:
     width = 1
     while 2 * width <= values.size:
         width *= 2
-    tail = values.size - width
-    scratch = np.empty(width)
+    tail, scale = values.size - width, 1 / np.sqrt(width)
     for rotation in range(len(signs)):
         if not undo:
             _flip(values, signs[rotation])
         for part in range(2 if tail else 1):
-            start = tail * (1 - part if undo else part)
-            _transform(values[start : start + width], scratch)
+            stretch = values[tail * (1 - part if undo else part) :][:width]
+            transform_rows(stretch, i64(1))
+            stretch *= scale
         if undo:
             _flip(values, signs[len(signs) - 1 - rotation])
 

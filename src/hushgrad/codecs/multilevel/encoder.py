@@ -36,12 +36,7 @@ class Encoder:
 
     def __init__(self, planner: Planner, orthogonal: OrthogonalMask | None) -> None:
         self._planner, self._orthogonal = planner, orthogonal
-        self._values, self._blocks, self._budget, self._span = (
-            planner.values,
-            planner.blocks,
-            planner.budget,
-            planner.span,
-        )
+        self._values, self._budget, self._span = planner.values, planner.budget, planner.span
         self.step = math.inf
 
     def encode(self, by_trial: bool = False, factored: bool = True, classed: bool = True) -> list[Sent]:
@@ -73,7 +68,7 @@ class Encoder:
     ) -> tuple[float, dict[int, Allowance]]:
         """How far the resolution moves now that the factors' sizes are known, and what each may take."""
         planes, unused = [each.plane for each in factors.values()], unused_of(self._budget)
-        budget = self._budget - len(self._blocks) - sum(len(each.header) for each in factors.values())
+        budget = self._budget - len(self._planner.blocks) - sum(len(each.header) for each in factors.values())
 
         def later(shift: float) -> float:
             return forecast.plane_bits(remainders, step_of(resolution + shift)) / 8
@@ -85,9 +80,8 @@ class Encoder:
 
     def _plane(self, index: int, resolution: float, classed: bool = True) -> Plane:
         mask = GroupMask(self._orthogonal, index) if self._orthogonal else None
-        return Plane(
-            self._values, self._blocks[index], round(resolution), mask, classed, self._planner.finest[index]
-        )
+        block, finest = self._planner.blocks[index], self._planner.finest[index]
+        return Plane(self._values, block, round(resolution), mask, classed, finest)
 
     def _resurveyed(self, planes: list[Plane], surveyed: float, budget: int) -> tuple[list[Plane], float]:
         """Classes suit the resolution that they were drawn for. A plane with few bytes can afford none."""

@@ -63,18 +63,18 @@ def _second_attempts(
     values: F32, blocks: list[Block], budget: int, count: int, mask: OrthogonalMask | None
 ) -> Iterator[tuple[list[Sent], F32]]:
     """Codings by trial, each with what it leaves: in full, in two simpler forms, and of top-k alone."""
-    forms = [(True, True)] * any(block.is_matrix for block in blocks) + [(False, True), (False, False)]
-    for factored, classed in forms:
-        left = values.copy()
-        yield (
-            Encoder(Planner(left, blocks, budget), mask).encode(
-                by_trial=True, factored=factored, classed=classed
-            ),
-            left,
-        )
-    largest, left = np.argpartition(np.abs(values), -count)[-count:], np.zeros_like(values)
-    left[largest] = values[largest]
-    coded = Encoder(Planner(left, blocks, budget), mask).encode(by_trial=True, factored=False, classed=False)
+
+    def by_trial(left: F32, factored: bool = False, classed: bool = False) -> tuple[list[Sent], F32]:
+        encoder = Encoder(Planner(left, blocks, budget), mask)
+        return encoder.encode(by_trial=True, factored=factored, classed=classed), left
+
+    if any(block.is_matrix for block in blocks):
+        yield by_trial(values.copy(), factored=True, classed=True)
+    yield by_trial(values.copy(), classed=True)
+    yield by_trial(values.copy())
+    largest, top = np.argpartition(np.abs(values), -count)[-count:], np.zeros_like(values)
+    top[largest] = values[largest]
+    coded, left = by_trial(top)
     values[largest] = left[largest]
     yield coded, values
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hushgrad.base.buffers import F64, Array
+from hushgrad.base.dense import add_scaled
 from hushgrad.base.jit import kernel
 from hushgrad.codecs.secure.lanes import Lane
 
@@ -61,7 +62,7 @@ class Digits(NamedTuple):
     def add(self, words: Array, target: Array) -> None:
         """Add to `target` the values that `words` stand for."""
         if len(self.steps) == 1:
-            _add(words, self.steps[0], target)
+            add_scaled(target, 0, words[: target.size], self.steps[0])
         else:
             target += self.read(words)[: target.size]
 
@@ -69,7 +70,7 @@ class Digits(NamedTuple):
         """The values that `words`, or a sum of such words, stand for."""
         values = np.zeros(words.size // len(self.steps))
         for step, limb in zip(self.steps, self._limbs(words), strict=True):
-            _add(limb, step, values)
+            add_scaled(values, 0, limb, step)
         return values
 
     def written(self, values: Sequence[float] | Array) -> Array:
@@ -100,9 +101,3 @@ def _take(
         fourths += square * square
         any_value |= value != 0
     return squares, fourths, any_value
-
-
-@kernel
-def _add(words: Array, step: float, target: Array) -> None:
-    for index in range(target.size):
-        target[index] += step * words[index]

@@ -50,8 +50,6 @@ def quantise(addition: Addition, bounds: I64) -> tuple[NDArray[np.int8], F32]:
 
 def _batches(bounds: I64) -> list[slice]:
     """Each large tensor alone, and the small ones between them in runs of about `PIECE` values."""
-    if bounds[-1] <= SMALL:
-        return [slice(0, bounds.size - 1)]
     large = np.flatnonzero(np.diff(bounds) > SMALL)
     runs = np.searchsorted(bounds[:-1], range(0, bounds[-1], PIECE))
     edges = np.unique([*large, *large + 1, *runs, bounds.size - 1]).tolist()

@@ -1,4 +1,4 @@
-"""Entropy coding of byte symbols and of trits, by Zstandard's Huffman coder."""
+"""Entropy coding of trits, by Zstandard's Huffman coder."""
 
 import numpy as np
 import zstandard
@@ -10,9 +10,8 @@ from hushgrad.base.threads import run_all
 from hushgrad.codecs.ternary.trits import PER_BYTE, are_trits, pack_trits, unpack_trits
 from hushgrad.errors import MessageError
 
-# Symbols are coded a block at a time, so that blocks stay in cache and threads can share them.
-BLOCK_SYMBOLS = 1 << 17
-BLOCK_TRITS = PER_BYTE * BLOCK_SYMBOLS
+# Trits are coded a block at a time, so that blocks stay in cache and threads can share them.
+BLOCK_TRITS = PER_BYTE << 17
 _LENGTH_BYTES = 3
 # Quantised values seldom repeat in long strings, so the search for matches is cut to its least.
 _PARAMETERS = zstandard.ZstdCompressionParameters(
@@ -20,21 +19,7 @@ _PARAMETERS = zstandard.ZstdCompressionParameters(
 )
 
 
-def write_block(symbols: Bytes) -> bytes:
-    """A length, then a Zstandard frame, or the symbols themselves where that is no longer."""
-    frame = zstandard.ZstdCompressor(compression_params=_PARAMETERS).compress(symbols.data)
-    return join_parts([frame if len(frame) < symbols.size else symbols.data], _LENGTH_BYTES)
-
-
-def split_blocks(data: Buffer, count: int) -> list[memoryview]:
-    """The contents of the `count` blocks that make up `data`."""
-    blocks = split_parts(data, _LENGTH_BYTES, count)
-    if len(blocks) < count:
-        raise MessageError("the payload is cut short")
-    return blocks
-
-
-def read_block(content: memoryview, symbols: int) -> Bytes:
+def _read_block(content: memoryview, symbols: int) -> Bytes:
     """Exactly `symbols` bytes. A frame that claims another size is refused before anything is allocated."""
     if len(content) == symbols:
         return np.frombuffer(bytes(content), np.uint8)
@@ -52,19 +37,24 @@ def max_trit_bytes(count: int) -> int:
 
 
 def write_trits(trits: NDArray[np.int8]) -> bytes:
-    def write(start: int) -> bytes:
-        return write_block(pack_trits(trits[start : start + BLOCK_TRITS]))
+    """Each block is a length, then a Zstandard frame, or the packed bytes where that is no longer."""
 
-    return b"".join(run_all(write, range(0, trits.size, BLOCK_TRITS), trits.size))
+    def write(start: int) -> Buffer:
+        packed = pack_trits(trits[start : start + BLOCK_TRITS]).data
+        return min(packed, zstandard.ZstdCompressor(compression_params=_PARAMETERS).compress(packed), key=len)
+
+    return join_parts(run_all(write, range(0, trits.size, BLOCK_TRITS), trits.size), _LENGTH_BYTES)
 
 
 def read_packed(data: Buffer, count: int) -> list[Bytes]:
     """The bytes that `pack_trits` made of `count` trits, block by block."""
-    contents = split_blocks(data, -(-count // BLOCK_TRITS))
+    contents = split_parts(data, _LENGTH_BYTES, -(-count // BLOCK_TRITS))
+    if len(contents) * BLOCK_TRITS < count:
+        raise MessageError("the payload is cut short")
 
     def read(index: int) -> Bytes:
         trits = min(count - index * BLOCK_TRITS, BLOCK_TRITS)
-        packed = read_block(contents[index], -(-trits // PER_BYTE))
+        packed = _read_block(contents[index], -(-trits // PER_BYTE))
         if not are_trits(packed, trits):
             raise MessageError("the payload holds a byte that stands for no ternary values")
         return packed
