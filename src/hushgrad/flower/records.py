@@ -1,15 +1,16 @@
 """How models, instructions and sealed messages ride in Flower's records."""
 
 from contextlib import suppress
+from copy import copy
 from typing import TypeAlias
 
 import msgspec
-from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 
 from hushgrad.base import buffers
 from hushgrad.errors import MessageError
 from hushgrad.model.weights import arrays
-from hushgrad.model.weights.containers import name_tensors
+from hushgrad.model.weights.containers import flatten
 
 Weights: TypeAlias = dict[str, buffers.Array]
 
@@ -55,6 +56,12 @@ class Instruction(msgspec.Struct, frozen=True, rename={"round_": "round"}):
         )
 
 
+def with_content(message: Message, content: RecordDict) -> Message:
+    changed = copy(message)
+    changed.content = content
+    return changed
+
+
 def to_blob(data: bytes) -> ArrayRecord:
     """Flower sends arrays in chunks, and config records whole: so bytes of any size go as an array."""
     return ArrayRecord({_BLOB: Array(dtype="uint8", shape=(len(data),), stype=_BLOB, data=data)})
@@ -84,4 +91,4 @@ def to_model(record: ArrayRecord) -> Weights | list[buffers.Array]:
 
 
 def to_record(model: Weights | list[buffers.Array]) -> ArrayRecord:
-    return ArrayRecord({name: Array(values) for name, values in name_tensors(model)[1].items()})
+    return ArrayRecord({name: Array(values) for name, values in flatten(model)[1].items()})

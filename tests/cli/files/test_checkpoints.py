@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from hushgrad.model.checkpoints.checkpoint import Checkpoint
-from hushgrad.model.checkpoints.tensor_files import read_metadata, read_tensors, write_tensors
+from hushgrad.model.checkpoints.tensor_files import open_tensors, read_tensors, write_tensors
 from support.exchange import gaussian
 from support.file_rounds import facts, fails, succeeds
 
@@ -72,7 +72,7 @@ def test_either_side_may_be_sharded_differently(ours, theirs, pieces):
     play(options=pieces)
     assert {path.name for path in Path("new").iterdir()} == names
     assert_weights(load("new"), weights(1))
-    assert all(read_metadata(file)["format"] == "pt" for file in Path("new").glob("*.safetensors"))
+    assert all(open_tensors(file)[1]["format"] == "pt" for file in Path("new").glob("*.safetensors"))
     assert len(facts("new")["files"]) == ours
     assert "as round 2" in succeeds("round new --method plain -o r").out
 

@@ -13,7 +13,7 @@ import pytest
 from safetensors.numpy import load
 
 import hushgrad as hg
-from hushgrad.model.checkpoints.tensor_files import read_metadata, read_tensors, write_tensors
+from hushgrad.model.checkpoints.tensor_files import open_tensors, read_tensors, write_tensors
 from hushgrad.model.weights.layout import Entry, Layout
 from support.exchange import gaussian, mean_of
 from support.file_rounds import facts, fails, model, succeeds
@@ -156,7 +156,7 @@ def test_the_bases_metadata_is_kept(suffix):
     metadata = {"format": "pt", "hushgrad": '{"é": 1}'}
     write_tensors("0.safetensors", {"w": gaussian(20, 30)}, metadata)
     play("0.safetensors", f"1.{suffix}")
-    assert read_metadata(f"1.{suffix}").items() >= metadata.items()
+    assert open_tensors(f"1.{suffix}")[1].items() >= metadata.items()
 
 
 @pytest.mark.parametrize("pieces", ["", "--piece-values 250"])

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 import hushgrad as hg
-from hushgrad.model.checkpoints.tensor_files import read_metadata, read_tensors, write_tensors
+from hushgrad.model.checkpoints.tensor_files import open_tensors, read_tensors, write_tensors
 from support.exchange import gaussian
 
 
@@ -15,7 +15,7 @@ from support.exchange import gaussian
 @pytest.mark.parametrize("metadata", [{}, {"format": "pt", "note": "größer\n"}])
 def test_metadata_is_kept(tmp_path, name, metadata):
     write_tensors(tmp_path / name, {"w": gaussian(3)}, metadata)
-    assert read_metadata(tmp_path / name) == metadata
+    assert open_tensors(tmp_path / name)[1] == metadata
     np.testing.assert_equal(read_tensors(tmp_path / name), {"w": gaussian(3)})
 
 
@@ -27,7 +27,7 @@ def test_float8_and_metadata_go_to_and_from_pytorch(tmp_path):
     safetensors.torch.save_file(tensors, tmp_path / "in", {"format": "pt"})
     arrays = read_tensors(tmp_path / "in")
     np.testing.assert_array_equal(arrays["base"], np.array([0.5, -2], ml_dtypes.float8_e4m3fn), strict=True)
-    write_tensors(tmp_path / "out", arrays, read_metadata(tmp_path / "in"))
+    write_tensors(tmp_path / "out", arrays, open_tensors(tmp_path / "in")[1])
     assert (tmp_path / "out").read_bytes() == (tmp_path / "in").read_bytes()
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from copy import copy
 from functools import partial
 from logging import ERROR
 from pathlib import Path
@@ -52,9 +51,7 @@ def mod(message: Message, context: Context, call_next: Callable[[Message, Contex
     """
 
     def call(content: RecordDict) -> Message:
-        request = copy(message)
-        request.content = content
-        return call_next(request, context)
+        return call_next(records.with_content(message, content), context)
 
     try:
         return Message(_answer(message, read_settings(context.node_config), call), reply_to=message)

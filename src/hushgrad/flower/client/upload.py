@@ -12,7 +12,7 @@ from hushgrad.errors import UpdateError
 from hushgrad.flower import metric_sums, records
 from hushgrad.flower.client.blanks import Blanks
 from hushgrad.flower.client.handover import receiving_gradients
-from hushgrad.flower.client.node_config import PREFIX, NodeSettings, Refusal, naming_settings
+from hushgrad.flower.client.node_config import NodeSettings, Refusal, naming_settings
 from hushgrad.flower.client.users_app import App, CodeFault, NoReply, redacting, run_app
 from hushgrad.flower.records import Instruction, Weights
 from hushgrad.model.gradients.per_person import PerPerson, SetupError, match_batch
@@ -68,10 +68,6 @@ def evaluate(app: App, instruction: Instruction, node: NodeSettings) -> RecordDi
 
 def _joined(instruction: Instruction, node: NodeSettings) -> tuple[Round, Sender]:
     round_ = Round.from_bytes(instruction.round_)
-    if round_.codec.private and not node.private:
-        raise Refusal(
-            f"the round asks for {round_.codec.name}; set this node's {PREFIX}epsilon and {PREFIX}budget"
-        )
     with naming_settings():
         sender = node.sender_for(round_.codec)
         round_.require_group(Group.load(node.group) if node.group else None)

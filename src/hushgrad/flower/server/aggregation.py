@@ -10,7 +10,6 @@ from flwr.common import log
 from hushgrad.errors import ChannelError, MessageError, StateError
 from hushgrad.flower import metric_sums, records
 from hushgrad.flower.records import Instruction, Weights
-from hushgrad.flower.server.inner import with_content
 from hushgrad.flower.server.replies import ReplyCollector, weight_of
 from hushgrad.flower.server.roster import Roster
 from hushgrad.model.weights.values import named_arrays
@@ -64,7 +63,7 @@ class Aggregation:
         if (metrics := mean.pop(metric_sums.TENSOR, None)) is None:
             return mean, accepted
         content = metric_sums.read(metrics, receiver.weight, receiver.count, self.instruction)
-        return mean, [with_content(accepted[0], content)]
+        return mean, [records.with_content(accepted[0], content)]
 
     def _clear_channel(self) -> None:
         try:

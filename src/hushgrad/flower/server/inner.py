@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from copy import copy
 
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedAvgM, FedProx, FedYogi
 
+from hushgrad.flower.records import with_content
 from hushgrad.flower.server.replies import comparable
 
 SERVED = (FedAvg, FedAvgM, FedAdam, FedYogi, FedAdagrad, FedProx)
@@ -31,12 +31,6 @@ def check_served(strategy: object, served: tuple[type, ...], mean_is_enough: boo
             f"{name} overrides {overridden[0]}, and would get one reply that holds the mean instead of "
             "each node's; if that is all it needs, pass mean_is_enough=True"
         )
-
-
-def with_content(message: Message, content: RecordDict) -> Message:
-    changed = copy(message)
-    changed.content = content
-    return changed
 
 
 @contextmanager

@@ -74,11 +74,6 @@ def read_tensors(path: PathLike) -> dict[str, Array]:
     return {name: np.asarray(tensor) for name, tensor in open_tensors(path)[0].items()}
 
 
-def read_metadata(path: PathLike) -> dict[str, str]:
-    """The text beside a file's tensors: safetensors' own metadata, or JSON in an npz file's comment."""
-    return open_tensors(path)[1]
-
-
 def write_tensors(
     path: PathLike, arrays: Mapping[str, Array], metadata: Mapping[str, str] | None = None
 ) -> None:

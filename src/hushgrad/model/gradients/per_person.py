@@ -8,7 +8,7 @@ from typing import Any
 from hushgrad.base.buffers import I64, Array
 from hushgrad.errors import UpdateError
 from hushgrad.model.weights.arrays import is_array, readable
-from hushgrad.model.weights.containers import name_tensors
+from hushgrad.model.weights.containers import flatten
 from hushgrad.model.weights.layout import Entry, Layout
 
 
@@ -102,7 +102,7 @@ def match_batch(batch: Any, layout: Layout) -> tuple[int, list[Array | Outer]]:
 
 
 def _by_sent_name(batch: Any, layout: Layout) -> Mapping[str, Any]:
-    container, tensors = name_tensors(batch)
+    container, tensors, _ = flatten(batch)
     if container == "array" and len(layout.sent) > 1:
         raise UpdateError("a batch is one array, but the model has several; put a single batch in a list")
     if extra := sorted(tensors.keys() - layout.by_name.keys()):

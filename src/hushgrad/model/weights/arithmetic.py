@@ -24,7 +24,7 @@ from hushgrad.model.weights.arrays import (
     same_memory,
     unsupported,
 )
-from hushgrad.model.weights.containers import contain, flatten, is_module, name_tensors, prefix_fault
+from hushgrad.model.weights.containers import contain, flatten, is_module, prefix_fault
 from hushgrad.model.weights.modules import Parts
 from hushgrad.model.weights.second_moments import Moments
 from hushgrad.model.weights.unsent import check_integer, is_placeholder, is_zero, unchanged
@@ -150,12 +150,9 @@ def accumulate(base: Any, update: Any, remainder: Mapping[str, Array]) -> tuple[
 
 def difference(new: Array, old: Array) -> Array:
     """`new - old` in at least float32. An infinity that stayed as it was gives zero."""
-    try:
-        with np.errstate(over="ignore", invalid="raise"):
-            return np.asarray(np.subtract(new, old, dtype=_wide(new, old)))
-    except FloatingPointError:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.where(new == old, 0, np.subtract(new, old, dtype=_wide(new, old)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        change = np.asarray(np.subtract(new, old, dtype=_wide(new, old)))
+        return np.where(new == old, 0, change) if np.isnan(change).any() else change
 
 
 def moved(old: Array, change: Array) -> Array:
@@ -225,7 +222,7 @@ def _untouched(entry: Any) -> Any:
 
 def _matched(other: Any, base: Mapping[str, Any], label: str) -> Mapping[str, Any]:
     """The entries of `other`, which must have the names and shapes of `base`."""
-    _, others = name_tensors(other)
+    _, others, _ = flatten(other)
     if unmatched := sorted(base.keys() ^ others.keys()):
         holder = "the base" if unmatched[0] in base else label
         fault = prefix_fault({label: others, "the base": base})

@@ -78,11 +78,6 @@ def flatten(model: Any) -> tuple[Container, Mapping[str, Any], Tree | None]:
     return "list", tensors, None if flat else tree
 
 
-def name_tensors(model: Any) -> tuple[Container, Mapping[str, Any]]:
-    """`flatten`, for a caller that builds no container."""
-    return flatten(model)[:2]
-
-
 def contain(container: Container, tensors: dict[str, Any], tree: Tree | None) -> Any:
     """The inverse of `flatten`."""
     if tree:

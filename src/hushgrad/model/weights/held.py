@@ -10,14 +10,14 @@ from hushgrad.base.buffers import Array
 from hushgrad.errors import UpdateError
 from hushgrad.model.weights.arithmetic import difference, moved
 from hushgrad.model.weights.arrays import OPAQUE, from_numpy, is_meta, readable
-from hushgrad.model.weights.containers import name_tensors
+from hushgrad.model.weights.containers import flatten
 from hushgrad.model.weights.layout import Entry, Layout
 from hushgrad.model.weights.values import Values
 
 
 def hold(weights: Any, layout: Layout) -> tuple[Layout, dict[str, Array]]:
     """A layout in which frozen tensors without values are opaque too, and a copy of all the others."""
-    _, tensors = name_tensors(weights)
+    _, tensors, _ = flatten(weights)
     apart = {
         entry.name: tensor
         for entry, tensor in zip(layout.entries, tensors.values(), strict=True)

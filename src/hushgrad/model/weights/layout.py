@@ -126,14 +126,10 @@ class Layout:
 
     def guarded(self, guard: bool = True) -> Self:
         """This layout with its `fragile` tensors exact, since errors could spoil a statistic; or coded."""
-        was: Role = "coded" if guard else "exact"
         now: Role = "exact" if guard else "coded"
-        names = self.fragile and self.fragile & {entry.name for entry in self.with_role(was)}
-        if not names:
-            return self
-        return replace(
-            self, entries=tuple(replace(e, role=now) if e.name in names else e for e in self.entries)
-        )
+        names = self.fragile & {entry.name for entry in self.sent if entry.role != now}
+        entries = tuple(replace(e, role=now) if e.name in names else e for e in self.entries)
+        return replace(self, entries=entries) if names else self
 
     @classmethod
     def from_json(cls, fields: Any) -> Self:
@@ -223,10 +219,6 @@ class Layout:
     def stored(self) -> tuple[Entry, ...]:
         """The entries that hold the model's values: all arrays but the tied copies."""
         return tuple(entry for entry in self.entries if entry.role != "tied" and entry.dtype != OPAQUE)
-
-    @cached_property
-    def integers(self) -> tuple[Entry, ...]:
-        return self.with_role("integer")
 
     @cached_property
     def constants(self) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from hushgrad.model.weights.arrays import (
     readable,
     unsupported,
 )
-from hushgrad.model.weights.containers import is_module, name_tensors, prefix_fault
+from hushgrad.model.weights.containers import flatten, is_module, prefix_fault
 from hushgrad.model.weights.halves import as_float32
 from hushgrad.model.weights.layout import Entry, Layout
 from hushgrad.model.weights.unsent import check_integer, is_zero, placeholder, unchanged
@@ -40,13 +40,13 @@ class Values:
     @classmethod
     def of(cls, update: Any, layout: Layout) -> Self:
         """Match `update` to `layout` by name. Entries that do not travel may be left out."""
-        _, tensors = name_tensors(update)
-        if not tensors.keys() <= layout.by_name.keys():
-            _refuse_extra(tensors, layout)
-        for entry in layout.integers:
+        _, tensors, _ = flatten(update)
+        if extra := [name for name in tensors if name not in layout.by_name]:
+            fault = prefix_fault({"the update": tensors, "the round's model": layout.by_name})
+            raise UpdateError(fault or f"the update has a tensor {extra[0]!r} that the round's model lacks")
+        for entry in layout.with_role("integer"):
             check_integer(entry.name, entry.dtype, tensors.get(entry.name))
-        if layout.tied:
-            tensors = _untied(tensors, layout)
+        tensors = _untied(tensors, layout)
         return cls(layout, [_array(entry, tensors) for entry in layout.sent])
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, F32]]:
@@ -79,19 +79,13 @@ def check_constants(update: Any, layout: Layout) -> None:
     """Refuse an update that moves a buffer which the round took for a constant: the change would be lost."""
     if not layout.constants or is_module(update):
         return
-    tensors = name_tensors(update)[1]
+    tensors = flatten(update)[1]
     for name in layout.constants:
         if name in tensors and not is_zero(tensors[name]):
             raise UpdateError(
                 f"training changed the buffer {name!r}, which the round takes for a constant; "
                 "open the round with it in `exact` to send it, or in `frozen` to leave it out"
             )
-
-
-def _refuse_extra(tensors: Mapping[str, Any], layout: Layout) -> None:
-    extra = next(name for name in tensors if name not in layout.by_name)
-    fault = prefix_fault({"the update": tensors, "the round's model": layout.by_name})
-    raise UpdateError(fault or f"the update has a tensor {extra!r} that the round's model lacks")
 
 
 def _pieces(array: Array, offset: int, start: int, stop: int) -> Iterator[tuple[int, F32]]:
@@ -151,7 +145,7 @@ def _untied(tensors: Mapping[str, Any], layout: Layout) -> Mapping[str, Any]:
 
 def named_arrays(update: Any) -> dict[str, Array]:
     """Every entry of an update as a NumPy array, by name."""
-    _, tensors = name_tensors(update)
+    _, tensors, _ = flatten(update)
     return {name: readable(name, tensor) for name, tensor in tensors.items()}
 
 
