@@ -96,7 +96,7 @@ class Receiver:
         """
         first, checked = self._sum.check(message, MESSAGE, weight, self._signers)
         with self._lock:
-            self._opener.refuse_repeat(first.rule_name)
+            self._opener.refuse_repeat(first.rule.name)
             self._sum.add(first, checked)
             self._opener.mark_used(first, checked.rules[1:])
             if not self._keep_rules:

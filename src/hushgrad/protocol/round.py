@@ -24,14 +24,7 @@ from hushgrad.model.weights.layout import MAX_SENT_VALUES, Layout, Names
 from hushgrad.model.weights.pieces import MAX_PIECE_VALUES, PIECE_VALUES, Piece, cut_into_pieces, source_of
 from hushgrad.privacy.ledger import Run
 from hushgrad.protocol.formats import round_format
-from hushgrad.protocol.formats.round_format import (
-    ID_BYTES,
-    MAX_ROUND_BYTES,
-    SEED_BYTES,
-    Header,
-    RoundNumber,
-    RoundParts,
-)
+from hushgrad.protocol.formats.round_format import ID_BYTES, MAX_ROUND_BYTES, SEED_BYTES, Header, RoundNumber
 from hushgrad.protocol.sending.bit_shares import Share
 from hushgrad.transport.envelope import ROUND_TAG_BYTES
 from hushgrad.transport.group import Group
@@ -167,7 +160,7 @@ class Round:
         standalone = run is None and last is None
         last = last or Succession(os.urandom(16).hex() if run is None else str(run), 0)
         same_group = group is not None and last.group == group.fingerprint
-        summed = last.last_summed if same_group else _all_summed(group, last.number - 1)
+        summed = last.last_summed if same_group else (last.number - 1,) * len(group.members if group else ())
         most = None if piece_values is None or like.size <= piece_values else piece_values
         opened = partial(cls, codec, like, os.urandom(SEED_BYTES), Run(last.run, standalone), last.number)
         opened = partial(opened, group=group, last_summed=summed)
@@ -217,7 +210,7 @@ class Round:
         header = Header(
             description, self.run, self.number, self.model, group, self.last_summed, self.piece_values
         )
-        return round_format.write_round(RoundParts(self.seed, header, self.parameters))
+        return round_format.write_round(self.seed, header, self.parameters)
 
     @cached_property
     def id(self) -> bytes:
@@ -331,10 +324,6 @@ class Round:
     def take_back(self, packed: Buffer, residual: F32) -> None:
         """@private Add to a member's residual what its own unmasked words carried."""
         self.scheme.take_back(signed(unpack_words(packed, self.lanes), self.lanes)[:-1], residual)
-
-
-def _all_summed(group: Group | None, number: int) -> tuple[int, ...]:
-    return (number,) * (len(group.members) if group else 0)
 
 
 def _digest(codec: Codec, layout: Layout, piece_values: int | None) -> str:

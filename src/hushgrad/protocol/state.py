@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Annotated, Protocol, Self, TypeAlias
+from typing import Annotated, Self, TypeAlias
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ from hushgrad.privacy.ledger import Ledger, Run
 
 # Something bulky, such as a message or a residual. In a commit, None removes one.
 Part: TypeAlias = Buffer | Bytes
-# What `Store.stage` gives: the part itself, or the name of the file that now holds it.
+# What a store's `stage` gives: the part itself, or the name of the file that now holds it.
 Staged: TypeAlias = Part | str
 Parts: TypeAlias = Mapping[str, Staged | None]
 _Norm = Annotated[float, msgspec.Meta(ge=0)]
@@ -62,26 +62,6 @@ class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     label: str | None = None
 
 
-class Store(Protocol):
-    """Hold `locked` around any of the other calls."""
-
-    def locked(self) -> AbstractContextManager[object]: ...
-
-    def load(self) -> Record: ...
-
-    def read(self, part: str) -> Bytes | None:
-        """A part of the state that was last loaded. Callers do not write to it."""
-
-    def stage(self, part: str, data: Part) -> Staged:
-        """Put a part aside for a commit, so that a store on disk need not hold it in memory."""
-
-    def tidy(self) -> None:
-        """Drop what was staged and never committed."""
-
-    def commit(self, record: Record, parts: Parts) -> None:
-        """Replace the record and these parts: all of them, or after any interruption none."""
-
-
 class Memory:
     """A `state` that ends with the process, for simulations and tests.
 
@@ -100,7 +80,7 @@ class Memory:
         self._state: tuple[Record, dict[str, Part]] = Record(), {}
 
     def locked(self) -> AbstractContextManager[object]:
-        """@private"""
+        """@private Hold this around any of the five calls below, which a folder's store has too."""
         return self._lock
 
     def load(self) -> Record:
@@ -108,19 +88,19 @@ class Memory:
         return self._state[0]
 
     def read(self, part: str) -> Bytes | None:
-        """@private"""
+        """@private A part of the state that was last loaded. Callers do not write to it."""
         data = self._state[1].get(part)
         return None if data is None else as_array(data)
 
     def stage(self, part: str, data: Part) -> Staged:
-        """@private"""
+        """@private Put a part aside for a commit, so that a store on disk need not hold it in memory."""
         return data
 
     def tidy(self) -> None:
-        """@private"""
+        """@private Drop what was staged and never committed."""
 
     def commit(self, record: Record, parts: Parts) -> None:
-        """@private"""
+        """@private Replace the record and these parts: all of them, or after any interruption none."""
         kept = {name: data for name, data in self._state[1].items() if not is_replaced(name, parts)}
         given = {name: data for name, data in parts.items() if not isinstance(data, str | None)}
         # One assignment, so that Ctrl-C cannot land between two.

@@ -3,10 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ from hushgrad.base.files import PathLike, sync_folder, write_atomically
 from hushgrad.errors import StateError
 from hushgrad.migrations import ledgers
 from hushgrad.privacy.ledger import NAME_BYTES
-from hushgrad.protocol.state import Memory, Part, Parts, Record, Store, as_array, is_replaced
+from hushgrad.protocol.state import Memory, Part, Parts, Record, as_array, is_replaced
 
 LEDGER_FILE = "ledger.json"
 FORMAT_VERSION = 2
@@ -27,7 +27,6 @@ MAX_LEDGER_BYTES = 1 << 26
 ARCHIVE, _BATCH_BYTES = "answered", 256 * NAME_BYTES
 _PART = re.compile(r"(residual|message|answer|answered|round|words)-[0-9a-f]{64}")
 _UNFINISHED = re.compile(rf"\.({_PART.pattern}|{LEDGER_FILE})\.\w+\.partial")
-_Content = TypeVar("_Content", bytes, Bytes)
 _NEVER_RESET = "restore it from a backup; it is never reset, as that would forget the privacy spent"
 _REMEDIES = {
     ARCHIVE: _NEVER_RESET,
@@ -36,7 +35,7 @@ _REMEDIES = {
 }
 
 
-def open_store(state: PathLike | Memory | None) -> Store:
+def open_store(state: PathLike | Memory | None) -> "Store":
     """The store that a user's `state` names."""
     return state if isinstance(state, Memory) else Memory() if state is None else FolderStore(state)
 
@@ -68,7 +67,7 @@ class FolderStore:
     def load(self) -> Record:
         record, self._files = read_ledger_file(self._path)
         if (name := self._files.get(ARCHIVE, "")) != self._archive[0]:
-            self._archive = name, _checked_part(self._folder / name, Path.read_bytes) if name else b""
+            self._archive = name, _checked_part(self._folder / name).tobytes() if name else b""
         if len(answered := self._archive[1] + record.ledger.answered) < self._answered_bytes:
             raise StateError(f"the ledger {self._path} was replaced by an older one; restore the newest")
         self._answered_bytes = len(answered)
@@ -77,7 +76,7 @@ class FolderStore:
     def read(self, part: str) -> Bytes | None:
         if part not in self._files:
             return None
-        data = _checked_part(path := self._folder / self._files[part], _read_array)
+        data = _checked_part(path := self._folder / self._files[part])
         if part.startswith("residual") and (data.size % 4 or not within(data.view("f4"), 10 * MAX_RESIDUAL)):
             raise StateError(f"{path} does not hold finite float32 values")
         return data
@@ -126,16 +125,14 @@ class FolderStore:
         return name
 
 
-def _read_array(path: Path) -> Bytes:
-    """NumPy asks for huge pages, which a residual fills several times faster."""
-    return np.fromfile(path, np.uint8)
+Store: TypeAlias = Memory | FolderStore
 
 
-def _checked_part(path: Path, read: Callable[[Path], _Content]) -> _Content:
+def _checked_part(path: Path) -> Bytes:
     kind, _, digest = path.name.partition("-")
     with suppress(FileNotFoundError):
-        data = read(path)
-        if digest == hashlib.sha256(as_array(data).data).hexdigest():
+        data = np.fromfile(path, np.uint8)
+        if digest == hashlib.sha256(data.data).hexdigest():
             return data
     remedy = _REMEDIES.get(kind, "restore it, or drop the residual with `forget_residual`")
     raise StateError(f"{path} is missing or damaged; {remedy}")

@@ -5,7 +5,7 @@ import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
@@ -41,12 +41,6 @@ class Header(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     piece_values: int | None = None
 
 
-class RoundParts(NamedTuple):
-    seed: bytes
-    header: Header
-    parameters: bytes
-
-
 def describe(codec: Codec, layout: Layout) -> bytes:
     """The method, its settings and the layout, as JSON."""
     return f'["{codec.name}",{json.dumps(codec.settings, separators=(",", ":"))},{layout.json}]'.encode()
@@ -68,15 +62,14 @@ def refusing_malformed() -> Iterator[None]:
         raise MessageError(f"the round is malformed: {error}") from error
 
 
-def write_round(parts: RoundParts) -> bytes:
-    header = msgspec.json.encode(parts.header)
-    if len(header) > MAX_HEADER_BYTES:
+def write_round(seed: bytes, header: Header, parameters: bytes) -> bytes:
+    if len(text := msgspec.json.encode(header)) > MAX_HEADER_BYTES:
         raise ValueError("the model's names and shapes pass the limit of 16 MiB")
-    content = join_parts([zlib.compress(header)], _LENGTH_BYTES, ROUND.marker + parts.seed) + parts.parameters
+    content = join_parts([zlib.compress(text)], _LENGTH_BYTES, ROUND.marker + seed) + parameters
     return content + hashlib.sha256(content).digest()
 
 
-def split_round(data: Buffer) -> RoundParts:
+def split_round(data: Buffer) -> tuple[bytes, Header, bytes]:
     """The inverse of `write_round`. Call it under `refusing_malformed`."""
     ROUND.check(data)
     if len(data) > MAX_ROUND_BYTES:
@@ -86,10 +79,10 @@ def split_round(data: Buffer) -> RoundParts:
         raise MessageError("the round is damaged: its checksum does not match")
     seed, rest = bytes(content[MARKER_BYTES:][:SEED_BYTES]), content[MARKER_BYTES + SEED_BYTES :]
     if data[MARKER_BYTES - 1] == 1:
-        return RoundParts(seed, Header(*rounds.header_fields(rest, round_id)), b"")
+        return seed, Header(*rounds.header_fields(rest, round_id)), b""
     compressed, parameters = take_part(rest, _LENGTH_BYTES)
     inflater = zlib.decompressobj()
     header = inflater.decompress(compressed, MAX_HEADER_BYTES + 1)
     if not inflater.eof or inflater.unused_data:
         raise ValueError("its header is cut short, or larger than the limit of 16 MiB")
-    return RoundParts(seed, msgspec.json.decode(header, type=Header), bytes(parameters))
+    return seed, msgspec.json.decode(header, type=Header), bytes(parameters)

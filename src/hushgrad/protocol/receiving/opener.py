@@ -25,7 +25,6 @@ class Opened(NamedTuple):
 
     envelope: Envelope
     rule: Rule
-    rule_name: bytes
     payload: Payload
 
 
@@ -73,16 +72,16 @@ class Opener:
             raise MessageError(f"only {parties if round_.group else 'listed senders'} may send, and {fault}")
         context = round_.id + head
         envelope.verify_signature(context)
-        return _revealed(envelope, self._rule(envelope, context), context)
+        return revealed(envelope, self._rule(envelope, context), context)
 
     def refuse_repeat(self, rule_name: bytes) -> None:
         if rule_name in self._rules_used:
             raise MessageError("the message is a repeat: it has already been added")
 
     def mark_used(self, opened: Opened, later_pieces: Sequence[Rule]) -> None:
-        self._rules_used.add(opened.rule_name)
+        self._rules_used.add(opened.rule.name)
         if opened.envelope.by_channel:
-            self._rules_to_remove += [opened.rule_name, *(rule.name for rule in later_pieces)]
+            self._rules_to_remove += [opened.rule.name, *(rule.name for rule in later_pieces)]
 
     def remove_used_rules(self) -> None:
         try:
@@ -116,11 +115,6 @@ class Opener:
         return rule
 
 
-def reopen(message: Buffer, kind: Format, rule: Rule, context: bytes) -> Opened:
-    """Open a message again. Its rule authenticates it."""
-    return _revealed(Envelope.parse(message, kind), rule, context)
-
-
-def _revealed(envelope: Envelope, rule: Rule, context: bytes) -> Opened:
-    payload = rule.reveal(envelope.body, context + envelope.header + envelope.carried)
-    return Opened(envelope, rule, rule.name, payload)
+def revealed(envelope: Envelope, rule: Rule, context: bytes) -> Opened:
+    """Open a message whose rule is known. The rule authenticates it."""
+    return Opened(envelope, rule, rule.reveal(envelope.body, context + envelope.header + envelope.carried))

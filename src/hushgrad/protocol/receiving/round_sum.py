@@ -8,9 +8,10 @@ from hushgrad.base.buffers import Buffer
 from hushgrad.base.markers import ANSWER, Format
 from hushgrad.errors import MessageError, StateError
 from hushgrad.protocol.formats.bundle import Bundle
-from hushgrad.protocol.receiving.opener import Opened, Opener, longest, reopen
+from hushgrad.protocol.receiving.opener import Opened, Opener, longest, revealed
 from hushgrad.protocol.receiving.sums import GroupSum, MessageSum, new_sum
 from hushgrad.protocol.round import Round, Succession
+from hushgrad.transport.envelope import Envelope
 from hushgrad.transport.masks import Rule
 
 
@@ -69,8 +70,8 @@ class RoundSum:
         for index in self._later:
             total = new_sum(piece := self._round.piece(index))
             for each in self._kept:
-                data = each.bundle.read(index, longest(piece, each.kind))
-                _take(total, reopen(data, each.kind, each.rules[index], piece.id + each.bundle.head), each)
+                envelope = Envelope.parse(each.bundle.read(index, longest(piece, each.kind)), each.kind)
+                _take(total, revealed(envelope, each.rules[index], piece.id + each.bundle.head), each)
             if isinstance(total, GroupSum):  # noted now, to spare `succession` a pass over the messages
                 self._parameters[index] = total.next_parameters()
             yield total

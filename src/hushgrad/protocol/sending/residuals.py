@@ -13,7 +13,8 @@ from hushgrad.base.dense import sum_of_squares
 from hushgrad.errors import StateError
 from hushgrad.migrations import residuals as version_1
 from hushgrad.protocol.round import Round
-from hushgrad.protocol.state import Parts, Record, Residual, Staged, Store, piece_of
+from hushgrad.protocol.state import Parts, Record, Residual, Staged, piece_of
+from hushgrad.protocol.state_folder import Store
 
 # A state keeps the residuals of this many receivers and models, and drops the one unused for longest.
 MAX_RESIDUALS = 4
