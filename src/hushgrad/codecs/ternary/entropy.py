@@ -41,7 +41,8 @@ def write_trits(trits: NDArray[np.int8]) -> bytes:
 
     def write(start: int) -> Buffer:
         packed = pack_trits(trits[start : start + BLOCK_TRITS]).data
-        return min(packed, zstandard.ZstdCompressor(compression_params=_PARAMETERS).compress(packed), key=len)
+        frame = zstandard.ZstdCompressor(compression_params=_PARAMETERS).compress(packed)
+        return frame if len(frame) < len(packed) else packed
 
     return join_parts(run_all(write, range(0, trits.size, BLOCK_TRITS), trits.size), _LENGTH_BYTES)
 
