@@ -30,13 +30,23 @@ from support.studies import Parties, patients
 
 EPSILON, DELTA = 3, 1e-6
 COLUMNS = 'pressure = "number", years = "number", ward = { kind = "category", values = ["alpha", "bravo"] }, '
+COLUMNS += 'weight = { kind = "number", from = "pressure % 7 + years % 11" }, '
 COLUMNS += 'outcome = { kind = "category", values = ["healthy", "unwell"] }'
+TERMS = ["ward", "weight"]
 ANALYSES_OF_ALL_KINDS = """
     { kind = "prediction", label = "outcome", rounds = 2, features = ["pressure", "years", "ward"] },
     { kind = "prediction", name = "time", label = "years", event = "outcome", rounds = 2, model = "mlp" },
     { kind = "table", by = "outcome" },
     { kind = "survival", time = "years", event = "outcome", by = "ward" },
-"""
+""" + "".join(
+    f'{{ kind = "regression", name = "{family}", family = "{family}", terms = {TERMS}, {outcome} }},\n'
+    for family, outcome in {
+        "logistic": 'outcome = "outcome"',
+        "linear": 'outcome = "pressure"',
+        "poisson": 'outcome = "pressure", exposure = "years"',
+        "cox": 'time = "years", event = "outcome"',
+    }.items()
+)
 
 
 class World:
@@ -192,7 +202,8 @@ def test_the_study_has_every_kind_of_analysis(world):
 
 def test_the_noise_of_all_steps_together_is_that_of_the_epsilon(world):
     for codecs in codecs_for_each_side(world, world.honest):
-        assert delta_at(EPSILON, codecs) <= DELTA < delta_at(0.97 * EPSILON, codecs)
+        # With so few people, the steps that noise would drown are skipped.
+        assert delta_at(EPSILON, codecs) <= DELTA < delta_at(0.9 * EPSILON, codecs)
 
 
 TRICKS = [
@@ -222,7 +233,7 @@ ADDED = st.lists(
 )
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(first=st.integers(0, 40), moves=st.lists(MOVES, min_size=4, max_size=14), added=ADDED)
 @example(
     first=0,

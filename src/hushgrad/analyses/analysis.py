@@ -87,7 +87,7 @@ class Findings(Struct, frozen=True, kw_only=True):
     """
 
     def for_sites(self) -> Self:
-        """Without what only the coordinator needs."""
+        """Without what only the coordinator needs. Keep the results: every party's report is made of this."""
         return self
 
 

@@ -9,6 +9,8 @@ from hushgrad.analyses.sections import Block, Bullets, Heading, Paragraph, Table
 from hushgrad.base.files import write_atomically
 from hushgrad.data.fit.joint import unlike_the_others
 from hushgrad.data.io.csv_output import as_csv
+from hushgrad.data.parsing.cells import quoted
+from hushgrad.data.schema.schema import Schema
 from hushgrad.data.site_data import SiteData
 from hushgrad.errors import MessageError
 from hushgrad.federation.link import Request, Totals, read_findings
@@ -181,7 +183,7 @@ class Results:
                 f"for each {study.lines.privacy.unit} at epsilon {study.epsilon:g} and delta "
                 f"{agreement.delta:g}."
             ) + f" The budget was shared as follows: {shares}." * (len(agreement.analyses) > 1)
-        return [design, *(each.methods(findings) for each, findings in self._found)]
+        return [design, _cohort(study.schema), *(each.methods(findings) for each, findings in self._found)]
 
     def _parties(self) -> Table:
         sums = self._totals.sums
@@ -192,6 +194,26 @@ class Results:
         }
         rows = [[role, fingerprint, taken.get(role, "")] for role, fingerprint in self.study.roles()]
         return Table(["Party", "Its key's fingerprint", "Rounds that it took part in"], rows, labels=2)
+
+
+def _cohort(schema: Schema) -> str:
+    """What was done to the rows before any analysis saw them."""
+    derived = [f"{name!r} as {each.source}" for name, each in schema.columns.items() if each.source]
+    ranges = [
+        f"{name!r} {each.range[0]:g} to {each.range[1]:g}"
+        for name, each in schema.columns.items()
+        if each.range
+    ]
+    sentences = {
+        f"Rows were included if they met the condition {schema.include}.": schema.include,
+        f"These columns were derived: {'; '.join(derived)}.": derived,
+        f"Rows that shared a value of {schema.person!r} within a site were one person's.": schema.person,
+        f"Besides the usual marks, these meant a missing value: {quoted(schema.missing)}.": schema.missing,
+        "A number counted as missing if it lay outside its declared range by more than half of that range's "
+        f"width ({'; '.join(ranges)}).": ranges,
+        "Any recoding or conversion of units was done by each site, and is in its own report.": True,
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
 
 def _title(name: str) -> str:
