@@ -3,13 +3,15 @@
     python -m benchmarks.honest_tables DATA_FOLDER [--deals 200] [--seed 0] [--table NAME]...
 
 The folder has tables/adult.data, tables/bank-full.csv, tables/credit-default.csv, tables/flchain.csv and
-the four files of heart/. Each deal draws 2 to 5 sites of 10 to 3,000 people, evenly on a log scale, from one
+heart/, whose Cleveland and Hungarian files are pooled. Each deal draws 2 to 5 sites of 10 to 3,000 people, evenly on a log scale, from one
 table. In every second deal, each site's shares of the classes are drawn from a Dirichlet distribution.
 """
 
 import argparse
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +105,19 @@ def trials(name, sites, roles, reading, classes):
             yield "other units: predict", "caught" * against_scale(values, model.centre, model.scale)
 
 
+def refusals(name, folder, seed):
+    """The trials of one deal after another."""
+    files, roles, reading = TABLES[name]
+    whole = stacked([read_table(folder / each, reading, roles.named) for each in files.split()])
+    table = Table(name, whole.columns, np.arange(len(whole)), reading, whole.separator)
+    outcome, random = roles.event or roles.label, np.random.default_rng(seed)
+    values = sorted(table.categories(outcome).values.unique())
+    classes = Schema.from_dict({"columns": {outcome: {"kind": "category", "values": values}}})
+    for uneven in cycle([False, True]):
+        sites = deal(table, outcome, random, uneven)
+        yield [(f"{name}, {use}", reason) for use, reason in trials(name, sites, roles, reading, classes)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -111,23 +126,20 @@ def main():
     parser.add_argument("--table", action="append", choices=TABLES)
     parser.add_argument("--reasons", action="store_true", help="print each refusal")
     given = parser.parse_args()
-    for name in given.table or TABLES:
-        files, roles, reading = TABLES[name]
-        whole = stacked([read_table(given.folder / each, reading, roles.named) for each in files.split()])
-        table = Table(name, whole.columns, np.arange(len(whole)), reading, whole.separator)
-        outcome = roles.event or roles.label
-        values = sorted(table.categories(outcome).values.unique())
-        classes = Schema.from_dict({"columns": {outcome: {"kind": "category", "values": values}}})
-        random, tried, refused = np.random.default_rng(given.seed), Counter(), Counter()
-        for index in range(given.deals):
-            sites = deal(table, outcome, random, index % 2)
-            for use, reason in trials(name, sites, roles, reading, classes):
+    runs = [refusals(name, given.folder, given.seed) for name in given.table or TABLES]
+    tried, refused, done = Counter(), Counter(), 0
+    # The tables take turns, so that a run which is stopped has results for each.
+    with suppress(KeyboardInterrupt):
+        for _ in range(given.deals):
+            for use, reason in [each for run in runs for each in next(run)]:
                 tried[use] += 1
                 refused[use] += bool(reason)
                 if given.reasons and reason not in ("", "caught"):
-                    print(f"  {name} {[len(each.table) for each in sites]} {use}: {reason:.230}")
-        for use in sorted(tried):
-            print(f"{name}, {use}: refused {refused[use]} of {tried[use]}", flush=True)
+                    print(f"  {use}: {reason:.230}")
+            done += 1
+    print(f"{done} deals of each table")
+    for use in sorted(tried):
+        print(f"{use}: refused {refused[use]} of {tried[use]}")
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ FAULTS = {
     "spanish": ("sex", col("sex").replace({"female": "M", "male": "H"}), ["male", "female"]),
     "chinese": ("sex", col("sex").replace({"female": "女", "male": "男"}), ["female", "male"]),
     "positive": ("sick", col("sick").replace({"yes": "positive"}), ["yes"]),
+    "numbered classes": ("sick", col("sick").replace({"no": "1", "yes": "2"}), ["no", "yes"]),
     "one and two": ("died", col("died") + 1, [0, 1]),
 }
 

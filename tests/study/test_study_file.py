@@ -117,7 +117,7 @@ def test_a_study_cannot_name_code_or_give_one_key_two_votes(text, load):
 
 def test_check_tells_how_a_table_fits(text, parties, tables):
     shown = run("study", "check", parties.study, tables["south"]).out
-    assert "120 rows of 120 people" in shown and "'ward': 3 categories" in shown
+    assert "120 rows of 120 people" in shown and "'charlie'" in shown
     assert hg.PublicKey.load(parties.public("east")).fingerprint in shown
     assert Study.load(parties.study).digest in shown
 

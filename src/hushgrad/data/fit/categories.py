@@ -51,8 +51,8 @@ def recoding(
 ) -> Misfit:
     """With the values that a map should translate into `values`."""
     unlisted, absent = unlisted_in(counts, values)
-    # Where 1 and 2 stand for 0 and 1, the 1 must change too.
-    shifted = absent and looks_numeric(list(values)).all() and looks_numeric(list(counts)).all()
+    # Where 1 and 2 stand for 0 and 1, or for no and yes, the 1 must change too.
+    shifted = absent and looks_numeric(list(counts)).all()
     keys = sorted(list(counts if shifted else unlisted)[:_MOST_SHOWN])
     guesses = [_abbreviated(key, values) for key in keys]
     # M alone could be male or mujer.

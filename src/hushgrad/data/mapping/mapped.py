@@ -70,7 +70,10 @@ def labels_as_needed(table: Table, numbers: Collection[str], values: Mapping[str
         return int((indices_in(pl.Series(list(cells)), values[name], -1) >= 0).sum())
 
     labelled = {name: each for name in values if (each := table.labels.get(table.named(name) or ""))}
-    coded = [name for name, each in labelled.items() if listed(each.values(), name) > listed(each, name)]
+    # One code alone proves nothing: the 1 of 1 and 2 also matches "yes".
+    coded = [
+        name for name, each in labelled.items() if listed(each.values(), name) > max(listed(each, name), 1)
+    ]
     return table.with_codes([*numbers, *coded])
 
 

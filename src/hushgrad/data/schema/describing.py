@@ -15,6 +15,8 @@ from hushgrad.data.schema.inference import Sample
 from hushgrad.data.schema.schema import Range, Schema
 
 SHARED_BY = 10
+# With fewer people, another site's numbers are too often outside their range.
+_FOR_A_RANGE = 20
 # Unlisted categories are missing. So a list that leaves out more of the sample is worse than none.
 _COVERED = 0.75
 # A range is widened by this share of its width, and by more for a sample of under 100 people.
@@ -52,20 +54,20 @@ def rounded_range(values: F64) -> Range | None:
     codes = is_placeholder(values) & (values != 0)
     if len(rest := values[~codes][NO_SAY:-NO_SAY]) and (width := _APART * np.ptp(rest)):
         values = values[~codes | ((values > rest[0] - width) & (values < rest[-1] + width))]
-    if len(values) < SHARED_BY:
+    if len(values) < _FOR_A_RANGE:
         return None
     low, middle, high = map(float, values[[NO_SAY, len(values) // 2, -1 - NO_SAY]])
     if not 1e-100 < (width := high - low) < 1e100:
         return None
     margin = width * max(_MARGIN, SHARED_BY / len(values))
-    step = 10.0 ** math.floor(math.log10(width / 2))
+    step, reach = 10.0 ** math.floor(math.log10(width / 2)), width
     if (values == values.round()).all() and width < SHARED_BY:
         # Codes and small counts.
-        margin, step = math.floor(margin), 1
+        margin, step, reach = math.floor(margin), 1, SHARED_BY
     elif high - middle > _APART * (middle - low):
         # A long tail goes on well beyond any sample.
         high += width / 2
-    near = values[(values >= low - width) & (values <= high + width)]
+    near = values[(values >= low - reach) & (values <= high + reach)]
     start = math.floor(min(low - margin, near[0]) / step) * step
     ends = (max(start, 0) if near[0] >= 0 else start, math.ceil(max(high + margin, near[-1]) / step) * step)
     first, last = (float(f"{end:.15g}") for end in ends)
