@@ -3,8 +3,9 @@
     python -m benchmarks.honest_tables DATA_FOLDER [--deals 200] [--seed 0] [--table NAME]...
 
 The folder has tables/adult.data, tables/bank-full.csv, tables/credit-default.csv, tables/flchain.csv and
-heart/, whose Cleveland and Hungarian files are pooled. Each deal draws 2 to 5 sites of 10 to 3,000 people, evenly on a log scale, from one
-table. In every second deal, each site's shares of the classes are drawn from a Dirichlet distribution.
+heart/, whose Cleveland and Hungarian files are pooled. Each deal draws 2 to 5 sites of 10 to 3,000 people
+from one table, evenly on a log scale. In every second deal, each site's shares of the classes are drawn
+from a Dirichlet distribution.
 """
 
 import argparse

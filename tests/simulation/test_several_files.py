@@ -1,9 +1,11 @@
 """The files of `train` are treated alike, and new rows are held against the model."""
 
+import numpy as np
 import polars as pl
 import pytest
 from polars import col
 
+from hushgrad.data.fit.numbers import against_scale
 from hushgrad.data.io.table import TableFile
 from hushgrad.data.options import Reading, Roles
 from hushgrad.errors import DataError, MisfitError
@@ -114,5 +116,13 @@ def test_predict_refuses_other_units_and_takes_the_line_that_mends_them(tmp_path
         refusal = refused(*predict, odd)
         assert f"{name!r} lies on another scale" in refusal
         assert accepted(*predict, odd, "--map", filled_in(refusal, tmp_path, factor)).out == expected
-        accepted(*predict, few)
+        assert f"Check the units of {name!r}" in accepted(*predict, few).err
     accepted(*predict, *saved(tmp_path, old=SOUTH.filter(col("age") > 80)))
+
+
+def test_other_units_show_against_a_rough_and_wide_scale_but_a_long_tail_does_not():
+    # A site's zeros for missing cholesterol widen a model's scale like this.
+    assert against_scale(np.sort(SOUTH["chol"] / 38.67), 180, 110, rough=True)
+    assert against_scale(np.sort(SOUTH["days"] / 365.25), 1500, 1000, rough=True)
+    costs = np.sort(np.random.default_rng(0).lognormal(7, 1.5, 150))
+    assert not against_scale(costs, 5e5, 2.9e5, rough=True)

@@ -102,7 +102,10 @@ def against_scale(values: F64, centre: float, scale: float, *, rough: bool = Fal
     size = max(float(np.quantile(sizes, _NEARLY_ALL)), abs(own.centre))
     # Children among adults are smaller too, but vary more for their size.
     shrunk = own.scale * abs(centre) < _SAME_SHAPE * scale * abs(own.centre) or size < abs(centre) / 15
-    if shrunk and size < abs(centre) / (4 if narrow else 10) and (narrow or (many and not rough)):
+    # A long tail can put a mean far above most people, but then it shows in `values` too.
+    variation = own.scale / abs(own.centre or own.scale)
+    telling = narrow or variation < _NARROW or (many and (variation < 2 * _NARROW or not rough))
+    if shrunk and telling and size < abs(centre) / (4 if narrow else 10):
         return True
     beyond = int((sizes > 4 * (abs(centre) + scale)).sum())
     if own.scale > 3 * scale and beyond >= len(values) - beyond + QUORUM:
@@ -111,6 +114,15 @@ def against_scale(values: F64, centre: float, scale: float, *, rough: bool = Fal
     factor = own.centre / centre
     apart = abs(own.centre - centre) > 3 * (own.scale + scale) and not 0.5 < factor < 2
     return bool(many and apart and factor > 0 and 1 / _SAME_SHAPE < own.scale / scale / factor < _SAME_SHAPE)
+
+
+def all_far(values: F64, centre: float, scale: float) -> bool:
+    """Whether a few values, too few to refuse, are all far from a column of this mean and deviation."""
+    sizes = np.abs(values[values != 0])
+    small = (sizes < abs(centre) / 10) & (scale < abs(centre))
+    return 0 < len(values) == len(sizes) < QUORUM and bool(
+        (small | (sizes > 4 * (abs(centre) + scale))).all()
+    )
 
 
 def other_units(name: str, values: F64, centre: float, where: str) -> Misfit:

@@ -13,7 +13,7 @@ from hushgrad.base.buffers import F64
 from hushgrad.data.fit.categories import recoding
 from hushgrad.data.fit.examining import mostly_words
 from hushgrad.data.fit.misfit import Misfit, refusal, unconfirmed
-from hushgrad.data.fit.numbers import against_range, against_scale, other_units
+from hushgrad.data.fit.numbers import against_range, against_scale, all_far, other_units
 from hushgrad.data.fit.people import one_each, people_by_value
 from hushgrad.data.io import idx
 from hushgrad.data.io.table import Table, TableFile
@@ -103,7 +103,12 @@ def read_new_rows(
             notes.append(f"Numbers far outside the range of {name!r}, read as missing: {far.sum():,}.")
     for column in preprocessor.columns:
         if isinstance(column, NumberColumn):
-            notes += _check_numbers(table, column, numbers[column.name])
+            values = numbers[column.name]
+            notes += _check_numbers(table, column, values)
+            if all_far(values[~np.isnan(values)], column.centre, column.scale):
+                notes.append(
+                    f"Check the units of {column.name!r}: in training it was around {column.centre:.3g}."
+                )
         else:
             notes += _check_categories(table, column)
             categories[column.name] = table.categories(column.name).cells()
