@@ -10,7 +10,6 @@ from a Dirichlet distribution.
 
 import argparse
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
@@ -128,19 +127,17 @@ def main():
     parser.add_argument("--reasons", action="store_true", help="print each refusal")
     given = parser.parse_args()
     runs = [refusals(name, given.folder, given.seed) for name in given.table or TABLES]
-    tried, refused, done = Counter(), Counter(), 0
-    # The tables take turns, so that a run which is stopped has results for each.
-    with suppress(KeyboardInterrupt):
-        for _ in range(given.deals):
-            for use, reason in [each for run in runs for each in next(run)]:
-                tried[use] += 1
-                refused[use] += bool(reason)
-                if given.reasons and reason not in ("", "caught"):
-                    print(f"  {use}: {reason:.230}")
-            done += 1
-    print(f"{done} deals of each table")
-    for use in sorted(tried):
-        print(f"{use}: refused {refused[use]} of {tried[use]}")
+    tried, refused = Counter(), Counter()
+    # The tables take turns, so that a run which is stopped early has results for each.
+    for done in range(1, given.deals + 1):
+        for use, reason in [each for run in runs for each in next(run)]:
+            tried[use] += 1
+            refused[use] += bool(reason)
+            if given.reasons and reason not in ("", "caught"):
+                print(f"  {use}: {reason:.230}")
+        if done % 10 == 0 or done == given.deals:
+            print(f"After {done} deals of each table:")
+            print(*(f"{use}: refused {refused[use]} of {tried[use]}" for use in sorted(tried)), sep="\n")
 
 
 if __name__ == "__main__":

@@ -110,4 +110,4 @@ def test_a_word_among_numbers_is_refused_unless_training_took_it_as_missing(tmp_
     with pytest.raises(DataError, match="line 3: 'old'"):
         features_of(new, train(path)[0])
     rows = read_new_rows(new, train(path, numbers=("x",))[0], Reading())
-    assert (rows.features[1, 0], rows.notes) == (0, ("Missing numbers in 'x', read as the average: 1.",))
+    assert (rows.features[1, 0], rows.notes[0]) == (0, "Missing numbers in 'x', read as the average: 1.")

@@ -124,7 +124,7 @@ class Sample:
         is_limit = values.str.contains(LIMIT).to_numpy()
         if not self.table.private:
             return bool(is_limit.any()) and len(values) <= _FEW_NUMBERS
-        numeric, lettered = looks_numeric(values), values.str.contains(r"\p{L}").to_numpy()
+        numeric, lettered = looks_numeric(values), values.str.contains(r"^\p{L}").to_numpy()
         limits, plain, words = (
             counts.filter(x).sum() for x in (is_limit, numeric & ~is_limit, lettered & ~numeric)
         )
