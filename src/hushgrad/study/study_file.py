@@ -88,7 +88,7 @@ def digest_of(document: dict[str, Any]) -> str:
     ]
     said = document | {"data": document["data"] | {"columns": columns}}
     # Whole numbers are read back as floats, so that 3 and 3.0 say the same.
-    uniform = json.loads(json.dumps(said), parse_int=float)
+    uniform = json.loads(json.dumps(said, default=str), parse_int=float)
     return hashlib.sha256(json.dumps(uniform, sort_keys=True).encode()).hexdigest()
 
 
