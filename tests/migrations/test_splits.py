@@ -12,6 +12,7 @@ import pytest
 import hushgrad as hg
 from hushgrad.data.io.table import read_table
 from hushgrad.data.options import Reading
+from hushgrad.data.schema.schema import Schema
 from hushgrad.migrations.descriptions import Description
 from hushgrad.migrations.splits import identities_then, split_then
 from support.tables import save
@@ -46,3 +47,10 @@ def test_a_row_s_identity_was_its_cells_in_one_spelling_and_the_number_of_its_co
     table = read_table(save(tmp_path / "t.csv", rows), Reading(header_row=1))
     spelled = identities_then(table, None).str.replace_many(["\x1f", "\x1e"], ["|", "#"])
     assert spelled.to_list() == ["7|1.5#0", "0|-0.25#0", "7|1.5#1", "1|#0", "7|1.5#2"]
+
+
+def test_a_study_that_began_then_keeps_far_numbers_and_merges_leading_zeros(tmp_path):
+    (path := tmp_path / "site.csv").write_text("bmi,zip\n999,01067\n20,1067\n")
+    schema = Schema.from_dict({"columns": {"bmi": {"kind": "number", "range": [12, 60]}, "zip": "category"}})
+    rows, _ = split_then(path, schema, None, b"key")
+    assert (rows.numbers["bmi"].tolist(), rows.categories["zip"].to_list()) == ([999, 20], ["1067", "1067"])

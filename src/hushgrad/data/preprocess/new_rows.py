@@ -113,7 +113,7 @@ def read_new_rows(
             notes += _check_categories(table, column)
             categories[column.name] = table.categories(column.name).cells()
     rows = Rows(numbers, categories, np.arange(len(table)), pl.Series(dtype=pl.String))
-    labels = table.categories(name) if label and (name := table.named(label)) else None
+    labels = table.categories(found) if label and (found := table.named(label)) else None
     return NewRows(preprocessor.features(rows), table.lines, labels, kept, tuple(notes))
 
 

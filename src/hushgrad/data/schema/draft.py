@@ -72,6 +72,7 @@ def read_sample(
     table = read_mapped(
         file, replace(reading, no_header=no_header, missing=missing), roles.named, private=private
     )
+    table = table.with_codes(roles.numbers)
     return derived(table, structs.replace(declared, include=None), list(declared.columns))
 
 
