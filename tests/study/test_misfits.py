@@ -205,3 +205,8 @@ def test_join_refuses_what_check_does(parties, tmp_path):
     assert run("study", "join", study, south, *places, "--timeout", 1).err.endswith(
         refused("study", "check", study, south)
     )
+
+
+def test_a_table_with_nobody_included_is_told_so(tmp_path):
+    study = study_file(tmp_path, CLASSES, data='include = "age > 94"')
+    assert "no row meets the study's criteria" in refused("study", "check", study, *saved(tmp_path, a=SOUTH))

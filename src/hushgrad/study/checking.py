@@ -42,10 +42,13 @@ def check_table(study: Study, table: SiteTable) -> Checked:
     """All of a table's misfits at once. Raises `DataError` only if the file or its map cannot be read."""
     schema, analyses = study.schema, study.agreement.analyses
     outcomes = [name for name in schema.columns if name in analyses[0].context.outcomes]
-    fit, rows, notes, faults = examined(TableFile(table.path), schema, table.reading, outcomes), None, [], []
+    fit, rows = examined(TableFile(table.path), schema, table.reading, outcomes), None
+    notes, faults = list[str](), list[str]()
     try:
         refuse_visit_rows(fit.table, schema.person, list(schema.columns), outcomes)
         rows = rows_of(fit.table, schema)
+        if rows.excluded and not len(rows):
+            raise DataError(f"no row meets the study's criteria, {schema.include!r:.200}")
         for follow_up in dict.fromkeys(each.follow_up for each in analyses if each.follow_up):
             fit.add_follow_up(follow_up.misfits(rows), follow_up.event)
         notes += rows.notes

@@ -112,7 +112,7 @@ def examined(
             if name not in units
         },
         absent,
-        [_lacking(name, own) for name, own in absent.items()],
+        [_lacking(name, own, name in schema.columns) for name, own in absent.items()],
     )
     fit.add(_of_source(each, schema, fit) for each in _declared(fit, schema, persons, outcomes))
     return fit
@@ -191,7 +191,7 @@ def _absent(file: TableFile, schema: Schema, reading: Reading, private: bool) ->
     return {name: guesses.get(name) for name in absent}
 
 
-def _lacking(name: str, own: str | None) -> Misfit:
-    advice = f"Name the column that holds it, or write {_NO_COLUMN} if this site has none"
+def _lacking(name: str, own: str | None, may_be_empty: bool) -> Misfit:
+    advice = "Name the column that holds it" + f", or write {_NO_COLUMN} if this site has none" * may_be_empty
     advice = advice if own is None else f"The likeliest of its columns is {quoted([own])}"
     return Misfit(name, "is not in the table", advice, "{}")

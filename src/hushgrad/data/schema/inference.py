@@ -108,7 +108,7 @@ class Sample:
         """The categories that `fewest` people have, in order, if they are a share `covered` of the column."""
         groups = sorted(self._spellings(name, fewest), key=lambda each: (-sum(each[1]), each[0]))
         groups = groups[:MAX_CATEGORIES]
-        enough = sum(sum(counts) for _, counts in groups) >= covered * self._present(name)["count"].sum()
+        enough = sum(sum(counts) for _, counts in groups) >= covered * int(self._present(name)["count"].sum())
         return _in_order([spellings[0] for spellings, _ in groups]) if enough else []
 
     def holds_codes(self, name: str) -> bool:
@@ -126,9 +126,9 @@ class Sample:
             return bool(is_limit.any()) and len(values) <= _FEW_NUMBERS
         numeric, lettered = looks_numeric(values), values.str.contains(r"^\p{L}").to_numpy()
         limits, plain, words = (
-            counts.filter(x).sum() for x in (is_limit, numeric & ~is_limit, lettered & ~numeric)
+            int(counts.filter(x).sum()) for x in (is_limit, numeric & ~is_limit, lettered & ~numeric)
         )
-        graded = min(limits, counts.sum() - 2 * plain, _FEW_NUMBERS + QUORUM - len(values))
+        graded = min(limits, int(counts.sum()) - 2 * plain, _FEW_NUMBERS + QUORUM - len(values))
         # Among numbers "unknown" is missing, but without them it is a category.
         return carried(max(graded, min(words, QUORUM + NO_SAY - plain - limits)), advice)
 
