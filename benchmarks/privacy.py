@@ -63,6 +63,8 @@ def heart(data, runs=20):
     for epsilon, target in [(1, 0.85), (3, 0.875)]:
         found = summaries(hospitals(data), runs, clients="per-site", epsilon=epsilon)
         yield Figure(f"epsilon {epsilon}, nothing declared: AUC", average(found, "auc"), target)
+        warned = sum("worse than guessing" in line for run in found for line in run["warnings"])
+        yield Figure(f"epsilon {epsilon}: warnings of a reversed label", warned, at_most=0)
     yield Figure("pooled, with no privacy: AUC", average([run["pooled"] for run in found], "auc"))
     for index, name in enumerate(site["name"] for site in found[0]["sites"]):
         sites = [run["sites"][index] for run in found if run["sites"][index]["auc"] is not None]

@@ -79,8 +79,8 @@ def contradiction(model: Model, joint: Weights, rows: Rows) -> list[str]:
     if isinstance(task, Number):
         # R2 is below 0 wherever a site has a level of its own, so the order is judged apart from the size.
         in_order = concordance(-outputs[:, 0], rows.numbers[task.label], np.ones(cases, bool)) or 0.0
-    # The second bound is over three standard errors below guessing.
-    if in_order > min(_WORST_ORDER, 0.5 - 1.5 / math.sqrt(cases)) and score > _WORST_R2:
+    # The second bound is at least 2.4 standard errors below guessing.
+    if in_order > min(_WORST_ORDER, 0.5 - 1 / math.sqrt(cases)) and score > _WORST_R2:
         return []
     return [
         f"The joint model is worse than guessing on this site's rows ({SCORE_NAMES[name]} {score:.2f}). "
