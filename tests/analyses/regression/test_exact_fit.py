@@ -84,7 +84,7 @@ def test_a_rows_score_under_ties_and_entry_is_that_of_the_definition():
 
 
 @every_family
-@pytest.mark.parametrize(("shift", "factor"), [(1e5, 1.0), (0, 1e-9), (0, 1e9)])
+@pytest.mark.parametrize(("shift", "factor"), [(1e9, 1.0), (0, 1e-9), (0, 1e9)])
 def test_a_columns_offset_and_unit_change_nothing(family, shift, factor):
     frame = cohort().with_columns(AGE.round())
     plain, moved = table_of(frame, family), table_of(frame.with_columns(AGE * factor + shift), family)

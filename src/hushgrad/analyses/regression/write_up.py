@@ -118,8 +118,11 @@ class WriteUp:
             yield (
                 "In place of the partial likelihood, the baseline hazard was constant within each of "
                 f"{len(fit.census.cuts) + 1} periods with about equal numbers of events"
-                + ", and proportional between sites" * model.settings.adjust_for_site
-                + f". A row was censored once its fitted cumulative hazard reached {bound:.2g}."
+                + ", and proportional between sites"
+                * model.settings.adjust_for_site
+                + f". A row was censored once {model.settings.time!r} was "
+                f"{fit.census.longest * fit.census.time_unit:,.5g} past its entry, or its fitted cumulative "
+                f"hazard reached {bound:.2g}."
             )
         elif model.settings.adjust_for_site:
             yield "Each site had its own intercept, which is not reported."

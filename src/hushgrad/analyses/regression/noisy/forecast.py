@@ -4,11 +4,14 @@ import math
 
 from hushgrad.analyses.regression.model import Model
 from hushgrad.analyses.regression.noisy.census import pieces_for
-from hushgrad.analyses.regression.noisy.inference import lowered
+from hushgrad.analyses.regression.noisy.inference import allowance, lowered
 from hushgrad.analyses.regression.noisy.newton import first_residual_bound, usual_bounds
 
 # The share of a row's information that its weight leaves, and of its variance that strong terms leave.
 _USUAL_WEIGHT, _UNEXPLAINED = 0.8, 0.8
+# Real terms are not whitened perfectly, so a usual one has only this share of the mean information. Chosen
+# with benchmarks/regression_coverage.py.
+_WEAKNESS = {"logistic": 0.6, "linear": 0.5, "poisson": 0.6, "cox": 0.4}
 _TOLERABLE, _HOPELESS = 1.5, 10.0
 
 
@@ -27,9 +30,10 @@ def widening(family: str, people: int, width: int, rate: float, noise: float) ->
     variance = {"logistic": rate * (1 - rate) * _UNEXPLAINED, "linear": 1.0}.get(family, rate) * _USUAL_WEIGHT
     weight, bound = variance * max(people, 1), first_residual_bound(family, rate, people, noise)
     score, information = usual_bounds(family, width, variance, weight, bound, noise)
-    certainty = weight / (noise * information)
+    certainty = weight / (noise * information) * _WEAKNESS[family]
     kept = float(lowered(certainty)) / certainty
-    return math.sqrt(1.1 + (noise * score) ** 2 / (weight * _USUAL_WEIGHT)) / kept if kept else math.inf
+    ratio = 1.05 + (noise * score) ** 2 / (weight * _USUAL_WEIGHT * _WEAKNESS[family])
+    return math.sqrt(ratio * allowance(width, weight, max(people, 1))) / kept if kept else math.inf
 
 
 def forecast(model: Model, people: int, sites: int, noise: float) -> list[str]:
@@ -43,6 +47,8 @@ def forecast(model: Model, people: int, sites: int, noise: float) -> list[str]:
     text += " as without an epsilon" * (ratios[0] < _HOPELESS)
     text += "." if len(rates) == 1 else f" if 30% have the outcome, and {said[1]} if 5% do."
     lines = [f"{text} Those of rare levels, and of terms that are much alike, widen more."]
+    if model.clustered:
+        lines.append("That is for one row each. Several rows for each person can widen them threefold more.")
     if ratios[0] > _TOLERABLE:
         factors = (
             factor

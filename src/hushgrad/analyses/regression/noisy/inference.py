@@ -23,8 +23,6 @@ PRIOR = 5.0
 _WIDEST = 1 / 3
 _MARGIN, _WEAK_MARGIN = 1.0, 2.0
 _CURVATURE = 0.3
-# On every variance: the meat is taken to be a multiple of the information, which some terms exceed a little.
-_ALLOWANCE = 1.04
 
 
 def with_eigenvalues(matrix: F64, change: Callable[[F64], F64]) -> F64:
@@ -99,9 +97,7 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     mean, bend = pooled(model, fit, fit.probe.point)
     point = solved(model, fit, mean, PRIOR)
     step, noise = point - mean.point, mean.information_noise
-    # The rows' weights follow the coefficients, which adds to the variance where there are few events.
-    events = min(total_weight(mean), fit.census.people)
-    variance = (_ALLOWANCE + 1.3 * len(point) / events) * _score_variance(model, mean)
+    variance = allowance(len(point), total_weight(mean), fit.census.people) * _score_variance(model, mean)
     # The last step is taken by a noisy information, along a score that is not quite straight.
     variance += noise * (step @ noise @ step) + bend
     low = _adjusted(mean, lambda values: lowered(values) * _stands_out(values))
@@ -114,6 +110,15 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     hidden = ~(variances_along(contrasts, covariance) < widest)
     found = model.in_natural_units(point[:count], covariance, statistics)
     return [Estimate(withheld="noise") if hide else each for each, hide in zip(found, hidden, strict=True)]
+
+
+def allowance(width: int, weight: float, people: float) -> float:
+    """A factor on the score's variance.
+
+    The meat is taken to be a multiple of the information, which some terms exceed a little. And the rows'
+    weights follow the coefficients, which matters where there are few events for each.
+    """
+    return 1.04 + 1.3 * width / min(weight, people)
 
 
 def lowered(eigenvalues: F64 | float) -> F64:
