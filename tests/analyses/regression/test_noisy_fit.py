@@ -141,7 +141,7 @@ def test_with_little_noise_it_is_close_to_the_exact_fit(family, person):
 
 @every_family
 def test_errors_are_as_large_as_the_standard_errors_say(family):
-    """Noise makes up about half of the variance here. A right method fails about once in 1,000 seeds."""
+    """Noise makes up about half of the variance here. A right method fails about once in 100 seeds."""
     tables = [table_of(cohort(2400, seed), family, 1.5, seed) for seed in range(30)]
     scores = np.array([(each["estimate"] - pl.Series(TRUTH.values())) / each["std_error"] for each in tables])
     assert np.isnan(scores).mean() < 0.05

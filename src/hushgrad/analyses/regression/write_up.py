@@ -117,7 +117,7 @@ class WriteUp:
         if model.family == "cox":
             yield (
                 "In place of the partial likelihood, the baseline hazard was constant within each of "
-                f"{len(fit.census.cuts) + 1} periods with about equal numbers of events"
+                f"{len(fit.census.cuts) + 1} periods, cut at quantiles of the events' times"
                 + ", and proportional between sites"
                 * model.settings.adjust_for_site
                 + f". A row was censored once {model.settings.time!r} was "

@@ -15,7 +15,7 @@ from hushgrad.base.buffers import F64
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 
-# Shares of a long follow-up. They are closer at the start, where a hazard changes fastest.
+# Shares of a long follow-up. They are closer at the start, as the cuts are.
 _TIMES = np.linspace(0, 1, 17) ** 2
 _ROW_COUNTS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024])
 
@@ -104,10 +104,10 @@ def pieces_for(events: float, noise: float) -> int:
 
 
 def _cuts(counts: F64, events: float, noise: float) -> F64:
-    """Between pieces with about equal numbers of events."""
+    """At quantiles of the events' times, which are closer at the start, where a hazard changes fastest."""
     pieces = pieces_for(events, noise)
     running = np.append(0, (counts - noise).clip(noise / 20).cumsum())
-    return np.interp(np.arange(1, pieces) / pieces, running / running[-1], _TIMES)
+    return np.interp((np.arange(1, pieces) / pieces) ** 1.4, running / running[-1], _TIMES)
 
 
 def _most_rows(counts: F64, noise: float) -> float:

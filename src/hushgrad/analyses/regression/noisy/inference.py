@@ -55,7 +55,8 @@ def pooled(model: Model, fit: NoisyFit, near: F64 | None = None) -> tuple[Releas
     # A rare level's coefficient moves few rows, but moves them far.
     own_bends = curvature * steps**2 / fit.units * (fit.units < 0.4)
     noises = np.array([np.vdot(whitener, each.score_noise @ whitener) for each in releases])
-    weights = 1 / (noises + bends**2 + (own_bends**2).sum(axis=1) + 1e-100)
+    # A bend may lie along one direction, so it is set against the noise in one.
+    weights = 1 / (noises / len(near) + bends**2 + (own_bends**2).sum(axis=1) + 1e-100)
     weights /= weights.sum()
 
     def mean(name: str, by: F64 = weights) -> F64:
