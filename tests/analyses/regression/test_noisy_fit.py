@@ -64,7 +64,8 @@ def queries(family, person):
         bounds = dict.fromkeys(["score_bound", "information_bound", "residual_bound"], bound)
         variants.append(with_probe(honest, point=point, whitener=whitener, **bounds))
     variants += [with_census(honest, time_unit=unit, rows_per_person=1e-12) for unit in (5e-324, 1e308)]
-    steps = {step.leaves: step for step in analysis.steps()[-11:]}.values()
+    # The first three steps are those of the columns' statistics.
+    steps = {step.leaves: step for step in analysis.steps()[3:]}.values()
     return [step.ask(findings.for_sites()) for findings in variants for step in steps]
 
 
@@ -191,7 +192,8 @@ def test_the_forecast_is_near_the_measured_widths(family):
     noisy = [table_of(frame, family, 2.0, seed)["std_error"] for seed in range(5)]
     measured = np.median(noisy / table_of(frame, family)["std_error"].to_numpy())
     [line, *_] = forecast(prepared(frame, family, 2.0)[0], 2400)
-    assert float(line.split("about ")[1].split()[0]) == pytest.approx(measured, rel=0.25)
+    # It is tuned on real terms, which are harder than these independent ones.
+    assert 0.85 < float(line.split("about ")[1].split()[0]) / measured < 1.6
 
 
 def test_a_small_study_is_told_what_would_help():
