@@ -240,3 +240,10 @@ def test_studies_at_different_epsilons_fit_their_sum_and_a_site_sees_its_total(p
     _, local = parties.play(part=lambda name: parties.take_part(name, budget=4))["north"]
     assert local.figures["spent"] == {"studies": 2, "epsilon": 4, "delta": 2e-6, "exposed": False}
     assert "at most epsilon 4 and delta 2e-06" in (parties.out("north") / "local-report.html").read_text()
+
+
+def test_a_simulation_refuses_the_same_people_at_two_sites(parties, tables, tmp_path):
+    parties.draft("--label", "outcome")
+    copy = shutil.copy(tables["north"], tmp_path / "north again.csv")
+    refused = run("study", "simulate", parties.study, *tables.values(), copy, "--out", tmp_path / "trial")
+    assert "may count twice" in refused.err and not (tmp_path / "trial").exists()

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -11,13 +11,17 @@ from numpy.typing import NDArray
 from hushgrad.base.buffers import Array
 from hushgrad.data.parsing.cells import as_text, category_key, is_missing, normalized
 from hushgrad.data.parsing.coded import Coded
+from hushgrad.data.parsing.votes import QUORUM
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
+from hushgrad.errors import DataError
 
 TEST_SHARE = 0.2
 # A number in the spelling that `category_key` would give it. Most keys are.
 _CANONICAL_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$"
 _ROWS_AT_ONCE = 8192
+# Files that share this many times more rows than chance would give hold the same people.
+_OVER_CHANCE = 10
 
 
 def contents(rows: Rows) -> pl.Series:
@@ -63,6 +67,28 @@ def fingerprint(rows: Rows, schema: Schema, held_out: Array) -> str:
     return hashlib.sha256(
         json.dumps([sorted(schema.columns), rows.excluded]).encode() + lines.encode()
     ).hexdigest()
+
+
+def refuse_overlap(parts: Sequence[Rows]) -> None:
+    """Raise DataError if files hold the same people, where each row is a person.
+
+    Different people have the same row as often in two files as within one.
+    """
+    who = pl.concat([each.people for each in parts])
+    sites = np.repeat(range(len(parts)), [len(each.people) for each in parts])
+    cells = pl.DataFrame({"row": who.str.split(" ").list.first(), "site": sites})
+
+    def pairs(*keys: str) -> float:
+        counts = cells.group_by(*keys).len()["len"].to_numpy().astype(float)
+        return float(counts @ (counts - 1)) / 2
+
+    within, across = pairs("row", "site"), pairs("row") - pairs("row", "site")
+    by_chance = (within + 1) * (len(who) * (len(who) - 1) / 2 / max(pairs("site"), 1) - 1)
+    if across >= max(QUORUM, _OVER_CHANCE * by_chance):
+        raise DataError(
+            f"the files have {across:,.0f} rows in common, so people may count twice. Remove the copies, "
+            "name the column that tells people apart with `person`, or set `rows_are_people`"
+        )
 
 
 def copies_numbered(texts: pl.Series, gap: str) -> pl.Series:

@@ -11,7 +11,8 @@ from hushgrad.base.buffers import I64
 from hushgrad.data.options import Roles
 from hushgrad.data.parsing.cells import folded, normalized
 from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.parsing.votes import QUORUM, carried
+from hushgrad.data.parsing.votes import carried
+from hushgrad.data.people import refuse_overlap
 from hushgrad.data.preprocess.columns import indices_in
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
@@ -19,8 +20,6 @@ from hushgrad.errors import DataError
 
 # Until `sites_of`, rows carry their site as a category of this name, which no column of a file can have.
 SITE = " site"
-# Files that share this many times more rows than chance would give hold the same people.
-_OVER_CHANCE = 10
 
 
 def file_names(paths: Sequence[Path]) -> list[str]:
@@ -48,7 +47,7 @@ def joined(parts: Sequence[Rows], names: Sequence[str], schema: Schema, roles: R
     notes = [f"{name}: {' '.join(each.notes)}" for name, each in zip(names, parts, strict=True) if each.notes]
     who = rows.people.gather(rows.persons)
     if not (schema.person or roles.rows_are_people):
-        _refuse_overlap(who, sites)
+        refuse_overlap(parts)
     merged = replace(rows, categories={**rows.categories, SITE: sites}).grouped(
         who if schema.person else who + sites
     )
@@ -58,23 +57,6 @@ def joined(parts: Sequence[Rows], names: Sequence[str], schema: Schema, roles: R
             "first site. If sites number their people separately, give the keys a prefix."
         )
     return replace(merged, notes=tuple(notes))
-
-
-def _refuse_overlap(who: pl.Series, sites: pl.Series) -> None:
-    """Different people have the same row as often in two files as within one."""
-    cells = pl.DataFrame({"row": who.str.split(" ").list.first(), "site": sites})
-
-    def pairs(*keys: str) -> float:
-        counts = cells.group_by(*keys).len()["len"].to_numpy().astype(float)
-        return float(counts @ (counts - 1)) / 2
-
-    within, across = pairs("row", "site"), pairs("row") - pairs("row", "site")
-    by_chance = (within + 1) * (len(who) * (len(who) - 1) / 2 / max(pairs("site"), 1) - 1)
-    if across >= max(QUORUM, _OVER_CHANCE * by_chance):
-        raise DataError(
-            f"the files have {across:,.0f} rows in common, so people may count twice. Remove the copies, "
-            "name the column that tells people apart with `person`, or pass `rows_are_people`"
-        )
 
 
 def sites_of(rows: Rows, files: list[str], private: bool) -> tuple[Rows, I64, list[str]]:

@@ -6,6 +6,7 @@ from hushgrad.analyses.analysis import LocalResults
 from hushgrad.base.files import write_atomically
 from hushgrad.base.markers import SITE_REQUEST
 from hushgrad.data.people import fingerprint, held_out
+from hushgrad.data.rows import Rows
 from hushgrad.data.site_data import SiteData
 from hushgrad.errors import MessageError, StateError
 from hushgrad.federation.link import write_reply
@@ -72,6 +73,10 @@ class Party:
     @property
     def finished(self) -> bool:
         return self.results is not None
+
+    @property
+    def rows(self) -> Rows | None:
+        return self._data.rows if self._data else None
 
     @property
     def progress(self) -> tuple[int, int]:

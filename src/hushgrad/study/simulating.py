@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hushgrad.analyses.analysis import LocalResults
+from hushgrad.data.people import refuse_overlap
 from hushgrad.errors import DataError, MisfitError
 from hushgrad.federation.coordinator import Coordinator
 from hushgrad.study.checking import SiteTable
@@ -49,6 +50,8 @@ def simulate(
                 misfits.append(str(error))
         if misfits:
             raise MisfitError("\n\n".join(misfits))
+        if not (study.schema.person or study.schema.rows_are_people):
+            refuse_overlap([each.rows for each in parties.values() if each.rows is not None])
         claim_output(out, "on one machine", "trying it out", study.analysis_names)
         coordinator = Coordinator(study.agreement, own)
         results = Results(
