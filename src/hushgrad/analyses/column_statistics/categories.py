@@ -87,4 +87,4 @@ class Prefixes(Block):
         counts = np.array(list(found.values()))
         sure = float(counts @ expit(_SURE * (counts / deviation - _SURE)))
         shares = (counts / people).clip(max=1).tolist()
-        return HashedColumn(name, shares, list(found), self.cased, sure_share=min(sure / people, 1))
+        return HashedColumn(name, shares, list(found), self.cased, sure_share=min(sure / people, 1.0))

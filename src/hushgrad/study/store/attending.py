@@ -155,7 +155,9 @@ class Attendance:
         """Put right what was altered or deleted, and return whom the study waits for."""
         if self._store.read(self._box, "present") != self._present:
             self._unsent["present"] = self._present
-        if self._seen is not None and self._reply and self._store.read(self._box, "reply") != self._reply:
+        lost = self._seen is not None and self._reply and self._store.read(self._box, "reply") != self._reply
+        # The coordinator removes a request before its reply, so one that is still there awaits the reply.
+        if lost and self._store.read(self._box, "request") == self._seen:
             self._unsent["reply"] = self._reply
         self._flush()
         if not self._answered and self._seen is None:
