@@ -73,9 +73,10 @@ def contradiction(model: Model, joint: Weights, rows: Rows) -> list[str]:
     rows = rows.take(np.flatnonzero(model.task.usable(rows)))
     task, outputs = model.task, model.outputs(joint, rows)
     name, cases = task.score_names[0], task.informative(rows)
-    in_order = score = task.scores(outputs, rows)[name]
+    score = task.scores(outputs, rows)[name]
     if score is None or cases < _FEWEST_CASES:
         return []
+    in_order = score
     if isinstance(task, Number):
         # R2 is below 0 wherever a site has a level of its own, so the order is judged apart from the size.
         in_order = concordance(-outputs[:, 0], rows.numbers[task.label], np.ones(cases, bool)) or 0.0
