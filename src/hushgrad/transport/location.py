@@ -193,6 +193,7 @@ def _make_folder(system: Any, folder: str, private: bool = False) -> None:
     for level in accumulate(folder.split("/"), "{}/{}".format):
         with suppress(Exception):
             system.makedirs(level or "/", exist_ok=True, **mode)
+    system.invalidate_cache()  # a cached listing would hide what the other party made
     system.makedirs(folder, exist_ok=True, **mode)
 
 
