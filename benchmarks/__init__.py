@@ -1,4 +1,4 @@
-"""Speed, memory and accuracy measurements. Run each as `python -m benchmarks.NAME`."""
+"""Speed, memory and accuracy measurements. Run each as a module: `python -m benchmarks.speed`."""
 
 import sys
 from pathlib import Path

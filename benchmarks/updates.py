@@ -13,8 +13,8 @@ from sklearn.datasets import load_sample_images
 from torch import nn
 from torch.nn.functional import cross_entropy, interpolate
 
+from benchmarks.compression.train_clients import Clients
 from benchmarks.resnet import pretrained_resnet18
-from benchmarks.train_clients import Clients
 from hushgrad.data.io.idx import read_part
 from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.settings import Settings

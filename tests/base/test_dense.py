@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hushgrad.base.dense import add_saturating
+from hushgrad.base.dense_passes import add_saturating
 
 
 @pytest.mark.parametrize("scale", [0, 1e-42, 1e-24, 1e-22, 1e-17, 1, 1e17, 1e19, 1e35])

@@ -11,7 +11,7 @@ import torch
 from scipy.special import softmax
 
 from hushgrad.analyses.prediction.model_file import SavedModel, load_model
-from hushgrad.analyses.prediction.tasks.classes import Classes
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.sgd.networks.by_name import network_named
 from hushgrad.cli import main
 from support.cli import run

@@ -115,8 +115,8 @@ def test_a_site_with_more_features_than_it_can_keep_answers_all_the_same(tmp_pat
         parties = Parties(tmp_path / name, tables, keys=keys)
         study = parties.draft(*SHORT, "--no-epsilon", "--bits", 32)
         files.append(Results(study, FailingLink(parties).run()).tables["prediction"])
-        monkeypatch.setattr("hushgrad.analyses.prediction.model.MOST_KEPT_VALUES", 400)
-        monkeypatch.setattr("hushgrad.analyses.prediction.model._BATCH_VALUES", 100)
+        monkeypatch.setattr("hushgrad.analyses.prediction.predictor.MOST_KEPT_VALUES", 400)
+        monkeypatch.setattr("hushgrad.analyses.prediction.predictor._BATCH_VALUES", 100)
         monkeypatch.setattr("hushgrad.data.preprocess.preprocessor.MAX_FEATURE_VALUES", 400)
     assert files[0]["estimate"].to_list() == pytest.approx(files[1]["estimate"].to_list(), abs=0.02)
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.direct import rows_of, run_steps
+from benchmarks.analyses.direct import rows_of, run_steps
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.migrations.column_statistics import column_steps_then, findings_then

@@ -11,7 +11,7 @@ from hushgrad.privacy import sampled
 from hushgrad.privacy.accounting import gaussian_delta, least_rung
 
 # Epsilon, delta, rounds, sampling, and the least multiplier by the PLD accountant of dp-accounting 0.7.0.
-# That package pins an old attrs, so its answers are stored here. benchmarks/person_noise.py makes them anew.
+# That package pins an old attrs, so its answers are stored here. benchmarks/person/noise.py makes them anew.
 REFERENCE = [
     (1, 1e-6, 100, 1, 42.24679),
     (3, 1e-6, 1, 1, 1.54386),

@@ -12,9 +12,9 @@ from scipy import stats
 
 import hushgrad as hg
 from hushgrad.protocol.formats.request import Request, to_bitmap, write_request
-from support import group_reader
 from support.exchange import flipped, gaussian, relative_error
 from support.groups import Consortium
+from support.readers import group as group_reader
 from support.statistics import FALSE_ALARM, assert_frequencies
 
 CODEC = hg.Secure(bits=32)

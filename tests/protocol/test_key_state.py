@@ -8,7 +8,7 @@ import pytest
 
 import hushgrad as hg
 from hushgrad.protocol.key_state import state_of
-from hushgrad.protocol.terms import Terms
+from hushgrad.protocol.sender_terms import Terms
 
 CODEC, UPDATE = hg.Secure(bits=32), np.ones(3)
 

@@ -16,7 +16,7 @@ from hushgrad.protocol.receiving.opener import Opener
 from hushgrad.protocol.sealing import Sealer
 from hushgrad.transport.payload import Payload
 from support.exchange import flipped, gaussian, relative_error
-from support.reference_reader import open_message
+from support.readers.ternary import open_message
 
 KEY = hg.SecretKey.generate()
 LOSSY = [hg.Ternary(), hg.Multilevel(bits=2)]

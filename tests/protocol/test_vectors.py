@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
-from support import group_reader, secure_reader
-from support.reference_reader import read_ternary
+from support.readers import group as group_reader
+from support.readers import secure as secure_reader
+from support.readers.ternary import read_ternary
 
 VECTORS = json.loads((Path(__file__).parents[1] / "vectors" / "v1.json").read_text())
 ROUNDS = {case["method"]: case for case in VECTORS["rounds"]}

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from polars import col
 
-from hushgrad.data.fit.numbers import against_scale
+from hushgrad.data.fit.number_misfits import against_scale
 from hushgrad.data.io.table import TableFile
 from hushgrad.data.options import Reading, Roles
 from hushgrad.errors import DataError, MisfitError

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from benchmarks.direct import context_of, rows_of, run_analysis
+from benchmarks.analyses.direct import context_of, rows_of, run_analysis
 from hushgrad.analyses.regression.analysis import Regression
 from hushgrad.analyses.regression.model import RegressionSettings
 from hushgrad.data.schema.schema import ColumnSchema, Schema

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.data.fit.evidence import count_people
 from hushgrad.data.fit.misfit import Misfit
-from hushgrad.data.fit.people import count_people
 from hushgrad.data.options import FILL_IN
 from hushgrad.data.parsing.cells import quoted
 from hushgrad.data.parsing.votes import QUORUM

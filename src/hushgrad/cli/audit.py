@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hushgrad.cli.options import Method
+from hushgrad.cli.shared_options import Method
 from hushgrad.codecs.registry import METHODS
 from hushgrad.errors import DataError, HushgradError
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushgrad.base.settings import settings_from
+from hushgrad.base.named_values import settings_from
 from hushgrad.cli.wording import in_options
 from hushgrad.codecs.registry import METHODS
 

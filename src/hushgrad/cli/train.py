@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushgrad.base.settings import settings_from
+from hushgrad.base.named_values import settings_from
 from hushgrad.cli import table_options as table
-from hushgrad.cli.options import Method, in_panel
+from hushgrad.cli.shared_options import Method, in_panel
 from hushgrad.cli.wording import in_options, option
 from hushgrad.data.options import Reading, Roles
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hushgrad.base.buffers import F32
-from hushgrad.base.dense import MAX_RESIDUAL, add_saturating
+from hushgrad.base.dense_passes import MAX_RESIDUAL, add_saturating
 from hushgrad.base.threads import run_all, spans
 from hushgrad.errors import UpdateError
 from hushgrad.model.weights.values import MAX_MAGNITUDE, Values

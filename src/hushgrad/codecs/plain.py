@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushgrad.base.buffers import F64, Array, Buffer, joined, raw_bytes
-from hushgrad.base.dense import add_scaled
+from hushgrad.base.dense_passes import add_scaled
 from hushgrad.codecs.base import Frame, MessageCodec, Sum
 from hushgrad.codecs.pending import Pending
 from hushgrad.errors import MessageError, UpdateError

@@ -30,7 +30,7 @@ _PERSON = re.compile(
 _CODE = re.compile(r"(?i)(concept|type|status|category|class)[\W_]?id$")
 # Yes and no in a column called "patient" say something of a person, and do not name one.
 _FLAG_VALUES = 2
-# Behaviour shows only in so many values that repeat. `benchmarks/person_keys.py` tries these constants.
+# Behaviour shows only in so many values that repeat. benchmarks/tables/person_keys.py tries these.
 _REPEATING = 20
 # A table may be sorted by a measurement such as an age, which seldom takes this many values evenly.
 _MANY = 100

@@ -13,10 +13,10 @@ from hushgrad.analyses.query import Concatenation
 from hushgrad.codecs.secure.dp import SecureDP
 from hushgrad.errors import MessageError
 from hushgrad.federation.agreement import Agreement, Posed, new_start
-from hushgrad.federation.checkpoint import part, stored, under
 from hushgrad.federation.downlink import Downlink
 from hushgrad.federation.exchanges import Exchange
 from hushgrad.federation.link import Link, Request, Totals, read_findings, read_reply, write_findings
+from hushgrad.federation.state_file import part, stored, under
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round, Succession
 from hushgrad.transport.keys import SecretKey

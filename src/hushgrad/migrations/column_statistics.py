@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushgrad.analyses.analysis import Step, Total
-from hushgrad.analyses.column_statistics.blocks import Block, ColumnSums
-from hushgrad.analyses.column_statistics.categories import Declared
+from hushgrad.analyses.column_statistics.category_shares import Declared
+from hushgrad.analyses.column_statistics.column_query import Block, ColumnSums
 from hushgrad.analyses.column_statistics.magnitudes import magnitude_of
 from hushgrad.analyses.column_statistics.moments import Moments
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, noise_of, statistics_of, window_for

@@ -15,10 +15,10 @@ from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.errors import MessageError
 from hushgrad.federation.agreement import Agreement
-from hushgrad.federation.checkpoint import part
 from hushgrad.federation.coordinator import CoordinatorState, checkpoint_of
 from hushgrad.federation.link import Request, Totals, signed_content, write_findings
 from hushgrad.federation.site import MALFORMED
+from hushgrad.federation.state_file import part
 from hushgrad.migrations.column_statistics import column_steps_then, findings_then
 from hushgrad.migrations.recipes import statistics_then
 from hushgrad.protocol.broadcast import Replica

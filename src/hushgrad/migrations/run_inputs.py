@@ -19,8 +19,8 @@ from hushgrad.data.preprocess.columns import indices_in
 from hushgrad.data.preprocess.statistics import Statistics, declared, declared_column
 from hushgrad.data.reading import open_table
 from hushgrad.data.rows import Rows
+from hushgrad.data.schema.column_kinds import Sample
 from hushgrad.data.schema.draft import Draft, draft_tables, resolve_roles
-from hushgrad.data.schema.inference import Sample
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.migrations.run_fingerprints import of_cells, of_features

@@ -12,7 +12,7 @@ import numpy as np
 from hushgrad.analyses.analysis import Weights
 from hushgrad.codecs.registry import METHODS
 from hushgrad.federation.agreement import Agreement
-from hushgrad.federation.checkpoint import stored, under
+from hushgrad.federation.state_file import stored, under
 from hushgrad.migrations.ledgers import record_fields
 from hushgrad.migrations.predictions import tally_in, upgraded_checkpoint
 from hushgrad.protocol.state import Memory, Record

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hushgrad.base.buffers import Bytes
-from hushgrad.base.dense import MAX_RESIDUAL, within
+from hushgrad.base.dense_passes import MAX_RESIDUAL, within
 from hushgrad.base.files import PathLike, sync_folder, write_atomically
 from hushgrad.errors import StateError
 from hushgrad.migrations import ledgers

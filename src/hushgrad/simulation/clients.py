@@ -9,7 +9,7 @@ from hushgrad.analyses.analysis import Weights
 from hushgrad.codecs.base import Codec
 from hushgrad.errors import MessageError
 from hushgrad.federation.agreement import Agreement, LedgerName
-from hushgrad.federation.checkpoint import stored, under
+from hushgrad.federation.state_file import stored, under
 from hushgrad.protocol.keeper import Keeper
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sender import Sender

@@ -10,7 +10,7 @@ import numpy as np
 
 from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.base.files import write_atomically
-from hushgrad.federation.checkpoint import digest
+from hushgrad.federation.state_file import digest
 from hushgrad.migrations.predictions import PredictionThen
 from hushgrad.migrations.run_inputs import inputs_then
 from hushgrad.migrations.runs import settings_of_version_1, upgraded_run

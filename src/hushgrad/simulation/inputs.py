@@ -23,8 +23,8 @@ from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.statistics import Statistics, declared, fitted
 from hushgrad.data.reading import by_person, cohort, open_table, parse
 from hushgrad.data.rows import Rows
+from hushgrad.data.schema.column_kinds import Sample
 from hushgrad.data.schema.draft import Draft
-from hushgrad.data.schema.inference import Sample
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.data.site_data import SiteData

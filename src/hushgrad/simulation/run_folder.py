@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from hushgrad.analyses.analysis import Weights
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import StateError
-from hushgrad.federation.checkpoint import read_checkpoint, write_checkpoint
+from hushgrad.federation.state_file import read_checkpoint, write_checkpoint
 from hushgrad.report.page import REPORT
 from hushgrad.simulation.simulation import Simulation
 

@@ -13,14 +13,14 @@ from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.comparison import Comparison, compare, contradiction, fitted
-from hushgrad.analyses.prediction.model import Model
+from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.data.fit.joint import unlike_the_others
 from hushgrad.data.rows import Rows
 from hushgrad.errors import UpdateError
-from hushgrad.federation.checkpoint import stored
 from hushgrad.federation.coordinator import Coordinator, stored_state
 from hushgrad.federation.site import Site
+from hushgrad.federation.state_file import stored
 from hushgrad.report.history import Point
 from hushgrad.simulation.clients import SimulatedClients, simulated_key
 from hushgrad.simulation.methods import MethodRun

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import StateError
-from hushgrad.federation.checkpoint import read_checkpoint, write_checkpoint
 from hushgrad.federation.coordinator import Coordinator, stored_state
+from hushgrad.federation.state_file import read_checkpoint, write_checkpoint
 from hushgrad.migrations.predictions import tally_in, upgraded_checkpoint
 from hushgrad.study.folders import check_outside, claim_output, locked
 from hushgrad.study.results import Results

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import structs
 
 from hushgrad.data.schema.draft import Draft
-from hushgrad.protocol.terms import DEFAULT_DELTA
+from hushgrad.protocol.sender_terms import DEFAULT_DELTA
 from hushgrad.study.study_file import Privacy, StudyFile, analysis_named
 from hushgrad.transport.keys import PublicKey
 

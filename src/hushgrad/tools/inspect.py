@@ -14,7 +14,7 @@ from hushgrad.protocol.formats.bundle import HEAD_BYTES, LENGTH_BYTES
 from hushgrad.protocol.formats.request import read_request, read_request_file
 from hushgrad.protocol.round import read_round
 from hushgrad.protocol.state_folder import ARCHIVE, LEDGER_FILE, read_ledger_file
-from hushgrad.tools.exchange.runs import ROUND_KEY, Origin, origin_of, read_origin
+from hushgrad.tools.exchange.run_metadata import ROUND_KEY, Origin, origin_of, read_origin
 from hushgrad.transport.envelope import MAX_OVERHEAD, ROUND_TAG_BYTES, Envelope
 from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey

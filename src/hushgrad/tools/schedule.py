@@ -10,7 +10,7 @@ from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON, Codec
 from hushgrad.codecs.multilevel import MAX_BITS
 from hushgrad.codecs.registry import METHODS, codec_from
 from hushgrad.privacy.composition import epsilon_per_report, total_epsilon
-from hushgrad.protocol.terms import DEFAULT_DELTA
+from hushgrad.protocol.sender_terms import DEFAULT_DELTA
 
 MAX_TOTAL_EPSILON = 1e9
 ROUNDS = 100

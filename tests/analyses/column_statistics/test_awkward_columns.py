@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.direct import rows_of, run_steps
+from benchmarks.analyses.direct import rows_of, run_steps
 from hushgrad.analyses.column_statistics.moments import Moments
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, column_steps
 from hushgrad.analyses.column_statistics.waves import Ladder

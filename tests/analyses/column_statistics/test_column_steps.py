@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from benchmarks.direct import rows_of, run_steps
+from benchmarks.analyses.direct import rows_of, run_steps
 from hushgrad.analyses.analysis import Total
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_statistics, column_steps
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from msgspec import structs
 
-from benchmarks.direct import context_of, rows_of, run_steps
+from benchmarks.analyses.direct import context_of, rows_of, run_steps
 from hushgrad.analyses.counting.histograms import Counts, cumulative_encoding
 from hushgrad.analyses.counting.search import Search
 from hushgrad.analyses.survival.analysis import Survival, SurvivalSettings

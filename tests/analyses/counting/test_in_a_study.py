@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from lifelines import KaplanMeierFitter
 
-from benchmarks.table_and_survival_exact import table_errors
+from benchmarks.analyses.table_and_survival_exact import table_errors
 from support.cli import run
 
 PAGE = Path(__file__).parents[3] / "docs" / "reference" / "table-and-survival.md"

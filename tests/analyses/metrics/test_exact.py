@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushgrad.analyses.metrics import exact
+from hushgrad.analyses.metrics import exact_scores as exact
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), *[st.integers(0, 3)] * 3), min_size=1, max_size=30))

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy.special import expit
 
-from hushgrad.analyses.metrics import exact
+from hushgrad.analyses.metrics import exact_scores as exact
 from hushgrad.analyses.metrics.from_sums import ManyClasses, Numbers, Predicted, Times, TwoClasses
 from hushgrad.analyses.prediction.intercepts import Miscalibration
 from hushgrad.data.rows import Rows

@@ -7,7 +7,7 @@ import pytest
 
 from hushgrad.analyses.prediction.effects import effects
 from hushgrad.analyses.prediction.model_file import SavedModel
-from hushgrad.analyses.prediction.tasks.classes import Classes
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
 from hushgrad.data.preprocess.hashed import HashedColumn

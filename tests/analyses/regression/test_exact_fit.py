@@ -4,8 +4,8 @@ import pytest
 import statsmodels.api as sm
 from msgspec import structs
 
-from benchmarks.direct import run_analysis
-from benchmarks.regression_agreement import pooled
+from benchmarks.analyses.direct import run_analysis
+from benchmarks.analyses.regression_agreement import pooled
 from hushgrad.analyses.regression.conclusion import CAUSES
 from hushgrad.analyses.regression.exact import newton
 from hushgrad.analyses.regression.exact.likelihood import partial_likelihood

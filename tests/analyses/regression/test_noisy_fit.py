@@ -7,7 +7,7 @@ import pytest
 from msgspec import structs
 
 import hushgrad as hg
-from benchmarks.direct import run_steps
+from benchmarks.analyses.direct import run_steps
 from hushgrad.analyses.regression.conclusion import CAUSES
 from hushgrad.analyses.regression.fitting import RegressionFindings
 from hushgrad.federation.link import read_findings, write_findings

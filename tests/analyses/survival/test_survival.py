@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from msgspec import structs
 
-from benchmarks.direct import context_of, rows_of
-from benchmarks.table_and_survival_coverage import Scenario, deviation_of, measure
-from benchmarks.table_and_survival_exact import curve_errors, run, schema_of
+from benchmarks.analyses.direct import context_of, rows_of
+from benchmarks.analyses.table_and_survival_coverage import Scenario, deviation_of, measure
+from benchmarks.analyses.table_and_survival_exact import curve_errors, run, schema_of
 from hushgrad.analyses import sections
 from hushgrad.analyses.counting.histograms import Counts
 from hushgrad.analyses.survival.analysis import Survival, SurvivalSettings

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.direct import context_of, rows_of, run_analysis
-from benchmarks.table_and_survival_coverage import Scenario, deviation_of, measure
-from benchmarks.table_and_survival_exact import run, schema_of, table_errors
+from benchmarks.analyses.direct import context_of, rows_of, run_analysis
+from benchmarks.analyses.table_and_survival_coverage import Scenario, deviation_of, measure
+from benchmarks.analyses.table_and_survival_exact import run, schema_of, table_errors
 from hushgrad.analyses.sections import Table
 from hushgrad.analyses.table.analysis import BaselineTable, TableSettings
 from hushgrad.data.schema.schema import ColumnSchema, Schema

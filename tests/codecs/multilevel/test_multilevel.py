@@ -15,7 +15,7 @@ from hushgrad.errors import MessageError
 from hushgrad.model.weights.layout import Layout
 from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
-from support.multilevel_reader import read_multilevel
+from support.readers.multilevel import read_multilevel
 
 MASKS = pytest.mark.parametrize(
     "orthogonal", [None, OrthogonalMask(bytes(32))], ids=["keystream", "orthogonal"]

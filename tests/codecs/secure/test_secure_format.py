@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hushgrad as hg
-from support.secure_reader import Reader
+from support.readers.secure import Reader
 from support.word_sums import Run
 
 MODELS = {

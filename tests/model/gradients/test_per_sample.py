@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 import hushgrad as hg
-from benchmarks import person_rounding
+from benchmarks.person import rounding as person_rounding
 from hushgrad.codecs.secure.clipped_sum import clipped_sum
 from hushgrad.model.gradients import backprop
 from hushgrad.model.weights.layout import Layout

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import hushgrad as hg
 from hushgrad.privacy.ledger import Ledger, Run
+from hushgrad.protocol.sender_terms import Terms
 from hushgrad.protocol.sending.budget import Budget
-from hushgrad.protocol.terms import Terms
 from support.groups import Consortium
 
 UPDATE = np.ones(3)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from hushgrad.analyses.column_statistics.blocks import Block
+from hushgrad.analyses.column_statistics.column_query import Block
 from hushgrad.analyses.query import Entry
 from hushgrad.base.buffers import F64, I64
 from hushgrad.data.preprocess.placeholders import is_code

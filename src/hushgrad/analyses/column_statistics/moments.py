@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushgrad.analyses.column_statistics import tails
-from hushgrad.analyses.column_statistics.blocks import Block
+from hushgrad.analyses.column_statistics.column_query import Block
 from hushgrad.analyses.column_statistics.windows import Window
 from hushgrad.analyses.query import Entry
 from hushgrad.base.buffers import F64

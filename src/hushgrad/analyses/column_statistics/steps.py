@@ -7,8 +7,8 @@ from typing import TypeVar
 from msgspec import field, structs
 
 from hushgrad.analyses.analysis import Findings, Step, Total
-from hushgrad.analyses.column_statistics.blocks import Block, ColumnSums
-from hushgrad.analyses.column_statistics.categories import Declared, Prefixes
+from hushgrad.analyses.column_statistics.category_shares import Declared, Prefixes
+from hushgrad.analyses.column_statistics.column_query import Block, ColumnSums
 from hushgrad.analyses.column_statistics.magnitudes import Magnitude, Magnitudes, magnitude_of
 from hushgrad.analyses.column_statistics.moments import Moments
 from hushgrad.analyses.column_statistics.waves import Ladder, Located, Waves
@@ -19,7 +19,7 @@ from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.site_data import People
 
-# The first two steps' shares of the budget. Chosen with benchmarks/column_statistics.py.
+# The first two steps' shares of the budget. Chosen with benchmarks/analyses/column_statistics.py.
 _SHARES = (0.38, 0.27)
 # An exact sum is taken to have this much noise, which covers its rounding.
 _ROUNDING = 1e-4

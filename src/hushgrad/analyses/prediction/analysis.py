@@ -20,10 +20,10 @@ from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_stat
 from hushgrad.analyses.metrics.scores import SCORE_NAMES
 from hushgrad.analyses.prediction import presentation
 from hushgrad.analyses.prediction.comparison import local_results
-from hushgrad.analyses.prediction.model import Model
 from hushgrad.analyses.prediction.model_file import MODEL_FILE, SavedModel
+from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.settings import PredictionFindings, PredictionSettings, TrainOptions
-from hushgrad.analyses.prediction.tasks.classes import Classes
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.analyses.prediction.training import Training

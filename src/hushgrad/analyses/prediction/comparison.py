@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 
 from hushgrad.analyses.analysis import LocalResults, Weights
-from hushgrad.analyses.metrics.exact import concordance
+from hushgrad.analyses.metrics.exact_scores import concordance
 from hushgrad.analyses.metrics.scores import SCORE_NAMES, Scores, meanings, shown_score
-from hushgrad.analyses.prediction.model import Model
 from hushgrad.analyses.prediction.model_file import SavedModel
+from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.sections import Block, Paragraph, Table
 from hushgrad.analyses.sgd.local_training import BATCH, RATE, LocalSgd

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.follow_up import FollowUp
-from hushgrad.analyses.prediction.tasks.classes import Classes
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.prediction.tasks.time_to_event import Time

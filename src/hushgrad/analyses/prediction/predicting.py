@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hushgrad.analyses.prediction.model_file import SavedModel
-from hushgrad.analyses.prediction.tasks.classes import Classes
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.data.io.csv_output import as_csv
 from hushgrad.data.options import Reading

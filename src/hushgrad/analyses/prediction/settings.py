@@ -15,7 +15,7 @@ from hushgrad.analyses.analysis import (
 from hushgrad.analyses.column_statistics.steps import ColumnFindings
 from hushgrad.analyses.follow_up import FollowUp
 from hushgrad.analyses.metrics.scores import Metrics
-from hushgrad.analyses.prediction.tasks.classes import Classes
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.prediction.tasks.time_to_event import Time

@@ -15,7 +15,7 @@ from hushgrad.analyses.analysis import (
 )
 from hushgrad.analyses.metrics.from_sums import MetricSums, Predict
 from hushgrad.analyses.prediction.intercepts import Miscalibration
-from hushgrad.analyses.prediction.model import Model
+from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.refit import Outputs, Residuals
 from hushgrad.analyses.prediction.settings import PredictionFindings, TrainOptions
 from hushgrad.analyses.prediction.tasks.number import Number

@@ -6,10 +6,10 @@ import polars as pl
 
 from hushgrad.analyses.analysis import Analysis, Context, LocalResults, Settings, Step
 from hushgrad.analyses.regression import site_checks
+from hushgrad.analyses.regression.coefficients import Results
 from hushgrad.analyses.regression.fitting import Fitting, RegressionFindings
 from hushgrad.analyses.regression.model import Model, RegressionSettings
 from hushgrad.analyses.regression.noisy.forecast import forecast
-from hushgrad.analyses.regression.results import Results
 from hushgrad.analyses.regression.write_up import WriteUp, in_words
 from hushgrad.analyses.sections import Block, Paragraph
 from hushgrad.data.preprocess.statistics import Statistics

@@ -11,13 +11,13 @@ from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_stat
 from hushgrad.analyses.query import Query
 from hushgrad.analyses.regression.conclusion import Conclusion
 from hushgrad.analyses.regression.exact import newton as exact
-from hushgrad.analyses.regression.exact.sums import CountsQuery
+from hushgrad.analyses.regression.exact.queries import CountsQuery
 from hushgrad.analyses.regression.model import Model
 from hushgrad.analyses.regression.noisy import inference
 from hushgrad.analyses.regression.noisy import newton as noisy
 from hushgrad.analyses.regression.noisy.census import CensusQuery
 from hushgrad.analyses.regression.noisy.findings import NoisyFit
-from hushgrad.analyses.regression.noisy.scores import ResidualsQuery, ScoresQuery
+from hushgrad.analyses.regression.noisy.score_query import ResidualsQuery, ScoresQuery
 from hushgrad.data.preprocess.statistics import Statistics
 
 _COLUMNS_SPEND, _CENSUS_SPEND, _RESIDUALS_SPEND = 10, 4, 4

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hushgrad.analyses.regression.results import Line
+from hushgrad.analyses.regression.coefficients import Line
 from hushgrad.analyses.sections import Figure, colour
 
 # A log ratio. An interval that reaches farther runs off the plot, and does not squeeze the others.

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hushgrad.analyses.regression.coefficients import Results
 from hushgrad.analyses.regression.exact import newton
-from hushgrad.analyses.regression.exact.sums import CountsQuery, LikelihoodQuery
+from hushgrad.analyses.regression.exact.queries import CountsQuery, LikelihoodQuery
 from hushgrad.analyses.regression.model import Model, Observed
-from hushgrad.analyses.regression.results import Results
 from hushgrad.base.buffers import Array
 from hushgrad.data.rows import Rows
 from hushgrad.errors import DataError

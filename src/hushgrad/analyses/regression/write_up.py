@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 
 from hushgrad.analyses.counting.suppression import LEAST_COUNT
+from hushgrad.analyses.regression.coefficients import Line, Results
 from hushgrad.analyses.regression.conclusion import RowCounts
 from hushgrad.analyses.regression.forest_plot import forest_plot
 from hushgrad.analyses.regression.model import Model
 from hushgrad.analyses.regression.noisy.findings import NoisyFit
 from hushgrad.analyses.regression.noisy.inference import PRIOR
-from hushgrad.analyses.regression.results import Line, Results
 from hushgrad.analyses.regression.terms import Coefficient, Factor, centre_and_scale
 from hushgrad.analyses.sections import Block, Paragraph, Table
 

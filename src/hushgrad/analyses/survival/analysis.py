@@ -10,7 +10,7 @@ from msgspec import Meta, structs
 
 from hushgrad.analyses.analysis import Analysis, Context, Settings, Step
 from hushgrad.analyses.counting.estimates import Estimate, widening
-from hushgrad.analyses.counting.groups import Groups
+from hushgrad.analyses.counting.grouping import Groups
 from hushgrad.analyses.counting.histograms import Counts
 from hushgrad.analyses.counting.search import Search
 from hushgrad.analyses.follow_up import EVENT, UNUSABLE, FollowUp

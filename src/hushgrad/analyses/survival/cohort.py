@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hushgrad.analyses.counting.groups import Groups
+from hushgrad.analyses.counting.grouping import Groups
 from hushgrad.analyses.counting.histograms import Encoding, Histogram, Histograms, rows_per_person
 from hushgrad.analyses.follow_up import CENSORED, UNUSABLE, FollowUp, Spells
 from hushgrad.analyses.query import Entry

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from hushgrad.analyses.analysis import Analysis, Context, Settings, Step
 from hushgrad.analyses.counting.estimates import count_estimate, widening
-from hushgrad.analyses.counting.groups import Groups
+from hushgrad.analyses.counting.grouping import Groups
 from hushgrad.analyses.sections import Block
 from hushgrad.analyses.table.exact import ExactTable
 from hushgrad.analyses.table.findings import TableFindings, Variables

@@ -9,7 +9,7 @@ from msgspec import Struct, field, structs
 from hushgrad.analyses.analysis import Findings
 from hushgrad.analyses.column_statistics.steps import ColumnFindings
 from hushgrad.analyses.counting.estimates import Estimate
-from hushgrad.analyses.counting.groups import EVERYONE, Groups
+from hushgrad.analyses.counting.grouping import EVERYONE, Groups
 from hushgrad.analyses.counting.histograms import Histogram
 from hushgrad.analyses.counting.search import Search
 from hushgrad.analyses.query import Entry

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from hushgrad.cli.options import Output, State
 from hushgrad.cli.outputs import check_output
+from hushgrad.cli.shared_options import Output, State
 
 
 def answer(
@@ -21,7 +21,7 @@ def answer(
     from hushgrad.base.files import atomic_file
     from hushgrad.protocol.formats.request import read_request, read_request_file
     from hushgrad.protocol.key_state import sender_state
-    from hushgrad.protocol.terms import Terms
+    from hushgrad.protocol.sender_terms import Terms
 
     check_output(output, [request, group, identity, to])
     asked, folder = read_request_file(request), sender_state(state, identity)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from hushgrad.cli.options import Output
 from hushgrad.cli.outputs import check_output
+from hushgrad.cli.shared_options import Output
 
 
 def group(

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from hushgrad.cli.files.bars import progress_bars
-from hushgrad.cli.options import Channel, IsUpdate, Output
 from hushgrad.cli.outputs import check_output
+from hushgrad.cli.shared_options import Channel, IsUpdate, Output
 from hushgrad.cli.wording import in_options
 from hushgrad.errors import MessageError
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hushgrad.cli.files.bars import progress_bars
-from hushgrad.cli.options import Channel, IsUpdate, Method, Output, State, method_name
 from hushgrad.cli.outputs import check_output
+from hushgrad.cli.shared_options import Channel, IsUpdate, Method, Output, State, method_name
 
 if TYPE_CHECKING:
     from hushgrad.protocol.sender import Sender
-    from hushgrad.protocol.terms import Terms
+    from hushgrad.protocol.sender_terms import Terms
 
 
 def pack(
@@ -45,7 +45,7 @@ def pack(
     """Encode, mask and seal an update."""
     from hushgrad.protocol.key_state import sender_state
     from hushgrad.protocol.round import read_round
-    from hushgrad.protocol.terms import Terms
+    from hushgrad.protocol.sender_terms import Terms
     from hushgrad.tools.exchange.packing import UpdateFile, pack_file
     from hushgrad.transport.masks import checked_mask
 

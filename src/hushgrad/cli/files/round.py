@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hushgrad.cli.files.bars import progress_bars
-from hushgrad.cli.options import Method, Output, method_name
 from hushgrad.cli.outputs import check_output
+from hushgrad.cli.shared_options import Method, Output, method_name
 
 if TYPE_CHECKING:
     from hushgrad.protocol.round import Round

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from hushgrad.base.settings import settings_from
+from hushgrad.base.named_values import settings_from
 from hushgrad.cli import table_options as table
-from hushgrad.cli.options import Output, in_panel, named_paths
+from hushgrad.cli.shared_options import Output, in_panel, named_paths
 from hushgrad.data.options import Reading, Roles
 
 Parties = list[str] | None

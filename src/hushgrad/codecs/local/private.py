@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, Array, Bytes
-from hushgrad.base.dense import add_scaled, sum_of_squares
+from hushgrad.base.dense_passes import add_scaled, sum_of_squares
 from hushgrad.base.streams import public_bytes
 from hushgrad.base.threads import run_all, spans
 from hushgrad.codecs.base import Frame, PrivateCodec

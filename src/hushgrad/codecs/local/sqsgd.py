@@ -6,7 +6,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, F64, Array, Bytes
 from hushgrad.base.checks import number_in, whole_number_in
-from hushgrad.base.dense import MAX_RESIDUAL, sum_of_squares
+from hushgrad.base.dense_passes import MAX_RESIDUAL, sum_of_squares
 from hushgrad.base.jit import kernel
 from hushgrad.base.threads import run_all, spans
 from hushgrad.codecs.base import Frame, PrivateCodec

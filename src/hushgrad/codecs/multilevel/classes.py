@@ -9,7 +9,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I32, I64
 from hushgrad.base.casts import f32, i32, i64, u32, u64
-from hushgrad.base.dense import sum_of_squares
+from hushgrad.base.dense_passes import sum_of_squares
 from hushgrad.base.jit import Fields, kernel
 from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block

@@ -5,9 +5,13 @@ from functools import partial
 
 from hushgrad.base.buffers import F64
 from hushgrad.base.threads import run_all
-from hushgrad.codecs.multilevel import forecast, low_rank
+from hushgrad.codecs.multilevel import low_rank
+from hushgrad.codecs.multilevel import rate_model as forecast
 from hushgrad.codecs.multilevel.bisection import spend_by_trial
-from hushgrad.codecs.multilevel.fitting import (
+from hushgrad.codecs.multilevel.low_rank import Factors
+from hushgrad.codecs.multilevel.planes import GroupMask, Plane, Sent, step_of
+from hushgrad.codecs.multilevel.ranks import Planner
+from hushgrad.codecs.multilevel.rate_control import (
     Allowance,
     resolution_for,
     share_out,
@@ -16,9 +20,6 @@ from hushgrad.codecs.multilevel.fitting import (
     spend,
     unused_of,
 )
-from hushgrad.codecs.multilevel.low_rank import Factors
-from hushgrad.codecs.multilevel.planes import GroupMask, Plane, Sent, step_of
-from hushgrad.codecs.multilevel.ranks import Planner
 from hushgrad.transport.orthogonal import OrthogonalMask
 
 _MOST_SHIFT = 8

@@ -13,9 +13,9 @@ from hushgrad.base.casts import f32
 from hushgrad.base.jit import kernel
 from hushgrad.codecs.multilevel.ans import LIMIT
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.fitting import Allowance, fitted
 from hushgrad.codecs.multilevel.planes import Plane, Rounded, coded_step, read_plane, step_code
 from hushgrad.codecs.multilevel.products import add_product
+from hushgrad.codecs.multilevel.rate_control import Allowance, fitted
 from hushgrad.codecs.multilevel.subspace import Components
 from hushgrad.codecs.multilevel.vectors import Reader
 

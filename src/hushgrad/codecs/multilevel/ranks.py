@@ -9,12 +9,13 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, F64
 from hushgrad.base.threads import run_all
-from hushgrad.codecs.multilevel import forecast, low_rank
+from hushgrad.codecs.multilevel import low_rank
+from hushgrad.codecs.multilevel import rate_model as forecast
 from hushgrad.codecs.multilevel.blocks import Block
-from hushgrad.codecs.multilevel.fitting import resolution_for, span_of
 from hushgrad.codecs.multilevel.groups import BIT_PRICE
 from hushgrad.codecs.multilevel.low_rank import Factors
 from hushgrad.codecs.multilevel.planes import FINEST, finest_resolution, step_of
+from hushgrad.codecs.multilevel.rate_control import resolution_for, span_of
 from hushgrad.codecs.multilevel.subspace import Components, strongest
 
 Result = TypeVar("Result")

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hushgrad.base.buffers import F32
-from hushgrad.base.dense import sum_of_squares
+from hushgrad.base.dense_passes import sum_of_squares
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.decoder import add_blocks
 from hushgrad.codecs.multilevel.encoder import Encoder

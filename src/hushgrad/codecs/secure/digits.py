@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hushgrad.base.buffers import F64, Array
-from hushgrad.base.dense import add_scaled
+from hushgrad.base.dense_passes import add_scaled
 from hushgrad.base.jit import kernel
 from hushgrad.codecs.secure.lanes import Lane
 

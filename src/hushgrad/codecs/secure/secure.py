@@ -9,7 +9,8 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, Array
 from hushgrad.base.checks import number_in
-from hushgrad.codecs.secure import bases, steps, totals
+from hushgrad.codecs.secure import bases, totals
+from hushgrad.codecs.secure import step_sizes as steps
 from hushgrad.codecs.secure.allocation import LEAST_LIMBS, Allocation, allocate
 from hushgrad.codecs.secure.base import Decoded, GroupCodec, GroupFrame, Scheme
 from hushgrad.codecs.secure.digits import Digits

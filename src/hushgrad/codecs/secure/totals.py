@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hushgrad.base.buffers import F64
-from hushgrad.base.dense import sum_of_squares
+from hushgrad.base.dense_passes import sum_of_squares
 from hushgrad.codecs.secure.digits import Digits
 from hushgrad.codecs.secure.parts import Part
 from hushgrad.errors import MessageError, UpdateError

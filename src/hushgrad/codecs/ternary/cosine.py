@@ -10,7 +10,7 @@ from hushgrad.base.buffers import F32, I64
 from hushgrad.base.casts import i64, u32, u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.scan import MAGNITUDE, indices_within
-from hushgrad.codecs.ternary.histograms import (
+from hushgrad.codecs.ternary.magnitude_counts import (
     COUNT_SHIFT,
     FULL_BINS,
     FULL_SHIFT,

@@ -9,7 +9,7 @@ from hushgrad.base.buffers import F32, I64
 from hushgrad.base.threads import run_all, spans, thread_count
 from hushgrad.codecs.pending import Addition
 from hushgrad.codecs.ternary import cosine
-from hushgrad.codecs.ternary.histograms import (
+from hushgrad.codecs.ternary.magnitude_counts import (
     FULL_BINS,
     PIECE,
     SIGNED_BINS,

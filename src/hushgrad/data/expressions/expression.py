@@ -11,8 +11,8 @@ import polars as pl
 from sqlglot import exp
 
 from hushgrad.data.expressions.operations import FUNCTIONS, MAX_TEXT, OPERATORS, comparable, compared
+from hushgrad.data.expressions.row_values import TYPES, Kind, Value, View, applied, chosen
 from hushgrad.data.expressions.syntax import tree_of
-from hushgrad.data.expressions.values import TYPES, Kind, Value, View, applied, chosen
 from hushgrad.data.parsing.cells import normalized
 from hushgrad.data.parsing.dates import read_dates
 

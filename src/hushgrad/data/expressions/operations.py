@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from hushgrad.base.buffers import F64
-from hushgrad.data.expressions.values import Form, Kind, Value, applied, finite
+from hushgrad.data.expressions.row_values import Form, Kind, Value, applied, finite
 from hushgrad.data.parsing.dates import as_dates, read_dates
 
 # Joined text is missing past this length, so that columns which double each other cannot fill the memory.

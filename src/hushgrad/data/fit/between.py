@@ -10,7 +10,7 @@ from hushgrad.base.buffers import F64
 from hushgrad.data.fit.categories import recoding, unlisted_in
 from hushgrad.data.fit.examining import Fit
 from hushgrad.data.fit.misfit import Misfit
-from hushgrad.data.fit.numbers import against_scale, other_units
+from hushgrad.data.fit.number_misfits import against_scale, other_units
 from hushgrad.data.parsing.cells import category_key, quoted
 from hushgrad.data.parsing.votes import NO_SAY, QUORUM
 from hushgrad.data.preprocess.columns import NumberColumn

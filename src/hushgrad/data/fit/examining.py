@@ -8,9 +8,9 @@ import numpy as np
 from hushgrad.base.buffers import F64, I64
 from hushgrad.data.fit.absent import likeliest
 from hushgrad.data.fit.categories import against_values
+from hushgrad.data.fit.evidence import count_people, one_each, people_by_value, persons_in
 from hushgrad.data.fit.misfit import Misfit, refusal, unconfirmed
-from hushgrad.data.fit.numbers import against_range
-from hushgrad.data.fit.people import count_people, one_each, people_by_value, persons_in
+from hushgrad.data.fit.number_misfits import against_range
 from hushgrad.data.io.table import Table, TableFile, read_table
 from hushgrad.data.mapping.mapped import in_file
 from hushgrad.data.options import FILL_IN, ColumnMap, Reading, SiteMap

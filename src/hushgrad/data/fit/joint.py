@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from hushgrad.base.buffers import F64
-from hushgrad.data.fit.numbers import against_scale, most_of
-from hushgrad.data.fit.people import one_each, people_by_value
+from hushgrad.data.fit.evidence import one_each, people_by_value
+from hushgrad.data.fit.number_misfits import against_scale, most_of
 from hushgrad.data.parsing.cells import quoted
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.parsing.votes import QUORUM

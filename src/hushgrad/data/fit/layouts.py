@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hushgrad.data.fit.people import count_people, persons_in
+from hushgrad.data.fit.evidence import count_people, persons_in
 from hushgrad.data.io.table import Table
 from hushgrad.data.parsing.cells import quoted
 from hushgrad.data.parsing.numbers import NumberCells

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hushgrad.data.expressions.expression import parse_expression
-from hushgrad.data.expressions.values import Value, finite
+from hushgrad.data.expressions.row_values import Value, finite
 from hushgrad.data.io.table import Table
 from hushgrad.data.mapping.mapped import cells_of, labels_as_needed
 from hushgrad.data.mapping.operands import Operands, present

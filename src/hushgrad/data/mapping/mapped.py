@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from hushgrad.data.expressions.expression import parse_expression
-from hushgrad.data.expressions.values import Value
+from hushgrad.data.expressions.row_values import Value
 from hushgrad.data.io.table import Table, TableFile, read_table
 from hushgrad.data.mapping.operands import Operands, present
 from hushgrad.data.options import ColumnMap, Reading

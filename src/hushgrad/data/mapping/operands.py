@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from hushgrad.base.buffers import Array
-from hushgrad.data.expressions.values import TYPES, Kind, Value, View, conditions, finite
+from hushgrad.data.expressions.row_values import TYPES, Kind, Value, View, conditions, finite
 from hushgrad.data.io.table import Table
 from hushgrad.data.options import ColumnMap
 from hushgrad.data.parsing.cells import BLANK_SIGNS

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from hushgrad.base.buffers import F64
 from hushgrad.data.fit.categories import recoding
+from hushgrad.data.fit.evidence import one_each, people_by_value
 from hushgrad.data.fit.examining import mostly_words
 from hushgrad.data.fit.misfit import Misfit, refusal, unconfirmed
-from hushgrad.data.fit.numbers import against_range, against_scale, all_far, other_units
-from hushgrad.data.fit.people import one_each, people_by_value
+from hushgrad.data.fit.number_misfits import against_range, against_scale, all_far, other_units
 from hushgrad.data.io import idx
 from hushgrad.data.io.table import Table, TableFile
 from hushgrad.data.mapping.deriving import derived

@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
 from hushgrad.data.expressions.expression import blank, parse_expression
-from hushgrad.data.expressions.values import Kind
+from hushgrad.data.expressions.row_values import Kind
 from hushgrad.data.parsing.cells import name_key, quoted
 
 if TYPE_CHECKING:

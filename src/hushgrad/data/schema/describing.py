@@ -7,11 +7,11 @@ import numpy as np
 from msgspec import structs
 
 from hushgrad.base.buffers import F64
-from hushgrad.data.fit.numbers import is_placeholder
+from hushgrad.data.fit.number_misfits import is_placeholder
 from hushgrad.data.parsing.cells import quoted
 from hushgrad.data.parsing.votes import NO_SAY
 from hushgrad.data.reading import parse_number_columns
-from hushgrad.data.schema.inference import Sample
+from hushgrad.data.schema.column_kinds import Sample
 from hushgrad.data.schema.schema import Range, Schema
 
 SHARED_BY = 10

@@ -15,9 +15,9 @@ from hushgrad.data.options import Reading, Roles
 from hushgrad.data.parsing.cells import folded, quoted
 from hushgrad.data.people import spelled_alike
 from hushgrad.data.person_keys import behaving_as_keys, check_people, is_identifier, named_as_people
+from hushgrad.data.schema.column_kinds import Sample
 from hushgrad.data.schema.describing import described
 from hushgrad.data.schema.events import in_event_order, listed_value
-from hushgrad.data.schema.inference import Sample
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.data.schema.stacked import stacked

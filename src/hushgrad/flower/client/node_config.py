@@ -12,7 +12,7 @@ import msgspec
 
 from hushgrad.codecs.registry import METHODS
 from hushgrad.errors import HushgradError, MessageError
-from hushgrad.protocol.terms import Terms
+from hushgrad.protocol.sender_terms import Terms
 
 PREFIX = "hushgrad-"
 SIMULATION_FILE = "hushgrad-simulation.toml"

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, Array
-from hushgrad.base.dense import within
+from hushgrad.base.dense_passes import within
 from hushgrad.base.threads import run_all, spans
 from hushgrad.errors import UpdateError
 from hushgrad.model.weights.arrays import (

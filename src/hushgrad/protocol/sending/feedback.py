@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hushgrad.base.buffers import F32, Buffer
-from hushgrad.base.dense import sum_of_squares
+from hushgrad.base.dense_passes import sum_of_squares
 from hushgrad.codecs.pending import Pending
 from hushgrad.model.weights.values import Values
 from hushgrad.protocol.round import Round

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hushgrad.base.buffers import F32, Bytes
-from hushgrad.base.dense import sum_of_squares
+from hushgrad.base.dense_passes import sum_of_squares
 from hushgrad.errors import StateError
 from hushgrad.migrations import residuals as version_1
 from hushgrad.protocol.round import Round

@@ -8,7 +8,7 @@ from hushgrad.model.checkpoints.from_files import Matched
 from hushgrad.model.weights.pieces import Watched
 from hushgrad.protocol.round import Round
 from hushgrad.tools.exchange.progress import Progress
-from hushgrad.tools.exchange.runs import origin_of
+from hushgrad.tools.exchange.run_metadata import origin_of
 
 
 def checked_base(model: Checkpoint, round_: Round, progress: Progress) -> Matched:

@@ -17,7 +17,7 @@ from hushgrad.model.weights.pieces import InMemory, Piece, Slice
 from hushgrad.model.weights.values import Values
 from hushgrad.protocol.receiver import Receiver
 from hushgrad.protocol.round import Round
-from hushgrad.tools.exchange import runs
+from hushgrad.tools.exchange import run_metadata as runs
 from hushgrad.tools.exchange.progress import Progress
 
 _REMAINDER = ".remainder"

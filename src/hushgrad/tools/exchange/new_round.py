@@ -9,7 +9,7 @@ from hushgrad.model.checkpoints.checkpoint import Checkpoint
 from hushgrad.model.checkpoints.pretrained import layout_of
 from hushgrad.model.weights.pieces import PIECE_VALUES, Watched
 from hushgrad.protocol.round import Round, Succession, read_round
-from hushgrad.tools.exchange import runs
+from hushgrad.tools.exchange import run_metadata as runs
 from hushgrad.tools.exchange.progress import Progress
 from hushgrad.transport.group import Group
 

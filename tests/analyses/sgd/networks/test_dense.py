@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import linear
 
 from hushgrad.analyses.follow_up import FollowUp
-from hushgrad.analyses.prediction.tasks.classes import Classes
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.analyses.sgd.networks.by_name import network_named

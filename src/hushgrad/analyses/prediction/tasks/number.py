@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from hushgrad.analyses.metrics import exact, from_sums
+from hushgrad.analyses.metrics import exact_scores as exact
+from hushgrad.analyses.metrics import from_sums
 from hushgrad.analyses.metrics.from_sums import MetricSums, Predict
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.tasks.task import Task, scale_in

@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import logit
 
 from hushgrad.analyses.follow_up import CENSORED, EVENT, UNUSABLE, FollowUp
-from hushgrad.analyses.metrics import exact, from_sums
+from hushgrad.analyses.metrics import exact_scores as exact
+from hushgrad.analyses.metrics import from_sums
 from hushgrad.analyses.metrics.from_sums import MetricSums, Predict, risks
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.tasks.task import Task, scale_in, shares_in

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from hushgrad.analyses.counting.suppression import LEAST_COUNT, is_small
 from hushgrad.analyses.regression.conclusion import Cause, Conclusion, Estimate, RowCounts
-from hushgrad.analyses.regression.exact.sums import Counts, Evaluation, LikelihoodQuery
+from hushgrad.analyses.regression.exact.queries import Counts, Evaluation, LikelihoodQuery
 from hushgrad.analyses.regression.model import Model, check_numbers, variances_along
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.preprocess.statistics import Statistics

@@ -10,7 +10,7 @@ from hushgrad.analyses.regression.noisy.newton import first_residual_bound, usua
 # The share of a row's information that its weight leaves, and of its variance that strong terms leave.
 _USUAL_WEIGHT, _UNEXPLAINED = 0.8, 0.8
 # Real terms are not whitened perfectly, so a usual one has only this share of the mean information. Chosen
-# with benchmarks/regression_coverage.py.
+# with benchmarks/analyses/regression_coverage.py.
 _WEAKNESS = {"logistic": 0.6, "linear": 0.4, "poisson": 0.45, "cox": 0.28}
 _TOLERABLE, _HOPELESS = 1.5, 10.0
 

@@ -2,7 +2,7 @@
 
 The estimate is the mean of the points visited, plus a Newton step by the mean score. Its variance is the
 sandwich of sampling and noise, between a cautious estimate of the information, which is noisy too. The
-constants were chosen with benchmarks/regression_coverage.py.
+constants were chosen with benchmarks/analyses/regression_coverage.py.
 """
 
 import math

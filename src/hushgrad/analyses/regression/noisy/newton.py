@@ -1,6 +1,6 @@
 """Newton's method on noisy sums: where the next step looks, and how it bounds a row.
 
-The constants were chosen with benchmarks/regression_coverage.py.
+The constants were chosen with benchmarks/analyses/regression_coverage.py.
 """
 
 import math

@@ -1,0 +1,84 @@
+"""A label that is one of a few classes."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from hushgrad.analyses.metrics import exact_scores as exact
+from hushgrad.analyses.metrics import from_sums
+from hushgrad.analyses.metrics.from_sums import MetricSums, Predict
+from hushgrad.analyses.metrics.scores import Scores
+from hushgrad.analyses.prediction.tasks.task import Task, shares_in
+from hushgrad.base.buffers import F64, Array
+from hushgrad.base.rowwise import softmax
+from hushgrad.data.preprocess.statistics import Statistics
+from hushgrad.data.rows import Rows
+
+_CLASSES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Classes(Task):
+    """A model puts out a logit for each class."""
+
+    names: tuple[str, ...]
+    shares: tuple[float, ...] = ()
+    score_names = ("auc", "accuracy")
+
+    @property
+    def outputs(self) -> int:
+        return len(self.names)
+
+    def fitted(self, statistics: Statistics) -> Self:
+        return replace(self, shares=shares_in(statistics, self.label))
+
+    def usable(self, rows: Rows) -> Array:
+        return rows.levels(self.label, self.names) >= 0
+
+    def targets(self, rows: Rows) -> Array:
+        return rows.levels(self.label, self.names).clip(0)
+
+    def loss(self, outputs: Any, targets: Any) -> Any:
+        return -outputs.log_softmax(1).gather(1, targets[:, None]).sum()
+
+    def output_gradients(self, outputs: Array, targets: Array) -> Array:
+        errors = softmax(outputs)
+        errors[np.arange(len(targets)), targets] -= 1
+        return errors
+
+    def scores(self, outputs: F64, rows: Rows) -> Scores:
+        labels = rows.levels(self.label, self.names)
+        return {"accuracy": exact.accuracy(outputs, labels), "auc": exact.auc(outputs, labels)}
+
+    def metric_sums(self, predict: Predict) -> MetricSums:
+        return (
+            from_sums.TwoClasses(predict)
+            if self.outputs == 2
+            else from_sums.ManyClasses(predict, self.outputs)
+        )
+
+    def predictions(self, outputs: F64) -> dict[str, Array]:
+        chances = softmax(outputs).astype(np.float32)
+        columns = {f"probability_{name}": each for name, each in zip(self.names, chances.T, strict=True)}
+        return {"prediction": np.array(self.names, object)[chances.argmax(axis=1)], **columns}
+
+    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
+        first, *others = self.names
+        return [f"Odds of {name!r} against {first!r}" for name in others], weights[1:] - weights[0], True
+
+    def in_words(self) -> str:
+        few = self.outputs <= _CLASSES_SHOWN
+        return f"{self.label!r} ({' or '.join(map(repr, self.names)) if few else f'{self.outputs} classes'})"
+
+    def prediction_in_words(self) -> str:
+        return f"the probability of {self.names[-1]!r}"
+
+    def stored(self) -> dict[str, Any]:
+        return {"classes": self.names, "class_shares": self.shares}
+
+    def informative(self, rows: Rows) -> int:
+        return len(rows) - int(np.bincount(self.targets(rows), minlength=1).max())
+
+    def start(self) -> F64 | None:
+        return np.log(self.shares) - np.log(self.shares).mean() if self.shares else None
