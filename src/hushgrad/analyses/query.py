@@ -114,8 +114,10 @@ class BlockQuery(Query):
         return np.split(total, np.cumsum(self.widths)[:-1])
 
     def total(self, rows: Rows, site: int) -> F64:
-        sums = (np.bincount(indices, values, self.size) for indices, values in self._weighted(rows, site))
-        return np.asarray(sum(sums, np.zeros(self.size)), np.float64)  # type: ignore[arg-type]
+        total = np.zeros(self.size)
+        for indices, values in self._weighted(rows, site):
+            total += np.bincount(indices, values, self.size)
+        return total
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
         entries = list(self._weighted(rows, site))

@@ -56,9 +56,11 @@ def plausible_range(ordered: F64) -> Range | None:
 
 def point_masses(ordered: F64) -> list[Range]:
     """The values that many of these exact ones share, far from the rest, where the rest differ."""
-    least, found = max(FEWEST, math.ceil(RARE_SHARE * len(ordered))), []
+    least = max(FEWEST, math.ceil(RARE_SHARE * len(ordered)))
+    found: list[Range] = []
     for sign in (1, -1):
-        rest, outer = sign * ordered[::sign], []
+        rest = sign * ordered[::sign]
+        outer: list[Range] = []
         while len(outer) < _MOST and len(rest) >= 2 * least:
             value = float(rest[-least])
             first, last = np.searchsorted(rest, value), np.searchsorted(rest, value, "right")
