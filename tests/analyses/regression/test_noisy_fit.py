@@ -8,8 +8,10 @@ from msgspec import structs
 
 import hushgrad as hg
 from benchmarks.analyses.direct import run_steps
+from hushgrad.analyses.analysis import Total
 from hushgrad.analyses.regression.conclusion import CAUSES
 from hushgrad.analyses.regression.fitting import RegressionFindings
+from hushgrad.analyses.regression.noisy.inference import estimates
 from hushgrad.federation.link import read_findings, write_findings
 from support.regressions import FAMILIES, TERMS, TRUTH, cohort, finished, notes_of, prepared, table_of
 
@@ -142,12 +144,38 @@ def test_with_little_noise_it_is_close_to_the_exact_fit(family, person):
 
 @every_family
 def test_errors_are_as_large_as_the_standard_errors_say(family):
-    """Noise makes up about half of the variance here. A right method fails about once in 100 seeds."""
+    """A right method fails about once in 100 seeds."""
     tables = [table_of(cohort(2400, seed), family, 1.5, seed) for seed in range(30)]
     scores = np.array([(each["estimate"] - pl.Series(TRUTH.values())) / each["std_error"] for each in tables])
     assert np.isnan(scores).mean() < 0.05
     assert 0.55 < np.sqrt(np.nanmean(scores**2)) < 1.2
     assert abs(np.nanmean(scores, axis=0)).max() < 0.7
+
+
+def test_the_noise_of_the_mean_score_is_in_the_variance():
+    """With a million times the information, the variance is the sampling's and the noise's, by hand."""
+    analysis, sites = prepared(cohort(3000), "logistic", 8.0)
+    findings = run_steps(analysis.steps(), analysis.start(), sites, 8.0, np.random.default_rng(0))
+    fit, unit = findings.noisy_fit, np.eye(len(findings.noisy_fit.probe.point))
+    matrices = {"information": 1e6 * unit, "information_noise": unit, "score_noise": 6e6 * unit}
+    release = structs.replace(fit.releases[-1], point=fit.probe.point, score=0 * unit[0], **matrices)
+    release = structs.replace(release, meat=np.array([1e6]), trace=1e6)
+    fit = structs.replace(fit, releases=(release, release))
+    age = estimates(analysis.model, findings.columns.statistics, fit)[1]
+    scale = findings.columns.statistics.columns["age"].scale
+    assert age.error * scale == pytest.approx((1e6 + 6e6 / 2) ** 0.5 / 1e6, rel=0.03)
+
+
+def test_a_release_knows_the_noise_in_its_score():
+    """A deviation from 2,000 draws is 8% off about once in a million."""
+    analysis, findings = fitted("logistic")
+    query, random = analysis.steps()[-1].ask(findings), np.random.default_rng(0)
+    releases = [query.release(Total({"sums": random.normal(0, 3, query.size)}, 3.0)) for _ in range(2000)]
+    scores, informations = zip(*((each.score, each.information.diagonal()) for each in releases), strict=True)
+    np.testing.assert_allclose(np.std(scores, axis=0), releases[0].score_noise.diagonal() ** 0.5, rtol=0.08)
+    np.testing.assert_allclose(
+        np.std(informations, axis=0), releases[0].information_noise.diagonal(), rtol=0.08
+    )
 
 
 @pytest.mark.parametrize("epsilon", [None, 3.0])
