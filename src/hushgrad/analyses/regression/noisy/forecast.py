@@ -12,7 +12,7 @@ _USUAL_WEIGHT, _UNEXPLAINED = 0.8, 0.8
 # Real terms are not whitened perfectly, so a usual one has only this share of the mean information. Chosen
 # with benchmarks/analyses/regression_coverage.py.
 _WEAKNESS = {"logistic": 0.6, "linear": 0.4, "poisson": 0.45, "cox": 0.28}
-_TOLERABLE, _HOPELESS = 1.5, 10.0
+_TOLERABLE, _UNSURE, _HOPELESS = 1.5, 2.0, 10.0
 
 
 def widening(family: str, people: int, width: int, rate: float, noise: float) -> float:
@@ -47,8 +47,14 @@ def forecast(model: Model, people: int, sites: int, noise: float) -> list[str]:
     text += " as without an epsilon" * (ratios[0] < _HOPELESS)
     text += "." if len(rates) == 1 else f" if 30% have the outcome, and {said[1]} if 5% do."
     lines = [f"{text} Those of rare levels, and of terms that are much alike, widen more."]
+    if max(ratios) > _UNSURE and min(ratios) < _HOPELESS:
+        lines[0] += (
+            f" Past {_UNSURE:g} times they may be far wider than this says, and terms may be withheld."
+        )
     if model.clustered:
-        lines.append("That is for one row each. Several rows for each person can widen them threefold more.")
+        lines.append(
+            "That is for one row each. Several rows for each person can widen them several times more."
+        )
     if ratios[0] > _TOLERABLE:
         factors = (
             factor
