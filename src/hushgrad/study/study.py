@@ -1,6 +1,5 @@
 """A study file that has been checked, and the agreement that follows from it."""
 
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +11,7 @@ import msgspec
 import numpy as np
 
 from hushgrad.analyses.analysis import Analysis, Context
-from hushgrad.base.files import read_at_most
+from hushgrad.base.toml_files import parse_toml, read_toml
 from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError, StateError
 from hushgrad.federation.agreement import EDITION, Agreement
@@ -20,9 +19,9 @@ from hushgrad.migrations.predictions import PredictionThen
 from hushgrad.migrations.study_files import digest_then, upgraded_study
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sending.member import check_keepers
-from hushgrad.study.study_file import StudyFile, analysis_named, digest_of, document_in, settings_in
+from hushgrad.study.study_file import StudyFile, analysis_named, digest_of, settings_in
 from hushgrad.tools.schedule import ScheduleSettings, schedule_for
-from hushgrad.transport.group import MAX_FILE_BYTES, Group
+from hushgrad.transport.group import Group
 from hushgrad.transport.keys import HALF_BYTES, PublicKey, SecretKey
 
 # A study that names no parties is checked as if it had so many sites.
@@ -73,19 +72,13 @@ class Study:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        return cls(document_in(text))
+        return cls(parse_toml(text))
 
     @classmethod
     def load(cls, path: Path) -> Self:
         """Raises `DataError`, naming the file and the line at fault."""
         try:
-            if len(content := read_at_most(path, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
-                raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
-            return cls.parse(content.decode("utf-8-sig"))
-        except UnicodeDecodeError:
-            reason = "it is not UTF-8 text"
-        except tomllib.TOMLDecodeError as error:
-            reason = f"it is not TOML: {error}"
+            return cls(read_toml(path))
         except RecursionError:
             reason = "it is nested too deeply"
         except (ValueError, DataError, OverflowError) as error:

@@ -1,10 +1,7 @@
 """The study file's lines: TOML that a person can review. It is data, never code."""
 
 import hashlib
-import io
 import json
-import tomllib
-import unicodedata
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -73,11 +70,6 @@ def _inline(value: Any) -> str:
         return f"[{', '.join(map(_inline, value))}]"
     whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
     return tomli_w.dumps({"_": int(value) if whole else value}).removeprefix("_ = ").removesuffix("\n")
-
-
-def document_in(text: str) -> dict[str, Any]:
-    """Line endings and the spelling of accents can change on the way, so neither makes another study."""
-    return tomllib.loads(unicodedata.normalize("NFC", io.StringIO(text, newline=None).read()))
 
 
 def digest_of(document: dict[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """Reads a site map, which says how one site's file becomes a study's columns."""
 
 import io
-import tomllib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hushgrad.base.files import read_at_most
+from hushgrad.base.toml_files import read_toml
 from hushgrad.data.expressions.syntax import MAX_LENGTH
 from hushgrad.data.options import FILL_IN, ColumnMap, Reading, SiteMap
 from hushgrad.data.parsing.cells import name_key, quoted, typed_text
@@ -49,18 +48,9 @@ def with_map(reading: Reading, path: Path) -> Reading:
         DataError: The map cannot be used. The message names the key at fault.
     """
     try:
-        if len(content := read_at_most(path, MAX_BYTES + 1)) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        return with_map_lines(reading, tomllib.loads(content.decode("utf-8-sig")), path.name)
-    except UnicodeDecodeError:
-        reason = "it is not UTF-8 text"
-    except tomllib.TOMLDecodeError as error:
-        reason = f"it is not TOML: {error}"
-    except RecursionError:
-        reason = "it is nested too deeply"
+        return with_map_lines(reading, read_toml(path, MAX_BYTES), path.name)
     except ValueError as error:
-        reason = str(error)
-    raise DataError(f"the site map {path} cannot be used: {reason}")
+        raise DataError(f"the site map {path} cannot be used: {error}") from None
 
 
 def with_map_lines(reading: Reading, document: dict[str, Any], name: str) -> Reading:

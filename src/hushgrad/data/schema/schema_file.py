@@ -1,7 +1,6 @@
 """Reads a declared schema, so that nothing about its columns has to be learned from rows."""
 
-import tomllib
-
+from hushgrad.base.toml_files import read_toml
 from hushgrad.data.options import Roles
 from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError
@@ -13,8 +12,7 @@ def read_schema(roles: Roles) -> Schema:
     if roles.schema is None:
         return Schema(columns={})
     try:
-        document = tomllib.loads(roles.schema.read_text(encoding="utf-8-sig"))
-        document = upgraded(document, roles.event or roles.label)
+        document = upgraded(read_toml(roles.schema), roles.event or roles.label)
         schema = Schema.from_dict(dict(document.get("data", document)))
         if not schema.columns:
             raise ValueError("it lists no column under [columns]")
