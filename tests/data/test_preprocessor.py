@@ -51,7 +51,7 @@ def test_features_are_bounded_and_silent_at_any_scale(centre, scale, values):
         {"x": NumberColumn("other", 0.0, 1.0)},
         {"listed": CategoryColumn("listed", [0.5, 0.5], ["a", "c"])},
         {"listed": CategoryColumn("listed", [1e300, 0.5], ["a", "b"])},
-        {"hashed": HashedColumn("hashed", [0.0] * 101, list(range(101)))},
+        {"hashed": HashedColumn("hashed", [0.0] * 251, list(range(251)))},
     ],
 )
 def test_statistics_that_the_schema_cannot_imply_are_refused(columns):
