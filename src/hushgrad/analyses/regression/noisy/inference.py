@@ -117,9 +117,11 @@ def allowance(width: int, weight: float, people: float) -> float:
     """A factor on the score's variance.
 
     The meat is taken to be a multiple of the information, which some terms exceed a little. And the rows'
-    weights follow the coefficients, which matters where there are few events for each.
+    weights follow the coefficients, which matters where there are few events for each. With under ten for
+    each, the steps also stop short of the estimate.
     """
-    return 1.04 + 1.3 * width / min(weight, people)
+    crowding = width / min(weight, people)
+    return 1.04 + 1.3 * crowding + (3 * crowding) ** 2
 
 
 def lowered(eigenvalues: F64 | float) -> F64:
