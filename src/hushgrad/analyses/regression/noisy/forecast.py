@@ -4,7 +4,7 @@ import math
 
 from hushgrad.analyses.regression.model import Model
 from hushgrad.analyses.regression.noisy.census import pieces_for
-from hushgrad.analyses.regression.noisy.inference import allowance, lowered
+from hushgrad.analyses.regression.noisy.inference import allowance, lowered, rarity_allowance
 from hushgrad.analyses.regression.noisy.newton import first_residual_bound, usual_bounds
 
 # The share of a row's information that its weight leaves, and of its variance that strong terms leave.
@@ -32,7 +32,8 @@ def widening(family: str, people: int, width: int, rate: float, noise: float) ->
     score, information = usual_bounds(family, width, variance, weight, bound, noise)
     certainty = weight / (noise * information) * _WEAKNESS[family]
     kept = float(lowered(certainty)) / certainty
-    ratio = 1.05 + (noise * score) ** 2 / (weight * _USUAL_WEIGHT * _WEAKNESS[family])
+    noise_variance = (noise * score) ** 2 * (1 + rarity_allowance(family, rate))
+    ratio = 1.05 + noise_variance / (weight * _USUAL_WEIGHT * _WEAKNESS[family])
     return math.sqrt(ratio * allowance(width, weight, max(people, 1))) / kept if kept else math.inf
 
 

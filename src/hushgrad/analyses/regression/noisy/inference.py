@@ -99,6 +99,7 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     point = solved(model, fit, mean, PRIOR)
     step, noise = point - mean.point, mean.information_noise
     variance = allowance(len(point), total_weight(mean), fit.census.people) * _score_variance(model, mean)
+    variance += rarity_allowance(model.family, fit.census.rate) * mean.score_noise
     # The last step is taken by a noisy information, along a score that is not quite straight.
     variance += noise * (step @ noise @ step) + bend
     low = _adjusted(mean, lambda values: lowered(values) * _stands_out(values))
@@ -122,6 +123,11 @@ def allowance(width: int, weight: float, people: float) -> float:
     """
     crowding = width / min(weight, people)
     return 1.04 + 1.3 * crowding + (3 * crowding) ** 2
+
+
+def rarity_allowance(family: str, rate: float) -> float:
+    """The share by which the noise counts for more, since a rare outcome's score is far from straight."""
+    return 0.0 if family == "linear" else 0.6 / (1 + (rate / 0.03) ** 2)
 
 
 def lowered(eigenvalues: F64 | float) -> F64:
