@@ -40,7 +40,7 @@ def _wrap(command: Any) -> None:
 
     def wrapped(**values: Any) -> Any:
         with guarded_output():
-            return run(**expand_paths(command.params, values))
+            return run(**expand_paths(run, command.params, values))
 
     if isinstance(command, TyperGroup):
         for each in command.commands.values():
