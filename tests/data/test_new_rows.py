@@ -27,7 +27,7 @@ def train(path, **settings):
 
 
 def features_of(path, preprocessor):
-    return read_new_rows(path, preprocessor, Reading()).features
+    return preprocessor.features(read_new_rows(path, preprocessor, Reading()).rows)
 
 
 @pytest.mark.parametrize(
@@ -109,5 +109,8 @@ def test_a_word_among_numbers_is_refused_unless_training_took_it_as_missing(tmp_
     new = save(tmp_path / "new.csv", table([5, "old"]))
     with pytest.raises(DataError, match="line 3: 'old'"):
         features_of(new, train(path)[0])
-    rows = read_new_rows(new, train(path, numbers=("x",))[0], Reading())
-    assert (rows.features[1, 0], rows.notes[0]) == (0, "Missing numbers in 'x', read as the average: 1.")
+    rows = read_new_rows(new, preprocessor := train(path, numbers=("x",))[0], Reading())
+    assert (preprocessor.features(rows.rows)[1, 0], rows.notes[0]) == (
+        0,
+        "Missing numbers in 'x', read as the average: 1.",
+    )

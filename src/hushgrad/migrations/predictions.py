@@ -12,7 +12,9 @@ from hushgrad.analyses.analysis import Step, Weights
 from hushgrad.analyses.column_statistics.steps import ColumnFindings
 from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.prediction.analysis import Prediction
+from hushgrad.analyses.prediction.learner import Learner, Steps
 from hushgrad.analyses.prediction.settings import PredictionFindings
+from hushgrad.analyses.sgd.descent import Descent
 from hushgrad.errors import MessageError
 from hushgrad.federation.agreement import Agreement
 from hushgrad.federation.coordinator import CoordinatorState, checkpoint_of
@@ -26,13 +28,19 @@ from hushgrad.protocol.broadcast import Replica
 _COUNTERS = ("updates", "upload_bytes", "download_bytes", "float32_bytes")
 
 
+class _DescentThen(Descent):
+    def refit(self) -> Steps:
+        return []
+
+
 class PredictionThen(Prediction):
     """With that release's sums for the columns, and their shares of the budget. It refitted no number."""
 
-    refits = False
+    def learner_type(self) -> type[Learner]:
+        return _DescentThen
 
     def measuring_steps(self) -> Sequence[Step[ColumnFindings]]:
-        rounds = self.settings.rounds
+        rounds = self.rounds
         spends = [math.ceil(0.2 * rounds), math.ceil(0.13 * rounds)]
         if self.context.local:
             spends = [max(int(share * rounds), 1) for share in (0.06, 0.14)]

@@ -61,8 +61,8 @@ class Experiment:
         identity = chosen | {"the data": self._fingerprint_then or self.inputs.fingerprint()}
         # A release with other defaults must not give clients more rounds than their budgets were cut for.
         identity["the schedule"] = [asdict(method.schedule) for method in self.methods]
-        if ":" in self.methods[0].network.name:
-            identity["the model's start"] = digest(self.methods[0].network.start).hex()
+        if ":" in self.methods[0].architecture.name:
+            identity["the model's start"] = digest(self.methods[0].architecture.start).hex()
         # The first release's records name no mask, and are of runs with the keystream.
         assumed = {self._setting_name("mask"): "keystream"}
         return self._folder.claimed([method.name for method in self.methods], identity, chosen, assumed)
@@ -72,8 +72,10 @@ class Experiment:
         data = self.inputs.data
         people = len(np.unique(data.rows.persons[data.training.order]))
         for each in self.methods:
+            if each.layout is None:
+                continue
             settings = replace(self.settings, rounds=each.schedule.rounds)
-            run = Run(each.network.layout, each.schedule.clients, settings, people, not each.on_images)
+            run = Run(each.layout, each.schedule.clients, settings, people, not each.on_images)
             if each.schedule.budget and not self.settings.demo and (warning := swamping(run, each.method)):
                 yield warning
 
@@ -87,8 +89,9 @@ class Experiment:
             watch(simulation)
 
         for method in self.methods:
-            if state := folder.load(method.name) if folder else {}:
-                state = upgraded_run(state, method.agreement(b""), method.network.layout.size)
+            state = folder.load(method.name) if folder else {}
+            if state and method.layout:
+                state = upgraded_run(state, method.agreement(b""), method.layout.size)
             simulation = Simulation(method, state)
             watch(simulation)
             simulation.run(after_step)

@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from msgspec import structs
 
 from hushgrad.analyses.analysis import Context
 from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.settings import PredictionSettings, TrainOptions
-from hushgrad.analyses.sgd.networks.network import CNN_PIXELS, Network
+from hushgrad.analyses.sgd.descent import Descent
+from hushgrad.analyses.sgd.networks.network import CNN_PIXELS
 from hushgrad.analyses.sgd.trainer import SgdSettings
 from hushgrad.codecs.registry import METHODS
 from hushgrad.data.preprocess.statistics import Statistics, declared
 from hushgrad.federation.agreement import Agreement
+from hushgrad.federation.exchanges import Exchange
 from hushgrad.privacy.composition import total_epsilon
 from hushgrad.protocol.round import Round
 from hushgrad.simulation.clients import simulated_key
@@ -33,7 +35,8 @@ class MethodRun:
     """One method on one set of inputs. It refuses what the method cannot serve, so no run stops halfway.
 
     Attributes:
-        network: Where the columns' statistics are yet to be found, it has only about the right shape.
+        architecture: Where the columns' statistics are yet to be found, it has only about the right shape.
+        layout: That of its updates, if gradient descent trains it.
     """
 
     def __init__(
@@ -53,10 +56,13 @@ class MethodRun:
         self._sampled = method == "secure-dp" and on_network and accountable
         # The schedule depends on the model's size, which a prediction of any length can tell.
         draft = self._prediction(Schedule(clients, 1, 1, budget=1.0 if self._private else None))
-        self.network: Network = draft.model_for(self._known or _likely_statistics(inputs)).network
-        asked = replace(settings, rounds=settings.rounds or _SAMPLED_ROUNDS) if self._sampled else settings
+        model = draft.model_for(self._known or _likely_statistics(inputs))
+        self.architecture, learner = model.architecture, draft.learner_type()
+        self.layout = model.network.layout if issubclass(learner, Descent) else None
+        usual = _SAMPLED_ROUNDS if self._sampled else None if self.layout else learner.usual_rounds
+        asked = replace(settings, rounds=settings.rounds or usual)
         fewest = 1 + (0 if self._known else len(draft.measuring_steps()))
-        self.schedule = schedule_for(method, asked, clients, self.network.layout.size, fewest)
+        self.schedule = schedule_for(method, asked, clients, self.layout.size if self.layout else 1, fewest)
         self._check()
 
     def agreement(self, secret: bytes, digest: str = "simulation") -> Agreement:
@@ -116,14 +122,15 @@ class MethodRun:
         return "linear" if self.settings.per_row or self.settings.epsilon is not None else "mlp"
 
     def _check(self) -> None:
-        layout, schedule, agreement = self.network.layout, self.schedule, self.agreement(b"")
+        if (layout := self.layout) is None:
+            return
+        schedule, agreement = self.schedule, self.agreement(b"")
         if self.settings.per_row and layout.exact:
             raise ValueError(
                 f"{layout.exact[0].name!r} is a statistic over a batch, as in BatchNorm, and a client of "
                 "`clients=per-row` has one row; use GroupNorm or LayerNorm for that layer"
             )
-        training = next(each for each in agreement.exchanges if each.trains)
-        codec = agreement.codec(training, norm=1.0, size=layout.size, spend=1)
+        codec = agreement.codec(first_round(agreement), norm=1.0, size=layout.size, spend=1)
         Round.open(codec, layout, group=agreement.group)
         returning_cohorts = min(schedule.cohorts, max(schedule.rounds - schedule.cohorts, 0))
         needed = 4 * layout.size * returning_cohorts * len(schedule.cohort(0))
@@ -132,6 +139,12 @@ class MethodRun:
                 f"under {codec.name} the clients' residuals would take {needed / 2**30:.0f} GiB, past the "
                 f"limit of {MAX_RESIDUAL_BYTES >> 30} GiB; use fewer clients or a smaller model"
             )
+
+
+def first_round(agreement: Agreement) -> Exchange:
+    """The first exchange after those that measure the columns."""
+    closing = [each for each in agreement.exchanges if each.closes]
+    return closing[len(cast(Prediction, agreement.analyses[0]).measuring)]
 
 
 def _likely_statistics(inputs: Inputs) -> Statistics:

@@ -23,7 +23,7 @@ from hushgrad.federation.site import Site
 from hushgrad.federation.state_file import stored
 from hushgrad.report.history import Point
 from hushgrad.simulation.clients import SimulatedClients, simulated_key
-from hushgrad.simulation.methods import MethodRun
+from hushgrad.simulation.methods import MethodRun, first_round
 
 # Each comparison trains two more models, so past this many sites the rest get only the joint one's scores.
 MOST_COMPARED = 30
@@ -49,8 +49,7 @@ class Simulation:
         self._clients = SimulatedClients(self.agreement, self._secret, state)
         self._site = Site(self.agreement, self._data, self._clients)
         # Under local noise, the rounds that measure the columns are among the schedule's.
-        before_training = next(index for index, each in enumerate(self.agreement.exchanges) if each.trains)
-        self._uncounted = 0 if self.agreement.context.local else before_training
+        self._uncounted = 0 if self.agreement.context.local else len(self.prediction.measuring)
 
     @property
     def findings(self) -> PredictionFindings:
@@ -92,8 +91,9 @@ class Simulation:
         """Of a finished run, ready for JSON."""
         agreement, totals, metrics = self.agreement, self.coordinator.state.totals, self.findings.metrics
         noisy = metrics.scores if metrics and agreement.context.private else None
-        posed = agreement.pose(next(each for each in agreement.exchanges if each.trains), {0: self.findings})
-        assert posed is not None  # training is never skipped
+        first = self.prediction.started(PredictionFindings(columns=self.findings.columns))
+        posed = agreement.pose(first_round(agreement), {0: first})
+        assert posed is not None  # it is never skipped
         return {
             "method": self.name,
             "model": self.prediction.settings.model,
@@ -101,6 +101,7 @@ class Simulation:
             "values": posed.question.layout.size,
             "clients": agreement.schedule.clients,
             "rounds": agreement.schedule.rounds,
+            "exchanges": totals.sums,
             **{name: getattr(totals, name) for name in _COUNTERS},
             "epsilon": agreement.epsilon,
             "delta": agreement.delta,

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from hushgrad.analyses.metrics import exact_scores as exact
 from hushgrad.analyses.metrics.from_sums import ManyClasses, Numbers, Predicted, Times, TwoClasses
-from hushgrad.analyses.prediction.intercepts import Miscalibration
+from hushgrad.analyses.sgd.intercepts import Miscalibration
 from hushgrad.data.rows import Rows
 
 COUNT = 20_000

@@ -1,12 +1,12 @@
 import math
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 
+from hushgrad.analyses.prediction.architectures import architecture_named
 from hushgrad.analyses.prediction.effects import effects
-from hushgrad.analyses.prediction.model_file import SavedModel
+from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
@@ -24,7 +24,10 @@ def test_effects_are_what_the_model_does_to_a_changed_row(task):
     )
     preprocessor = Preprocessor(columns=columns)
     weights = np.random.default_rng(0).standard_normal((task.outputs, preprocessor.width))
-    model = SavedModel({"output.weight": weights}, "linear", preprocessor, task, "secure")
+
+    def tables(name):
+        model = Model(preprocessor, task, architecture_named(name, preprocessor, task))
+        return effects(model, {"output.weight": weights}, noisy=False)
 
     def prediction(age=50.0, ward="unlisted"):
         categories = {"ward": pl.Series([ward]), "town": pl.Series(["x"])}
@@ -37,11 +40,11 @@ def test_effects_are_what_the_model_does_to_a_changed_row(task):
         "missing": prediction(np.nan),
         "is 'b'": prediction(ward="b"),
     }
-    [table] = effects(model)
+    [table] = tables("linear")
     shown = {change: float(value.lstrip("\u00d7")) for _, change, value in table.rows}
     for change, value in changed.items():
         difference = value - prediction()
         expected = difference if isinstance(task, Number) else math.exp(difference)
         assert shown[change] == pytest.approx(expected, rel=0.005, abs=0.005)
     assert "Hashed categories have no names" in table.note
-    assert effects(replace(model, model="mlp")) == []
+    assert tables("mlp") == []

@@ -74,7 +74,7 @@ def test_steps_have_momentum_are_as_long_as_the_noise_allows_and_end_in_their_me
 
 
 def test_a_rare_class_is_predicted_as_often_as_it_occurs(tmp_path, monkeypatch):
-    monkeypatch.setattr("hushgrad.analyses.prediction.training._WIDEST_CLIP", 1.0)
+    monkeypatch.setattr("hushgrad.analyses.sgd.descent._WIDEST_CLIP", 1.0)
     random = np.random.default_rng(0)
     dose = random.standard_normal(3000)
     ill = random.logistic(size=3000) < dose - 2.5

@@ -1,4 +1,4 @@
-"""The analysis `prediction`: column statistics, gradient descent, calibration, and metrics on test people."""
+"""The analysis `prediction`: column statistics, a learner's steps, and metrics on test people."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -19,28 +19,24 @@ from hushgrad.analyses.analysis import (
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_statistics, column_steps
 from hushgrad.analyses.metrics.scores import SCORE_NAMES
 from hushgrad.analyses.prediction import presentation
+from hushgrad.analyses.prediction.architectures import architecture_named
 from hushgrad.analyses.prediction.comparison import local_results
+from hushgrad.analyses.prediction.learner import Learner, Steps
+from hushgrad.analyses.prediction.learners import learner_for
 from hushgrad.analyses.prediction.model_file import MODEL_FILE, SavedModel
 from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.settings import PredictionFindings, PredictionSettings, TrainOptions
-from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
-from hushgrad.analyses.prediction.training import Training
+from hushgrad.analyses.prediction.validation import scoring_steps
 from hushgrad.analyses.query import Restricted
 from hushgrad.analyses.sections import Block
-from hushgrad.analyses.sgd.networks.by_name import DENSE_MODELS, network_named
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
 from hushgrad.data.site_data import SiteData
 from hushgrad.errors import DataError
-from hushgrad.tools.schedule import Overheads
-
-# Under local noise, the share of the rounds that measures the columns.
-_LOCAL_STATISTICS = 0.2
-
 
 Findings = PredictionFindings
 
@@ -49,7 +45,6 @@ class Prediction(Analysis[PredictionSettings, Findings]):
     """A model that is trained on four fifths of the people, and scored on the others."""
 
     settings_type, findings_type = PredictionSettings, PredictionFindings
-    refits = True
 
     def __init__(
         self, settings: PredictionSettings, context: Context, options: TrainOptions | None = None
@@ -77,48 +72,59 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return f"It predicts {self.task.in_words()} from {inputs}. The model is {self.settings.model}."
 
     def start(self) -> Findings:
-        return self._started(Findings(columns=ColumnFindings(statistics=self.options.known)))
+        return self.started(Findings(columns=ColumnFindings(statistics=self.options.known)))
+
+    def started(self, findings: Findings) -> Findings:
+        """With the first weights, once the columns' statistics are known."""
+        if findings.columns.statistics is None:
+            return findings
+        return structs.replace(findings, weights=self.model(findings).start())
 
     def steps(self) -> Sequence[Step[Findings]]:
-        steps: list[Step[Findings]] = [step.within("columns") for step in self._measuring]
-        if steps:
-            measured = steps[-1].conclude
-            steps[-1] = replace(steps[-1], conclude=lambda *given: self._started(measured(*given)))
-
-        def spend() -> int:
-            return sum(step.spend for step in steps if step.people == "training")
-
-        training = Training(self.model, self.context, self.options, self.training_rounds, spend)
-        steps += training.descent()
-        if self._shares_noise and isinstance(self.task, Classes) and not self.options.on_images:
-            steps += training.intercepts()
-        if self._shares_noise and isinstance(self.task, Number) and self.refits:
-            steps += training.refit()
-        if not self.context.private and self.settings.model not in DENSE_MODELS:
-            steps += training.batch_norm()
-        steps += training.scoring()
+        steps = [*self._fitting, *self.scoring_steps()]
         return [replace(step, ask=partial(self._of_labelled, step.ask)) for step in steps]
 
+    def learner_type(self) -> type[Learner]:
+        return learner_for(self.settings.model, self.context, self.options)
+
     def measuring_steps(self) -> Sequence[Step[ColumnFindings]]:
-        """Under local noise a step's spend is its number of rounds, which the training goes without."""
-        rounds, context = self.settings.rounds, self.context
-        spend = int(_LOCAL_STATISTICS * rounds) if context.local else Overheads.beside(rounds).statistics
         return column_steps(
-            context.schema,
+            self.context.schema,
             self._measured,
-            spend=spend,
-            private=context.private,
+            spend=self.learner_type().statistics_spend(self.rounds, self.context),
+            private=self.context.private,
             people="training",
             features=self.features,
         )
 
+    def scoring_steps(self) -> Steps:
+        return scoring_steps(self.learner, self._spend())
+
+    @property
+    def rounds(self) -> int:
+        """The most that train the model. Under local noise, those that measure the columns are among them."""
+        return self.settings.rounds or self.learner_type().usual_rounds
+
     @cached_property
-    def _measuring(self) -> Sequence[Step[ColumnFindings]]:
+    def measuring(self) -> Sequence[Step[ColumnFindings]]:
         return [] if self.options.known else self.measuring_steps()
 
     @cached_property
-    def training_rounds(self) -> int:
-        return self.settings.rounds - self.context.local * sum(step.spend for step in self._measuring)
+    def learner(self) -> Learner:
+        rounds = self.rounds - self.context.local * sum(step.spend for step in self.measuring)
+        given = self.settings, self.context, self.options, self.task
+        return self.learner_type()(*given, self.model, rounds, self._spend)
+
+    @cached_property
+    def _fitting(self) -> Steps:
+        steps: Steps = [step.within("columns") for step in self.measuring]
+        if steps:
+            measured = steps[-1].conclude
+            steps[-1] = replace(steps[-1], conclude=lambda *given: self.started(measured(*given)))
+        return steps + self.learner.steps()
+
+    def _spend(self) -> int:
+        return sum(step.spend for step in self._fitting)
 
     def model(self, findings: Findings) -> Model:
         """Raises ValueError for statistics that the schema cannot imply."""
@@ -138,13 +144,13 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         if not preprocessor.width:
             raise DataError("the noise hides every category; it takes more people, or the values declared")
         task, seed = self.task.fitted(statistics), self.options.sgd.seed
-        network = network_named(self.settings.model, preprocessor.shape, task, seed, self._shares_noise)
-        return Model(preprocessor, task, network)
+        architecture = architecture_named(self.settings.model, preprocessor, task, seed, self._shares_noise)
+        return Model(preprocessor, task, architecture)
 
     def saved(self, findings: Findings) -> SavedModel:
         model, context = self.model(findings), self.context
         privacy = context.epsilon, context.delta if context.private else None
-        weights = model.network.checked(findings.weights)
+        weights = model.architecture.checked(findings.weights)
         return SavedModel(
             weights, self.settings.model, model.preprocessor, model.task, self.options.method, *privacy
         )
@@ -156,10 +162,13 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return presentation.score_table(self.task, findings.metrics)
 
     def section(self, findings: Findings) -> Sequence[Block]:
-        return presentation.section(self.saved(findings), findings.metrics)
+        return [
+            *presentation.section(self.model(findings).task, findings.metrics),
+            *self.learner.drivers(findings),
+        ]
 
     def methods(self, findings: Findings) -> str:
-        return presentation.methods(self.saved(findings), self.training_rounds, self._shares_noise)
+        return f"{self.learner.methods(findings)} {presentation.METHODS}"
 
     def summary(self, findings: Findings) -> Sequence[str]:
         scores = findings.metrics.scores if findings.metrics else {}
@@ -172,7 +181,7 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         rows = self.table(findings).select("score", "estimate", "low", "high").rows()
         intervals = {name: None if low is None else [low, high] for name, _, low, high in rows}
         scores = {name: value for name, value, *_ in rows}
-        return scores | {"intervals": intervals, "rounds": self.settings.rounds}
+        return scores | {"intervals": intervals, "rounds": self.rounds}
 
     def check_rows(self, rows: Rows) -> Sequence[str]:
         if (left_out := int((~self._usable(rows)).sum())) == len(rows):
@@ -187,9 +196,3 @@ class Prediction(Analysis[PredictionSettings, Findings]):
 
     def _of_labelled(self, ask: Callable[[Findings], Question | None], findings: Findings) -> Question | None:
         return (question := ask(findings)) and Restricted(question, self._usable)
-
-    def _started(self, findings: Findings) -> Findings:
-        """With the first weights, once the columns' statistics are known."""
-        if findings.columns.statistics is None:
-            return findings
-        return structs.replace(findings, weights=self.model(findings).start())

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.analyses.prediction.model_file import SavedModel
+from hushgrad.analyses.analysis import Weights
+from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.sections import Table
 from hushgrad.data.preprocess.columns import CategoryColumn, Column, NumberColumn
 
@@ -16,12 +17,12 @@ _MOST_ROWS, _MOST_OUTPUTS = 100, 10
 _FLAG_DEVIATION = 0.2
 
 
-def effects(model: SavedModel) -> list[Table]:
+def effects(model: Model, trained: Weights, noisy: bool) -> list[Table]:
     """The strongest first. There is no table unless the model is linear, of a table, and of few classes."""
     columns = model.preprocessor.columns
-    if model.model != "linear" or not columns or len(model.weights["output.weight"]) > _MOST_OUTPUTS:
+    if model.architecture.name != "linear" or not columns or len(trained["output.weight"]) > _MOST_OUTPUTS:
         return []
-    headings, weights, ratios = model.task.contrasts(np.asarray(model.weights["output.weight"], np.float64))
+    headings, weights, ratios = model.task.contrasts(np.asarray(trained["output.weight"], np.float64))
     parts = np.split(weights, np.cumsum([column.width for column in columns])[:-1], axis=1)
     found = [
         (column.name, *each)
@@ -43,7 +44,7 @@ def effects(model: SavedModel) -> list[Table]:
         "The odds are multiplied by the figure, so 1 is no effect.": ratios,
         "A number moves by a round step near its spread; a category is compared with the average.": True,
         "These are the model's weights, which have no intervals and are not adjusted for site.": True,
-        "They carry the training's noise.": model.epsilon is not None,
+        "They carry the training's noise.": noisy,
         "Hashed categories have no names, as their text was never shared. Declare a column's values to see "
         "them by name.": not all(isinstance(column, NumberColumn | CategoryColumn) for column in columns),
         f"The weakest {len(found) - len(rows):,} are left out.": len(found) > len(rows),

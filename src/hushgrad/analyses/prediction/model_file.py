@@ -1,7 +1,8 @@
 """A trained model as one safetensors file, whose metadata says how to apply it to new rows."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ import safetensors.numpy
 
 from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.follow_up import FollowUp
+from hushgrad.analyses.prediction.architectures import BUILT_IN, architecture_named
+from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
-from hushgrad.analyses.sgd.networks.by_name import DENSE_MODELS, IMAGE_MODELS, network_named
-from hushgrad.analyses.sgd.networks.network import Network
+from hushgrad.base.buffers import F64
 from hushgrad.data.preprocess.preprocessor import Preprocessor
+from hushgrad.data.rows import Rows
 from hushgrad.errors import DataError
 from hushgrad.migrations.recipes import upgraded_recipe
 from hushgrad.model.checkpoints.tensor_files import read_tensors
@@ -24,11 +27,20 @@ from hushgrad.model.checkpoints.tensor_files import read_tensors
 MODEL_FILE, VERSION = "model.safetensors", 3
 # safetensors writes several keys in any order; with one, the same model is always the same bytes.
 _KEY = "hushgrad"
+# The names of an added model's tensors begin with this.
+_PLUS = "plus/"
 
 
 @dataclass(frozen=True)
 class SavedModel:
-    """`model` names the architecture. `epsilon` and `delta` are the totals of its run, if private."""
+    """A model with all that it takes to apply it.
+
+    Attributes:
+        model: The name of its architecture.
+        epsilon: The total of its run, if that was private. Likewise `delta`.
+        share: What its own outputs are multiplied by.
+        plus: Another model of the same task, whose outputs are added. Its columns are among this one's.
+    """
 
     weights: Weights
     model: str
@@ -37,29 +49,48 @@ class SavedModel:
     method: str
     epsilon: float | None = None
     delta: float | None = None
+    share: float = 1.0
+    plus: "SavedModel | None" = None
+
+    @property
+    def parts(self) -> "list[SavedModel]":
+        """The models whose outputs, each times its `share`, add up to this one's."""
+        return [self, self.plus] if self.plus else [self]
 
     def __bytes__(self) -> bytes:
         """Tied weights are stored under each name, as `load_state_dict` expects."""
-        about = {name: getattr(self, name) for name in ("model", "method", "epsilon", "delta")}
-        task = {"label": self.task.label, "classes": (), "class_shares": (), "number": None, "time": None}
-        recipe = task | self.task.stored() | self.preprocessor.to_dict()
-        arrays = {name: np.array(array, order="C") for name, array in self.weights.items()}
-        metadata = json.dumps({"version": VERSION, **about, "recipe": recipe})
-        return safetensors.numpy.save(arrays, {_KEY: metadata})
+        weights, about = self.weights, self._about()
+        if self.plus:
+            weights = weights | {_PLUS + name: array for name, array in self.plus.weights.items()}
+            about["plus"] = self.plus._about()
+        arrays = {name: np.array(array, order="C") for name, array in weights.items()}
+        return safetensors.numpy.save(arrays, {_KEY: json.dumps({"version": VERSION, **about})})
 
-    def network(self, factory: str | None = None) -> Network:
-        """Code is imported only from a `factory` that the caller names."""
-        if factory is None and self.model not in DENSE_MODELS + IMAGE_MODELS:
+    def applied(self, factory: str | None = None) -> Callable[[Rows], F64]:
+        """A function from rows to their outputs. Code is imported only from a `factory` named here."""
+        models = [(part, part._loaded(factory)) for part in self.parts]
+        return lambda rows: np.sum(
+            [part.share * each.outputs(part.weights, rows) for part, each in models], 0
+        )
+
+    def _loaded(self, factory: str | None) -> Model:
+        if factory is None and self.model not in BUILT_IN:
             raise DataError(
                 f"this model was built by {self.model!r}, and a model file may not run code. "
                 "If you trust that code, name it with `model=MODULE:FACTORY`"
             )
-        network = network_named(factory or self.model, self.preprocessor.shape, self.task)
+        architecture = architecture_named(factory or self.model, self.preprocessor, self.task)
         try:
-            network.checked(self.weights)
+            architecture.checked(self.weights)
         except ValueError as error:
-            raise DataError(f"the saved weights do not fit {network.name}") from error
-        return network
+            raise DataError(f"the saved weights do not fit {architecture.name}") from error
+        return Model(self.preprocessor, self.task, architecture)
+
+    def _about(self) -> dict[str, Any]:
+        about = {name: getattr(self, name) for name in ("model", "method", "epsilon", "delta")}
+        task = {"label": self.task.label, "classes": (), "class_shares": (), "number": None, "time": None}
+        about["recipe"] = task | self.task.stored() | self.preprocessor.to_dict()
+        return about | ({} if self.share == 1 else {"share": self.share})
 
 
 def load_model(path: Path) -> SavedModel:
@@ -73,11 +104,20 @@ def load_model(path: Path) -> SavedModel:
         about = json.loads(metadata[_KEY])
         if about["version"] not in range(1, VERSION + 1):
             raise DataError(f"{path} has format version {about['version']!r}; it needs a newer hushgrad")
-        recipe = about["recipe"] if about["version"] == VERSION else upgraded_recipe(about["recipe"])
-        parts = str(about["model"]), Preprocessor.from_dict(recipe), _task(recipe), str(about["method"])
-        return SavedModel(read_tensors(path), *parts, about["epsilon"], about.get("delta"))
+        if about["version"] < VERSION:
+            about["recipe"] = upgraded_recipe(about["recipe"])
+        weights = read_tensors(path)
+        added = {name.removeprefix(_PLUS): weights.pop(name) for name in [*weights] if name.startswith(_PLUS)}
+        model = _model(weights, about)
+        return replace(model, plus=_model(added, about["plus"])) if "plus" in about else model
     except (safetensors.SafetensorError, ValueError, TypeError, LookupError, RecursionError) as error:
         raise DataError(f"{path} is damaged, or is not a model file: {error}") from error
+
+
+def _model(weights: Weights, about: dict[str, Any]) -> SavedModel:
+    recipe = about["recipe"]
+    parts = str(about["model"]), Preprocessor.from_dict(recipe), _task(recipe), str(about["method"])
+    return SavedModel(weights, *parts, about["epsilon"], about.get("delta"), float(about.get("share", 1)))
 
 
 def _task(recipe: dict[str, Any]) -> Task:

@@ -22,10 +22,10 @@ def predict_file(
     model: SavedModel, path: Path, reading: Reading, keep: Sequence[str] = (), factory: str | None = None
 ) -> tuple[str, list[str]]:
     """CSV with each row's line, its kept columns and its predictions; and notes on how the rows fitted."""
-    network, task = model.network(factory), model.task
+    apply, task = model.applied(factory), model.task
     rows = read_new_rows(path, model.preprocessor, reading, keep, task.label, noisy=model.epsilon is not None)
     with np.errstate(all="ignore"):
-        outputs = network.outputs(model.weights, rows.features)
+        outputs = apply(rows.rows)
     if not np.isfinite(outputs).all():
         raise DataError("the model gives scores that are NaN or infinite; its weights are damaged")
     predicted = task.predictions(outputs)

@@ -7,6 +7,7 @@ import numpy as np
 from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.metrics.from_sums import Predicted
 from hushgrad.analyses.metrics.scores import Scores
+from hushgrad.analyses.prediction.architecture import Architecture
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.sgd.networks.network import Network
 from hushgrad.base.buffers import F32, F64, I64, Array
@@ -38,13 +39,19 @@ class Model:
 
     preprocessor: Preprocessor
     task: Task
-    network: Network
+    architecture: Architecture
     _examples: RowExamples | None = field(default=None, repr=False)
+
+    @property
+    def network(self) -> Network:
+        """The architecture, where gradient descent trains it."""
+        assert isinstance(self.architecture, Network)
+        return self.architecture
 
     def start(self) -> Weights:
         """Weights that predict how common each label is."""
-        usual = self.task.start()
-        return self.network.start if usual is None else self.network.shifted(self.network.start, usual)
+        usual, blank = self.task.start(), self.architecture.start
+        return blank if usual is None else self.architecture.shifted(blank, usual)
 
     def examples_of(self, rows: Rows) -> RowExamples:
         if self._examples is None or self._examples.rows is not rows:
@@ -54,8 +61,8 @@ class Model:
     def outputs(self, weights: Weights, rows: Rows) -> F64:
         count = len(rows) * self.preprocessor.width // _BATCH_VALUES + 1
         batches = [rows] if count == 1 else map(rows.take, np.array_split(np.arange(len(rows)), count))
-        features = map(self.preprocessor.features, batches)
-        return np.concatenate([self.network.outputs(weights, each) for each in features])
+        inputs = (self.architecture.inputs(self.preprocessor, each) for each in batches)
+        return np.concatenate([self.architecture.outputs(weights, each) for each in inputs])
 
     def predicted(self, weights: Weights, rows: Rows) -> Predicted:
         # Weights that overflow on one person's row must not make the site stop, which would tell on them.

@@ -8,13 +8,14 @@ import polars as pl
 from msgspec import structs
 
 from hushgrad.analyses.metrics.scores import SCORE_NAMES, Bin, Metrics, Threshold, meanings, score_form
-from hushgrad.analyses.prediction.effects import effects
-from hushgrad.analyses.prediction.model_file import SavedModel
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.sections import Block, Figure, Paragraph, Table, colour
-from hushgrad.data.preprocess.columns import MAX_DEVIATIONS
 
+METHODS = (
+    "The model was scored on a random fifth of each site's people, who were not trained on. Rows with no "
+    "label were left out."
+)
 NO_SCORE = "The test people are too few to give a score through the noise."
 _PERCENT = "{x:.0%}"
 
@@ -26,22 +27,8 @@ def score_table(task: Task, metrics: Metrics | None) -> pl.DataFrame:
     return pl.DataFrame(rows, columns).rename({"value": "estimate"})
 
 
-def section(model: SavedModel, metrics: Metrics | None) -> Sequence[Block]:
-    scores = list(_scores(model.task, metrics)) if metrics and metrics.scores else [Paragraph(NO_SCORE)]
-    return [*scores, *effects(model)]
-
-
-def methods(model: SavedModel, rounds: int, dp_sgd: bool) -> str:
-    kind = {"linear": "linear model", "mlp": "network with one hidden layer"}.get(model.model, model.model)
-    by = "gradient descent on each person's clipped gradient (DP-SGD)" if dp_sgd else "federated averaging"
-    return (
-        f"A {kind} of {model.task.in_words()} was trained for {rounds:,} rounds by {by}. It was scored on a "
-        "random fifth of each site's people, who were not trained on. Rows with no label were left out. "
-        f"Numbers were centred, scaled and cut off at {MAX_DEVIATIONS:g} standard deviations. A missing "
-        "number, or a placeholder such as 999 far from the rest, was read as the average, with "
-        "a flag where gaps were common, and so was a missing or rare "
-        "category."
-    )
+def section(task: Task, metrics: Metrics | None) -> Sequence[Block]:
+    return list(_scores(task, metrics)) if metrics and metrics.scores else [Paragraph(NO_SCORE)]
 
 
 def _scores(task: Task, metrics: Metrics) -> Iterator[Block]:

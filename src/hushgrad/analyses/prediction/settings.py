@@ -23,7 +23,6 @@ from hushgrad.analyses.sgd.trainer import SgdSettings
 from hushgrad.data.options import Reading
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.schema.schema import Schema
-from hushgrad.tools.schedule import ROUNDS
 
 
 class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
@@ -33,9 +32,9 @@ class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
     event: str | None = None
     event_value: str | None = None
     entry: str | None = None
-    model: Literal["linear", "mlp"] = "linear"
+    model: Literal["linear", "trees", "mlp"] = "linear"
     features: tuple[str, ...] | None = None
-    rounds: Annotated[int, Meta(ge=1, le=100_000)] = ROUNDS
+    rounds: Annotated[int, Meta(ge=1, le=100_000)] | None = None
 
     @property
     def outcomes(self) -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""Turns new rows or images into features, by the preprocessor of a saved model."""
+"""Reads new rows or images as the preprocessor of a saved model expects them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -45,7 +45,7 @@ _ENOUGH_ROWS = 10
 class NewRows:
     """`lines` is each row's line in the file. `labels` is there when the file has them, "" for none."""
 
-    features: NDArray[np.float32]
+    rows: Rows
     lines: NDArray[np.int64]
     labels: Coded | None = None
     kept: dict[str, pl.Series] = field(default_factory=dict)
@@ -114,7 +114,7 @@ def read_new_rows(
             categories[column.name] = table.categories(column.name).cells()
     rows = Rows(numbers, categories, np.arange(len(table)), pl.Series(dtype=pl.String))
     labels = table.categories(found) if label and (found := table.named(label)) else None
-    return NewRows(preprocessor.features(rows), table.lines, labels, kept, tuple(notes))
+    return NewRows(rows, table.lines, labels, kept, tuple(notes))
 
 
 def _read_like_training(
@@ -242,4 +242,5 @@ def _images(path: Path, pixels: Pixels) -> NewRows:
         images = idx.read_images(path)
     if images.shape[1:] != tuple(pixels.shape):
         raise DataError(f"the model takes images of shape {tuple(pixels.shape)}, not {images.shape[1:]}")
-    return NewRows(pixels.features(images), np.arange(1, len(images) + 1), labels)
+    rows = Rows({}, {}, np.arange(len(images)), pl.Series(dtype=pl.String), images)
+    return NewRows(rows, np.arange(1, len(images) + 1), labels)

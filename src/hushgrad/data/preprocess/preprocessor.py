@@ -9,11 +9,12 @@ import msgspec
 import numpy as np
 from msgspec import Struct, structs
 
-from hushgrad.base.buffers import F32, Array
+from hushgrad.base.buffers import F32, F64, Array
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.preprocess.columns import MAX_WIDTH, CategoryColumn, Column, NumberColumn
+from hushgrad.data.preprocess.columns import MAX_DEVIATIONS, MAX_WIDTH, CategoryColumn, Column, NumberColumn
 from hushgrad.data.preprocess.pixels import Pixels
+from hushgrad.data.preprocess.placeholders import without_placeholders
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.derived import Derivations
@@ -24,6 +25,12 @@ from hushgrad.errors import DataError
 MAX_FEATURE_VALUES = 2**30
 # Features are written for this many rows at a time, which then stay in the cache from column to column.
 _ROWS_AT_ONCE = 4096
+# What `features` does, for a report.
+HOW_PREPARED = (
+    f"Numbers were centred, scaled and cut off at {MAX_DEVIATIONS:g} standard deviations. A missing number, "
+    "or a placeholder such as 999 far from the rest, was read as the average, with a flag where gaps were "
+    "common, and so was a missing or rare category."
+)
 
 
 class Preprocessor(Struct, frozen=True, kw_only=True):
@@ -100,6 +107,19 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
             for column, cells, end in parts:
                 column.write(cells[span], features[span, end - column.width : end])
         return features
+
+    def values(self, rows: Rows) -> F64:
+        """An array of shape (rows, columns), for trees.
+
+        A number is as it was, with NaN for a gap or a placeholder. A category is its index, and one that
+        the column does not list is the column's width.
+        """
+        values = np.empty((len(rows), len(self.columns)), order="F")
+        for column, out in zip(self.columns, values.T, strict=True):
+            out[:] = _cells(column, rows)
+            if isinstance(column, NumberColumn):
+                out[:] = without_placeholders(out, column.plausible, column.placeholders)
+        return values
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, for the `recipe` of a model file."""

@@ -14,10 +14,6 @@ def network_named(
     """A built-in model or MODULE:FACTORY. A dense one that is `rowwise` treats each row alike to the bit."""
     if name in DENSE_MODELS:
         return Dense(name, math.prod(shape), objective, seed, rowwise)
-    if name not in IMAGE_MODELS and ":" not in name:
-        raise ValueError(
-            f"unknown model {name!r}: use {', '.join(DENSE_MODELS + IMAGE_MODELS)} or MODULE:FACTORY"
-        )
     from hushgrad.analyses.sgd.networks.torch_network import TorchNetwork
 
     return TorchNetwork(name, shape, objective, seed)

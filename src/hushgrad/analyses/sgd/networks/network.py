@@ -1,13 +1,14 @@
 """What gradient descent needs of a model."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from hushgrad.analyses.analysis import Weights
+from hushgrad.analyses.prediction.architecture import Architecture
 from hushgrad.base.buffers import F32, F64, I64, Array
 from hushgrad.model.gradients.per_person import PerPerson
 from hushgrad.model.weights.layout import Layout
@@ -38,17 +39,13 @@ class Examples(Protocol):
     def __getitem__(self, rows: I64) -> tuple[F32, Array]: ...
 
 
-class Network(ABC):
-    """A model for rows of `width` features. It holds no weights but its `start`."""
+class Network(Architecture):
+    """A model for rows of `width` features, whose weights have a fixed `layout`."""
 
-    start: Weights
     layout: Layout
 
     def __init__(self, name: str, width: int, objective: Objective) -> None:
         self.name, self.width, self.objective = name, width, objective
-
-    @abstractmethod
-    def outputs(self, weights: Weights, features: F32) -> F64: ...
 
     @abstractmethod
     def descended(

@@ -1,8 +1,7 @@
-"""A prediction's steps once its columns are measured: gradient descent, corrections, and scoring."""
+"""The learner that trains a network by gradient descent, and then corrects what clipping did to it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,46 +9,66 @@ from msgspec import structs
 
 from hushgrad.analyses.analysis import (
     Context,
-    Step,
     Total,
 )
-from hushgrad.analyses.metrics.from_sums import MetricSums, Predict
-from hushgrad.analyses.prediction.intercepts import Miscalibration
-from hushgrad.analyses.prediction.predictor import Model
-from hushgrad.analyses.prediction.refit import Outputs, Residuals
-from hushgrad.analyses.prediction.settings import PredictionFindings, TrainOptions
+from hushgrad.analyses.prediction.effects import effects
+from hushgrad.analyses.prediction.learner import Learner, Steps, training_step
+from hushgrad.analyses.prediction.settings import PredictionFindings
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
+from hushgrad.analyses.sections import Block
+from hushgrad.analyses.sgd.intercepts import Miscalibration
 from hushgrad.analyses.sgd.local_training import ModelUpdate, RunningStatistics
+from hushgrad.analyses.sgd.networks.by_name import DENSE_MODELS
+from hushgrad.analyses.sgd.refit import Outputs, Residuals
 from hushgrad.analyses.sgd.server_optimiser import dp_sgd, fedavg
 from hushgrad.analyses.sgd.trainer import Trainer
 from hushgrad.base.buffers import F64
 from hushgrad.codecs.secure.dp import SecureDP
-from hushgrad.tools.schedule import Overheads
+from hushgrad.data.preprocess.preprocessor import HOW_PREPARED
+from hushgrad.tools.schedule import ROUNDS, Overheads
 
 # Where people times the run's Gaussian `mu` passes this, there is signal to spare for a wider clip, which
 # cuts less off the gradients of a rare class. Found by trial, like the widest factor.
 _AMPLE_SIGNAL, _WIDEST_CLIP = 400, 1.7
 
+# Under local noise, the share of the rounds that measures the columns.
+_LOCAL_STATISTICS = 0.2
+
 Findings = PredictionFindings
-Steps = list[Step[Findings]]
-_step: Callable[..., Step[Findings]] = partial(Step, people="training")
 
 
-@dataclass
-class Training:
-    """Each public method gives some steps.
+class Descent(Learner):
+    """FedAvg, or DP-SGD under shared noise. Each round spends 1."""
 
-    Attributes:
-        model: Gives the model that any findings imply.
-        rounds: How many train it.
-        spend: Gives the whole analysis's budget, of which each of those rounds spends 1.
-    """
+    usual_rounds = ROUNDS
 
-    model: Callable[[Findings], Model]
-    context: Context
-    options: TrainOptions
-    rounds: int
-    spend: Callable[[], int]
+    @classmethod
+    def statistics_spend(cls, rounds: int, context: Context) -> int:
+        """Under local noise a step's spend is its number of rounds, which the training goes without."""
+        return int(_LOCAL_STATISTICS * rounds) if context.local else Overheads.beside(rounds).statistics
+
+    def steps(self) -> Steps:
+        steps = self.descent()
+        if self._shares_noise and isinstance(self.task, Classes) and not self.options.on_images:
+            steps += self.intercepts()
+        if self._shares_noise and isinstance(self.task, Number):
+            steps += self.refit()
+        if not self.context.private and self.settings.model not in DENSE_MODELS:
+            steps += self.batch_norm()
+        return steps
+
+    def methods(self, findings: Findings) -> str:
+        name = self.settings.model
+        kind = {"linear": "linear model", "mlp": "network with one hidden layer"}.get(name, name)
+        dp_sgd = "gradient descent on each person's clipped gradient (DP-SGD)"
+        return (
+            f"A {kind} of {self.task.in_words()} was trained for {self.rounds:,} rounds by "
+            f"{dp_sgd if self._shares_noise else 'federated averaging'}. {HOW_PREPARED}"
+        )
+
+    def drivers(self, findings: Findings) -> Sequence[Block]:
+        return effects(self.model(findings), findings.weights, self.context.private)
 
     def descent(self) -> Steps:
         def update(turn: int, findings: Findings) -> ModelUpdate:
@@ -66,7 +85,9 @@ class Training:
 
         sent = "Each person's clipped gradient, added up" if self._shares_noise else "Its change to the model"
         return [
-            _step(leaves=sent, ask=partial(update, turn), conclude=partial(descend, turn), trains=True)
+            training_step(
+                leaves=sent, ask=partial(update, turn), conclude=partial(descend, turn), trains=True
+            )
             for turn in range(self.rounds)
         ]
 
@@ -74,7 +95,7 @@ class Training:
         """Clipping cuts most off the gradients of a rare class, so the model would predict too few of it."""
 
         def gap(findings: Findings) -> Miscalibration:
-            return Miscalibration(self._predict(findings), self.model(findings).task.outputs)
+            return Miscalibration(self.predict(findings), self.model(findings).task.outputs)
 
         def close(findings: Findings, total: Total) -> Findings:
             shift = gap(findings).shift(*self._with_people(findings, total))
@@ -82,18 +103,22 @@ class Training:
             return structs.replace(findings, weights=weights)
 
         sent = "How far the predicted shares of the classes are from the true ones"
-        return [_step(leaves=sent, ask=gap, conclude=close, spend=Overheads.beside(self.rounds).calibration)]
+        return [
+            training_step(
+                leaves=sent, ask=gap, conclude=close, spend=Overheads.beside(self.rounds).calibration
+            )
+        ]
 
     def refit(self) -> Steps:
         """The like for a number, of whose largest labels the model would predict too little."""
 
         def outputs(findings: Findings) -> Outputs:
-            return Outputs(self._predict(findings))
+            return Outputs(self.predict(findings))
 
         def residuals(findings: Findings) -> Residuals:
             task = self.model(findings).task
             assert isinstance(task, Number)
-            return Residuals(self._predict(findings), max(map(abs, task.limits)), *findings.outputs)
+            return Residuals(self.predict(findings), max(map(abs, task.limits)), *findings.outputs)
 
         def with_outputs(findings: Findings, total: Total) -> Findings:
             moments = outputs(findings).moments(*self._with_people(findings, total))
@@ -107,8 +132,8 @@ class Training:
         gap = "How far the predictions are from the labels"
         spend = 2 * Overheads.beside(self.rounds).calibration
         return [
-            _step(leaves=sums, ask=outputs, conclude=with_outputs),
-            _step(leaves=gap, ask=residuals, conclude=with_line, spend=spend),
+            training_step(leaves=sums, ask=outputs, conclude=with_outputs),
+            training_step(leaves=gap, ask=residuals, conclude=with_line, spend=spend),
         ]
 
     def batch_norm(self) -> Steps:
@@ -122,29 +147,15 @@ class Training:
             means = {name: np.asarray(own / total.weight, own.dtype) for name, own in total.tensors.items()}
             return structs.replace(findings, weights=findings.weights | means)
 
-        return [_step(leaves="The statistics of the model's BatchNorm layers", ask=measure, conclude=average)]
-
-    def scoring(self) -> Steps:
-        """The test people have paid nothing so far, so they can spend all that the others have."""
-        counted = not self.context.local or self.context.per_row
-
-        def sums(findings: Findings) -> MetricSums:
-            return self.model(findings).task.metric_sums(self._predict(findings))
-
-        def score(findings: Findings, total: Total) -> Findings:
-            metrics = sums(findings).metrics(total.values, total.deviation, counted)
-            return structs.replace(findings, metrics=metrics)
-
-        sent = "Counts of how the final model does on the test people"
-        return [Step(leaves=sent, ask=sums, conclude=score, spend=self.spend(), people="test")]
+        return [
+            training_step(
+                leaves="The statistics of the model's BatchNorm layers", ask=measure, conclude=average
+            )
+        ]
 
     @property
     def _shares_noise(self) -> bool:
         return self.context.private and not self.context.local
-
-    def _predict(self, findings: Findings) -> Predict:
-        model = self.model(findings)
-        return partial(model.predicted, model.network.checked(findings.weights))
 
     def _with_people(self, findings: Findings, total: Total) -> tuple[F64, float, float]:
         """A sum, its noise, and the mean of the rounds' noisy counts of people."""
