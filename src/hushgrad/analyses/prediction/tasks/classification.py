@@ -47,6 +47,10 @@ class Classes(Task):
         errors[np.arange(len(targets)), targets] -= 1
         return errors
 
+    def output_curvatures(self, outputs: Array, targets: Array) -> Array:
+        chances = softmax(outputs)
+        return np.asarray(chances * (1 - chances))
+
     def scores(self, outputs: F64, rows: Rows) -> Scores:
         labels = rows.levels(self.label, self.names)
         return {"accuracy": exact.accuracy(outputs, labels), "auc": exact.auc(outputs, labels)}

@@ -68,6 +68,9 @@ class Number(Task):
     def output_gradients(self, outputs: Array, targets: Array) -> Array:
         return np.asarray(outputs - targets[:, None])
 
+    def output_curvatures(self, outputs: Array, targets: Array) -> Array:
+        return np.ones(outputs.shape)
+
     def scores(self, outputs: F64, rows: Rows) -> Scores:
         return {"r2": exact.r2(outputs[:, 0], self._standardised(rows))}
 

@@ -69,6 +69,10 @@ class Task(ABC):
         """The gradient of `loss` by the outputs, in NumPy."""
 
     @abstractmethod
+    def output_curvatures(self, outputs: Array, targets: Array) -> Array:
+        """The second derivative of `loss` by each output: the diagonal of a row's Hessian."""
+
+    @abstractmethod
     def scores(self, outputs: F64, rows: Rows) -> Scores: ...
 
     @abstractmethod

@@ -105,6 +105,12 @@ class Time(Task):
         errors: Array = at_risk[:, None] * from_sums.hazards(outputs, self.causes) - happened
         return errors.reshape(outputs.shape)
 
+    def output_curvatures(self, outputs: Array, targets: Array) -> Array:
+        at_risk, _ = self._exposure(targets, np.arange(self.intervals))
+        hazards = from_sums.hazards(outputs, self.causes)
+        curvatures: Array = at_risk[:, None] * hazards * (1 - hazards)
+        return curvatures.reshape(outputs.shape)
+
     def scores(self, outputs: F64, rows: Rows) -> Scores:
         entry, time, status = self.follow_up.spells(rows)
         return {
