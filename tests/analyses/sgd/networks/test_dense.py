@@ -55,6 +55,8 @@ def test_output_gradients_are_those_of_the_loss(task):
     tensor = torch.tensor(outputs, requires_grad=True)
     task.loss(tensor, torch.from_numpy(targets)).backward()
     np.testing.assert_allclose(task.output_gradients(outputs, targets), tensor.grad, atol=1e-12)
+    each_row = [task.loss(tensor[[row]], torch.from_numpy(targets[[row]])).item() for row in range(ROWS)]
+    np.testing.assert_allclose(task.row_losses(outputs, targets), each_row, atol=1e-12)
 
 
 @pytest.mark.parametrize("rowwise", [False, True])

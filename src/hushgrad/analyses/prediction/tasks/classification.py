@@ -42,6 +42,9 @@ class Classes(Task):
     def loss(self, outputs: Any, targets: Any) -> Any:
         return -outputs.log_softmax(1).gather(1, targets[:, None]).sum()
 
+    def row_losses(self, outputs: F64, targets: Array) -> F64:
+        return np.asarray(np.logaddexp.reduce(outputs, axis=1) - outputs[np.arange(len(targets)), targets])
+
     def output_gradients(self, outputs: Array, targets: Array) -> Array:
         errors = softmax(outputs)
         errors[np.arange(len(targets)), targets] -= 1

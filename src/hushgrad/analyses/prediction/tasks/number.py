@@ -65,6 +65,9 @@ class Number(Task):
     def loss(self, outputs: Any, targets: Any) -> Any:
         return (outputs[:, 0] - targets).square().sum() / 2
 
+    def row_losses(self, outputs: F64, targets: Array) -> F64:
+        return np.asarray(np.square(outputs[:, 0] - targets) / 2)
+
     def output_gradients(self, outputs: Array, targets: Array) -> Array:
         return np.asarray(outputs - targets[:, None])
 

@@ -65,6 +65,10 @@ class Task(ABC):
         """The sum over rows, of PyTorch tensors."""
 
     @abstractmethod
+    def row_losses(self, outputs: F64, targets: Array) -> F64:
+        """The terms of `loss`, in NumPy."""
+
+    @abstractmethod
     def output_gradients(self, outputs: Array, targets: Array) -> Array:
         """The gradient of `loss` by the outputs, in NumPy."""
 

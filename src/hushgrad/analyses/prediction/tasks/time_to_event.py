@@ -99,6 +99,13 @@ class Time(Task):
         )
         return (at_risk * odds.logsumexp(1).logaddexp(odds.new_zeros(()))).sum() - happened
 
+    def row_losses(self, outputs: F64, targets: Array) -> F64:
+        odds = outputs.reshape(len(outputs), self.causes, self.intervals)
+        at_risk, ended = self._exposure(targets, np.arange(self.intervals))
+        happened = ended[:, None] & (targets[:, 2:] == EVENT + np.arange(self.causes))[:, :, None]
+        totals = np.logaddexp.reduce(odds, axis=1, initial=0)
+        return np.asarray((at_risk * totals - (happened * odds).sum(axis=1)).sum(axis=1))
+
     def output_gradients(self, outputs: Array, targets: Array) -> Array:
         at_risk, ended = self._exposure(targets, np.arange(self.intervals))
         happened = ended[:, None] & (targets[:, 2:] == EVENT + np.arange(self.causes))[:, :, None]
