@@ -20,6 +20,7 @@ nav:
           - guides/models.md
           - guides/files.md
           - guides/flower.md
+          - guides/flower-trial.md
           - guides/flower-deployment.md
   - Reference:
       - reference/*.md

@@ -10,8 +10,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import hushgrad as hg
-
 HOST = "127.0.0.1"
 
 
@@ -26,28 +24,16 @@ def parse_options():
     return parser.parse_args()
 
 
-def write_group(home, clients):
-    sites = [hg.SecretKey.generate() for _ in range(clients)]
-    for partition, site_key in enumerate(sites):
-        site_key.save(home / f"site-{partition}.key")
-    hg.Group([site_key.public_key for site_key in sites]).save(home / "group.json")
-
-
 def write_settings(home, port, options):
-    """Make the receiver's key, the simulated nodes' settings and Flower's connection."""
-    key = hg.SecretKey.generate()
-    key.save(home / "receiver.key")
-    key.public_key.save(home / "receiver.pub")
-    node = f'hushgrad-to = "receiver.pub"\nhushgrad-state = "state"\nhushgrad-method = "{options.method}"\n'
+    """Make the keys, the simulated nodes' settings and Flower's connection."""
+    command = ["flower", home, "--nodes", options.clients, "--method", options.method, "--port", port]
     if options.method in ("sqsgd", "private"):
-        node += f"hushgrad-budget = {options.epsilon_per_round * options.rounds}\n"
+        command += ["--budget", options.epsilon_per_round * options.rounds]
     if options.method == "secure-dp":
-        node += f"hushgrad-epsilon = {options.epsilon}\n"
-    if options.method.startswith("secure"):
-        write_group(home, options.clients)
-        node += 'hushgrad-group = "group.json"\nhushgrad-identity = "site-{partition-id}.key"\n'
-    (home / "hushgrad-simulation.toml").write_text(node)
-    (home / "config.toml").write_text(f'[superlink.here]\naddress = "{HOST}:{port}"\ninsecure = true\n')
+        command += ["--epsilon", options.epsilon]
+    subprocess.run(
+        [sys.executable, "-m", "hushgrad", *map(str, command)], check=True, stdout=subprocess.DEVNULL
+    )
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray looks for a cloud metadata server
 
 
@@ -82,7 +68,7 @@ def simulate(home, options):
     epsilon = options.epsilon if options.method == "secure-dp" else options.epsilon_per_round
     serve = ["flower-superlink", "--insecure", "--simulation", "--host", HOST, "--port", str(port)]
     run = [
-        *("flwr", "run", Path(__file__).parent, "here", "--stream"),
+        *("flwr", "run", Path(__file__).parent, "trial", "--stream"),
         *("--federation-config", f"num-supernodes={options.clients} client-resources-num-cpus=1"),
         *("--run-config", f"rounds={options.rounds} method='{options.method}'"),
         *("--run-config", f"epsilon={epsilon}"),
@@ -100,4 +86,4 @@ def simulate(home, options):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        simulate(Path(folder), parse_options())
+        simulate(Path(folder) / "trial", parse_options())

@@ -6,16 +6,14 @@ import torch
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
-from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
-from flwr.server import Server, SimpleClientManager
+from flwr.common import ndarrays_to_parameters
 from flwr.server import strategy as legacy
-from flwr.server.compat.grid_client_proxy import GridClientProxy
 from flwr.serverapp.strategy import FedAvg
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import hushgrad as hg
-from support.local_grid import LocalGrid
+from support.local_grid import LocalGrid, run_legacy
 
 MODS = [hg.flower.mod]
 EXACT = hg.Secure(bits=32)
@@ -177,16 +175,6 @@ def legacy_strategy(kind=legacy.FedAvg, **settings):
         evaluate_metrics_aggregation_fn=weighted_accuracy,
         **settings,
     )
-
-
-def run_legacy(grid, strategy):
-    """The loop that a ServerApp runs for a `server_fn`."""
-    manager = SimpleClientManager()
-    for node in grid.get_node_ids():
-        manager.register(GridClientProxy(node, grid, 1))
-    server = Server(client_manager=manager, strategy=strategy)
-    history, _ = server.fit(3, timeout=None)
-    return np.concatenate(parameters_to_ndarrays(server.parameters)), history
 
 
 @pytest.mark.parametrize(

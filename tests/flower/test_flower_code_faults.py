@@ -37,6 +37,10 @@ def handing(update):
     return training(lambda message: hg.flower.gradient_reply(message, update()))
 
 
+def options(rate):
+    return {"learning_rate": rate} if rate else {"unit": "node"}
+
+
 IN_THE_CODE = {
     "weights alone": (fitting(lambda weights: weights), None),
     "a mapping": (fitting(lambda weights: ({MARKER: weights[0]}, 5, {})), None),
@@ -61,7 +65,7 @@ MAYBE_IN_THE_DATA = {
 def test_what_no_data_can_cause_fails_openly_and_costs_nothing(nodes, fault):
     app, rate = IN_THE_CODE[fault]
     grid, group = nodes.group(CODEC, app)
-    model, [metrics] = nodes.run(grid, CODEC, START, group=group, learning_rate=rate)
+    model, [metrics] = nodes.run(grid, CODEC, START, group=group, **options(rate))
     assert (metrics["replies-failed"], nodes.spent(1)) == (3, 0) and same_bits(model, START)
     assert MARKER.encode() not in grid.uploaded and not list(nodes.folder.rglob("blank-reports.json"))
 
@@ -76,6 +80,6 @@ def test_a_wrong_type_fails_openly_under_local_privacy_too(nodes):
 def test_what_data_can_cause_shows_in_the_nodes_log_alone(nodes, fault, caplog):
     app, rate = MAYBE_IN_THE_DATA[fault]
     grid, group = nodes.group(CODEC, app)
-    _, [metrics] = nodes.run(grid, CODEC, START, group=group, learning_rate=rate)
+    _, [metrics] = nodes.run(grid, CODEC, START, group=group, **options(rate))
     assert metrics["replies-accepted"] == 3 and b"NaN" not in grid.uploaded
     assert ("Every person's contribution" if rate else "kept from the server") in caplog.text

@@ -9,6 +9,7 @@ import pytest
 import hushgrad as hg
 from hushgrad.protocol.receiving.opener import Opener
 from support.federation import Federation
+from support.file_rounds import succeeds
 
 pytestmark = pytest.mark.flower
 
@@ -36,7 +37,24 @@ def start(federation, configs, rounds, group=""):
     federation.start_run(APP, {"group": group, "rounds": rounds, "key": federation.folder / "receiver.key"})
 
 
-def test_a_secure_sum_gives_the_right_model_and_shows_no_single_node(nodes, federation):
+def test_secure_sums_with_and_without_noise_on_one_superlink(nodes, federation):
+    check_that_a_secure_sum_gives_the_right_model_and_shows_no_single_node(nodes, federation)
+    for node in (1, 2, 3):
+        federation.stop(f"supernode-{node}")
+    check_that_a_numpy_client_in_a_trial_steps_against_its_peoples_gradients(federation)
+
+
+def check_that_a_numpy_client_in_a_trial_steps_against_its_peoples_gradients(federation):
+    trial = federation.folder / "trial"
+    succeeds(f"flower {trial} --nodes 2 --epsilon 3")
+    for node in range(2):
+        federation.start_node(f"site-{node}", trial / f"site-{node}.toml")
+    federation.start_run(APP.with_name("numpy_app"), {"trial": trial})
+    # The noise has a deviation of about 0.0002, so a false alarm is far rarer than 1e-6.
+    np.testing.assert_allclose(federation.finish_run(), [0.25, 0.5], atol=0.01)
+
+
+def check_that_a_secure_sum_gives_the_right_model_and_shows_no_single_node(nodes, federation):
     grid, _ = nodes.group(hg.Secure(bits=32), keepers=(3,), quorum=3)
     start(federation, node_configs(grid), rounds=2, group=nodes.folder / "group.json")
     result = federation.finish_run()

@@ -186,7 +186,7 @@ def test_an_ordinary_update_is_clipped_as_one_persons(nodes):
     codec = noisy()
     app = training_app(lambda weights, node, _: {"w": np.float32([[0.3, 0], [0.3, 0], [0, 500]][node - 1])})
     grid, group = nodes.group(codec, app)
-    model, [metrics] = nodes.run(grid, codec, {"w": np.zeros(2, np.float32)}, group=group)
+    model, [metrics] = nodes.run(grid, codec, {"w": np.zeros(2, np.float32)}, group=group, unit="node")
     # Six deviations: a false alarm is rarer than 1e-6.
     np.testing.assert_allclose(model["w"], [0.2, 1 / 3], atol=6 * codec.noise_deviation(3) / 3)
     assert "loss" not in metrics
@@ -227,7 +227,8 @@ def test_peoples_gradients_train_the_model_within_the_nodes_own_budget(nodes, sa
 @pytest.mark.parametrize("gives_gradients", [False, True])
 def test_gradients_are_never_taken_for_an_update_or_the_reverse(nodes, gives_gradients):
     grid, group = nodes.group(noisy(), regression_app() if gives_gradients else None)
-    nodes.run(grid, noisy(), START, group=group, learning_rate=None if gives_gradients else 1)
+    options = {"unit": "node"} if gives_gradients else {"learning_rate": 1}
+    nodes.run(grid, noisy(), START, group=group, **options)
     assert ["learning_rate" in error for error in grid.errors] == [True] * 3
     assert nodes.spent(1) == 0
 
@@ -248,7 +249,10 @@ def test_a_failure_among_peoples_gradients_still_sends_its_noise_and_spends_noth
         (hg.Plain(), {}, "takes no `group`"),
         (EXACT, {"learning_rate": 1}, "only SecureDP"),
         (EXACT, {"min_replies": 4}, "min_replies"),
-        (noisy(epsilon=1, sampling=0.5), {}, "learning_rate"),
+        (noisy(), {}, "learning_rate.*gradient_result.*unit='node'"),
+        (noisy(), {"unit": "site"}, "'person' or 'node'"),
+        (noisy(), {"unit": "node", "learning_rate": 1}, "are for people"),
+        (noisy(epsilon=1, sampling=0.5), {"unit": "node"}, "are for people"),
     ],
 )
 def test_settings_at_odds_are_refused_at_once(nodes, codec, options, reason):

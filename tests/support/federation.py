@@ -64,17 +64,15 @@ class Federation:
     def __exit__(self, *_):
         for name in [name for name in self._processes if name != "link"]:
             self.kill(name)
-        # The SuperLink's helper has a session of its own, and is stopped by an orderly exit.
-        self._processes["link"].terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._processes["link"].wait(30)
-        self.kill("link")
+        self.stop("link")  # its helper has a session of its own, and is stopped by an orderly exit
 
     def start_node(self, name, node_config, *, link_port=None):
+        """`node_config` is the settings, or the path of their file."""
+        config = node_config if isinstance(node_config, Path) else as_pairs(node_config)
         self._start(
             name,
             *("flower-supernode", "--insecure", "--superlink", f"{HOST}:{link_port or self.port}"),
-            *("--host", HOST, "--port", free_port(), "--node-config", as_pairs(node_config)),
+            *("--host", HOST, "--port", free_port(), "--node-config", config),
         )
 
     def start_run(self, app, run_config, *options):
@@ -90,6 +88,13 @@ class Federation:
         self.wait_until(self._result.exists, "run")
         self._processes.pop("run").wait(PATIENCE_SECONDS)
         return json.loads(self._result.read_text())
+
+    def stop(self, name):
+        """End a process in good order. A node then tells the SuperLink that it leaves."""
+        self._processes[name].terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._processes[name].wait(30)
+        self.kill(name)
 
     def kill(self, name):
         """SIGKILL a process together with the helpers that it started."""

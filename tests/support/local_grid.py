@@ -3,7 +3,10 @@
 import numpy as np
 from flwr.app import Array, ArrayRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.common import parameters_to_ndarrays
 from flwr.common.constant import ErrorCode
+from flwr.server import Server, SimpleClientManager
+from flwr.server.compat.grid_client_proxy import GridClientProxy
 from flwr.serverapp.strategy import FedAvg
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
@@ -144,6 +147,17 @@ class Nodes:
     def spent(self, node, delta=0.0):
         codec = hg.Private(epsilon=1, clip=1)
         return hg.Sender(codec, to=self.key.public_key, state=self.state(node), delta=delta).spent
+
+
+def run_legacy(grid, strategy, rounds=3):
+    """The loop that a ServerApp runs for a `server_fn`."""
+    manager = SimpleClientManager()
+    for node in grid.get_node_ids():
+        manager.register(GridClientProxy(node, grid, 1))
+    server = Server(client_manager=manager, strategy=strategy)
+    server.set_max_workers(1)  # real nodes share no process, and so no model
+    history, _ = server.fit(rounds, timeout=None)
+    return np.concatenate(parameters_to_ndarrays(server.parameters), axis=None), history
 
 
 def same_bits(first, second):

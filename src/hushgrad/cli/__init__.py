@@ -16,7 +16,7 @@ from hushgrad.errors import HushgradError, MisfitError
 
 # Each is a module with a function of its own name.
 COMMANDS = [
-    *("train", "predict", "plan", "audit"),
+    *("train", "predict", "plan", "audit", "flower"),
     *(f"files.{name}" for name in ("keygen", "group", "round", "pack", "merge", "answer", "inspect")),
 ]
 COMPILING = "Compiling kernels for this machine. Later runs reuse them."

@@ -84,10 +84,14 @@ def to_weights(record: ArrayRecord) -> Weights:
     }
 
 
+def is_list(record: ArrayRecord) -> bool:
+    return list(record) == list(map(str, range(len(record))))
+
+
 def to_model(record: ArrayRecord) -> Weights | list[buffers.Array]:
     """A record made from a list becomes one again: BatchNorm statistics are then known by their order."""
     weights = to_weights(record)
-    return list(weights.values()) if list(weights) == list(map(str, range(len(weights)))) else weights
+    return list(weights.values()) if is_list(record) else weights
 
 
 def to_record(model: Weights | list[buffers.Array]) -> ArrayRecord:

@@ -43,8 +43,9 @@ def _translated(content: RecordDict, result: str, names: list[str]) -> RecordDic
     for record in content.metric_records.values():
         metrics.update({name.replace("num_examples", "num-examples"): v for name, v in record.items()})
     translated = RecordDict({"metrics": metrics, SCALARS: scalars})
-    if (trained := content.array_records.get(f"{result}.parameters")) is not None:
+    # Flower writes an empty list as one array with no bytes.
+    if trained := [a for a in content.array_records.get(f"{result}.parameters", {}).values() if a.data]:
         if len(trained) != len(names):
             raise Refusal(f"fit returned {len(trained)} arrays for a model of {len(names)}")
-        translated["arrays"] = ArrayRecord(dict(zip(names, trained.values(), strict=True)))
+        translated["arrays"] = ArrayRecord(dict(zip(names, trained, strict=True)))
     return translated

@@ -54,13 +54,17 @@ class _SimulatedSettings(NodeSettings, frozen=True, kw_only=True):
         return self.state
 
 
-_FIELDS = {PREFIX + field.replace("_", "-"): field for field in NodeSettings.__struct_fields__}
+def config_name(field: str) -> str:
+    return PREFIX + field.replace("_", "-")
+
+
+_FIELDS = {config_name(field): field for field in NodeSettings.__struct_fields__}
 
 
 def in_node_config(error: Exception) -> str:
     """The error's text, with each setting (`name`, or msgspec's `$.name`) spelt as in the node's config."""
     fields = re.compile(rf"`(?:\$\.)?({'|'.join(_FIELDS.values())})(=[^`]*)?`")
-    return fields.sub(lambda found: PREFIX + found[1].replace("_", "-") + (found[2] or ""), str(error))
+    return fields.sub(lambda found: config_name(found[1]) + (found[2] or ""), str(error))
 
 
 @contextmanager

@@ -11,11 +11,11 @@ from flwr.common import log
 from hushgrad.errors import UpdateError
 from hushgrad.flower import metric_sums, records
 from hushgrad.flower.client.blanks import Blanks
+from hushgrad.flower.client.gradients import fitting_round
 from hushgrad.flower.client.handover import receiving_gradients
 from hushgrad.flower.client.node_config import NodeSettings, Refusal, naming_settings
 from hushgrad.flower.client.users_app import App, CodeFault, NoReply, redacting, run_app
 from hushgrad.flower.records import Instruction, Weights
-from hushgrad.model.gradients.per_person import PerPerson, SetupError, match_batch
 from hushgrad.model.weights.arithmetic import subtract
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import Values
@@ -34,7 +34,7 @@ def train(app: App, model: ArrayRecord, instruction: Instruction, node: NodeSett
     if answered and (node.private or node.group):
         return _reply(sender.resend(round_))
     if node.private:
-        return _train_privately(app, base, instruction, round_, sender, node)
+        return _train_privately(app, model, base, instruction, round_, sender, node)
     sender.check_budget(round_)
     if node.group:
         with redacting():
@@ -101,7 +101,7 @@ def _sent_weights(model: ArrayRecord, layout: Layout) -> Weights:
 
 
 def _trained(app: App, base: Weights, layout: Layout, gradients: bool) -> tuple[Any, RecordDict]:
-    """Run the app. Returns its update or its people's gradients, and its reply."""
+    """Run the app. Returns its update or the gradients that it hands over, and its reply."""
     with receiving_gradients() as handed:
         content = run_app(app)
     trained = list(content.array_records.values())
@@ -110,25 +110,14 @@ def _trained(app: App, base: Weights, layout: Layout, gradients: bool) -> tuple[
     if handed:
         return handed[0], content
     if len(trained) != 1:
-        raise UpdateError(f"a training reply must hold exactly one ArrayRecord, not {len(trained)}")
+        raise UpdateError(f"a training reply must hold exactly one set of weights, not {len(trained)}")
     if gradients:
-        raise CodeFault("the strategy has a learning_rate, so the app must answer with gradient_reply")
+        raise CodeFault(
+            "the app returns trained weights, in which no person's part can be clipped; under a "
+            "learning_rate it must return hushgrad.flower.gradient_reply(...) or, from a NumPyClient's fit, "
+            "hushgrad.flower.gradient_result(...)"
+        )
     return subtract(_sent_weights(trained[0], layout), base), content
-
-
-def _check_form(gradients: Any, round_: Round) -> None:
-    """Refuse openly what would fail whoever was drawn. The gradients of nobody show it."""
-    if not isinstance(gradients, PerPerson):
-        raise CodeFault("gradient_reply takes a PerPerson, such as person_gradients returns")
-    if gradients.people is None:
-        if round_.codec.settings["sampling"] < 1:
-            raise CodeFault("`sampling` under 1 needs a PerPerson from which the node can draw people")
-        return
-    try:
-        for batch in gradients.batches(np.empty(0, np.int64)):
-            match_batch(batch, round_.layout)
-    except (UpdateError, SetupError) as error:
-        raise CodeFault("the app's gradients do not fit the round's model", error) from None
 
 
 def _send_with_metrics(
@@ -140,7 +129,13 @@ def _send_with_metrics(
 
 
 def _train_privately(
-    app: App, base: Weights, instruction: Instruction, round_: Round, sender: Sender, node: NodeSettings
+    app: App,
+    model: ArrayRecord,
+    base: Weights,
+    instruction: Instruction,
+    round_: Round,
+    sender: Sender,
+    node: NodeSettings,
 ) -> RecordDict:
     blanks = Blanks(node, sender, round_)
     blanks.check_budget()
@@ -148,7 +143,7 @@ def _train_privately(
     try:
         update, content = _trained(app, base, round_.layout, gradients)
         if gradients:
-            _check_form(update, round_)
+            update = fitting_round(update, model, round_)
             # People's gradients are worked out within the send, so the app's code can still fail there.
             return _reply(sender.send(update, round_))
         # Checked before sending, as a send that is abandoned would show on the second channel.

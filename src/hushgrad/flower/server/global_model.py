@@ -9,9 +9,11 @@ from flwr.app import ArrayRecord
 from flwr.common import log
 
 from hushgrad.errors import UpdateError
-from hushgrad.flower.records import Weights, to_model, to_record, to_weights
+from hushgrad.flower.positions import names_in_record
+from hushgrad.flower.records import Weights, is_list, to_model, to_record, to_weights
 from hushgrad.model.weights.arithmetic import add
 from hushgrad.model.weights.arrays import HALVES, narrowed
+from hushgrad.model.weights.containers import is_module
 from hushgrad.model.weights.layout import Layout, Names
 
 
@@ -24,6 +26,18 @@ def declared_roles(like: Any, frozen: Names, exact: Names, tied: Mapping[str, st
         "frozen": [entry.name for entry in layout.with_role("frozen")],
         "exact": [entry.name for entry in layout.exact],
         "tied": {entry.name: entry.holder for entry in layout.tied},
+    }
+
+
+def roles_in(arrays: ArrayRecord, roles: Mapping[str, Any], like: Any) -> Mapping[str, Any]:
+    """The declared roles under the record's own names, which in a list are positions."""
+    if not (is_module(like) and is_list(arrays)):
+        return roles
+    own = names_in_record(like, arrays)
+    return {
+        "frozen": [own[name] for name in roles["frozen"] if name in own],
+        "exact": [own[name] for name in roles["exact"] if name in own],
+        "tied": {own[a]: own[b] for a, b in roles["tied"].items() if a in own and b in own},
     }
 
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from logging import INFO
-from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -19,14 +18,16 @@ from msgspec.structs import replace
 from hushgrad.base.checks import number_in
 from hushgrad.base.files import PathLike
 from hushgrad.codecs.base import Codec
+from hushgrad.codecs.secure.dp import SecureDP
 from hushgrad.codecs.secure.secure import MAX_BITS, Secure
 from hushgrad.flower import metric_sums, records
 from hushgrad.flower.records import Instruction, Weights
 from hushgrad.flower.server import inner
 from hushgrad.flower.server.aggregation import Aggregation
 from hushgrad.flower.server.downloads import Downloads
-from hushgrad.flower.server.global_model import GlobalModel, declared_roles
+from hushgrad.flower.server.global_model import GlobalModel, declared_roles, roles_in
 from hushgrad.flower.server.legacy_strategy import LEGACY_SERVED, LegacyLoop, Translated
+from hushgrad.flower.server.noisy_mean import NoisyMean, checked_rate
 from hushgrad.flower.server.replies import ReplyCollector
 from hushgrad.flower.server.roster import Roster
 from hushgrad.model.weights.layout import Names
@@ -45,9 +46,9 @@ class _Run:
     model: GlobalModel
     downloads: Downloads
     roster: Roster | None
+    noisy_mean: NoisyMean | None
     next_round: Succession = field(default_factory=lambda: Succession(secrets.token_hex(16), 0))
     server_round: int = 0
-    people_per_node: list[float] = field(default_factory=list)
 
 
 class Strategy(flower.Strategy):
@@ -61,8 +62,10 @@ class Strategy(flower.Strategy):
         key: The secret key to which nodes seal their messages.
         group: The members and keepers, for secure aggregation under `Secure` or `SecureDP`.
         metrics: Under `Secure`, the names of the app's metrics to average. No others leave a node.
-        learning_rate: Under `SecureDP`, for an app that answers with `gradient_reply`: the wrapped strategy
-            gets a step of this size against the noisy mean gradient.
+        learning_rate: `SecureDP` needs it, and an app that answers with `gradient_reply` or
+            `gradient_result`. The wrapped strategy gets a step of this size against the noisy mean gradient.
+        unit: What `SecureDP` protects. With "node", the app returns trained weights, and a node's whole
+            update is clipped as one person's. The noise then drowns the updates of all but very many nodes.
         download: A codec for the model on its way to the nodes. By default it goes uncompressed.
         rule_channel: The second channel, as for a `Receiver`.
         senders: The only identities that may send, one message each.
@@ -100,6 +103,7 @@ class Strategy(flower.Strategy):
         group: Group | None = None,
         metrics: Iterable[str] = ("loss", "accuracy"),
         learning_rate: float | None = None,
+        unit: Literal["person", "node"] = "person",
         download: Codec | None = None,
         rule_channel: PathLike | None = None,
         senders: Iterable[PublicKey] | None = None,
@@ -120,11 +124,12 @@ class Strategy(flower.Strategy):
         self.timeout: float | None = _FLOWERS_TIMEOUT
         """@private How long a trip to the keepers may take."""
         self._codec, self._key, self._group, self._download = codec, key, group, download
-        self._learning_rate = _checked_rate(learning_rate, codec, group)
+        self._learning_rate = checked_rate(learning_rate, unit, codec)
         self._min_replies = number_in("min_replies", min_replies, 1, len(group.members) if group else 1e12)
         admitted = None if senders is None else list(senders)
         self._new_receiver = partial(Receiver, key=key, rule_channel=rule_channel, senders=admitted)
-        self._roles, self._statistics_round = declared_roles(like, frozen, exact, tied), statistics_round
+        self._roles_in = partial(roles_in, roles=declared_roles(like, frozen, exact, tied), like=like)
+        self._statistics_round = statistics_round
         self._sums_metrics = group is not None and not codec.private
         names = [metrics] if isinstance(metrics, str) else list(metrics)
         if not names or not all(isinstance(name, str) for name in names):
@@ -263,7 +268,7 @@ class Strategy(flower.Strategy):
 
     def _run_for(self, arrays: ArrayRecord, grid: Grid) -> _Run:
         if self._run is None or not self._run.model.continues(arrays):
-            model = GlobalModel(arrays, self._roles, self._codec.private)
+            model = GlobalModel(arrays, self._roles_in(arrays), self._codec.private)
             if self._statistics_round is not None:
                 model.statistics_layout()
             roster = (
@@ -271,7 +276,8 @@ class Strategy(flower.Strategy):
                 if self._group and self._key
                 else None
             )
-            self._run = _Run(model, Downloads(self._download, model.roles), roster)
+            noisy = NoisyMean(self._codec, self._learning_rate) if isinstance(self._codec, SecureDP) else None
+            self._run = _Run(model, Downloads(self._download, model.roles), roster, noisy)
         return self._run
 
     def _requests(
@@ -308,8 +314,8 @@ class Strategy(flower.Strategy):
         if server_round == self._statistics_round:
             run.model.move(None, run.downloads.weights(), mean)
             return inner.average_metrics(self.strategy, replies)
-        if self._group and self._codec.private:
-            factor = self._noisy_mean_factor(self._training.receiver)
+        if run.noisy_mean and self._group:
+            factor = run.noisy_mean.factor(self._training.receiver, self._group.quorum)
             mean |= {
                 e.name: factor * mean[e.name].astype(np.float64)
                 for e in run.model.layout.coded + run.model.layout.tied
@@ -320,25 +326,6 @@ class Strategy(flower.Strategy):
             run.model.move(stepped, run.downloads.weights(), mean)
         return metrics
 
-    def _noisy_mean_factor(self, receiver: Receiver) -> float:
-        """`SecureDP`'s mean divides by one round's noisy count of people. This swaps in a steadier one."""
-        counted = receiver.weight / receiver.count
-        if self._learning_rate is None:
-            return counted  # each node is one person
-        history = self._started().people_per_node
-        history.append(counted)
-        return -self._learning_rate * counted / fmean(history)
-
 
 def _collector(messages: list[Message]) -> ReplyCollector:
     return ReplyCollector(message.metadata.dst_node_id for message in messages)
-
-
-def _checked_rate(learning_rate: float | None, codec: Codec, group: Group | None) -> float | None:
-    if learning_rate is None:
-        if codec.charge and codec.charge.sampling < 1:
-            raise ValueError("`sampling` under 1 needs people's gradients, and so a `learning_rate`")
-        return None
-    if not (group and codec.private):
-        raise ValueError("`learning_rate` is for people's gradients, which only SecureDP takes")
-    return number_in("learning_rate", learning_rate, 1e-30, 1e30)
