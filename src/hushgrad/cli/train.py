@@ -71,6 +71,10 @@ def train(
     mask: Annotated[
         str | None, in_panel("Privacy", "What hides a message: keystream (default) or orthogonal.", "NAME")
     ] = None,
+    times: Annotated[
+        list[float] | None,
+        in_panel("Output", "With --event, a time by which to give risks. May be repeated.", "T"),
+    ] = None,
     out: Annotated[
         Path | None,
         in_panel("Output", "Keep models, a report and checkpoints here. Repeat a run to resume.", "DIR"),

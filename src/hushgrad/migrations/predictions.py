@@ -23,6 +23,7 @@ from hushgrad.federation.site import MALFORMED
 from hushgrad.federation.state_file import part
 from hushgrad.migrations.column_statistics import column_steps_then, findings_then
 from hushgrad.migrations.recipes import statistics_then
+from hushgrad.migrations.validation import task_then
 from hushgrad.protocol.broadcast import Replica
 
 _COUNTERS = ("updates", "upload_bytes", "download_bytes", "float32_bytes")
@@ -35,6 +36,10 @@ class _DescentThen(Descent):
 
 class PredictionThen(Prediction):
     """With that release's sums for the columns, and their shares of the budget. It refitted no number."""
+
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.task = task_then(self.task)
 
     def learner_type(self) -> type[Learner]:
         return _DescentThen

@@ -109,6 +109,7 @@ class MethodRun:
             event=inputs.event,
             event_value=inputs.event and inputs.schema.columns[inputs.event].values[1],
             entry=inputs.entry,
+            times=settings.times or (),
             model=model,
             rounds=schedule.rounds,
         )

@@ -97,7 +97,7 @@ def test_risks_are_calibrated_with_competing_events_and_delayed_entry(tmp_path, 
     assert (task.origin > 40) == (entries[0] == 40) == ("no event by exit" in run("predict", saved, new).err)
     hazard = np.exp(np.array([[-1], [0], [1]]) / 2) / 30
     either = hazard + competing
-    truth = hazard / either * (1 - np.exp(-either * (np.array(task.ends) - task.origin)))
+    truth = hazard / either * (1 - np.exp(-either * (np.array(task.horizons) - task.origin)))
     np.testing.assert_allclose(predictions(saved, new).drop("line").to_numpy(), truth, atol=0.04)
 
 
@@ -127,4 +127,4 @@ def test_a_number_and_a_time_go_from_training_to_predictions(tmp_path, privacy):
     [line] = train(table, "--label", "days", "--event", "status", *common, tmp_path / "time").values()
     by_time = predictions(tmp_path / "time", table).drop("line").to_numpy()
     assert line["concordance"] > 0.66 and (np.diff(by_time) >= 0).all()
-    assert np.corrcoef(by_time[:, 3], rows["dose"])[0, 1] > 0.7
+    assert np.corrcoef(by_time[:, -1], rows["dose"])[0, 1] > 0.7

@@ -126,7 +126,10 @@ def _task(recipe: dict[str, Any]) -> Task:
     classes, shares = (tuple(recipe.get(name, ())) for name in ("classes", "class_shares"))
     if time := recipe.get("time"):
         follow_up = FollowUp(label, time["event"], classes, time["event_value"], time["entry"])
-        return Time(label, follow_up, time["ends"], shares, time.get("origin", 0.0))
+        horizons = tuple(time.get("horizons", ()))
+        if not set(horizons) <= set(time["ends"]):
+            raise ValueError("a horizon is not the end of an interval")
+        return Time(label, follow_up, time["ends"], shares, time.get("origin", 0.0), horizons)
     return Number(label, **recipe["number"]) if recipe.get("number") else Classes(label, classes, shares)
 
 

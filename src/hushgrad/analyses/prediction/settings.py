@@ -16,6 +16,7 @@ from hushgrad.analyses.column_statistics.steps import ColumnFindings
 from hushgrad.analyses.follow_up import FollowUp
 from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.prediction.tasks.classification import Classes
+from hushgrad.analyses.prediction.tasks.horizons import checked_horizons
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
@@ -32,6 +33,7 @@ class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
     event: str | None = None
     event_value: str | None = None
     entry: str | None = None
+    times: tuple[float, ...] = ()
     model: Literal["linear", "trees", "mlp"] = "linear"
     features: tuple[str, ...] | None = None
     rounds: Annotated[int, Meta(ge=1, le=100_000)] | None = None
@@ -43,7 +45,10 @@ class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
     def task(self, schema: Schema) -> Task:
         label = self.label
         if self.event is not None:
-            return Time(label, FollowUp.of(schema, label, self.event, self.event_value, self.entry))
+            follow_up = FollowUp.of(schema, label, self.event, self.event_value, self.entry)
+            return Time(label, follow_up, horizons=checked_horizons(self.times, schema.columns[label].range))
+        if self.times:
+            raise ValueError("`times` go with an `event`")
         if (self.event_value, self.entry) != (None, None):
             raise ValueError("event_value and entry go with an event")
         if schema.column(label, "the label").kind == "number":

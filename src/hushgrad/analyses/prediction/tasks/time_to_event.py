@@ -14,15 +14,11 @@ from hushgrad.analyses.metrics import exact_scores as exact
 from hushgrad.analyses.metrics import from_sums
 from hushgrad.analyses.metrics.from_sums import MetricSums, Predict, risks
 from hushgrad.analyses.metrics.scores import Scores
+from hushgrad.analyses.prediction.tasks.horizons import INTERVALS, time_axis
 from hushgrad.analyses.prediction.tasks.task import Task, scale_in, shares_in
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
-
-# Enough steps to follow a survival curve, and few enough that each sees some events.
-INTERVALS = 10
-# They end this many deviations above the mean time, which covers 95% of most cohorts.
-_HORIZON_DEVIATIONS = 2.0
 
 
 @dataclass(frozen=True)
@@ -31,12 +27,17 @@ class Time(Task):
 
     An output is the log odds of the event in one interval, for someone still at risk. With competing events,
     as many outputs again are for any of those.
+
+    Attributes:
+        horizons: The ends by which it gives risks; all of them, if there are none. Until it is fitted, they
+            are the times that the user chose.
     """
 
     follow_up: FollowUp
     ends: Sequence[float] = tuple(range(1, INTERVALS + 1))
     shares: tuple[float, ...] = ()
     origin: float = 0.0
+    horizons: tuple[float, ...] = ()
     score_names = ("concordance",)
     usual_error = 1.0
 
@@ -63,16 +64,19 @@ class Time(Task):
         return self.causes * self.intervals
 
     def fitted(self, statistics: Statistics) -> Self:
-        times = scale_in(statistics, self.label)
-        horizon = max(times.centre, 0) + _HORIZON_DEVIATIONS * times.scale
-        origin = 0.0
-        if self.follow_up.entry:
-            # Where people enter late, as when the time is their age, nothing is known of the hazard before.
-            entries = scale_in(statistics, self.follow_up.entry)
-            if _HORIZON_DEVIATIONS * entries.scale < entries.centre < horizon:
-                origin = entries.centre - entries.scale
-        ends = [origin + (horizon - origin) * (index + 1) / INTERVALS for index in range(INTERVALS)]
-        return replace(self, ends=ends, shares=shares_in(statistics, self.follow_up.event), origin=origin)
+        entries = scale_in(statistics, self.follow_up.entry) if self.follow_up.entry else None
+        origin, ends, horizons = time_axis(scale_in(statistics, self.label), entries, self.horizons)
+        shares = shares_in(statistics, self.follow_up.event)
+        return replace(self, ends=ends, shares=shares, origin=origin, horizons=horizons)
+
+    @property
+    def reported(self) -> dict[float, int]:
+        """For each time by which it gives a risk, the interval that ends then."""
+        return {time: self.ends.index(time) for time in self.horizons or self.ends}
+
+    def risks(self, outputs: F64) -> F64:
+        """The cumulative incidence of the event, with a column for each reported time."""
+        return risks(outputs, self.causes)[:, list(self.reported.values())]
 
     def usable(self, rows: Rows) -> Array:
         return np.asarray(self.follow_up.spells(rows).status != UNUSABLE)
@@ -120,15 +124,13 @@ class Time(Task):
 
     def scores(self, outputs: F64, rows: Rows) -> Scores:
         entry, time, status = self.follow_up.spells(rows)
-        return {
-            "concordance": exact.concordance(risks(outputs, self.causes)[:, -1], time, status == EVENT, entry)
-        }
+        return {"concordance": exact.concordance(self.risks(outputs)[:, -1], time, status == EVENT, entry)}
 
     def metric_sums(self, predict: Predict) -> MetricSums:
         return from_sums.Times(predict, self.intervals, self.causes, self.follow_up.entry is not None)
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
-        by_end = zip(self.ends, risks(outputs, self.causes).astype(np.float32).T, strict=True)
+        by_end = zip(self.reported, self.risks(outputs).astype(np.float32).T, strict=True)
         return {f"risk_by_{end:.6g}": column for end, column in by_end}
 
     def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
@@ -144,7 +146,8 @@ class Time(Task):
     def stored(self) -> dict[str, Any]:
         own = self.follow_up
         time = {"event": own.event, "event_value": own.event_value, "entry": own.entry, "ends": self.ends}
-        return {"classes": own.values, "class_shares": self.shares, "time": time | {"origin": self.origin}}
+        axis = {"origin": self.origin, "horizons": self.horizons}
+        return {"classes": own.values, "class_shares": self.shares, "time": time | axis}
 
     def start(self) -> F64 | None:
         if not self.shares:
@@ -152,7 +155,9 @@ class Time(Task):
         event = self.shares[self.follow_up.values.index(self.follow_up.event_value)]
         shares = np.array([event, sum(self.shares[1:]) - event][: self.causes])
         # The average person is followed for about half of the intervals.
-        return np.repeat(logit(shares / (self.intervals / 2)), self.intervals)
+        widths = np.diff([self.origin, *self.ends])
+        exposures = (widths / np.median(widths)).clip(max=2) / (self.intervals / 2)
+        return np.asarray(logit(np.outer(shares, exposures)).ravel())
 
     def informative(self, rows: Rows) -> int:
         return int((self.follow_up.spells(rows).status == EVENT).sum())
