@@ -1,4 +1,4 @@
-"""Tells mkdocstrings what the API reference shows: the names in `__all__`, less "@private" members."""
+"""Tells mkdocstrings what the API reference shows: the public names, less "@private" members."""
 
 from importlib import import_module
 
@@ -7,9 +7,9 @@ import griffe
 
 class PublicApi(griffe.Extension):
     def on_package(self, *, pkg, **_):
-        # The names load on first use, so `__all__` cannot be read from the source.
+        # The names load on first use, so they cannot be read from the source.
         for module in (pkg, pkg["flower"]):
-            module.exports = import_module(module.path).__all__
+            module.exports = [name for name in dir(import_module(module.path)) if name != "flower"]
             if missing := [name for name in module.exports if not module[name].docstring]:
                 raise ValueError(
                     f"the reference would leave out {', '.join(missing)}, for want of a docstring"

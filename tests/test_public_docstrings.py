@@ -10,7 +10,7 @@ import hushgrad as hg
 EXPORTS = {
     f"{package.__name__}.{name}": (package, name)
     for package in (hg, hg.flower)
-    for name in package.__all__
+    for name in dir(package)
     if name != "flower"
 }
 

@@ -19,7 +19,7 @@ import numpy as np
 from hushgrad.data.fit.between import against_earlier
 from hushgrad.data.fit.examining import examined
 from hushgrad.data.fit.number_misfits import against_range, against_scale
-from hushgrad.data.io.table import Table, TableFile, read_table
+from hushgrad.data.io.table import Table, TableSource, read_table
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.preprocess.columns import NumberColumn
 from hushgrad.data.schema.draft import draft_tables
@@ -46,11 +46,12 @@ UNITS = {
 SMALLEST, LARGEST = 10, 3000
 
 
-class Site(TableFile):
+class Site(TableSource):
     """Some rows of a table that has been read already."""
 
     def __init__(self, table: Table, name: str) -> None:
-        self.path, self.table = Path(name), replace(table, file=name)
+        super().__init__(name, name, name)
+        self.table = replace(table, file=name, stem=name)
 
     def read(self, reading, wanted=(), *, private=False):
         return replace(self.table, reading=reading, private=private)

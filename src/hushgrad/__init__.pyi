@@ -1,4 +1,10 @@
 from . import flower as flower
+from .api.model import Model as Model
+from .api.model import load_model as load_model
+from .api.results import StudyResults as StudyResults
+from .api.study import Study as Study
+from .api.training import Run as Run
+from .api.training import train as train
 from .base.threads import set_threads as set_threads
 from .codecs.local.private import Private as Private
 from .codecs.local.sqsgd import SqSGD as SqSGD
@@ -13,6 +19,7 @@ from .errors import ChannelError as ChannelError
 from .errors import DataError as DataError
 from .errors import HushgradError as HushgradError
 from .errors import MessageError as MessageError
+from .errors import MisfitError as MisfitError
 from .errors import StateError as StateError
 from .errors import UpdateError as UpdateError
 from .model.gradients.per_person import PerPerson as PerPerson

@@ -71,7 +71,7 @@ def test_missing_marks_read_like_empty_cells(mark, with_extra):
 
 def test_text_among_numbers_is_refused_until_an_option_settles_it(with_extra):
     values = [*range(0, 597, 3), "about 7"]
-    with pytest.raises(DataError, match=r"line 201: 'about 7'.*`missing.*`numbers`, `categories` or `drop"):
+    with pytest.raises(DataError, match=r"line 201: 'about 7'.*`missing.*`number`, `category` or `drop"):
         with_extra(values)
     assert isinstance(with_extra(values, numbers=("extra",)).preprocessor.columns[0], NumberColumn)
     assert with_extra(values, categories=("EXTRA",)).preprocessor.columns[0].width == 160

@@ -35,7 +35,7 @@ def test_kills_cost_no_budget_and_every_site_ends_with_the_model(parties, tmp_pa
         [reserved] = parties.ledger("north", kind).reservations
         assert (reserved.epsilon, reserved.delta, reserved.used) == (8, 1e-6, reserved.rounds)
     assert (site := parties.party("south")).results.files == results.files
-    assert site.write_local(tmp_path).figures["local"]["joint"]["auc"] > 0.75
+    assert site.own_results().figures["local"]["joint"]["auc"] > 0.75
     assert results.figures()["auc"] > 0.75
 
 

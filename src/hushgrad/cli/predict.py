@@ -1,15 +1,16 @@
 """`hushgrad predict`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import hushgrad as hg
+from hushgrad.base.files import write_atomically
 from hushgrad.cli.console import print_data
 from hushgrad.cli.outputs import check_output
 from hushgrad.cli.table_options import with_reading
 from hushgrad.cli.wording import in_options
-from hushgrad.data.options import Reading
 
 
 @with_reading
@@ -26,20 +27,16 @@ def predict(
         str | None, typer.Option(metavar="MODULE:FACTORY", help="Your own model's code, as given to 'train'.")
     ] = None,
     *,
-    reading: Reading,
+    reading: dict[str, Any],
 ) -> None:
     """Apply a saved model to new rows, and write each row's class, number or risks as CSV."""
-    from hushgrad.analyses.prediction.model_file import load_model
-    from hushgrad.analyses.prediction.predicting import predict_file
-    from hushgrad.base.files import write_atomically
-
-    trained = load_model(saved)
+    trained = hg.load_model(saved, model=model)
     if out:
         check_output(out, [data, saved])
-    table, notes = predict_file(trained, data, reading, keep or (), model)
+    found = trained.apply(data, keep=keep or (), **reading)
     if out:
-        write_atomically(out, table.encode())
+        write_atomically(out, found.to_csv().encode())
     else:
-        print_data(table)
-    for note in notes:
+        print_data(found.to_csv())
+    for note in found.notes:
         typer.echo(in_options(note), err=True)

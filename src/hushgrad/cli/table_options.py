@@ -1,15 +1,12 @@
 """Options that say how a table was saved and what its columns are for, shared by `train` and `predict`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-from hushgrad.data.options import Reading
 
 
 def _column(name: str, text: str, metavar: str | None = "COL") -> Any:
@@ -78,29 +75,10 @@ def _reading(
         list[str] | None,
         _file("--map", "A site map, to rename and recode. With NAME=, of that file alone.", "[NAME=]FILE"),
     ] = None,
-) -> Reading:
-    shared = Reading(
-        no_header=no_header,
-        header_row=header_row,
-        separator=separator,
-        decimal=decimal,
-        sheet=sheet,
-        missing=tuple(missing or ()),
-    )
-    encoding_of, map_of = _by_file("encoding", encodings, tables), _by_file("map", maps, tables)
-
-    def of_file(stem: str | None) -> Reading:
-        reading = shared
-        if None in encoding_of:
-            reading = replace(reading, encoding=encoding_of[None])
-        if path := map_of.get(stem, map_of.get(None)):
-            from hushgrad.data.mapping.site_map import with_map
-
-            reading = with_map(reading, Path(path))
-        return replace(reading, encoding=encoding_of[stem]) if stem and stem in encoding_of else reading
-
-    own = sorted(stem for stem in {*encoding_of, *map_of} if stem)
-    return replace(of_file(None), files=tuple((stem, of_file(stem)) for stem in own))
+) -> dict[str, Any]:
+    by_file = {"encoding": _by_file("encoding", encodings, tables), "map": _by_file("map", maps, tables)}
+    saved = {"no_header": no_header, "header_row": header_row, "separator": separator, "decimal": decimal}
+    return saved | by_file | {"sheet": sheet, "missing": missing}
 
 
 def _by_file(setting: str, given: list[str] | None, tables: Sequence[Path]) -> dict[str | None, str]:
@@ -110,16 +88,13 @@ def _by_file(setting: str, given: list[str] | None, tables: Sequence[Path]) -> d
         name, is_named, value = text.partition("=")
         if not is_named or (name not in stems and Path(text).is_file()):
             name, value = "", text
-        elif stems.count(name) != 1:
-            listed = ", ".join(map(repr, stems)) or "none"
-            raise ValueError(f"`{setting}` names {name!r}, which must be one file's stem: {listed}")
         if not value or found.setdefault(name or None, value) != value:
             raise ValueError(f"`{setting}` takes one value for {repr(name) if name else 'all files'}")
     return found
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of `_reading`, which reach it as one keyword argument, `reading`."""
+    """Give a command the options of `_reading`, which reach it as one dict of keywords, `reading`."""
     options = {name: each for name, each in signature(_reading).parameters.items() if name != "tables"}
 
     @wraps(command)

@@ -1,19 +1,13 @@
 """`hushgrad train`: federated training on one machine, comparing methods."""
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from hushgrad.base.named_values import settings_from
+import hushgrad as hg
 from hushgrad.cli import table_options as table
 from hushgrad.cli.shared_options import Method, in_panel
-from hushgrad.cli.wording import in_options, option
-from hushgrad.data.options import Reading, Roles
-
-if TYPE_CHECKING:
-    from hushgrad.simulation.experiment import Experiment
 
 
 @table.with_reading
@@ -83,77 +77,28 @@ def train(
         bool, in_panel("Output", "Print one JSON object for each method.", None, "--json")
     ] = False,
     drop: table.Drop = None,
-    categories: table.Category = None,
-    numbers: table.Number = None,
+    category: table.Category = None,
+    number: table.Number = None,
     schema: table.Schema = None,
     *,
-    reading: Reading,
+    reading: dict[str, Any],
 ) -> None:
     """Train a model across simulated clients, and compare methods by accuracy, bytes and privacy."""
-    arguments = dict(locals())
-    from hushgrad.simulation.settings import Settings
-    from hushgrad.transport.masks import checked_mask
+    # Every option is a keyword of `hg.train`, so a new one needs only its line above.
+    options = {name: value for name, value in locals().items() if name not in ("data", "as_json", "reading")}
+    from hushgrad.cli.train_watcher import Terminal
 
-    paths = data or []
-    arguments |= {
-        name: table.only(name, arguments[name]) for name in ("label", "site", "person", "event", "entry")
+    options |= {
+        name: table.only(name, options[name]) for name in ("label", "site", "person", "event", "entry")
     }
-    arguments |= {
-        "methods": list(map(str, method or ())),
-        "clients": _clients(clients, arguments["site"], paths),
-    }
-    arguments |= {"mask": checked_mask("keystream" if mask is None else mask), "demo": not paths}
-    settings = settings_from(Settings, arguments)
-    if delta == 0 and "secure-dp" in settings.completed().methods:
-        raise ValueError(
-            "secure adds Gaussian noise, which needs a --delta above 0; --method private needs none"
-        )
-    from hushgrad.simulation.experiment import Experiment
-    from hushgrad.simulation.inputs import Source
-
-    source = Source(paths, settings_from(Roles, arguments), reading, public)
-    experiment = Experiment(source, settings, out, option, in_options)
-    if not method and settings.unmaskable:
-        typer.echo(f"--mask {mask} needs integers, so plain is left out.", err=True)
-    _run(experiment, out, as_json)
-
-
-def _clients(clients: str | None, site: str | None, paths: list[Path]) -> int | str | None:
-    if len(paths) > 1:
-        if site is not None or clients is not None:
-            raise ValueError("with several files each is a site, so --clients and --site do not apply")
-        return "per-site"
-    if site is not None and clients is not None:
-        raise ValueError("give --clients or --site, not both")
-    if clients is None or clients == "per-row":
-        return clients if site is None else "per-site"
-    if not clients.isdecimal():
-        raise ValueError(f"--clients takes a whole number or per-row, not {clients!r}")
-    return int(clients)
-
-
-def _run(experiment: "Experiment", out: Path | None, as_json: bool) -> None:
-    from hushgrad.cli.console import plain_console
-    from hushgrad.cli.train_display import ProgressBars, print_tables
-
-    summaries, progress, console = [], ProgressBars(), plain_console(stderr=as_json)
+    options |= {"method": list(map(str, method or ()))}
+    options |= {"clients": int(clients) if clients and clients.isdecimal() else clients}
+    terminal = Terminal(as_json)
     try:
-        with experiment.claimed():
-            console.print(*experiment.notes, *map(in_options, experiment.inputs.private_notes), sep="\n")
-            for warning in experiment.warnings():
-                typer.echo(in_options(warning), err=True)
-            with progress.bars:
-                for summary in experiment.run(progress):
-                    summaries.append(summary)
-                    for warning in summary["warnings"]:
-                        typer.echo(f"Warning: {warning}", err=True)
-                    if as_json:
-                        print(json.dumps(summary), flush=True)
+        with terminal.progress.bars:
+            run = hg.train(data or None, watcher=terminal, **options, **reading)
     except KeyboardInterrupt:
         advice = "Repeat the command to resume." if out else "With --out, a run can be resumed."
         typer.echo(f"Stopped. {advice}", err=True)
         raise typer.Exit(130) from None
-    if not as_json:
-        print_tables(summaries)
-    if out:
-        console.print(f"The models and report.html are in {out}")
+    terminal.close(run.summaries, out)

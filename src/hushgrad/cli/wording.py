@@ -5,17 +5,21 @@ import re
 from pathlib import Path
 
 _SETTING = re.compile(r"(?<!['\"])`([a-z_]+)(?:=([^`]*))?`")
-# Where the library's name for a setting is not the option's own.
-_OPTIONS = {"methods": "method", "categories": "category", "numbers": "number"}
+# A value for one site alone, as in {'north': FILE}.
+_FOR_ONE = re.compile(r"""\{['"](.*)['"]: (\w+)\}""")
 
 
 def option(setting: str) -> str:
-    return "--" + _OPTIONS.get(setting, setting).replace("_", "-")
+    return "--" + setting.replace("_", "-")
 
 
 def in_options(text: str) -> str:
     """The library names a setting as `name` or `name=value`. This writes `header_row=3` as --header-row 3."""
-    return _SETTING.sub(lambda found: " ".join(filter(None, [option(found[1]), found[2]])), text)
+    return _SETTING.sub(_as_option, text)
+
+
+def _as_option(found: re.Match[str]) -> str:
+    return " ".join(filter(None, [option(found[1]), _FOR_ONE.sub(r"\1=\2", found[2] or "")]))
 
 
 def file_trouble(error: OSError) -> str:

@@ -89,8 +89,8 @@ class Reading:
     map: SiteMap | None = None
     files: tuple[tuple[str, "Reading"], ...] = ()
 
-    def of_file(self, path: Path) -> "Reading":
-        return dict(self.files).get(path.stem, self)
+    def of_file(self, stem: str) -> "Reading":
+        return dict(self.files).get(stem, self)
 
     def __post_init__(self) -> None:
         if self.header_row is not None and self.header_row < 1:

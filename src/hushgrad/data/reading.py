@@ -10,7 +10,7 @@ import polars as pl
 
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.io.header import TOTAL
-from hushgrad.data.io.table import Table, TableFile, read_table
+from hushgrad.data.io.table import Table, TableSource, read_table
 from hushgrad.data.mapping.deriving import derived
 from hushgrad.data.mapping.mapped import check_lines, in_file, mapped
 from hushgrad.data.mapping.operands import present
@@ -26,7 +26,7 @@ from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.errors import DataError
 
 
-def read_rows(file: Path | TableFile, schema: Schema, reading: Reading | None = None) -> Rows:
+def read_rows(file: Path | TableSource, schema: Schema, reading: Reading | None = None) -> Rows:
     """Read a private table, whatever its format, order of columns and letter case.
 
     Whatever does not fit is missing here. `hushgrad.data.fit` tells whether too much does not.
@@ -63,12 +63,12 @@ def cohort(rows: Rows, table: Table, schema: Schema, candidates: Array) -> Rows:
     return rows if kept.all() else rows.take(np.flatnonzero(kept))
 
 
-def open_table(file: Path | TableFile, schema: Schema, reading: Reading, *, private: bool = True) -> Table:
+def open_table(file: Path | TableSource, schema: Schema, reading: Reading, *, private: bool = True) -> Table:
     """The table in `file` without its totals, and with the schema's columns, mapped or derived.
 
     It has every row, included or not, and its cells have not yet been held against ranges or values.
     """
-    reading = reading.of_file(file if isinstance(file, Path) else file.path)
+    reading = reading.of_file(file.stem)
     count, names = schema.column_count, [*schema.columns, *filter(None, [schema.person])]
     no_header = count is not None and reading.header_row is None
     reading = replace(reading, no_header=no_header, missing=(*reading.missing, *schema.missing))

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from hushgrad.base.buffers import Array
 from hushgrad.data.images import LABEL, is_table, read_images
-from hushgrad.data.io.table import Table, TableFile
+from hushgrad.data.io.table import Table, TableSource, as_source
 from hushgrad.data.options import Roles
 from hushgrad.data.parsing.numbers import NumberCells
 from hushgrad.data.people import TEST_SHARE, copies_numbered, held_out
@@ -69,12 +69,12 @@ class _SampleThen(Sample):
 def inputs_then(version: int, source: Source, settings: Settings) -> tuple[Inputs, str]:
     """The inputs that a stored run had, and the fingerprint that its record holds as "the data"."""
     path, roles, private = source.paths[0] if source.paths else None, source.roles, settings.private
-    if not is_table(path):
+    if len(source.paths) == len(source.files) and not is_table(path):
         table, images, tested = read_images(path, private)
         if private and version == 2:
             return _private_images(table, images, tested, roles, settings)
         return _by_row_number(version, table, source, settings, images, tested)
-    files = [TableFile(each) for each in source.paths]
+    files = list(map(as_source, source.files))
     table = files[0].read(source.reading, roles.named, private=private)
     if version == 1:
         roles = replace(roles, categories=(*roles.categories, roles.label or "last"))
@@ -180,11 +180,16 @@ def _private_images(
 
 
 def _by_person(
-    files: list[TableFile], schema: Schema, label: str, event: str | None, source: Source, settings: Settings
+    files: list[TableSource],
+    schema: Schema,
+    label: str,
+    event: str | None,
+    source: Source,
+    settings: Settings,
 ) -> tuple[Inputs, str]:
     """Release 0.2's other runs on tables. A person in two files counted twice."""
 
-    def read(file: TableFile, site: str | None, name: str | None = None) -> Rows:
+    def read(file: TableSource, site: str | None, name: str | None = None) -> Rows:
         table = open_table(file, schema, source.reading)
         rows = parse_then(table, schema)
         cells = {each: table.categories(each).cells() for each in rows.categories}
@@ -194,7 +199,7 @@ def _by_person(
         rows = replace(rows, categories=cells).grouped(identities_then(table, schema.person))
         return rows.take(np.flatnonzero(usable(rows, schema, label, event)))
 
-    names = file_names(source.paths)
+    names = file_names(files)
     parts = [read(file, source.roles.site, name) for file, name in zip(files, names or [""], strict=True)]
     rows, sites, names = sites_of(Rows.joined(parts), names, settings.private)
     tested, classes = held_out(rows.people, b"%d" % settings.seed), classes_of(rows, schema, label, event)
@@ -205,10 +210,10 @@ def _by_person(
     training, free = rows.take(np.sort(data.training.order)), declared(schema) if settings.private else None
     exact = structs.replace(fitted_then(schema, training, label, event), people=len(training))
     if source.public:
-        free = fitted_then(schema, read(TableFile(source.public), None), label, event)
+        free = fitted_then(schema, read(as_source(source.public), None), label, event)
         schema = today.with_public_values(schema, free, [label])
     inputs = Inputs(
-        name=", ".join(path.name for path in source.paths),
+        name=", ".join(file.name for file in files),
         data=data,
         schema=schema,
         label=label,

@@ -21,6 +21,11 @@ from hushgrad.simulation.settings import Settings
 _UNCHANGED = ("client/", "closed_", "secret", "seconds")
 
 
+def by_keyword(record: dict[str, Any]) -> dict[str, Any]:
+    """A run's record named its settings as the command line does."""
+    return {name.lstrip("-").replace("-", "_"): value for name, value in record.items()}
+
+
 def settings_of_version_1(settings: Settings, methods: list[str]) -> Settings:
     """A command that names no method means the stored `methods`, though the defaults have changed since."""
     model = settings.model or ("linear" if settings.per_row or settings.epsilon is not None else "mlp")

@@ -7,7 +7,7 @@ import polars as pl
 from msgspec import structs
 
 from hushgrad.base.buffers import Array
-from hushgrad.data.io.table import Table, TableFile
+from hushgrad.data.io.table import Table, TableSource
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import category_key, name_key
 from hushgrad.data.people import copies_numbered, held_out, spelled_alike
@@ -17,7 +17,7 @@ from hushgrad.data.schema.schema import Schema
 
 
 def split_then(
-    file: Path | TableFile, schema: Schema, reading: Reading | None, key: bytes
+    file: Path | TableSource, schema: Schema, reading: Reading | None, key: bytes
 ) -> tuple[Rows, Array]:
     """A site's rows, and whether each person was held out under the site's `key`."""
     table = open_table(file, schema, reading or Reading())

@@ -3,13 +3,10 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias
-
-import jinja2
 
 from hushgrad.analyses.sections import Block, Bullets, Figure, Heading, Paragraph, Table
 from hushgrad.base.files import write_atomically
@@ -34,6 +31,21 @@ _STYLE: dict[Any, Any] = {
 
 def write_page(path: Path, title: str, sections: Sequence[Section], private: bool = False) -> None:
     """A `private` page is for its owner alone. Any other has room for a reviewer's signature."""
+    from importlib.metadata import version
+
+    made = f"{datetime.now(UTC):%Y-%m-%d} (UTC), by hushgrad {version('hushgrad')}"
+    page = _rendered("page", title=title, made=made, sections=sections, signed=not private)
+    write_atomically(path, page.encode(errors="backslashreplace"), private)
+
+
+def for_notebook(title: str, sections: Sequence[Section], folded: Collection[str] = ()) -> str:
+    """HTML to stand within a page. The sections with `folded` headings open on a click."""
+    return _rendered("notebook", title=title, sections=sections, folded=folded)
+
+
+def _rendered(template: str, **values: Any) -> str:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hushgrad.report", ""),
         autoescape=True,
@@ -42,11 +54,7 @@ def write_page(path: Path, title: str, sections: Sequence[Section], private: boo
     )
     for kind in (Heading, Paragraph, Bullets, Table):
         environment.tests[kind.__name__] = lambda block, kind=kind: isinstance(block, kind)
-    made = f"{datetime.now(UTC):%Y-%m-%d} (UTC), by hushgrad {version('hushgrad')}"
-    page = environment.get_template("page.html.jinja").render(
-        title=title, made=made, sections=sections, image=_image, signed=not private
-    )
-    write_atomically(path, page.encode(errors="backslashreplace"), private)
+    return environment.get_template(f"{template}.html.jinja").render(image=_image, **values)
 
 
 def _image(block: Figure) -> str:

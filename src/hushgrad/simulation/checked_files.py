@@ -10,7 +10,7 @@ from hushgrad.analyses.follow_up import FollowUp
 from hushgrad.data.fit.between import against_earlier
 from hushgrad.data.fit.examining import Fit, examined
 from hushgrad.data.fit.misfit import Misfit
-from hushgrad.data.io.table import Table, TableFile
+from hushgrad.data.io.table import Table, TableSource
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.parsing.cells import name_key
 from hushgrad.data.reading import by_person, cohort, parse
@@ -21,7 +21,7 @@ from hushgrad.errors import DataError, MisfitError
 
 
 def checked_files(
-    files: Sequence[TableFile], roles: Roles, reading: Reading, private: bool
+    files: Sequence[TableSource], roles: Roles, reading: Reading, private: bool
 ) -> tuple[Draft, list[Table]]:
     """What all the files' rows together suggest, and each file as a table with those columns.
 
@@ -53,7 +53,7 @@ def follow_up_of(drafted: Draft) -> FollowUp | None:
 
 
 def _fits(
-    files: Sequence[TableFile], first: Table, drafted: Draft, declared: Schema, reading: Reading
+    files: Sequence[TableSource], first: Table, drafted: Draft, declared: Schema, reading: Reading
 ) -> list[Fit]:
     schema, label, event, _, entry = drafted
     outcome, listed = str(event or label), {name_key(name): each for name, each in declared.columns.items()}

@@ -13,7 +13,7 @@ from msgspec import structs
 from hushgrad.analyses.follow_up import UNUSABLE
 from hushgrad.base.buffers import I64, Array
 from hushgrad.data.images import LABEL, is_table, read_images
-from hushgrad.data.io.table import Table, TableFile
+from hushgrad.data.io.table import Table, TableSource, as_source, path_of
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.parsing.cells import quoted
 from hushgrad.data.parsing.numbers import NumberCells
@@ -37,15 +37,20 @@ from hushgrad.simulation.sites import SITE, file_names, joined, site_cells, site
 
 @dataclass(frozen=True)
 class Source:
-    """The user's data. With no `paths` it is the built-in digits; with several, each file is a site.
+    """The user's data. With no `files` it is the built-in digits; with several, each file is a site.
 
     `public` is a table with the same columns, which the user says is not private.
     """
 
-    paths: Sequence[Path]
+    files: Sequence[Path | TableSource]
     roles: Roles = field(default_factory=Roles)
     reading: Reading = field(default_factory=Reading)
-    public: Path | None = None
+    public: Path | TableSource | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        """Those of the `files` that are no frames."""
+        return list(filter(None, map(path_of, self.files)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +102,7 @@ def load_inputs(source: Source, settings: Settings) -> Inputs:
     """Read `source`, hold some people out, and deal the others to the clients that `settings` ask for."""
     if source.public and not settings.private:
         raise ValueError("`public` is for a private run, and this one has no epsilon")
-    if is_table(source.paths[0] if source.paths else None):
+    if len(source.paths) < len(source.files) or is_table(source.paths[0] if source.paths else None):
         return _from_tables(source, settings)
     if len(source.paths) > 1 or source.public:
         raise ValueError("a file for each site, and `public`, are for tables, not for images")
@@ -184,16 +189,16 @@ def _from_images(source: Source, settings: Settings) -> Inputs:
 
 
 def _from_tables(source: Source, settings: Settings) -> Inputs:
-    private, roles, files = settings.private, source.roles, [TableFile(path) for path in source.paths]
+    private, roles, files = settings.private, source.roles, list(map(as_source, source.files))
     if roles.label is None:
         table = files[0].read(source.reading, roles.named, private=private)
         raise DataError(f"say which column to predict with `label`. {table.describe_columns()}")
-    names = file_names(source.paths)
+    names = file_names(files)
     drafted, tables = checked_files(files, roles, source.reading, private)
     schema, label, event, _, entry = drafted
     assert label is not None  # the roles name one
     if schema.columns.keys() <= {label, event, entry}:
-        raise DataError(" ".join([f"{files[0].path.name} has no column to learn from.", *drafted.notes]))
+        raise DataError(" ".join([f"{files[0].name} has no column to learn from.", *drafted.notes]))
     free = declared(schema) if private else None
     if source.public:
         public = parse(open_table(source.public, schema, source.reading, private=False), schema)
@@ -228,7 +233,7 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
         (*rows.notes, *_counts(data, unlabelled)),
     )
     return Inputs(
-        name=", ".join(path.name for path in source.paths),
+        name=", ".join(file.name for file in files),
         data=data,
         schema=schema,
         label=label,
@@ -243,8 +248,8 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
 
 
 def strict_columns(table: Table, schema: Schema, roles: Roles, outcome: str) -> list[str]:
-    """Where rows are not private, a class must be listed, and a word among numbers takes `numbers`."""
-    lenient = {table.find(name, "numbers") for name in roles.numbers}
+    """Where rows are not private, a class must be listed, and a word among numbers takes `number`."""
+    lenient = {table.find(name, "number") for name in roles.numbers}
     numbers = [name for name, each in schema.columns.items() if each.kind == "number"]
     return [name for name in (*numbers, outcome) if name not in lenient]
 

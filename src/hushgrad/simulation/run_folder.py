@@ -13,6 +13,7 @@ from hushgrad.analyses.analysis import Weights
 from hushgrad.base.files import write_atomically
 from hushgrad.errors import StateError
 from hushgrad.federation.state_file import read_checkpoint, write_checkpoint
+from hushgrad.migrations.runs import by_keyword
 from hushgrad.report.page import REPORT
 from hushgrad.simulation.simulation import Simulation
 
@@ -52,7 +53,7 @@ class RunFolder:
             raise StateError(
                 f"{self._record} has format version {version!r}; upgrade hushgrad to resume that run"
             )
-        return stored
+        return by_keyword(stored)
 
     @contextmanager
     def claimed(
@@ -67,7 +68,7 @@ class RunFolder:
         A refusal quotes the entries of `identity` that are `shown`. `assumed` stands in for any that the
         record lacks.
         """
-        identity = json.loads(json.dumps(identity))
+        identity, assumed = json.loads(json.dumps([identity, assumed]))
         if not self._record.exists():
             self._refuse_foreign([self.page, *map(self.model, methods), *map(self._checkpoint, methods)])
         # Residuals and the data's fingerprint say more about the rows than a model does.
@@ -94,9 +95,10 @@ class RunFolder:
     def _require_same(self, stored: dict[str, Any], identity: dict[str, Any], shown: Collection[str]) -> None:
         for name, value in identity.items():
             if stored.get(name) != value:
+                what = f"`{name}`" if name in shown else name
                 values = f": {stored.get(name)} there, {value} here" if name in shown else ""
                 raise StateError(
-                    f"{self.path} holds another run ({name} differs{values}); repeat its command to resume "
+                    f"{self.path} holds another run ({what} differs{values}); repeat its settings to resume "
                     f"it, or {_ELSEWHERE}"
                 )
 

@@ -1,11 +1,11 @@
 """What a user can ask of a training run."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, Self
 
 from msgspec import Meta
 
+from hushgrad.base.named_values import keyword
 from hushgrad.codecs.registry import METHODS, settings_of
 from hushgrad.tools.schedule import CROWD, ScheduleSettings
 from hushgrad.transport.masks import MaskKind
@@ -42,17 +42,17 @@ class Settings(ScheduleSettings):
         if self._asks_privacy and not self.private:
             raise ValueError(
                 f"{' and '.join(self.methods)} would give no privacy, so an epsilon or a delta does not "
-                "apply; use `methods=secure` with `epsilon`, or `methods=private`"
+                "apply; use `method=secure` with `epsilon`, or `method=private`"
             )
         uses_bits = any("bits" in settings_of(method) for method in methods)
         if self.bits is not None and not uses_bits and not (self.compress_download and self.private):
             raise ValueError(
-                "`bits` applies to `methods=multilevel`, and to secure with no epsilon; this run has neither"
+                "`bits` applies to `method=multilevel`, and to secure with no epsilon; this run has neither"
             )
         if self.local_steps and methods == ["secure-dp"]:
             raise ValueError("`local_steps` does not apply to secure with an epsilon, which sends gradients")
         if unfit := [method for method in self.methods if method in self.unmaskable]:
-            raise ValueError(f"`mask={self.mask}` needs integers, and `methods={unfit[0]}` sends floats")
+            raise ValueError(f"`mask={self.mask}` needs integers, and `method={unfit[0]}` sends floats")
 
     @property
     def private(self) -> bool:
@@ -73,10 +73,10 @@ class Settings(ScheduleSettings):
     def _asks_privacy(self) -> bool:
         return self.epsilon is not None or self.epsilon_per_round is not None or self.delta > 0
 
-    def named(self, setting_name: Callable[[str], str]) -> dict[str, Any]:
-        """Each setting that a user can choose, under the name that `setting_name` gives it."""
+    def named(self) -> dict[str, Any]:
+        """Each setting that a user can choose, by its keyword."""
         chosen = asdict(self) | {"methods": tuple(map(shown_name, self.methods))}
-        return {setting_name(name): value for name, value in chosen.items() if name != "demo"}
+        return {keyword(name): value for name, value in chosen.items() if name != "demo"}
 
     def download_method(self, method: str) -> str:
         """The model is public, so its download needs neither noise nor masks."""

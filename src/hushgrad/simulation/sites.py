@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from hushgrad.base.buffers import I64
+from hushgrad.data.io.table import TableSource, path_of, refuse_repeats
 from hushgrad.data.options import Roles
 from hushgrad.data.parsing.cells import folded, normalized
 from hushgrad.data.parsing.coded import Coded
@@ -16,18 +16,16 @@ from hushgrad.data.people import refuse_overlap
 from hushgrad.data.preprocess.columns import indices_in
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
-from hushgrad.errors import DataError
 
 # Until `sites_of`, rows carry their site as a category of this name, which no column of a file can have.
 SITE = " site"
 
 
-def file_names(paths: Sequence[Path]) -> list[str]:
+def file_names(files: Sequence[TableSource]) -> list[str]:
     """The sites' names, if each file is one."""
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise DataError("a file is named twice, so its people would count twice")
-    distinct = len({path.stem for path in paths}) == len(paths)
-    return [path.stem if distinct else str(path) for path in paths] if len(paths) > 1 else []
+    refuse_repeats(files)
+    distinct = len({file.stem for file in files}) == len(files)
+    return [file.stem if distinct else str(path_of(file)) for file in files] if len(files) > 1 else []
 
 
 def site_cells(column: Coded) -> pl.Series:

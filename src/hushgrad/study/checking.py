@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hushgrad.data.fit.examining import Fit, examined
 from hushgrad.data.fit.layouts import refuse_visit_rows
-from hushgrad.data.io.table import TableFile
+from hushgrad.data.io.table import TableSource, as_source
 from hushgrad.data.options import Reading
 from hushgrad.data.reading import rows_of
 from hushgrad.data.rows import Rows
@@ -15,9 +15,9 @@ from hushgrad.study.study import Study
 
 @dataclass(frozen=True)
 class SiteTable:
-    """A site's file, and how to read it."""
+    """A site's file or frame, and how to read it."""
 
-    path: Path
+    file: Path | TableSource
     reading: Reading = field(default_factory=Reading)
 
 
@@ -42,7 +42,7 @@ def check_table(study: Study, table: SiteTable) -> Checked:
     """All of a table's misfits at once. Raises `DataError` only if the file or its map cannot be read."""
     schema, analyses = study.schema, study.agreement.analyses
     outcomes = [name for name in schema.columns if name in analyses[0].context.outcomes]
-    fit, rows = examined(TableFile(table.path), schema, table.reading, outcomes), None
+    fit, rows = examined(as_source(table.file), schema, table.reading, outcomes), None
     notes, faults = list[str](), list[str]()
     try:
         refuse_visit_rows(fit.table, schema.person, list(schema.columns), outcomes)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hushgrad.analyses.analysis import LocalResults
+from hushgrad.data.io.table import path_of
 from hushgrad.errors import DataError
 from hushgrad.protocol.key_state import state_of
 from hushgrad.study.checking import SiteTable
 from hushgrad.study.folders import check_outside, claim_output, is_claimed, locked
 from hushgrad.study.party import Party
-from hushgrad.study.results import Results
+from hushgrad.study.results import OwnResults, Results
 from hushgrad.study.store.attending import Attendance, decline
 from hushgrad.study.store.letters import Correspondence
 from hushgrad.study.store.store import Store
@@ -31,10 +31,11 @@ class SiteSettings:
 
 def join(
     study: Study, own: SiteSettings, store: Store, limits: Limits, display: Display
-) -> tuple[Results, LocalResults | None]:
+) -> tuple[Results, OwnResults | None]:
     """Take part, or go on doing so, and write the results."""
     study.require_parties()
-    check_outside(store, own.key, own.table.path if own.table else None, own.state, own.out)
+    path = path_of(own.table.file) if own.table else None
+    check_outside(store, own.key, path, own.state, own.out)
     key = SecretKey.load(own.key)
     name = study.name_of(key.public_key)
     if (name in study.sites) != (own.table is not None):
@@ -47,7 +48,7 @@ def join(
         try:
             party = Party(study, key, own.table, state, own.budget, joined)
         except DataError:
-            if own.table and own.table.path.exists():
+            if own.table and (path is None or path.exists()):
                 decline(store, coordinator)
             raise
         claim_output(own.out, study.digest, repr(name), study.analysis_names)
@@ -56,4 +57,6 @@ def join(
         )
         assert party.results is not None  # it attends until it has them
         party.results.write(own.out)
-        return party.results, party.write_local(own.out)
+        if local := party.own_results():
+            local.write(own.out)
+        return party.results, local

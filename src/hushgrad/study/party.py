@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from hushgrad.analyses.analysis import LocalResults
 from hushgrad.base.files import write_atomically
 from hushgrad.base.markers import SITE_REQUEST
 from hushgrad.data.people import fingerprint, held_out
@@ -16,7 +15,7 @@ from hushgrad.migrations.predictions import final_then
 from hushgrad.migrations.site_states import participation_then
 from hushgrad.migrations.splits import split_then
 from hushgrad.study.checking import SiteTable, checked_rows
-from hushgrad.study.results import Results
+from hushgrad.study.results import OwnResults, Results
 from hushgrad.study.study import Study
 from hushgrad.transport.keys import SecretKey
 
@@ -99,17 +98,17 @@ class Party:
             self.results = results
         return reply
 
-    def write_local(self, out: Path) -> LocalResults | None:
+    def own_results(self) -> OwnResults | None:
         """A keeper with no rows has nothing of its own."""
         assert self.results is not None  # it has finished
         if self._data is None:
             return None
-        return self.results.write_local(out, self._data, self._notes, self._state.spent())
+        return self.results.at_site(self._data, self._notes, self._state.spent())
 
     def _split(self, table: SiteTable, record: Participation) -> SiteData:
         schema, key = self._study.schema, self._state.split_key()
         if record.split_then:
-            rows, tested = split_then(table.path, schema, table.reading, key)
+            rows, tested = split_then(table.file, schema, table.reading, key)
         else:
             rows, self._notes = checked_rows(self._study, table)
             tested = held_out(rows.people, key)

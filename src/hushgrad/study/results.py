@@ -1,10 +1,12 @@
 """What a finished study leaves with each party."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hushgrad.analyses.analysis import LocalResults
+from hushgrad.analyses.prediction.analysis import Prediction
+from hushgrad.analyses.prediction.model_file import SavedModel
 from hushgrad.analyses.sections import Block, Bullets, Heading, Paragraph, Table
 from hushgrad.base.files import write_atomically
 from hushgrad.data.fit.joint import unlike_the_others
@@ -16,11 +18,37 @@ from hushgrad.errors import MessageError
 from hushgrad.federation.link import Request, Totals, read_findings
 from hushgrad.federation.site import MALFORMED
 from hushgrad.federation.site_state import Spent
-from hushgrad.report.page import REPORT, Section, write_page
+from hushgrad.report.page import REPORT, Section, for_notebook, write_page
 from hushgrad.report.protection import disclosures, guarantee, readers
 from hushgrad.study.study import Study
 
 LOCAL_REPORT = "local-report.html"
+
+
+@dataclass(frozen=True, repr=False)
+class OwnResults:
+    """The `LocalResults` of all analyses at one site. No epsilon covers them."""
+
+    site: str
+    title: str
+    sections: Sequence[Section]
+    files: Mapping[str, bytes]
+    warnings: Sequence[str]
+    advice: Sequence[str]
+    figures: Mapping[str, Any]
+
+    def write(self, out: Path) -> None:
+        """Only their owner can read these files."""
+        out.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, content in self.files.items():
+            write_atomically(out / name, content, private=True)
+        write_page(out / LOCAL_REPORT, self.title, self.sections, private=True)
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.warnings, *self.advice])
+
+    def _repr_html_(self) -> str:
+        return for_notebook(self.title, self.sections)
 
 
 class Results:
@@ -57,7 +85,11 @@ class Results:
     def write(self, out: Path) -> None:
         for name, content in self.files.items():
             write_atomically(out / name, content)
-        write_page(out / REPORT, self.study.lines.title, self._sections())
+        write_page(out / REPORT, self.study.lines.title, self.sections())
+
+    def models(self) -> dict[str, SavedModel]:
+        """Each prediction's, by its name."""
+        return {each.name: each.saved(found) for each, found in self._found if isinstance(each, Prediction)}
 
     def summary(self) -> list[str]:
         """For a terminal."""
@@ -89,15 +121,13 @@ class Results:
             "analyses": {name: table.fill_nan(None).to_dicts() for name, table in self.tables.items()}
         }
 
-    def write_local(self, out: Path, data: SiteData, notes: Sequence[str], spent: Spent) -> LocalResults:
-        """Write what one site makes of its exact rows. Only its owner can read these files."""
+    def at_site(self, data: SiteData, notes: Sequence[str], spent: Spent) -> OwnResults:
+        """What one site makes of its exact rows."""
         local = [(each, each.at_site(findings, data)) for each, findings in self._found]
         files, warnings = (
             self._named(own.files for _, own in local),
             [*self._unlike(data), *(line for _, own in local for line in own.warnings)],
         )
-        for name, content in files.items():
-            write_atomically(out / name, content, private=True)
         alone = (
             f"For {data.names[0]} alone. This page, and any models of the site's own, come from its exact "
             "rows. No epsilon covers them, and they were sent nowhere. Keep them as you keep the rows."
@@ -109,14 +139,13 @@ class Results:
             ("Privacy spent", [Paragraph(_total(spent))]),
             ("How the file fitted", [Bullets(notes)] * bool(notes)),
         ]
-        write_page(out / LOCAL_REPORT, self.study.lines.title, sections, private=True)
         advice = [line for _, own in local for line in own.advice]
         advice += [_total(spent), f"For this site alone: {', '.join([LOCAL_REPORT, *files])}."]
         figures = _first_of(own.figures for _, own in local) | {
             "spent": spent._asdict(),
             "warnings": warnings,
         }
-        return LocalResults(warnings=warnings, advice=advice, figures=figures)
+        return OwnResults(data.names[0], self.study.lines.title, sections, files, warnings, advice, figures)
 
     def _unlike(self, data: SiteData) -> list[str]:
         """Where several analyses have measured a column, one warning is enough."""
@@ -132,7 +161,7 @@ class Results:
             named |= {f"{analysis.name}-" * (name in named) + name: content for name, content in own.items()}
         return named
 
-    def _sections(self) -> list[Section]:
+    def sections(self) -> list[Section]:
         study, agreement = self.study, self._agreement
         noise = ", without noise" if study.epsilon is None else " with noise, and is covered by the epsilon"
         sites = f"{len(self.sites):,}" + f" of its {len(study.sites):,}" * (

@@ -4,17 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from hushgrad.analyses.analysis import LocalResults
+from hushgrad.data.io.table import as_source, refuse_repeats
 from hushgrad.data.people import refuse_overlap
 from hushgrad.errors import DataError, MisfitError
 from hushgrad.federation.coordinator import Coordinator
 from hushgrad.study.checking import SiteTable
 from hushgrad.study.folders import claim_output
 from hushgrad.study.party import Party
-from hushgrad.study.results import Results
+from hushgrad.study.results import OwnResults, Results
 from hushgrad.study.store.waiting import Display
 from hushgrad.study.study import Study
 from hushgrad.transport.keys import SecretKey
+
+SITES = "sites"
 
 
 class DirectLink:
@@ -31,11 +33,15 @@ class DirectLink:
 
 
 def simulate(
-    study: Study, tables: Mapping[str, SiteTable], out: Path, display: Display
-) -> tuple[Results, LocalResults]:
+    study: Study, tables: Mapping[str, SiteTable], out: Path | None, display: Display
+) -> tuple[Results, dict[str, OwnResults]]:
     """Play every party, with a site for each table. Each site's own results go to a folder of its name."""
     if len(tables) < 2:
         raise ValueError("a study needs the tables of at least 2 sites")
+    refuse_repeats([as_source(each.file) for each in tables.values()])
+    for name in tables:
+        if out and (Path(name).name != name or name == ".." or "\\" in name):
+            raise ValueError(f"a site's results go to a folder of its name, which cannot be {name!r}")
     # With keepers the noise is set for the quorum, so a simulation has one too.
     keepers = [f"keeper of {len(tables)} sites"] * bool(study.keepers)
     own, keys = SecretKey.generate(), {name: SecretKey.generate() for name in (*sorted(tables), *keepers)}
@@ -52,18 +58,15 @@ def simulate(
             raise MisfitError("\n\n".join(misfits))
         if not (study.schema.person or study.schema.rows_are_people):
             refuse_overlap([each.rows for each in parties.values() if each.rows is not None])
-        claim_output(out, "on one machine", "trying it out", study.analysis_names)
+        if out:
+            claim_output(out, "on one machine", "trying it out", study.analysis_names)
         coordinator = Coordinator(study.agreement, own)
         results = Results(
             study, coordinator.run(DirectLink(parties), lambda: display.advance(*coordinator.progress))
         )
+        local = {name: found for name in tables if (found := parties[name].own_results())}
+    if out:
         results.write(out)
-        local = {}
-        for name in tables:
-            (out / "sites" / name).mkdir(mode=0o700, parents=True, exist_ok=True)
-            local[name] = parties[name].write_local(out / "sites" / name) or LocalResults()
-    return results, LocalResults(
-        warnings=[f"{name}: {line}" for name, own in local.items() for line in own.warnings],
-        advice=[f"Each site's own results are in {out / 'sites'}"],
-        figures={"local": {name: dict(own.figures) for name, own in local.items()}},
-    )
+        for name, found in local.items():
+            found.write(out / SITES / name)
+    return results, local

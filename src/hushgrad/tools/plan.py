@@ -140,7 +140,7 @@ def swamping(run: Run, method: str) -> str | None:
     # People's gradients agree far less than clients' whole updates do, so the same ratio is worse for them.
     if noise is None or noise < (WORKABLE if METHODS[method].grouped else SWAMPED):
         return None
-    remedy = "more people" if METHODS[method].grouped else "more clients or `methods=secure`"
+    remedy = "more people" if METHODS[method].grouped else "more clients or `method=secure`"
     return f"{_verdict(noise, method)} It takes a smaller model, a larger `epsilon`, or {remedy}."
 
 
@@ -152,11 +152,11 @@ def advice(run: Run) -> list[str]:
 def _which_fits(run: Run) -> list[str]:
     shared = forecast(run, "secure-dp")
     if run.clients >= CROWD:
-        return ["With this many clients, `methods=private` fits: each adds its own noise."]
+        return ["With this many clients, `method=private` fits: each adds its own noise."]
     if shared.refusal:
         return []
     fits = (
-        f"For {run.clients:,} sites, `methods=secure` with `epsilon` fits: it protects each person, and "
+        f"For {run.clients:,} sites, `method=secure` with `epsilon` fits: it protects each person, and "
         "the sites share the noise. Local privacy hides a client's whole data set, which takes thousands of "
         "clients."
     )

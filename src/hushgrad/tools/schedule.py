@@ -137,7 +137,7 @@ def _for_group(method: str, settings: ScheduleSettings, clients: int, rounds: in
     if settings.per_row or not 2 <= clients <= MAX_MEMBERS:
         raise ValueError(
             f"a secure sum is for 2 to {MAX_MEMBERS:,} sites, not for "
-            f"{'a client a row' if settings.per_row else f'{clients:,}'}; `methods=private` suits any number"
+            f"{'a client a row' if settings.per_row else f'{clients:,}'}; `method=private` suits any number"
         )
     if settings.cohort and settings.cohort < clients:
         raise ValueError("a secure sum takes every site in every round, so `cohort` does not apply")

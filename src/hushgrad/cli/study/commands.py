@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+import hushgrad as hg
 from hushgrad.cli import table_options as table
 from hushgrad.cli.study.new import new
-from hushgrad.data.options import Reading
-from hushgrad.errors import MisfitError
+from hushgrad.cli.wording import in_options
 
 study = typer.Typer(help="Analyse tables across real sites, whose rows never leave them.")
 
@@ -41,23 +41,16 @@ def check(
         ),
     ] = None,
     *,
-    reading: Reading,
+    reading: dict[str, Any],
 ) -> None:
     """Show what a study asks, how this site's table fits it, and what would leave. Nothing is sent."""
-    from hushgrad.cli.study.display import describe_fit, describe_forecast, describe_study, print_lines
-    from hushgrad.study.checking import SiteTable, check_table
-    from hushgrad.study.study import Study
+    from hushgrad.study.describing import FailedCheck
 
-    agreed = Study.load(path)
-    lines = describe_study(agreed)
-    if data:
-        checked = check_table(agreed, SiteTable(data, reading))
-        lines += describe_fit(agreed, checked)
-        if checked.refusal or checked.rows is None:
-            print_lines(lines)
-            raise MisfitError(checked.refusal)
-        people = people or len(checked.rows.people) * len(agreed.sites)
-    print_lines([*lines, *describe_forecast(agreed, people)])
+    try:
+        print(in_options(str(hg.Study.load(path).check(data, people=people, **reading))))
+    except FailedCheck as failed:
+        print(in_options(str(failed.check)))
+        raise
 
 
 @study.command("join")
@@ -77,23 +70,15 @@ def join(
     ] = None,
     timeout: Timeout = 3600,
     as_json: Json = False,
-    reading: Reading,
+    reading: dict[str, Any],
 ) -> None:
     """Take part in a study as a site, or with no table as a keeper. Repeat the command to resume."""
     from hushgrad.cli.study.display import print_results, progress
-    from hushgrad.study import joining
-    from hushgrad.study.checking import SiteTable
-    from hushgrad.study.store.store import Store
-    from hushgrad.study.store.waiting import Limits
-    from hushgrad.study.study import Study
 
-    agreed, store, limits = Study.load(path), Store(via), Limits(timeout)
-    own = joining.SiteSettings(
-        key=key, table=SiteTable(data, reading) if data else None, state=state, out=out, budget=budget
-    )
+    agreed, own = hg.Study.load(path), {"state": state, "budget": budget, **reading}
     with progress(agreed, len(agreed.sites)) as display:
-        results, local = joining.join(agreed, own, store, limits, display)
-    print_results(results, local, out, as_json)
+        results = agreed.join(data, key=key, via=via, out=out, timeout=timeout, display=display, **own)
+    print_results(results, out, as_json, [line for each in results.local.values() for line in each.advice])
 
 
 @study.command("run")
@@ -110,15 +95,11 @@ def run(
 ) -> None:
     """Coordinate a study, and write its results and report. Repeat the command to resume."""
     from hushgrad.cli.study.display import print_results, progress
-    from hushgrad.study.coordinating import coordinate
-    from hushgrad.study.store.store import Store
-    from hushgrad.study.store.waiting import Limits
-    from hushgrad.study.study import Study
 
-    agreed, store, limits = Study.load(path), Store(via), Limits(timeout, patience)
+    agreed = hg.Study.load(path)
     with progress(agreed, len(agreed.sites)) as display:
-        results = coordinate(agreed, key, store, out, limits, display)
-    print_results(results, None, out, as_json)
+        results = agreed.run(key=key, via=via, out=out, timeout=timeout, patience=patience, display=display)
+    print_results(results, out, as_json)
 
 
 @study.command("simulate")
@@ -129,20 +110,16 @@ def simulate(
     *,
     out: Out,
     as_json: Json = False,
-    reading: Reading,
+    reading: dict[str, Any],
 ) -> None:
     """Play every party of a study on this machine, with keys and ledgers that are thrown away."""
     from hushgrad.cli.study.display import print_results, progress
-    from hushgrad.study import simulating
-    from hushgrad.study.checking import SiteTable
-    from hushgrad.study.study import Study
+    from hushgrad.study.simulating import SITES
 
-    agreed, tables = Study.load(path), {each.stem: SiteTable(each, reading) for each in data}
-    if len(tables) < len(data):
-        raise ValueError("two tables have the same name, and a site is named after its file")
-    with progress(agreed, len(tables), "Nothing was kept.") as display:
-        results, local = simulating.simulate(agreed, tables, out, display)
-    print_results(results, local, out, as_json)
+    agreed = hg.Study.load(path)
+    with progress(agreed, len(data), "Nothing was kept.") as display:
+        results = agreed.simulate(data, out=out, display=display, **reading)
+    print_results(results, out, as_json, [f"Each site's own results are in {out / SITES}"])
 
 
 @study.command("app")

@@ -4,23 +4,20 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
-from rich.cells import cell_len
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from hushgrad.analyses.analysis import LocalResults
 from hushgrad.cli.console import plain_console
 from hushgrad.cli.wording import in_options
-from hushgrad.data.fit.listing import side_by_side
 from hushgrad.report.page import REPORT
-from hushgrad.report.protection import disclosures, guarantee, readers
-from hushgrad.study.checking import Checked, forecasts
-from hushgrad.study.results import Results
-from hushgrad.study.study import Study
+
+if TYPE_CHECKING:
+    from hushgrad.api.results import StudyResults
+    from hushgrad.api.study import Study
 
 _LINES_IN_A_LOG = 10
-_WIDEST = 36
 
 
 class _Progress:
@@ -51,7 +48,7 @@ class _Progress:
 
 @contextmanager
 def progress(
-    study: Study, sites: int, if_stopped: str = "Repeat the command to resume."
+    study: "Study", sites: int, if_stopped: str = "Repeat the command to resume."
 ) -> Iterator[_Progress]:
     display = _Progress()
     budget = "NO epsilon" if study.epsilon is None else f"epsilon {study.epsilon:g}"
@@ -68,74 +65,10 @@ def print_lines(lines: Iterable[str]) -> None:
     plain_console(stderr=False).print(*map(in_options, lines), sep="\n")
 
 
-def describe_study(study: Study) -> list[str]:
-    agreement = study.agreement
-    parties = [f"{fingerprint}  {role}" for role, fingerprint in study.roles()]
-    parties += [f"A sum holds at least {study.group.quorum} sites."] * bool(study.keepers)
-    unnamed = [
-        f"The file names none, so it can only be simulated. What follows is for {len(study.sites)} sites."
-    ]
-    return [
-        f"Study {study.lines.title!r}, digest {study.digest}",
-        *_part("Analyses:", [f"{each.name}: {each.purpose()}" for each in agreement.analyses]),
-        *_part(
-            "Parties. Compare these fingerprints, and the digest, by a route that you trust:",
-            parties if study.names_parties else unnamed,
-        ),
-        *_part("Privacy:", guarantee(agreement)),
-        *_part("What would leave a site:", disclosures(agreement)),
-        *_part("Who could read it:", [f"{who}: {what}" for who, what in readers(agreement)]),
-    ]
-
-
-def describe_fit(study: Study, checked: Checked) -> list[str]:
-    """Each column, with a mark if it does not fit, and then who is left out."""
-    blamed, rows = {each.column for each in checked.fit.misfits}, checked.rows
-    cells = [
-        ("!" if name in blamed else "", repr(name)[1:-1], expected, found)
-        for name, expected, found in side_by_side(checked.fit, study.schema)
-    ]
-    cells.insert(0, ("", "Column", "The study expects", "The table has"))
-    widths = [min(max(cell_len(line[at]) for line in cells), _WIDEST) for at in (1, 2)]
-    columns = [
-        f"{mark:1} {_padded(name, widths[0])}  {_padded(expected, widths[1])}  {found}"
-        for mark, name, expected, found in cells
-    ]
-    size = "" if rows is None else f": {len(rows):,} rows of {len(rows.people):,} people"
-    verdict = "does not fit" if checked.refusal else "fits"
-    notes = [note for note in checked.notes if not note.startswith(("Missing numbers", "Site map"))]
-    return [
-        *("", f"The table {verdict}{size}. These figures stay here.", *columns),
-        *_part("How it was read, and who is left out:", notes),
-    ]
-
-
-def _padded(text: str, width: int) -> str:
-    return text + " " * (width - cell_len(text))
-
-
-def describe_forecast(study: Study, people: int | None) -> list[str]:
-    if study.epsilon is None:
-        return []
-    if people is None:
-        return ["", "Give a table or `people` for a forecast of the noise."] * bool(forecasts(study, 1000))
-    return _part(
-        f"What the noise will do with {people:,} people in all (`people` sets that):",
-        forecasts(study, people),
-    )
-
-
-def _part(heading: str, lines: Sequence[str]) -> list[str]:
-    return ["", heading, *(f"  {line}" for line in lines)] * bool(lines)
-
-
-def print_results(results: Results, local: LocalResults | None, out: Path, as_json: bool) -> None:
-    local = local or LocalResults()
-    for warning in local.warnings:
+def print_results(results: "StudyResults", out: Path, as_json: bool, advice: Sequence[str] = ()) -> None:
+    for warning in results.warnings:
         typer.echo(f"Warning: {in_options(warning)}", err=True)
     if as_json:
-        print(json.dumps(results.figures() | dict(local.figures)))
+        print(json.dumps(results.figures()))
     else:
-        print_lines(
-            [*results.summary(), f"{', '.join(results.files)} and {REPORT} are in {out}", *local.advice]
-        )
+        print_lines([str(results), f"{', '.join(results.files)} and {REPORT} are in {out}", *advice])

@@ -1,14 +1,14 @@
 """`hushgrad study new`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from hushgrad.base.named_values import settings_from
 from hushgrad.cli import table_options as table
 from hushgrad.cli.shared_options import Output, in_panel, named_paths
-from hushgrad.data.options import Reading, Roles
+from hushgrad.data.options import Roles
 
 Parties = list[str] | None
 
@@ -36,8 +36,8 @@ def new(
     person: table.Person = None,
     rows_are_people: table.RowsArePeople = False,
     drop: table.Drop = None,
-    categories: table.Category = None,
-    numbers: table.Number = None,
+    category: table.Category = None,
+    number: table.Number = None,
     schema: table.Schema = None,
     describe: Annotated[
         bool,
@@ -63,10 +63,11 @@ def new(
     rounds: Annotated[int | None, in_panel("Analyses", "The prediction's rounds, usually 100.", "N")] = None,
     bits: Annotated[float | None, in_panel("Analyses", "With --no-epsilon, the bits a value.", "B")] = None,
     *,
-    reading: Reading,
+    reading: dict[str, Any],
 ) -> None:
     """Draft a study file from a sample's columns. Unless asked, it copies no value but the class names."""
     arguments = dict(locals())
+    from hushgrad.api.arguments import reading_of, sources_of
     from hushgrad.base.files import write_atomically
     from hushgrad.cli.study.display import print_lines
     from hushgrad.data.schema.draft import draft_tables, read_sample
@@ -87,7 +88,8 @@ def new(
     single = {role: table.only(role, arguments[role]) for role in ("label", "event", "entry", "person")}
     roles = settings_from(Roles, arguments | single | {"site": None})
     declared = read_schema(roles)
-    tables = [read_sample(path, roles, declared, reading, private=True) for path in sample]
+    how = reading_of(reading, files := sources_of(sample))
+    tables = [read_sample(file, roles, declared, how, private=True) for file in files]
     drafted = draft_tables(tables, roles, declared, describe=describe)
     text = drafted_study(
         drafted,

@@ -11,7 +11,7 @@ from hushgrad.data.fit.categories import against_values
 from hushgrad.data.fit.evidence import count_people, one_each, people_by_value, persons_in
 from hushgrad.data.fit.misfit import Misfit, refusal, unconfirmed
 from hushgrad.data.fit.number_misfits import against_range
-from hushgrad.data.io.table import Table, TableFile, read_table
+from hushgrad.data.io.table import Table, TableSource, read_table
 from hushgrad.data.mapping.mapped import in_file
 from hushgrad.data.options import FILL_IN, ColumnMap, Reading, SiteMap
 from hushgrad.data.parsing.cells import DATE, name_key, quoted
@@ -60,13 +60,11 @@ class Fit:
         if reading.map:
             unknown = {name: ColumnMap(FILL_IN) for name, own in self.absent.items() if own is None}
             reading = replace(reading, map=replace(reading.map, columns={**reading.map.columns, **unknown}))
-        return (
-            refusal(self.table.file, against, self.misfits, reading, faults) if self.misfits or faults else ""
-        )
+        return refusal(self.table, against, self.misfits, reading, faults) if self.misfits or faults else ""
 
 
 def examined(
-    file: TableFile,
+    file: TableSource,
     schema: Schema,
     reading: Reading,
     outcomes: Collection[str | None] = (),
@@ -89,7 +87,7 @@ def examined(
     try:
         table = open_table(file, schema, reading, private=private)
     except DataError:
-        reading = reading.of_file(file.path)
+        reading = reading.of_file(file.stem)
         if not (absent := _absent(file, schema, reading, private)):
             raise
         site_map = reading.map or SiteMap("", {})
@@ -171,7 +169,7 @@ def _of_source(misfit: Misfit, schema: Schema, fit: Fit) -> Misfit:
     return Misfit(name, misfit.finding, advice, by_size=misfit.by_size)
 
 
-def _absent(file: TableFile, schema: Schema, reading: Reading, private: bool) -> dict[str, str | None]:
+def _absent(file: TableSource, schema: Schema, reading: Reading, private: bool) -> dict[str, str | None]:
     """The columns that are needed but that neither the table nor its map has, each with a likely match."""
     if schema.column_count:
         return {}

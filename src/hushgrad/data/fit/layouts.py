@@ -61,5 +61,5 @@ def refuse_starts(table: Table, names: Sequence[str], time: str) -> None:
         if chained or _START.fullmatch(name):
             raise DataError(
                 f"{quoted([name])} seems to be when each row's follow-up starts. Name it with `entry`, or "
-                "if it is no such thing, with `numbers` or `drop`"
+                "if it is no such thing, with `number` or `drop`"
             )

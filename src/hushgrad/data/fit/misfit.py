@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
 
 from hushgrad.data.expressions.expression import parse_expression
+from hushgrad.data.io.table import Table
 from hushgrad.data.options import FILL_IN, ColumnMap, Reading
 from hushgrad.data.parsing.cells import name_key, quoted
 
@@ -53,7 +53,7 @@ def unconfirmed(misfits: Sequence[Misfit], reading: Reading) -> list[Misfit]:
     return [each for each in misfits if not (each.by_size and line_of(reading, each.column).confirmed)]
 
 
-def remedy(file: str, misfits: Sequence[Misfit], reading: Reading) -> list[str]:
+def remedy(stem: str, misfits: Sequence[Misfit], reading: Reading) -> list[str]:
     """The whole [columns] of a site map that would mend `misfits`, with a sentence on how to use it."""
     lines = {name_key(key): (key, each) for key, each in (reading.map.columns if reading.map else {}).items()}
     if not (mendable := [each for each in misfits if each.source or each.values or each.missing]):
@@ -65,18 +65,20 @@ def remedy(file: str, misfits: Sequence[Misfit], reading: Reading) -> list[str]:
     steps = (
         f"Review these lines, replace each {FILL_IN}," if FILL_IN in "".join(block) else "Review these lines,"
     )
-    opening = [f"{steps} save them as a site map, and pass it with `map={PurePath(file).stem}=FILE`."]
+    opening = [f"{steps} save them as a site map, and pass it with `map={{{stem!r}: FILE}}`."]
     if any(each.by_size for each in misfits):
         opening += ["Where a column is right as it stands, write { confirmed = true } for its line."]
     return [*opening, "", "[columns]", *block]
 
 
 def refusal(
-    file: str, against: str, misfits: Sequence[Misfit], reading: Reading, faults: Sequence[str] = ()
+    table: Table, against: str, misfits: Sequence[Misfit], reading: Reading, faults: Sequence[str] = ()
 ) -> str:
     """All of a table's misfits and other `faults`, a line each, and then their remedy."""
     listed = [f"  {each}" for each in (*misfits, *faults)]
-    return "\n".join([f"{file} does not fit {against}:", *listed, *remedy(file, misfits, reading)])
+    return "\n".join(
+        [f"{table.file} does not fit {against}:", *listed, *remedy(table.stem, misfits, reading)]
+    )
 
 
 def _operand(source: str, is_name: bool) -> str:

@@ -16,11 +16,13 @@ def read_parquet(path: Path) -> tuple[dict[str, Coded], list[str]]:
         scan = pl.scan_parquet(path, glob=False)
         types = scan.collect_schema()
         check_size(path, len(types), len(types) * scan.select(pl.len()).collect().item())
-        left_out = sorted(name for name, kind in types.items() if kind.is_nested() or kind == pl.Binary)
+        left_out = sorted(name for name, kind in types.items() if not is_flat(kind))
         flat = [
-            _cast(pl.nth(at), kind) for at, (name, kind) in enumerate(types.items()) if name not in left_out
+            as_cells(pl.nth(at), kind)
+            for at, (name, kind) in enumerate(types.items())
+            if name not in left_out
         ]
-        columns = {column.name: _coded(column) for column in scan.select(flat).collect()}
+        columns = {column.name: coded(column) for column in scan.select(flat).collect()}
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = str(error).partition("\n")[0]
         raise DataError(f"{path.name} is not a Parquet file that can be read: {reason}") from error
@@ -30,7 +32,12 @@ def read_parquet(path: Path) -> tuple[dict[str, Coded], list[str]]:
     return columns, left_out
 
 
-def _cast(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
+def is_flat(kind: pl.DataType) -> bool:
+    """Whether each cell holds one number or text."""
+    return not (kind.is_nested() or kind in (pl.Binary, pl.Object))
+
+
+def as_cells(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
     """Parquet lists a column's different texts once. Asked for categories, polars takes that list over."""
     if kind == pl.Duration:
         return column.dt.total_microseconds() / 1e6
@@ -39,7 +46,7 @@ def _cast(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
     return (column if kind == pl.String else column.cast(pl.String)).cast(own_categories())
 
 
-def _coded(column: pl.Series) -> Coded:
+def coded(column: pl.Series) -> Coded:
     if column.dtype.is_numeric():
         return Coded(column)
     return Coded.of_categorical(column.fill_null("") if column.has_nulls() else column).map(stripped)

@@ -1,7 +1,8 @@
 """A table as named columns, from CSV, Excel, Parquet, SPSS, Stata or SAS."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -31,6 +32,7 @@ class Table:
     """Columns hold text, or typed numbers. `lines` holds each row's line in the file.
 
     `separator` is None unless the file is text. In a `private` table, no one person may turn a decision.
+    `stem` is that of its source. A `typed` source names its columns, so that no header had to be found.
     The `settled` columns were made by a site map or an expression, after missing codes were taken out.
     Of those, the `computed` come from expressions, and so tell nothing that other columns do not.
     `included` says which rows meet a study's criteria, if it has any.
@@ -44,6 +46,8 @@ class Table:
     separator: str | None = None
     notes: tuple[str, ...] = ()
     private: bool = False
+    stem: str = ""
+    typed: bool = False
     settled: frozenset[str] = frozenset()
     computed: frozenset[str] = frozenset()
     included: NDArray[np.bool_] | None = None
@@ -138,6 +142,8 @@ class Table:
             return f"It reads as one column, {quoted(self.columns)}; name its separator with `separator`"
         if self.reading.no_header:
             return f"Its columns are numbered 1 to {len(self.columns)}"
+        if self.typed:
+            return f"Its columns are {quoted(self.columns)}"
         return f"Its columns are {quoted(self.columns)}; if those are not the names, pass `header_row=N`"
 
 
@@ -150,10 +156,32 @@ def unnamed(index: int) -> str:
     return f"column {index + 1}"
 
 
-class TableFile:
-    """A file that may be read as a table in several ways, and is parsed once. So it can be a pipe."""
+class TableSource(ABC):
+    """A file or a frame, which may be read as a table in several ways.
 
-    def __init__(self, path: Path) -> None:
+    Attributes:
+        name: What messages call it.
+        stem: The name of its site, by which a setting can be for it alone.
+        identity: What two sources share if they are one file or one frame.
+    """
+
+    def __init__(self, name: str, stem: str, identity: Hashable) -> None:
+        self.name, self.stem, self.identity = name, stem, identity
+
+    @abstractmethod
+    def read(self, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False) -> Table:
+        """`wanted` holds names that the header should have, which help to find that row.
+
+        With `private`, no row of data can become the header, add a column, or have another row skipped. A
+        row of totals then stays in the table.
+        """
+
+
+class TableFile(TableSource):
+    """It is parsed once, so it can be a pipe."""
+
+    def __init__(self, path: Path, stem: str | None = None) -> None:
+        super().__init__(path.name, stem or path.stem, path.resolve())
         self.path = path
         self._delimited = cache(partial(read_delimited, path))
         self._sheets = cache(partial(read_sheets, path))
@@ -161,22 +189,18 @@ class TableFile:
         self._statistical = cache(partial(read_statistical, path))
 
     def read(self, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False) -> Table:
-        """`wanted` holds names that the header should have, which help to find that row.
-
-        With `private`, no row of data can become the header, add a column, or have another row skipped. A
-        row of totals then stays in the table.
-        """
-        path, suffix, reading = self.path, self.path.suffix.lower(), reading.of_file(self.path)
+        path, suffix, reading = self.path, self.path.suffix.lower(), reading.of_file(self.stem)
         wanted = [name for name in wanted if not name.isdecimal() and name_key(name) != "last"]
         if not path.is_file() and not path.is_fifo():
             raise DataError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
         if path.name.lower().endswith(_ARCHIVES):
             raise DataError(f"{path.name} is an archive; unpack it, and name the table inside")
         if suffix in _PARQUET:
-            table = _from_columns(path, *self._parquet(), reading)
+            columns, left_out = self._parquet()
+            table = table_of_columns(path.name, columns.items(), left_out, reading)
         elif suffix in FORMATS:
             columns, labels = self._statistical(reading.encoding)
-            table = replace(_from_columns(path, columns, [], reading), labels=labels)
+            table = replace(table_of_columns(path.name, columns.items(), [], reading), labels=labels)
         elif suffix in _WORKBOOKS:
             sheet = choose_sheet(path, self._sheets(reading.sheet), wanted)
             table = _from_grid(path, sheet, None, reading, wanted, private)
@@ -185,14 +209,30 @@ class TableFile:
             table = _from_grid(path, grid, separator, reading, wanted, private)
         if not len(table):
             raise DataError(f"{path.name} has column names but no rows")
-        return replace(table, private=private)
+        return replace(table, stem=self.stem, private=private)
+
+
+def as_source(file: Path | TableSource) -> TableSource:
+    return TableFile(file) if isinstance(file, Path) else file
+
+
+def path_of(file: Path | TableSource) -> Path | None:
+    """None for a frame."""
+    return file if isinstance(file, Path) else file.path if isinstance(file, TableFile) else None
+
+
+def refuse_repeats(sources: Sequence[TableSource]) -> None:
+    for at, source in enumerate(sources):
+        if any(source.identity == other.identity for other in sources[:at]):
+            what = "file" if path_of(source) else "frame"
+            raise DataError(f"a {what} is named twice, so its people would count twice")
 
 
 def read_table(
-    file: Path | TableFile, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False
+    file: Path | TableSource, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False
 ) -> Table:
-    """`TableFile.read`, for a path too."""
-    return (file if isinstance(file, TableFile) else TableFile(file)).read(reading, wanted, private=private)
+    """`TableSource.read`, for a path too."""
+    return as_source(file).read(reading, wanted, private=private)
 
 
 def _from_grid(
@@ -269,10 +309,17 @@ def _distinct_names(names: Sequence[str]) -> Iterator[str]:
         yield name if seen[name] == 1 else _repeat_name(name, seen[name])
 
 
-def _from_columns(path: Path, flat: dict[str, Coded], left_out: list[str], reading: Reading) -> Table:
+def table_of_columns(
+    file: str,
+    flat: Collection[tuple[str, Coded]],
+    left_out: list[str],
+    reading: Reading,
+    every_row: bool = False,
+) -> Table:
+    """From a source that names and types its columns. Rows with nothing in them go, unless `every_row`."""
     notes = (f"Dropped, as lists or bytes: {quoted(left_out)}.",) if left_out else ()
-    columns = dict(zip(_distinct_names([name.strip() for name in flat]), flat.values(), strict=True))
-    height = max(map(len, flat.values()), default=0)
-    lines = np.arange(1, height + 1)
-    table = Table(path.name, columns, lines, replace(reading, no_header=False), notes=notes)
-    return table.filter(any_filled(flat.values(), height))
+    names, cells = [name.strip() or unnamed(at) for at, (name, _) in enumerate(flat)], [x for _, x in flat]
+    columns, height = dict(zip(_distinct_names(names), cells, strict=True)), max(map(len, cells), default=0)
+    reading = replace(reading, no_header=False)
+    table = Table(file, columns, np.arange(1, height + 1), reading, notes=notes, typed=True)
+    return table if every_row else table.filter(any_filled(cells, height))

@@ -11,7 +11,7 @@ import polars as pl
 
 from hushgrad.data.expressions.expression import parse_expression
 from hushgrad.data.expressions.row_values import Value
-from hushgrad.data.io.table import Table, TableFile, read_table
+from hushgrad.data.io.table import Table, TableSource, read_table
 from hushgrad.data.mapping.operands import Operands, present
 from hushgrad.data.options import ColumnMap, Reading
 from hushgrad.data.parsing.cells import as_text, is_missing, name_key, normalized, parse_numbers, quoted
@@ -23,10 +23,10 @@ from hushgrad.errors import DataError
 
 
 def read_mapped(
-    file: Path | TableFile, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False
+    file: Path | TableSource, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False
 ) -> Table:
     """`read_table` with any site map applied, for a draft. The columns that the map reads are used up."""
-    reading = reading.of_file(file if isinstance(file, Path) else file.path)
+    reading = reading.of_file(file.stem)
     table = read_table(file, reading, in_file(reading, wanted), private=private)
     if reading.map is None:
         return table

@@ -16,7 +16,7 @@ from hushgrad.data.fit.examining import mostly_words
 from hushgrad.data.fit.misfit import Misfit, refusal, unconfirmed
 from hushgrad.data.fit.number_misfits import against_range, against_scale, all_far, other_units
 from hushgrad.data.io import idx
-from hushgrad.data.io.table import Table, TableFile
+from hushgrad.data.io.table import Table, TableSource, as_source, path_of
 from hushgrad.data.mapping.deriving import derived
 from hushgrad.data.mapping.mapped import in_file, labels_as_needed, mapped_for_model
 from hushgrad.data.options import FILL_IN, Reading
@@ -53,7 +53,7 @@ class NewRows:
 
 
 def read_new_rows(
-    path: Path,
+    file: Path | TableSource,
     preprocessor: Preprocessor,
     reading: Reading,
     keep: Sequence[str] = (),
@@ -64,7 +64,7 @@ def read_new_rows(
     """Read the rows or images that a model is to be applied to.
 
     Args:
-        path: A table, an IDX file, or a folder whose test images are used.
+        file: A table, an IDX file, or a folder whose test images are used.
         preprocessor: The model's.
         reading: How the table was saved, where that differs from training and cannot be told.
         keep: Columns to copy as they are.
@@ -77,10 +77,12 @@ def read_new_rows(
     if preprocessor.pixels:
         if keep:
             raise ValueError("`keep` is for tables, and this model takes images")
+        if (path := path_of(file)) is None:
+            raise DataError("this model takes images, which a frame does not hold; name their file or folder")
         return _images(path, preprocessor.pixels)
     if reading.no_header and not preprocessor.positions:
         raise DataError("this model knows its columns by name, so the table needs a header")
-    table, kept = _read_like_training(path, preprocessor, reading, keep, label)
+    table, kept = _read_like_training(as_source(file), preprocessor, reading, keep, label)
     numeric = [column for column in preprocessor.columns if isinstance(column, NumberColumn)]
     same_export = preprocessor.reading.separator in (None, table.separator)
     numbers = parse_number_columns(
@@ -95,7 +97,7 @@ def read_new_rows(
         for each in _misfits(table, preprocessor, column, numbers, noisy)
     ]
     if misfits := unconfirmed(misfits, table.reading):
-        raise MisfitError(refusal(table.file, "the model", misfits, table.reading))
+        raise MisfitError(refusal(table, "the model", misfits, table.reading))
     notes, categories = list(table.notes), {}
     for name, declared in preprocessor.declared.items():
         if name in numbers and (far := far_outside(numbers[name], declared.range)).any():
@@ -118,10 +120,10 @@ def read_new_rows(
 
 
 def _read_like_training(
-    path: Path, preprocessor: Preprocessor, given: Reading, keep: Sequence[str], label: str | None
+    file: TableSource, preprocessor: Preprocessor, given: Reading, keep: Sequence[str], label: str | None
 ) -> tuple[Table, dict[str, pl.Series]]:
     """What cells mean carries over from training. How the file was saved does only where it is needed."""
-    trained, given = preprocessor.reading, given.of_file(path)
+    trained, given = preprocessor.reading, given.of_file(file.stem)
     reading = replace(
         given,
         no_header=bool(preprocessor.positions) and given.header_row is None,
@@ -130,8 +132,8 @@ def _read_like_training(
     )
     unset = [name for name in _HOW_SAVED if getattr(given, name) == getattr(Reading, name)]
     carried = [name for name in unset if getattr(trained, name) != getattr(Reading, name)]
-    file, errors = TableFile(path), []
-    for count in range(len(carried) + 1 if path.is_file() else 1):
+    path, errors = path_of(file), []
+    for count in range(len(carried) + 1 if path and path.is_file() else 1):
         for names in combinations(carried, count):
             try:
                 settings = {name: getattr(trained, name) for name in names}
@@ -142,7 +144,7 @@ def _read_like_training(
 
 
 def _read(
-    file: TableFile, preprocessor: Preprocessor, reading: Reading, keep: Sequence[str], label: str | None
+    file: TableSource, preprocessor: Preprocessor, reading: Reading, keep: Sequence[str], label: str | None
 ) -> tuple[Table, dict[str, pl.Series]]:
     names = [column.name for column in preprocessor.columns]
     schema = Schema(columns=preprocessor.declared, decimal=preprocessor.usual_decimal)

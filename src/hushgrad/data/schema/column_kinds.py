@@ -57,9 +57,9 @@ class Sample:
 
     def column(self, name: str, role: str | None) -> ColumnSchema | str:
         """A column's kind, or the reason for leaving it out. `role` is what the user says that it holds."""
-        if role == "categories":
+        if role == "category":
             return self._category(name)
-        if role == "numbers":
+        if role == "number":
             return self._number(name, asked=True)
         if self.table.private and self.is_identifier(name):
             return self._category(name) if self.holds_codes(name) else "an identifier"
@@ -71,7 +71,7 @@ class Sample:
         """Whether a label is a number, as opposed to classes."""
         distinct = category_key(self._present(label)["value"]).n_unique()
         support = min(distinct - _FEW + no_say(self.table.private), -self._words_over_numbers(label, ""))
-        advice = f"say whether the label {label!r} is a number or classes, with `numbers` or `categories`"
+        advice = f"say whether the label {label!r} is a number or classes, with `number` or `category`"
         return self._carried(support, advice)
 
     def classes(self, name: str) -> list[str]:
@@ -115,7 +115,7 @@ class Sample:
         """Whether a private identifier is a key into a short list, as a shop's or a diagnosis's is."""
         values, counts = self._present(name)
         many = values.n_unique() - min(MAX_CATEGORIES, int(counts.sum()) / _PEOPLE_TO_A_CODE)
-        advice = f"a few people would decide whether {name!r} is an identifier; pass `categories` or `drop`"
+        advice = f"a few people would decide whether {name!r} is an identifier; pass `category` or `drop`"
         return could_be_code(name) and not self._carried(many, advice)
 
     def holds_grades(self, name: str, advice: str) -> bool:
@@ -152,9 +152,7 @@ class Sample:
         return carried(support, advice, self.table.private)
 
     def _kind(self, name: str) -> ColumnSchema | str:
-        advice = (
-            f"a few people would decide the kind of column {name!r}; pass `numbers`, `categories` or `drop`"
-        )
+        advice = f"a few people would decide the kind of column {name!r}; pass `number`, `category` or `drop`"
         if not self.is_identifier(name) and (number := self._if_numbers(name, advice)):
             return number
         values, counts = self._present(name)
@@ -206,7 +204,7 @@ class Sample:
             if (words := column.words()).any() and not column.numbers.readable.any():
                 cell = self.table.quote(name, int(words.argmax()))
                 raise DataError(
-                    f"`numbers` names column {name!r}, but it holds no number, only text such as {cell}"
+                    f"`number` names column {name!r}, but it holds no number, only text such as {cell}"
                 )
         return ColumnSchema("number", unit=unit)
 
@@ -248,7 +246,7 @@ class Sample:
         numbers, rare = distinct - words, len(rows) < _STRAY_SHARE * len(self.table)
         if 0 < words < numbers and (rare or (numbers > _FEW_NUMBERS and words <= _FEW)):
             raise DataError(
-                f"{column.not_a_number(int(rows[0]))}; or pass `numbers`, `categories` or "
+                f"{column.not_a_number(int(rows[0]))}; or pass `number`, `category` or "
                 f"`drop` {name!r}; or `header_row=N` if that row holds the column names"
             )
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from hushgrad.data.fit.layouts import refuse_starts, refuse_visit_rows
-from hushgrad.data.io.table import Table, TableFile
+from hushgrad.data.io.table import Table, TableSource
 from hushgrad.data.mapping.deriving import derived
 from hushgrad.data.mapping.mapped import read_mapped
 from hushgrad.data.options import Reading, Roles
@@ -43,7 +43,7 @@ class Draft(NamedTuple):
 
 
 def draft(
-    file: Path | TableFile, roles: Roles, reading: Reading | None = None, *, private: bool = True
+    file: Path | TableSource, roles: Roles, reading: Reading | None = None, *, private: bool = True
 ) -> Draft:
     """Describe a table.
 
@@ -63,10 +63,10 @@ def draft(
 
 
 def read_sample(
-    file: Path | TableFile, roles: Roles, declared: Schema, reading: Reading, private: bool
+    file: Path | TableSource, roles: Roles, declared: Schema, reading: Reading, private: bool
 ) -> Table:
     """A table to draft from. `declared` is the schema that `roles` names."""
-    reading = reading.of_file(file if isinstance(file, Path) else file.path)
+    reading = reading.of_file(file.stem)
     no_header = reading.no_header or (declared.column_count is not None and reading.header_row is None)
     missing = tuple(dict.fromkeys((*reading.missing, *declared.missing)))
     table = read_mapped(
@@ -140,14 +140,15 @@ def draft_tables(
 
 
 def resolve_roles(table: Table, roles: Roles) -> tuple[dict[str, str], str | None]:
-    """Each named column's role, and "numbers" or "categories" if the label is named as one of those too."""
+    """Each named column's role, and "number" or "category" if the label is named as one of those too."""
     asked = [(role, getattr(roles, role)) for role in _SINGLE if getattr(roles, role) is not None]
-    asked += [(role, column) for role in ("drop", "categories", "numbers") for column in getattr(roles, role)]
+    several = {"drop": roles.drop, "category": roles.categories, "number": roles.numbers}
+    asked += [(role, column) for role, columns in several.items() for column in columns]
     role_of: dict[str, str] = {}
     label_kind = None
     for role, column in asked:
         name = table.find(column, role)
-        if role_of.get(name) == "label" and role in ("categories", "numbers") and label_kind in (None, role):
+        if role_of.get(name) == "label" and role in ("category", "number") and label_kind in (None, role):
             label_kind = role
         elif role_of.setdefault(name, role) != role:
             raise ValueError(f"column {name!r} is given to both `{role_of[name]}` and `{role}`")
@@ -171,9 +172,9 @@ def _number_label(
 ) -> dict[str, ColumnSchema]:
     """The label, if it is a number."""
     if label in listed:
-        kind = "numbers" if listed[label].kind == "number" else "categories"
-    if label and (is_time or kind == "numbers" or (kind is None and sample.holds_numbers(label))):
-        return {label: listed[label] if label in listed and kind == "numbers" else ColumnSchema("number")}
+        kind = "number" if listed[label].kind == "number" else "category"
+    if label and (is_time or kind == "number" or (kind is None and sample.holds_numbers(label))):
+        return {label: listed[label] if label in listed and kind == "number" else ColumnSchema("number")}
     return {}
 
 

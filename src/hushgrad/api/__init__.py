@@ -1,0 +1,1 @@
+"""What `import hushgrad as hg` offers for tables. The commands call the same functions."""
