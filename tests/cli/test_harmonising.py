@@ -221,7 +221,7 @@ def test_each_file_may_have_its_own_encoding():
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ("--map c=map.toml", "--map names 'c', which must be one file's stem: 'a', 'b'"),
+        ("--map c=map.toml", "--map names 'c', which must be one table's name: 'a', 'b'"),
         ("--map a=map.toml --map a=other.toml", "--map takes one value for 'a'"),
         ("--map a=absent.toml", "there is no file absent.toml"),
         ("--encoding a.csv=cp1252", "--encoding names 'a.csv'"),
