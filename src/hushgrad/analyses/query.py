@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from hushgrad.model.weights.layout import Layout
 MAX_SIZE = 2**21
 # Values in a batch of people's vectors: 16 MB.
 _BATCH_VALUES = 2**21
+# For each table, the rows last taken from it, by their client and their number.
+_taken: WeakKeyDictionary[Rows, dict[tuple[int, int], tuple[I64, Rows]]] = WeakKeyDictionary()
 
 
 class Query(Question):
@@ -61,7 +64,7 @@ class Query(Question):
             yield from ((client, {"sums": each}, 1.0) for client, each in zip(ordered, vectors, strict=True))
             return
         for client, indices in clients.items():
-            own = rows if len(indices) == len(rows) else rows.take(indices)
+            own = _own_rows(rows, client, indices)
             if context.private and not context.local:
                 yield client, PerPerson({"sums": batch} for batch in self._everyone(own, client)), 1.0
             else:
@@ -76,6 +79,16 @@ class Query(Question):
         yield from self._batches(rows, site)
         if (excluded := self.of_excluded()) is not None:
             yield np.broadcast_to(excluded, (rows.excluded, self.size))
+
+
+def _own_rows(rows: Rows, client: int, indices: I64) -> Rows:
+    """The same object from step to step, so that a query can keep what it has worked out from them."""
+    if len(indices) == len(rows):
+        return rows
+    taken, key = _taken.setdefault(rows, {}), (client, len(indices))
+    if key not in taken or not np.array_equal(taken[key][0], indices):
+        taken[key] = indices, rows.take(indices)
+    return taken[key][1]
 
 
 @dataclass(frozen=True)

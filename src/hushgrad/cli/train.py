@@ -36,7 +36,7 @@ def train(
     ] = None,
     method: Annotated[list[Method] | None, in_panel("Training", "Repeat it to compare methods.")] = None,
     model: Annotated[
-        str | None, in_panel("Training", "linear, mlp, lenet, cnn or MODULE:FACTORY.", "NAME")
+        str | None, in_panel("Training", "linear, trees, mlp, lenet, cnn or MODULE:FACTORY.", "NAME")
     ] = None,
     rounds: Annotated[int | None, in_panel("Training", "Usually 100.", "N")] = None,
     bits: Annotated[

@@ -12,6 +12,7 @@ from hushgrad.analyses.prediction.settings import PredictionSettings, TrainOptio
 from hushgrad.analyses.sgd.descent import Descent
 from hushgrad.analyses.sgd.networks.network import CNN_PIXELS
 from hushgrad.analyses.sgd.trainer import SgdSettings
+from hushgrad.analyses.trees.forest import TREES
 from hushgrad.codecs.registry import METHODS
 from hushgrad.data.preprocess.statistics import Statistics, declared
 from hushgrad.federation.agreement import Agreement
@@ -21,7 +22,7 @@ from hushgrad.protocol.round import Round
 from hushgrad.simulation.clients import simulated_key
 from hushgrad.simulation.inputs import Inputs
 from hushgrad.simulation.settings import Settings, shown_name
-from hushgrad.tools.schedule import Schedule, schedule_for
+from hushgrad.tools.schedule import Schedule, ScheduleSettings, schedule_for
 from hushgrad.transport.group import Group
 
 MAX_RESIDUAL_BYTES = 8 << 30
@@ -51,6 +52,8 @@ class MethodRun:
             # A group's noise is so small that it always pays to measure a table's columns.
             self._known = None
         self._model = settings.model or self._usual_model()
+        if self._model == TREES and self.on_images:
+            raise ValueError("`model=trees` is for tables, and this data is images")
         clients, on_network = len(inputs.data.training), self.on_images and self._model != "linear"
         accountable = (settings.epsilon or 0) <= _MOST_SAMPLED_EPSILON
         self._sampled = method == "secure-dp" and on_network and accountable
@@ -60,7 +63,9 @@ class MethodRun:
         self.architecture, learner = model.architecture, draft.learner_type()
         self.layout = model.network.layout if issubclass(learner, Descent) else None
         usual = _SAMPLED_ROUNDS if self._sampled else None if self.layout else learner.usual_rounds
-        asked = replace(settings, rounds=settings.rounds or usual)
+        asked: ScheduleSettings = replace(settings, rounds=settings.rounds or usual)
+        if self._model == TREES:
+            asked = ScheduleSettings(rounds=asked.rounds, cohort=clients, epsilon=asked.epsilon)
         fewest = 1 + (0 if self._known else len(draft.measuring_steps()))
         self.schedule = schedule_for(method, asked, clients, self.layout.size if self.layout else 1, fewest)
         self._check()

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Self
 
 from msgspec import Meta
 
+from hushgrad.analyses.trees.forest import TREES
 from hushgrad.base.named_values import keyword
 from hushgrad.codecs.registry import METHODS, settings_of
-from hushgrad.tools.schedule import CROWD, ScheduleSettings
+from hushgrad.tools.schedule import CROWD, MAX_MEMBERS, ScheduleSettings
 from hushgrad.transport.masks import MaskKind
 
 
@@ -34,8 +35,31 @@ class Settings(ScheduleSettings):
             raise ValueError("give `epsilon` (a client's total) or `epsilon_per_round`, not both")
         if self.per_row and self.local_steps is not None:
             raise ValueError("`local_steps` does not apply to `clients=per-row`, which send one gradient")
+        if self.model == TREES:
+            self._check_for_trees()
         if self.methods:
             self._check_methods()
+
+    def _check_for_trees(self) -> None:
+        """Trees are fitted from sums over all clients, which have no model's update to step or compress."""
+        unfit = {f"method={each}": shown_name(each) not in ("secure", "plain") for each in self.methods}
+        unfit |= {"clients=per-row": self.per_row, "step_scale": self.step_scale != 1}
+        unfit |= {"compress_download": self.compress_download, "mask=orthogonal": self.mask == "orthogonal"}
+        for name in ("cohort", "local_steps", "bits", "epsilon_per_round"):
+            unfit[name] = getattr(self, name) is not None
+        if named := [name for name, chosen in unfit.items() if chosen]:
+            raise ValueError(
+                f"`{named[0]}` does not apply to `model=trees`, which sums over every client in every round, "
+                "by `method=secure` (with or without `epsilon`) or `method=plain`"
+            )
+        if self.delta and self.epsilon is None:
+            raise ValueError("`delta` goes with `epsilon`, and this run has none")
+        summed = any(each != "plain" for each in self.methods or ["secure"])
+        if summed and isinstance(self.clients, int) and not 2 <= self.clients <= MAX_MEMBERS:
+            raise ValueError(
+                f"`model=trees` takes a secure sum of 2 to {MAX_MEMBERS:,} `clients`; without an epsilon, "
+                "`method=plain` takes any number"
+            )
 
     def _check_methods(self) -> None:
         methods = list(map(self._registered, self.methods))
@@ -92,6 +116,8 @@ class Settings(ScheduleSettings):
         return "secure-dp" if method == "secure" and self.epsilon is not None else method
 
     def _usual_methods(self) -> list[str]:
+        if self.model == TREES:
+            return ["secure"]
         few = self.clients == "per-site" or (isinstance(self.clients, int) and 2 <= self.clients < CROWD)
         summable = few and not (self.cohort or self.local_steps) and self.mask == "keystream"
         if self._asks_privacy:

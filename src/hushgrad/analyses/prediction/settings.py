@@ -21,6 +21,7 @@ from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.analyses.sgd.trainer import SgdSettings
+from hushgrad.analyses.trees.findings import TreeFindings
 from hushgrad.data.options import Reading
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.schema.schema import Schema
@@ -75,9 +76,10 @@ class PredictionFindings(ModelFindings, frozen=True, kw_only=True):
     outputs: tuple[float, float] = (0.0, 1.0)
     line: tuple[float, float] | None = None
     metrics: Metrics | None = None
+    trees: TreeFindings = TreeFindings()
 
     def for_sites(self) -> "PredictionFindings":
-        return structs.replace(self, memory={})
+        return structs.replace(self, memory={}, trees=self.trees.for_sites())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,1 @@
+"""Without an epsilon: gradient boosting on summed histograms."""
