@@ -7,12 +7,12 @@ from hushgrad.base.buffers import F32, F64, I64, Bytes
 from hushgrad.base.casts import u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.prefetch import prefetch
-from hushgrad.codecs.ternary.trits import PER_BYTE, TRITS, ZEROS
+from hushgrad.codecs.ternary.trits import PER_BYTE, TRITS
 
-_WIDE_TRITS = TRITS.astype(np.float64)
-_PER_WORD, _ZERO_WORD = 8 * PER_BYTE, u64(ZEROS * 0x0101010101010101)
-_WORDS_AHEAD = 12
-"""How far ahead memory is asked for."""
+_TRIT_WORDS = np.pad(TRITS, ((0, 0), (0, 8 - PER_BYTE))).view("<u8").ravel()
+"""Each byte's values as the first bytes of a word, so that one store unpacks them."""
+_RUN = 64
+"""How many bytes are unpacked at once."""
 
 
 @kernel
@@ -34,27 +34,28 @@ def take_trits(
 @kernel
 def add_trits(total: F64, bounds: I64, scales: F64, offset: int, packed: Bytes) -> None:
     """Add each tensor's scale times its values, straight from packed bytes that begin at value `offset`."""
-    part, words = total[offset:], packed[: packed.size // 8 * 8].view(np.uint64)
-    for tensor in range(np.searchsorted(bounds, offset, "right") - 1, bounds.size - 1):
-        start, stop = (
-            max(bounds[tensor] - offset, 0),
-            min(bounds[tensor + 1] - offset, PER_BYTE * packed.size),
-        )
-        if start > stop:
-            return
-        first, end, scale = -(-start // _PER_WORD), stop // _PER_WORD, scales[tensor]
-        for word in range(first, end):
-            # Dead units leave long stretches of zeros, whose part of the total need not even be fetched.
-            if words[u64(min(word + _WORDS_AHEAD, end - 1))] != _ZERO_WORD:
-                for line in range(0, _PER_WORD, 8):
-                    prefetch(part, _PER_WORD * (word + _WORDS_AHEAD) + line)
-            if words[u64(word)] != _ZERO_WORD:
-                for index in range(8 * word, 8 * word + 8):
-                    at, byte = u64(PER_BYTE * index), packed[u64(index)]
-                    for digit in range(PER_BYTE):
-                        part[at + u64(digit)] += scale * _WIDE_TRITS[byte, digit]
-        # The words at either end are shared with the neighbours.
-        middle = min(_PER_WORD * first, stop)
-        for edge in (range(start, middle), range(max(_PER_WORD * end, middle), stop)):
-            for position in edge:
-                part[position] += scale * _WIDE_TRITS[packed[position // PER_BYTE], position % PER_BYTE]
+    trits, tensor = np.empty(PER_BYTE * _RUN + 8, np.int8), np.searchsorted(bounds, offset, "right") - 1
+    filled = u64(0)
+    for first in range(0, packed.size, _RUN):
+        run, start = packed[first : first + _RUN], offset + PER_BYTE * first
+        # Dead units leave long stretches of zeros, whose part of the total need not even be fetched.
+        busy, filled = filled != 0, u64(0)
+        for index in range(run.size):
+            word = _TRIT_WORDS[run[index]]
+            filled |= word
+            for byte in range(8):
+                trits[u64(PER_BYTE * index) + u64(byte)] = word >> u64(8 * byte)
+            if busy:
+                prefetch(total, start + PER_BYTE * (index + _RUN))
+        at, stop = start, min(start + PER_BYTE * run.size, bounds[-1])
+        while filled and at < stop:
+            while bounds[tensor + 1] <= at:
+                tensor += 1
+            part, signs, scale = (
+                total[at : min(bounds[tensor + 1], stop)],
+                trits[at - start :],
+                scales[tensor],
+            )
+            for index in range(part.size):
+                part[index] += scale * signs[index]
+            at += part.size
