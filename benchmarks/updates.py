@@ -78,10 +78,22 @@ def trainer(mnist):
     return {name: torch.from_numpy(array) for name, array in update.items()}
 
 
+def small_cnn(hidden):
+    features = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)]
+    return nn.Sequential(*features, nn.Flatten(), nn.Linear(9216, hidden), nn.ReLU(), nn.Linear(hidden, 10))
+
+
+def wide_cnn(mnist):
+    """30 SGD steps on a small CNN whose one dense layer holds nearly all values, and is nearly low-rank."""
+    model = small_cnn(1024)
+    return change_by_training(
+        model, torch.optim.SGD(model.parameters(), lr=0.05), batches(*digits(mnist), 30)
+    )
+
+
 def cnn(mnist):
     """50 steps of SGD with momentum on a small CNN with a wide dense layer."""
-    features = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)]
-    model = nn.Sequential(*features, nn.Flatten(), nn.Linear(9216, 128), nn.ReLU(), nn.Linear(128, 10))
+    model = small_cnn(128)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     return change_by_training(model, optimiser, batches(*digits(mnist), 50))
 
@@ -108,6 +120,7 @@ def resnet18_photos(mnist):
 TUNED_ON = {make.__name__: make for make in (resnet18, distilgpt2, trainer)}
 HELD_OUT = {make.__name__: make for make in (cnn, minilm_adam, resnet18_photos)}
 MAKERS = TUNED_ON | HELD_OUT
+_WITH_THOSE_FOR_SPEED = MAKERS | {"wide_cnn": wide_cnn}
 
 
 def real_update(name, folder, mnist=None):
@@ -117,7 +130,7 @@ def real_update(name, folder, mnist=None):
         if mnist is None:
             raise SystemExit(f"{path} is missing: run python -m benchmarks.updates MNIST_FOLDER {folder}")
         torch.manual_seed(0)
-        update = MAKERS[name](Path(mnist))
+        update = _WITH_THOSE_FOR_SPEED[name](Path(mnist))
         path.parent.mkdir(parents=True, exist_ok=True)
         save_file({key: value.contiguous().numpy() for key, value in update.items()}, path)
     return load_file(path)
@@ -128,7 +141,7 @@ def main():
     parser.add_argument("mnist", type=Path)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
-    for name in MAKERS:
+    for name in _WITH_THOSE_FOR_SPEED:
         update = real_update(name, arguments.folder, arguments.mnist)
         print(f"{name}: {sum(v.size for v in update.values()):,} values in {len(update)} tensors", flush=True)
 

@@ -10,7 +10,8 @@ import os
 for _variable in ("HUSHGRAD_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[_variable] = "1"
 
-TUNED, HELD_OUT = "resnet18", ["resnet18_photos", "minilm_adam"]
+TUNED, HELD_OUT = ["resnet18", "wide_cnn"], ["resnet18_photos", "minilm_adam"]
+AGAINST_EDEN = [*TUNED, *HELD_OUT, "cnn"]
 
 
 def duration(seconds):
@@ -38,7 +39,7 @@ def sections(updates, mnist, kept):
     from benchmarks.timing import best_rows
     from benchmarks.updates import real_update
 
-    large = real_update(TUNED, updates, mnist)
+    large = real_update(TUNED[0], updates, mnist)
 
     def held_out():
         return real_update(HELD_OUT[0], updates, mnist)
@@ -46,11 +47,16 @@ def sections(updates, mnist, kept):
     def compared(measure, keep=None):
         return lambda: row_table(best_rows(measure), [] if keep is None else kept[keep])
 
+    def worst():
+        return speed_calls.worst_rows({name: kept[name] for name in AGAINST_EDEN if kept[name]})
+
     def against_eden(name):
-        return compared(lambda: speed_calls.large_rows(real_update(name, updates, mnist)), name)
+        return lambda: row_table(speed_calls.eden_rows(real_update(name, updates, mnist)), kept[name])
 
     return {
-        **{name: against_eden(name) for name in [TUNED, *HELD_OUT]},
+        **{name: against_eden(name) for name in AGAINST_EDEN},
+        "worst": lambda: row_table(worst(), []),
+        "sqsgd": compared(lambda: speed_calls.sqsgd_rows(large)),
         "private": compared(speed_private.rows, "private"),
         "secure": lambda: row_table(secure_speed.rows(list(held_out().values())), kept["secure"]),
         "secure-5M": lambda: row_table(secure_speed.rows(), []),
@@ -90,7 +96,7 @@ def main():
     parser.add_argument("--only", nargs="+", metavar="SECTION")
     parser.add_argument("--chart", help="the picture to write")
     arguments = parser.parse_args()
-    kept = {name: [] for name in [TUNED, *HELD_OUT, "private", "secure"]}
+    kept = {name: [] for name in [*AGAINST_EDEN, "private", "secure"]}
     tables = sections(arguments.updates, arguments.mnist, kept)
     for name in arguments.only or tables:
         print(f"\n## {name}\n")

@@ -1,7 +1,9 @@
 """The Python interface: whole `Sender.send` and `Receiver.add` calls, beside EDEN and beside encryption."""
 
+import math
 import os
 import tempfile
+import time
 from functools import partial
 
 import numpy as np
@@ -30,6 +32,7 @@ CODECS = {
     "Private": hg.Private(epsilon=8, clip=1),
 }
 COMPRESSORS = ["Ternary", "Multilevel 0.1", "Multilevel 0.5", "Multilevel 1"]
+TURNS, CALLS_A_TURN = 3, 3
 
 
 def new_sender(codec, mask="keystream"):
@@ -38,46 +41,75 @@ def new_sender(codec, mask="keystream"):
     )
 
 
+def sending(codec, update, mask, times):
+    """A call to make so many `times`: one sender over several rounds, so that its residual is in use."""
+    sender, rounds = new_sender(codec, mask), [hg.Round.open(codec, like=update) for _ in range(times)]
+    return lambda: sender.send(update, rounds.pop())
+
+
+def adding(codec, update, mask, times):
+    round_ = hg.Round.open(codec, like=update)
+    messages = [new_sender(codec, mask).send(update, round_) for _ in range(times)]
+    receiver = hg.Receiver(round_, KEY)
+    return lambda: receiver.add(messages.pop())
+
+
 def send_seconds(codec, update, mask="keystream", repeats=7):
-    """One sender over several rounds, so that its residual is in use."""
-    sender, rounds = new_sender(codec, mask), [hg.Round.open(codec, like=update) for _ in range(repeats + 1)]
-    return best_seconds(lambda: sender.send(update, rounds.pop()), repeats)
+    return best_seconds(sending(codec, update, mask, repeats + 1), repeats)
 
 
 def add_seconds(codec, update, mask="keystream", repeats=7):
-    round_ = hg.Round.open(codec, like=update)
-    messages = [new_sender(codec, mask).send(update, round_) for _ in range(repeats + 1)]
-    receiver = hg.Receiver(round_, KEY)
-    return best_seconds(lambda: receiver.add(messages.pop()), repeats)
+    return best_seconds(adding(codec, update, mask, repeats + 1), repeats)
 
 
-def eden_seconds(update):
-    """Encoding and decoding at 1 bit: on the flat update, then tensor by tensor."""
-    eden, times = Eden(1), []
+def eden_calls(update):
+    """Encoding and decoding at 1 bit: of the flat update, and tensor by tensor."""
+    eden, calls = Eden(1), {"send": [], "add": []}
     for parts in ([flatten(update)], [tensor.ravel() for tensor in update.values()]):
-        messages = list(map(eden.encode, parts))
-        directions = [(eden.encode, parts), (eden.decode, messages)]
-        times.append([best_seconds(partial(_each, *direction), 2) for direction in directions])
-    return times
+        calls["send"].append(partial(_each, eden.encode, parts))
+        calls["add"].append(partial(_each, eden.decode, _each(eden.encode, parts)))
+    return calls
 
 
 def _each(function, items):
     return [function(item) for item in items]
 
 
-def large_rows(update):
-    flat, by_tensor = eden_seconds(update)
-    encoding, decoding = map(min, flat, by_tensor)
-    yield Row(
-        "EDEN's encoding, tensor by tensor", by_tensor[0], "EDEN's encoding of one flat vector", flat[0]
-    )
-    for name in COMPRESSORS:
-        headline = name in ("Ternary", "Multilevel 0.5")
-        yield Row(f"{name} send", send_seconds(CODECS[name], update), "EDEN's encoding", encoding, headline)
-        yield Row(f"{name} add", add_seconds(CODECS[name], update), "EDEN's decoding", decoding, headline)
+def _processor_seconds(call):
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
+def eden_rows(update):
+    """Least processor times. The sides take turns, so that a busy moment counts against neither."""
+    eden, times = eden_calls(update), TURNS * CALLS_A_TURN
+    ours = {
+        (name, direction): make(CODECS[name], update, "keystream", times)
+        for name in COMPRESSORS
+        for direction, make in (("send", sending), ("add", adding))
+    }
     for name in ("Ternary", "Multilevel 1"):
-        ours = send_seconds(CODECS[name], update, "orthogonal", 3)
-        yield Row(f"{name} send, orthogonal mask", ours, "EDEN's encoding", encoding)
+        ours[f"{name}, orthogonal mask,", "send"] = sending(CODECS[name], update, "orthogonal", times)
+    turn = {**eden, **{work: [call] * CALLS_A_TURN for work, call in ours.items()}}
+    least = dict.fromkeys(turn, math.inf)
+    for _ in range(TURNS):
+        for work, calls in turn.items():
+            least[work] = min(least[work], *map(_processor_seconds, calls))
+    for name, direction in ours:
+        peer = "EDEN's encoding" if direction == "send" else "EDEN's decoding"
+        headline = name in ("Ternary", "Multilevel 0.5")
+        yield Row(f"{name} {direction}", least[name, direction], peer, least[direction], headline)
+
+
+def worst_rows(rows_by_update):
+    """For each call, its row on the update where it leads EDEN least."""
+    for rows in zip(*rows_by_update.values(), strict=True):
+        row, update = min(zip(rows, rows_by_update, strict=True), key=lambda pair: pair[0].ratio)
+        yield row._replace(work=f"{row.work}, {update}")
+
+
+def sqsgd_rows(update):
     copy = best_seconds(flatten(update).copy, 15)
     yield Row("SqSGD send", send_seconds(SQSGD, update, repeats=15), "One copy of the update", copy)
 
