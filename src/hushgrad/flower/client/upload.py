@@ -110,7 +110,9 @@ def _trained(app: App, base: Weights, layout: Layout, gradients: bool) -> tuple[
     if handed:
         return handed[0], content
     if len(trained) != 1:
-        raise UpdateError(f"a training reply must hold exactly one set of weights, not {len(trained)}")
+        raise UpdateError(
+            f"a training reply must hold exactly one ArrayRecord of weights, not {len(trained)}"
+        )
     if gradients:
         raise CodeFault(
             "the app returns trained weights, in which no person's part can be clipped; under a "
