@@ -12,7 +12,7 @@ from hushgrad.analyses.prediction import model_file
 from hushgrad.analyses.prediction.model_file import SavedModel
 from hushgrad.analyses.prediction.predicting import Predictions, predicted
 from hushgrad.analyses.prediction.tasks.classification import Classes
-from hushgrad.api.arguments import READING, Data, as_text, reading_of, refuse_unknown, source_of
+from hushgrad.api.arguments import READING, Data, as_text, reading_of, refuse_unknown, source_of, sources_of
 from hushgrad.base.buffers import F64, Array
 from hushgrad.base.files import PathLike, write_atomically
 from hushgrad.base.named_values import as_path
@@ -108,6 +108,37 @@ class Model:
             path: Its name, such as `model.safetensors`.
         """
         write_atomically(as_path(path), bytes(self._saved))
+
+    def export(
+        self,
+        path: PathLike,
+        *,
+        data: Data | Sequence[Data] | None = None,
+        allow_unnamed: bool = False,
+        **reading: Any,
+    ) -> list[str]:
+        """Write the model as ONNX, with its preprocessing inside, as `hushgrad export` does.
+
+        Args:
+            path: The file to write, such as `model.onnx`.
+            data: Frames or files that hold the model's categories, such as this site's own table. A model
+                that knows them only by their hashes needs at least one.
+            allow_unnamed: Whether hashed categories that no table holds may read as new ones.
+            **reading: As for `apply`.
+
+        Returns:
+            Notes on what the graph's caller must know, such as which inputs are derived.
+
+        Raises:
+            DataError: It is no built-in model of a table, or some of its categories have no name.
+        """
+        from hushgrad.export.exporting import exported
+
+        refuse_unknown(reading, READING)
+        tables = [] if data is None else sources_of(data)
+        content, notes = exported(self._saved, tables, reading_of(reading, tables), allow_unnamed)
+        write_atomically(as_path(path), content)
+        return notes
 
     def __repr__(self) -> str:
         return f"<hushgrad.Model: {self._headline()}>"

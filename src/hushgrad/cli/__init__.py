@@ -16,11 +16,11 @@ from hushgrad.errors import HushgradError, MisfitError
 
 # Each is a module with a function of its own name.
 COMMANDS = [
-    *("train", "predict", "plan", "audit", "flower"),
+    *("train", "predict", "export", "plan", "audit", "flower"),
     *(f"files.{name}" for name in ("keygen", "group", "round", "pack", "merge", "answer", "inspect")),
 ]
 COMPILING = "Compiling kernels for this machine. Later runs reuse them."
-_STUDY_EXTRA = ("jinja2", "matplotlib", "polars", "python_calamine", "sklearn", "tomli_w")
+_STUDY_EXTRA = ("jinja2", "matplotlib", "onnx", "polars", "python_calamine", "sklearn", "tomli_w")
 _EXTRAS = dict.fromkeys(_STUDY_EXTRA, "study") | {"torch": "train"}
 # Typer exports only this subclass of the error for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__

@@ -17,6 +17,7 @@ from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
+from hushgrad.analyses.sgd.networks.by_name import DENSE_MODELS
 from hushgrad.base.buffers import F64
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.rows import Rows
@@ -68,10 +69,15 @@ class SavedModel:
 
     def applied(self, factory: str | None = None) -> Callable[[Rows], F64]:
         """A function from rows to their outputs. Code is imported only from a `factory` named here."""
-        models = [(part, part._loaded(factory)) for part in self.parts]
+        models = [(part.share, part._loaded(factory), part._precise()) for part in self.parts]
         return lambda rows: np.sum(
-            [part.share * each.outputs(part.weights, rows) for part, each in models], 0
+            [share * each.outputs(weights, rows) for share, each, weights in models], 0
         )
+
+    def _precise(self) -> Weights:
+        """In single precision, a row's last digits would depend on its batch and on the machine."""
+        is_dense = self.model in DENSE_MODELS
+        return {name: each.astype(np.float64) if is_dense else each for name, each in self.weights.items()}
 
     def _loaded(self, factory: str | None) -> Model:
         if factory is None and self.model not in BUILT_IN:

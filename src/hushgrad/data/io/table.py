@@ -103,7 +103,7 @@ class Table:
     def categories(self, name: str) -> Coded:
         """A column's values in a uniform spelling, with every missing mark as the empty string."""
         if name not in self._categories:
-            self._categories[name] = self.columns[name].text().map(partial(_uniform, marks=self.marks(name)))
+            self._categories[name] = self.columns[name].text().map(partial(uniform, marks=self.marks(name)))
         return self._categories[name]
 
     def named(self, name: str) -> str | None:
@@ -147,9 +147,10 @@ class Table:
         return f"Its columns are {quoted(self.columns)}; if those are not the names, pass `header_row=N`"
 
 
-def _uniform(text: pl.Series, marks: Sequence[str]) -> pl.Series:
-    uniform = normalized(text)
-    return uniform.set(is_missing(text, marks) | is_missing(uniform, marks), "")
+def uniform(text: pl.Series, marks: Sequence[str]) -> pl.Series:
+    """Categories in one spelling, with every mark for a missing value as the empty string."""
+    spelled = normalized(text)
+    return spelled.set(is_missing(text, marks) | is_missing(spelled, marks), "")
 
 
 def unnamed(index: int) -> str:

@@ -21,8 +21,14 @@ def far_outside(values: F64, bounds: tuple[float, float] | None) -> Array:
     """Whether each is beyond a declared range by more than half its width, as 999 is for a BMI."""
     if bounds is None:
         return np.zeros(len(values), bool)
+    low, high = furthest(bounds)
+    return (values < low) | (values > high)
+
+
+def furthest(bounds: tuple[float, float]) -> tuple[float, float]:
+    """The lowest and highest number that is not `far_outside`."""
     low, high = bounds
-    return (values < low - (high - low) / 2) | (values > high + (high - low) / 2)
+    return low - (high - low) / 2, high + (high - low) / 2
 
 
 def worded(cells: Coded) -> pl.Series:

@@ -82,7 +82,7 @@ def read_new_rows(
         return _images(path, preprocessor.pixels)
     if reading.no_header and not preprocessor.positions:
         raise DataError("this model knows its columns by name, so the table needs a header")
-    table, kept = _read_like_training(as_source(file), preprocessor, reading, keep, label)
+    table, kept = read_like_training(as_source(file), preprocessor, reading, keep, label)
     numeric = [column for column in preprocessor.columns if isinstance(column, NumberColumn)]
     same_export = preprocessor.reading.separator in (None, table.separator)
     numbers = parse_number_columns(
@@ -119,8 +119,12 @@ def read_new_rows(
     return NewRows(rows, table.lines, labels, kept, tuple(notes))
 
 
-def _read_like_training(
-    file: TableSource, preprocessor: Preprocessor, given: Reading, keep: Sequence[str], label: str | None
+def read_like_training(
+    file: TableSource,
+    preprocessor: Preprocessor,
+    given: Reading,
+    keep: Sequence[str] = (),
+    label: str | None = None,
 ) -> tuple[Table, dict[str, pl.Series]]:
     """What cells mean carries over from training. How the file was saved does only where it is needed."""
     trained, given = preprocessor.reading, given.of_file(file.stem)

@@ -12,7 +12,7 @@ from hushgrad.data.schema.schema import Range
 # The usual codes: nines, nines that end in 7 or 8 ("refused", "not known"), sevens and eights. Of those with
 # two digits only 99 counts, since a column of percentages may hold little but 97, 98 and 99.
 _NINES = [10**digits - 1 for digits in range(2, 11)]
-_CODES = [
+CODES = [
     *(float(f"{nines}.{decimals}") for nines in _NINES for decimals in (0, 9, 99)),
     *(code for nines in _NINES[1:] for code in (nines - 1, nines - 2, nines // 9 * 7, nines // 9 * 8)),
 ]
@@ -26,7 +26,7 @@ _MOST = 3
 
 def is_code(values: F64) -> NDArray[np.bool_]:
     """Whether each value looks like a code for a missing value. It is one only if it is far from the rest."""
-    return np.isin(abs(values), _CODES)
+    return np.isin(abs(values), CODES)
 
 
 def without_placeholders(values: F64, plausible: Range | None, placeholders: Sequence[Range]) -> F64:

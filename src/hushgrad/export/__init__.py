@@ -1,0 +1,1 @@
+"""A model of a table as ONNX, with its preprocessing inside."""
