@@ -207,6 +207,9 @@ class TableFile(TableSource):
             table = _from_grid(path, sheet, None, reading, wanted, private)
         else:
             grid, separator = self._delimited(reading.encoding, reading.separator)
+            if separator == " " and len(wanted) == 1 and len(grid) and [" ".join(grid.row(0))] == wanted:
+                # It is the one column that is wanted, and its spaces stand between words.
+                grid, separator = self._delimited(reading.encoding, ",")
             table = _from_grid(path, grid, separator, reading, wanted, private)
         if not len(table):
             raise DataError(f"{path.name} has column names but no rows")
