@@ -2,6 +2,7 @@
 
 Half of the features are the negatives of the others, and both halves have the same huge weights. What is left
 of a unit's sum is then rounding, which shows any dependence on a row's place or on the number of rows.
+Among texts, the one who leaves has the longest, to which the others were padded.
 The bound is 1 clip. As in the proof, the people who stay keep the places that they drew.
 
     python -m benchmarks.person.rounding [THREADS]...
@@ -22,13 +23,6 @@ from hushgrad.model.weights.layout import Layout
 HUGE = 1e12
 
 
-class Opaque(nn.Sequential):
-    """Its own `forward` makes it take the way through vmap."""
-
-    def forward(self, rows):
-        return super().forward(rows)
-
-
 def cancelling(layer):
     half = HUGE * torch.randn_like(layer.weight[:, : layer.weight.shape[1] // 2])
     layer.weight.data = torch.cat([half, half], 1)
@@ -43,10 +37,24 @@ class Twice(nn.Module):
 
 
 class Product(nn.Linear):
-    """A dense layer that is written out, and so is not known for one."""
+    """A dense layer that is written out, and so has no rule."""
 
     def forward(self, rows):
         return rows @ self.weight.T + self.bias
+
+
+class Reader(nn.Module):
+    """Adds up the tokens that its mask shows. The order of that sum follows the padded width."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(14, 1), nn.Sequential(Twice(), cancelling(nn.Linear(14, 3)))
+        self.spread = nn.Linear(1, 7)
+
+    def forward(self, inputs_embeds, attention_mask):
+        return self.last(
+            self.spread((self.first(inputs_embeds)[..., 0] * attention_mask).sum(1, keepdim=True))
+        )
 
 
 def deep(width, activation):
@@ -54,7 +62,7 @@ def deep(width, activation):
 
 
 def twins(width):
-    """Only known layers. Threads that share the wide layer cut it in the middle of a row."""
+    """Threads that share the wide layer cut it in the middle of a row."""
     first, last = nn.Linear(14, 2 * width), cancelling(nn.Linear(2 * width, 3))
     for weight in first.parameters():
         weight.data[width:] = weight.data[:width]
@@ -80,16 +88,28 @@ MODELS = {
 }
 
 
-def largest_move(name, container, sizes, batch_size=None):
+def site(name, size):
+    """The model, and its inputs with and without the first person."""
+    if name == "padded texts":
+        tokens, mask = torch.randn(size, 70, 14), torch.ones(size, 70)
+        mask[1:, 21:] = 0
+        with_ = {"inputs_embeds": tokens, "attention_mask": mask}
+        return Reader(), [with_, {key: column[1:, :21] for key, column in with_.items()}]
+    layers, shape = MODELS[name]
+    half = torch.randn(size, *shape)
+    rows = torch.cat([half, -half], 1)
+    return nn.Sequential(*layers()), [rows, rows[1:]]
+
+
+def largest_move(name, sizes, batch_size=None):
     """In clips, over sites of each size, when their first person leaves."""
     torch.manual_seed(0)
-    layers, shape = MODELS[name]
-    model, moves = container(*layers()), []
+    moves = []
     for size in sizes:
-        half, labels = torch.randn(size, *shape), torch.randint(2, (size,))
-        rows, loss = torch.cat([half, -half], 1), nn.CrossEntropyLoss()
+        (model, inputs), labels = site(name, size), torch.randint(2, (size,))
         updates = (
-            hg.person_gradients(model, loss, rows[n:], labels[n:], batch_size=batch_size) for n in (0, 1)
+            hg.person_gradients(model, nn.CrossEntropyLoss(), inputs[n], labels[n:], batch_size=batch_size)
+            for n in (0, 1)
         )
         draws = backprop.random_places(size, 2**31)
         with mock.patch.object(backprop, "random_places", lambda n, places, all_=draws: all_[-n:] % places):
@@ -98,15 +118,13 @@ def largest_move(name, container, sizes, batch_size=None):
     return max(moves)
 
 
+NAMES = [*MODELS, "padded texts"]
+
 if __name__ == "__main__":
-    print("| Threads | `batch_size` | Model | Known layers | Through vmap |\n|---|---|---|---|---|")
+    print("| Threads | Model | Default `batch_size` | 16 | 1 |\n|---|---|---|---|---|")
     for threads in map(int, sys.argv[1:] or [1]):
         torch.set_num_threads(threads)
-        for batch_size in None, 16:
-            sizes = (2, 3, 5, 17, 65, 130, 513, 817) if batch_size is None else (2, 17, 130)
-            for name in MODELS:
-                moves = (largest_move(name, kind, sizes, batch_size) for kind in (nn.Sequential, Opaque))
-                print(
-                    f"| {threads} | {batch_size or 'Default'} | {name} |",
-                    *(f"{move:.2f} |" for move in moves),
-                )
+        for name in NAMES:
+            moves = [largest_move(name, (2, 3, 5, 17, 65, 130, 513, 817))]
+            moves += [largest_move(name, (2, 17, 130), batch_size) for batch_size in (16, 1)]
+            print(f"| {threads} | {name} |", *(f"{move:.2f} |" for move in moves))

@@ -82,7 +82,11 @@ class Codec(ABC):
 
     def guard(self, layout: Layout) -> Layout:
         """@private The layout to use. A compressor leaves fragile tensors alone; a private method cannot."""
-        return layout.guarded(self.residual_kind is not None and not self.private)
+        return (
+            layout.at_rest().guarded(False)
+            if self.private
+            else layout.guarded(self.residual_kind is not None)
+        )
 
     def check(self, layout: Layout) -> None:  # noqa: B027
         """@private Raise `ValueError` if this codec cannot serve the model."""
@@ -159,5 +163,5 @@ def refuse_exact(layout: Layout, method: str) -> None:
         raise ValueError(
             f"{layout.exact[0].name!r} must travel exactly, as BatchNorm statistics do (noise can turn a "
             f"variance negative), which the method {method} cannot allow; use GroupNorm or LayerNorm "
-            "for that layer, or declare its statistics frozen"
+            "for that layer, put it in eval mode, or declare its statistics frozen"
         )

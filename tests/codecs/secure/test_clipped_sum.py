@@ -14,7 +14,7 @@ import hushgrad as hg
 from hushgrad.codecs.secure.base import GroupFrame
 from hushgrad.codecs.secure.clipped_sum import clipped_sum
 from hushgrad.codecs.secure.dp import SENSITIVITY
-from hushgrad.model.gradients.per_person import Outer
+from hushgrad.model.gradients.per_person import Lookups, Outer
 from hushgrad.model.weights.layout import Layout
 
 LAYOUT = Layout.of({"matrix": np.zeros((2, 3), np.float32), "scalar": np.zeros((), np.float32)})
@@ -28,12 +28,15 @@ def batch(rows):
 @st.composite
 def batches(draw, people):
     rows = draw(arrays(st.sampled_from(DTYPES), (people, 7)))
-    form = draw(st.sampled_from(["dense", "factored", "bfloat16", "torch"]))
+    form = draw(st.sampled_from(["dense", "factored", "lookups", "bfloat16", "torch"]))
     with np.errstate(all="ignore"):
         if form == "bfloat16":
             return batch(rows.astype(np.float32).astype(ml_dtypes.bfloat16))
         if form == "torch":
             return batch(torch.from_numpy(rows.astype(np.float32)))
+    if form == "lookups":
+        places = draw(arrays(np.int64, (people, 2), elements=st.integers(0, 1)))
+        return batch(rows) | {"matrix": Lookups(places, batch(rows)["matrix"], 2)}
     return batch(rows) | ({"matrix": Outer(rows[:, :2], rows[:, 2:5])} if form == "factored" else {})
 
 
@@ -108,9 +111,28 @@ def test_factors_whose_squares_leave_float64_are_still_clipped():
     assert np.linalg.norm(clipped_sum(hg.PerPerson(person), LAYOUT, 1e-36, 1).total) <= 1
 
 
-def test_many_batches_add_no_rounding_error():
+def test_many_chunks_add_no_rounding_error(monkeypatch):
+    monkeypatch.setattr("hushgrad.codecs.secure.clipped_sum._CHUNK", 1)
     total = clipped_sum(hg.PerPerson([np.array([[0.1]])] * 3000), Layout.of(np.zeros(1)), 1.0, 1).total
     assert total[0] == math.fsum([0.1] * 3000) != np.cumsum([0.1] * 3000)[-1]
+
+
+def test_lookups_are_clipped_as_the_tables_that_they_add_up_to():
+    random = np.random.default_rng(0)
+    rows, values, tables = (
+        random.integers(5, size=(40, 6)),
+        random.normal(size=(40, 6, 3)),
+        np.zeros((40, 5, 3)),
+    )
+    values[0, 0, 0] = np.nan
+    np.add.at(tables, (np.arange(40)[:, None], rows), values)
+    sparse, dense = (
+        clipped_sum(hg.PerPerson({"m": each}), Layout.of({"m": tables[1]}), 4, 1).total
+        for each in (Lookups(rows, values, 5), tables)
+    )
+    assert np.allclose(sparse, dense, rtol=0, atol=1e-12)
+    with pytest.raises(ValueError, match="a row of the table"):
+        Lookups(rows, values, 4)
 
 
 def test_a_tied_tensor_counts_once_under_either_name():

@@ -15,14 +15,10 @@ LABELS = torch.tensor([0, 1, 2, 1, 0, 0])
 ROWS = torch.randn(6, 4, generator=torch.Generator().manual_seed(0))
 
 
-def bias_gradient(model, loss, targets, people=None):
+def bias_gradient(model, loss, targets, people=None, batch_size=None):
     """The unclipped sum."""
-    gradients = hg.person_gradients(model, loss, ROWS, targets, people=people)
+    gradients = hg.person_gradients(model, loss, ROWS, targets, people=people, batch_size=batch_size)
     return 1e6 * clipped_sum(gradients, Layout.of(model), 1e6, 1).total[: model.out_features]
-
-
-class Unknown(nn.Linear):
-    """Takes the way through vmap."""
 
 
 WEIGHTED = {
@@ -35,12 +31,14 @@ WEIGHTED = {
 }
 
 
-@pytest.mark.parametrize("kind", [nn.Linear, Unknown])
+@pytest.mark.parametrize("batch_size", [None, 1])
 @pytest.mark.parametrize("name", WEIGHTED)
-def test_class_weights_count(name, kind):
-    model = kind(4, 3)
+def test_class_weights_count(name, batch_size):
+    model = nn.Linear(4, 3)
     errors = (model(ROWS).softmax(1) - torch.eye(3)[LABELS]).detach()
-    assert np.allclose(bias_gradient(model, WEIGHTED[name], LABELS), WEIGHTS[LABELS] @ errors, atol=1e-4)
+    assert np.allclose(
+        bias_gradient(model, WEIGHTED[name], LABELS, None, batch_size), WEIGHTS[LABELS] @ errors, atol=1e-4
+    )
 
 
 def test_a_persons_weighted_rows_are_averaged_over_those_that_are_not_ignored():
@@ -155,3 +153,16 @@ def test_the_probe_reads_a_model_with_several_outputs_and_leaves_the_seed_alone(
     with pytest.raises(ValueError, match="compares rows"):
         hg.person_gradients(model, lambda z, y: cox(z["risk"], y), ROWS, ROWS[:, :2])
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_class_weights_count_in_a_models_own_loss(batch_size):
+    class Scored(nn.Linear):
+        def forward(self, rows, labels):
+            return {"loss": F.cross_entropy(super().forward(rows), labels, WEIGHTS)}
+
+    model = Scored(4, 3)
+    update = hg.person_gradients(model, None, {"rows": ROWS}, LABELS, batch_size=batch_size)
+    errors = (F.linear(ROWS, model.weight, model.bias).softmax(1) - torch.eye(3)[LABELS]).detach()
+    found = 1e6 * clipped_sum(update, Layout.of(model), 1e6, 1).total[:3]
+    assert np.allclose(found, WEIGHTS[LABELS] @ errors, atol=1e-4)

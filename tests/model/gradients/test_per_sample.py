@@ -10,9 +10,12 @@ from torch.nn.functional import cross_entropy
 
 import hushgrad as hg
 from benchmarks.person import rounding as person_rounding
+from benchmarks.person.sites import new_sites
 from hushgrad.codecs.secure.clipped_sum import clipped_sum
 from hushgrad.model.gradients import backprop
+from hushgrad.model.gradients.passes import together
 from hushgrad.model.weights.layout import Layout
+from support.gradients import by_autograd, each_gradient, trained
 
 
 class Centred(nn.Module):
@@ -65,22 +68,17 @@ def convolutional():
     )
 
 
-# Each model, the shape of a row, and the way that should serve it.
 MODELS = {
-    "linear": (lambda: nn.Linear(5, 3), (5,), "Layered"),
-    "in place": (lambda: nn.Sequential(nn.Linear(5, 4), nn.ReLU(True), nn.Linear(4, 3)), (5,), "Layered"),
-    "sequence": (lambda: nn.Sequential(nn.Linear(5, 2), nn.Flatten(), nn.Linear(8, 3)), (4, 5), "Layered"),
-    "convolutional": (convolutional, (2, 7, 7), "Layered"),
-    "mixing": (lambda: nn.Sequential(nn.Linear(5, 3), Centred()), (5,), "Layered"),
-    "hooked": (hooked, (5,), "Layered"),
-    "partly frozen": (partly_frozen, (5,), "Layered"),
-    "shared": (shared, (3,), "Mapped"),
-    "residual": (Residual, (3,), "Mapped"),
+    "linear": (lambda: nn.Linear(5, 3), (5,)),
+    "in place": (lambda: nn.Sequential(nn.Linear(5, 4), nn.ReLU(True), nn.Linear(4, 3)), (5,)),
+    "sequence": (lambda: nn.Sequential(nn.Linear(5, 2), nn.Flatten(), nn.Linear(8, 3)), (4, 5)),
+    "convolutional": (convolutional, (2, 7, 7)),
+    "mixing": (lambda: nn.Sequential(nn.Linear(5, 3), Centred()), (5,)),
+    "hooked": (hooked, (5,)),
+    "partly frozen": (partly_frozen, (5,)),
+    "shared": (shared, (3,)),
+    "residual": (Residual, (3,)),
 }
-
-
-def trained(model):
-    return {name: weight for name, weight in sorted(model.named_parameters()) if weight.requires_grad}
 
 
 def summed(model, update, clip):
@@ -91,10 +89,9 @@ def one_by_one(model, inputs, targets, people, clip, loss=cross_entropy):
     total = 0
     for person in set(people):
         rows = torch.tensor([owner == person for owner in people])
-        own = loss(model(inputs[rows]), targets[rows]).sum()
-        flat = torch.cat([part.ravel() for part in torch.autograd.grad(own, list(trained(model).values()))])
-        total += flat / max(flat.norm(), clip)
-    return total.numpy()
+        flat = by_autograd(model, loss(model(inputs[rows]), targets[rows]).sum())
+        total += flat / max(np.linalg.norm(flat), clip)
+    return total
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -102,14 +99,13 @@ def one_by_one(model, inputs, targets, people, clip, loss=cross_entropy):
 @pytest.mark.parametrize("small_batches", [False, True])
 def test_the_sum_is_that_of_one_backward_pass_for_each_person(name, people, small_batches, monkeypatch):
     torch.manual_seed(0)
-    build, shape, way = MODELS[name]
+    build, shape = MODELS[name]
     model, inputs, targets = build(), torch.randn(13, *shape), torch.randint(3, (13,))
     if small_batches:
-        monkeypatch.setattr(backprop, "_GRADIENT_VALUES", 40)
+        monkeypatch.setattr(together, "GRADIENT_VALUES", 40)
     update = hg.person_gradients(
-        model, cross_entropy, inputs, targets, people=people, batch_size=5 if small_batches else None
+        model, cross_entropy, inputs, targets, people=people, batch_size=9 if small_batches else None
     )
-    assert type(backprop.backprop_for(model, cross_entropy)).__name__ == way
     with torch.no_grad():
         found = summed(model, update, 1.2)
     assert found.people == len(set(people or range(13)))
@@ -145,7 +141,7 @@ def test_a_loss_sees_one_persons_rows_and_keeps_its_settings(loss, target_shape,
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), 1e30, 3e38])
 def test_one_wild_row_reaches_no_other_person(name, value):
     torch.manual_seed(1)
-    build, shape, _ = MODELS[name]
+    build, shape = MODELS[name]
     model, inputs, targets = build(), torch.randn(30, *shape), torch.randint(3, (30,))
     inputs[0] = value
     totals = [
@@ -155,11 +151,10 @@ def test_one_wild_row_reaches_no_other_person(name, value):
     assert np.linalg.norm(totals[0] - totals[1]) <= 1 + 1e-4
 
 
-@pytest.mark.parametrize("container", [nn.Sequential, person_rounding.Opaque])
-@pytest.mark.parametrize("name", person_rounding.MODELS)
-@pytest.mark.parametrize(("batch_size", "sizes"), [(None, (2, 300)), (16, (17, 40))])
-def test_at_weights_that_cancel_one_more_person_moves_nobody_else(name, container, batch_size, sizes):
-    assert person_rounding.largest_move(name, container, sizes, batch_size) <= 1 + 1e-4
+@pytest.mark.parametrize("name", person_rounding.NAMES)
+@pytest.mark.parametrize(("batch_size", "sizes"), [(None, (2, 300)), (16, (17, 40)), (1, (9,))])
+def test_at_weights_that_cancel_one_more_person_moves_nobody_else(name, batch_size, sizes):
+    assert person_rounding.largest_move(name, sizes, batch_size) <= 1 + 1e-4
 
 
 def test_people_draw_their_places_uniformly_and_apart():
@@ -170,12 +165,15 @@ def test_people_draw_their_places_uniformly_and_apart():
 
 @pytest.mark.parametrize("people", [None, np.arange(600) // 2])
 def test_a_block_has_one_shape_however_many_people_are_drawn(people, monkeypatch):
-    shapes, forward = set(), nn.Tanh.forward
+    shapes = set()
     model = nn.Sequential(nn.Linear(5, 3), nn.Tanh())
     update = hg.person_gradients(
         model, cross_entropy, torch.ones(600, 5), torch.ones(600).long(), people=people
     )
-    monkeypatch.setattr(nn.Tanh, "forward", lambda self, rows: shapes.add(rows.shape) or forward(self, rows))
+    list(update.batches(np.arange(1)))  # past the trial on made-up rows
+    monkeypatch.setattr(
+        backprop, "Together", lambda *given: shapes.add(given[2].inputs.shape) or together.Together(*given)
+    )
     for count in (1, 7, update.people):
         assert summed(model, hg.PerPerson(update.batches(np.arange(count))), 1.0).people == count
     assert len(shapes) == 1
@@ -247,10 +245,10 @@ def test_one_update_follows_the_weights_and_reads_only_the_drawn_rows():
     model, seen = nn.Linear(1, 1, bias=False), []
     model.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
     update = hg.person_gradients(model, nn.MSELoss(), np.array([[9.0], [1], [2], [3]]), np.zeros((4, 1)))
-    assert [row.tolist() for row in seen] == [[[0.0]]]  # made up, to learn the shape of an output
+    assert seen and all(row < 1 for row in seen)  # made up
     for weight in (1.0, 3.0):
         model.load_state_dict({"weight": torch.tensor([[weight]])})
-        found = torch.cat([batch["weight"].ravel() for batch in update.batches(np.array([1, 3]))])
+        found = each_gradient(model, update, [1, 3]).ravel()
         assert sorted(found.tolist()) == [2 * weight, 18 * weight]
 
 
@@ -295,8 +293,8 @@ def test_slips_are_named():
         hg.person_gradients(model.state_dict(), cross_entropy, rows, rows)
     with pytest.raises(TypeError, match="`loss` must be"):
         hg.person_gradients(model, nn.CrossEntropyLoss, rows, rows)
-    with pytest.raises(ValueError, match="lack an axis"):
-        summed(model, hg.person_gradients(model, cross_entropy, rows[0], rows[0]), 1.0)
+    with pytest.raises(ValueError, match=r"fails on made-up inputs of shape \[1\]"):
+        hg.person_gradients(model, cross_entropy, rows[0], rows[0])
     with pytest.raises(ValueError, match="no parameter"):
         hg.person_gradients(model.requires_grad_(False), cross_entropy, rows, rows)
 
@@ -304,3 +302,16 @@ def test_slips_are_named():
 def test_naming_the_function_does_not_load_pytorch():
     code = "import sys, hushgrad as hg; hg.person_gradients, hg.SecureDP; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_backbone_in_eval_mode_needs_no_list_of_its_buffers():
+    model, codec = partly_frozen(), hg.SecureDP(epsilon=1, rounds=1, clip=1)
+    _, group, senders = new_sites(codec, 2)
+    round_ = hg.Round.open(codec, like=model, group=group)
+    assert [entry.name for entry in round_.layout.sent] == ["2.weight"]
+    assert senders[0].send(
+        hg.person_gradients(model, cross_entropy, torch.ones(4, 5), torch.zeros(4).long()), round_
+    )
+    assert hg.Round.open(hg.Plain(), like=model).layout.exact  # a site may yet train them
+    with pytest.raises(ValueError, match="must travel exactly"):
+        hg.Round.open(codec, like=model.train(), group=group)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hushgrad.base.buffers import F64, Array
+from hushgrad.base.buffers import F64, I64, Array
 from hushgrad.base.jit import kernel
 from hushgrad.errors import UpdateError
-from hushgrad.model.gradients.per_person import Outer, PerPerson, match_batch
+from hushgrad.model.gradients.per_person import Lookups, Outer, Part, PerPerson, match_batch
 from hushgrad.model.weights.layout import Layout
 from hushgrad.model.weights.values import Values
 from hushgrad.privacy.draws import poisson_sample
@@ -29,31 +29,45 @@ class ClippedSum:
     """
 
     def __init__(self, layout: Layout, clip: float) -> None:
-        self.total, self.people, self.not_finite = np.zeros(layout.size), 0, 0
-        self._lost = np.zeros(layout.size)
+        self.people, self.not_finite = 0, 0
         self._bounds, self._clip = layout.bounds.tolist(), float(clip)
+        self._chunk, self._in_chunk = np.zeros(layout.size), 0
+        self._earlier: tuple[F64, F64] | None = None  # the sum of full chunks, and what its rounding lost
 
-    def add(self, people: int, parts: list[Array | Outer]) -> None:
+    @property
+    def total(self) -> F64:
+        return self._chunk if self._earlier is None else self._earlier[0] + (self._chunk - self._earlier[1])
+
+    def add(self, people: int, parts: list[Part]) -> None:
         """Add a batch, as `match_batch` returns it."""
         _check_size(self.people + people)
         # No value may raise or warn, since that would tell on the person who holds it.
         with np.errstate(all="ignore"):
             for start in range(0, people, _CHUNK):
-                chunk = [_floats(part[start : start + _CHUNK]) for part in parts]
-                _accumulate(self._clipped(chunk), self.total, self._lost)
+                self._make_room(min(people - start, _CHUNK))
+                self._add_clipped([_floats(part[start : start + _CHUNK]) for part in parts])
         self.people += people
 
-    def _clipped(self, parts: list[Array | Outer]) -> F64:
-        squares, chunk = np.sum([_squared_norms(part) for part in parts], axis=0), np.zeros(self.total.size)
+    def _make_room(self, people: int) -> None:
+        if self._in_chunk + people > _CHUNK:
+            self._earlier = self._earlier or (np.zeros_like(self._chunk), np.zeros_like(self._chunk))
+            _accumulate(self._chunk, *self._earlier)
+            self._chunk[:], self._in_chunk = 0, 0
+        self._in_chunk += people
+
+    def _add_clipped(self, parts: list[Part]) -> None:
+        squares = np.sum([_squared_norms(part) for part in parts], axis=0)
         finite, factors = np.isfinite(squares), _factors(squares, self._clip)
         self.not_finite += int((~finite).sum())
         for part, start, end in zip(parts, self._bounds, self._bounds[1:], strict=False):
+            total = self._chunk[start:end]
             if isinstance(part, Outer):
                 kept = part if finite.all() else part[finite]
-                chunk[start:end] = ((kept.left.T * factors[finite]) @ kept.right).ravel()
+                total += ((kept.left.T * factors[finite]) @ kept.right).ravel()
+            elif isinstance(part, Lookups):
+                _add_lookups(part.rows, part.values, factors, total.reshape(part.shape[1:]))
             else:
-                _add_scaled(part, factors, chunk[start:end])
-        return chunk
+                _add_scaled(part, factors, total)
 
 
 def clipped_sum(update: Any, layout: Layout, clip: float, sampling: float) -> ClippedSum:
@@ -96,7 +110,15 @@ def _check_size(people: int) -> None:
         raise UpdateError(f"a site can have at most {MAX_PEOPLE:,} people")
 
 
-def _floats(part: Array | Outer) -> Array | Outer:
+def _floats(part: Part) -> Part:
+    if isinstance(part, Lookups):
+        merged = Lookups(
+            np.ascontiguousarray(part.rows, np.int64),
+            np.array(part.values, np.float64, order="C"),
+            part.height,
+        )
+        _merge_repeats(merged.rows, merged.rows.argsort(kind="stable"), merged.values)
+        return merged
     if isinstance(part, Outer):
         # Products of float32 factors, and of their squares, neither overflow nor vanish in float64.
         left, right = (np.asarray(each, np.float32).astype(np.float64) for each in (part.left, part.right))
@@ -109,7 +131,9 @@ def _factors(squares: F64, clip: float) -> F64:
     return np.where(np.isfinite(squares), 1 / np.maximum(np.sqrt(squares), clip), 0.0)
 
 
-def _squared_norms(part: Array | Outer) -> F64:
+def _squared_norms(part: Part) -> F64:
+    if isinstance(part, Lookups):
+        return _squared_norms(part.values.reshape(len(part), -1))
     if isinstance(part, Outer):
         return _squared_norms(part.left) * _squared_norms(part.right)
     squares = np.zeros(len(part))
@@ -143,3 +167,24 @@ def _add_scaled(rows: Array, factors: F64, total: F64) -> None:
         if factor:
             for index in range(total.size):
                 total[index] += factor * rows[person, index]
+
+
+@kernel
+def _merge_repeats(rows: I64, orders: I64, values: F64) -> None:
+    """Move all of a person's values for one row into the last, so that their norm is that of the table."""
+    for person in range(len(rows)):
+        for turn in range(1, rows.shape[1]):
+            last, this = orders[person, turn - 1], orders[person, turn]
+            if rows[person, last] == rows[person, this]:
+                for index in range(values.shape[2]):
+                    values[person, this, index] += values[person, last, index]
+                    values[person, last, index] = 0.0
+
+
+@kernel
+def _add_lookups(rows: I64, values: F64, factors: F64, total: F64) -> None:
+    for person in range(len(rows)):
+        if factors[person]:
+            for turn in range(rows.shape[1]):
+                for index in range(values.shape[2]):
+                    total[rows[person, turn], index] += factors[person] * values[person, turn, index]

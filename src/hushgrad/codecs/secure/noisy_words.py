@@ -36,6 +36,7 @@ _LEAST_DEVIATIONS = 2.5
 _HARMLESS = 0.1
 # Narrowing once can make a cut several times as large, so it stops at this share of a harmless cut.
 _NEXT_TO_NOTHING = 0.1
+_IN_CACHE = 2**13
 _REACH = struct.Struct("<d")
 # The noisy count, the noisy norm of what was cut off, and a word that names the noise.
 _TALLIES = Lane(3, 64)
@@ -88,25 +89,30 @@ class NoisyWords:
         largest = members * (reach / noise.step + 0.5) + _TAIL * noise.steps * math.sqrt(members)
         return math.ceil(largest).bit_length() + 1
 
-    def _flipped(self, values: F64) -> F64:
-        """Padded with zeros, and each negated or not as the round's seed says."""
-        signs = public_bytes(self._frame.seed, b"secure-dp rotation", self.lanes[0].length).view(np.int8)
-        flipped = np.zeros(signs.size)
-        flipped[: values.size] = values
-        flipped *= signs >> 7 | 1
-        return flipped
+    def _flip(self, values: F64) -> F64:
+        """Negate each value or not, as the round's seed says. In place, since new memory is slow."""
+        signs = public_bytes(self._frame.seed, b"secure-dp rotation", values.size).view(np.int8)
+        values *= signs >> 7 | 1
+        return values
 
     def centres(self, summed: ClippedSum) -> F64:
         """What a member adds its noise to: the values, the count, and the norm of what the clamp cut off."""
-        values = summed.total
+        centres = np.zeros(self.lanes[0].length + 2)
+        values, cut = centres[:-2], 0.0
+        values[: self._frame.layout.size] = summed.total
         if self._rotated:
-            values = fft.dct(self._flipped(values), norm="ortho", overwrite_x=True)
-        clamped = values.clip(-self._reach, self._reach)
-        cut = min(float(np.linalg.norm(values - clamped)), MAX_PEOPLE)
-        return np.append(clamped, [COUNT_SHARE * summed.people, cut])
+            values[:] = fft.dct(self._flip(values), norm="ortho", overwrite_x=True)
+        for start in range(0, values.size, _IN_CACHE):
+            block = values[start : start + _IN_CACHE]
+            clamped = block.clip(-self._reach, self._reach)
+            cut, block[:] = math.hypot(cut, np.linalg.norm(block - clamped)), clamped
+        centres[-2:] = COUNT_SHARE * summed.people, min(cut, MAX_PEOPLE)
+        return centres
 
     def encode(self, update: ClippedSum, weight: float, pending: F32 | None) -> list[Array]:
-        noisy = rounded_gaussian(self.centres(update) / self._noise.step, float(self._noise.steps))
+        centres = self.centres(update)
+        centres /= self._noise.step
+        noisy = rounded_gaussian(centres, float(self._noise.steps))
         return [
             noisy[:-2].astype(self.lanes[0].dtype),
             np.array([*noisy[-2:].tolist(), self._stamp], np.int64),
@@ -125,7 +131,7 @@ class NoisyWords:
                 "go on to the next round, whose words are wider"
             )
         if self._rotated:
-            values = self._flipped(fft.idct(values, norm="ortho"))[: self._frame.layout.size]
+            values = self._flip(fft.idct(values, norm="ortho"))[: self._frame.layout.size]
         return Decoded(values * self._clip, max(people, self._count_deviation(count), 1.0))
 
     def next_parameters(self, sums: list[Array], count: int) -> bytes:

@@ -1,223 +1,206 @@
-"""Two ways to per-sample gradients. In both, no person's rows can reach another's result."""
+"""Which pass each person takes. That follows from the model and their own shapes, never from anyone else."""
 
-import math
 import os
-import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, grad, vmap
+from torch.overrides import TorchFunctionMode
 
 from hushgrad.base.buffers import I64
-from hushgrad.model.gradients.layers import RULES, chain, is_factored, is_rowwise, prepared
-from hushgrad.model.gradients.losses import Loss
+from hushgrad.model.gradients.losses import KeptWeights, Loss, check_loss
+from hushgrad.model.gradients.passes.alone import alone
+from hushgrad.model.gradients.passes.call import Call
+from hushgrad.model.gradients.passes.isolation import check_layers, fresh_pass, refusing_changes
+from hushgrad.model.gradients.passes.together import GRADIENT_VALUES, Output, Together, power_of_two
 from hushgrad.model.gradients.per_person import SetupError
+from hushgrad.model.gradients.rows.case import Case, leaves, mapped
+from hushgrad.model.gradients.rows.people import Alike
+from hushgrad.model.gradients.secret_seeds import shared_draws
 
-_INSTANCE_NORMS = nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d
-# A batch holds about this many values of gradients (16 MB).
-_GRADIENT_VALUES = 2**22
-# A block holds about so many values of inputs. Larger blocks waste more on padding, and smaller on overhead.
-_FLAT_VALUES, _IMAGE_VALUES = 2**18, 2**17
-
-
-class _Link(NamedTuple):
-    """One of the layers that run one after another."""
-
-    prefix: str  # of its parameters' names
-    layer: nn.Module
-    rowwise: bool
-    trained: dict[str, nn.Parameter]
-
-
-class _Tap(NamedTuple):
-    """What passed through a trained layer."""
-
-    link: _Link
-    input: Tensor
-    output: Tensor
+# A block's forward pass makes about so many values. Larger blocks waste more on empty places, and smaller on
+# overhead (benchmarks/speed/person.py). For an accelerator the bound is one of memory.
+_BLOCK_VALUES, _DEVICE_BLOCK_VALUES = 2**18, 2**27
+# A pass reads every weight, and this many of them take as long as making one value.
+_WEIGHTS_TO_A_VALUE = 16
+_LEAST_PLACES, _MOST_PLACES = 4, 256
+# On a processor, one text through so many weights fills a block. No trial of each length is needed.
+_LARGE_MODEL = 2**22
+# What a model or a loss may raise only because the values were made up.
+_OF_VALUES = ValueError, AssertionError, IndexError, ArithmeticError, torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
 
-def backprop_for(model: nn.Module, loss: Loss) -> "Mapped | Layered":
-    """The quicker way that is sure for this model, as it is now."""
-    for name, layer in model.named_modules():
-        if _mixes_people(layer):
-            raise SetupError(
-                f"the layer {name!r} ({type(layer).__name__}) mixes people, through a batch's statistics; "
-                "use GroupNorm or LayerNorm, or put it in eval mode and declare its statistics `frozen`"
+class Plan(NamedTuple):
+    """How people of one form are passed: alone, or in blocks of so many `places`."""
+
+    places: int = 1
+    outputs: Sequence[Output] = ()
+
+
+class Backprop:
+    """Per-sample gradients of a model as it is at the moment of each draw."""
+
+    def __init__(self, model: nn.Module, loss: Loss | None, batch_size: int | None, grouped: bool) -> None:
+        self.call, self._model = Call(model, loss), model
+        self._batch_size, self._grouped, self._checked = batch_size or _MOST_PLACES, grouped, False
+        self._structure: Hashable = None
+        self._plans: dict[Hashable, Plan] = {}
+        self._look()
+
+    def check(self, example: Case | None) -> None:
+        """Refuse a model or a loss that cannot serve rows of this form, by trying them on made-up rows."""
+        if self._checked or example is None or example.form is None:
+            return
+        with refusing_changes(self._model), warnings.catch_warnings(action="ignore"):
+            case = example.made_up(1).beside(self._like)
+            if self.call.loss is not None and isinstance(case.targets, Tensor):
+                outputs = None
+                with self._fresh(), torch.no_grad(), suppress(Exception):
+                    outputs = self.call.outputs(case.inputs)
+                with self._fresh():
+                    check_loss(self.call.loss, outputs, case.targets, self._grouped)
+            try:
+                with KeptWeights() as inside:
+                    self.call.weights_inside = False
+                    self._made_up_pass(example)
+                self.call.weights_inside = self.call.loss is None and inside.needed
+            except _OF_VALUES:
+                self.call.weights_inside = self.call.loss is None
+            except Exception as error:
+                shapes = mapped(lambda tensor: list(tensor.shape), example)
+                raise SetupError(
+                    f"the model or the loss fails on made-up inputs of shape {shapes.inputs}, with targets "
+                    f"of shape {shapes.targets}. {type(error).__name__}: {error}"
+                ) from error
+        self._checked = True
+
+    def batches(self, people: Iterable[Alike | Case]) -> Iterator[dict[str, Any]]:
+        """For `PerPerson`. Where nobody was drawn, one batch of nobody."""
+        self._look()
+        nobody = True
+        with refusing_changes(self._model):
+            for alike in people:
+                nobody = False
+                if isinstance(alike, Case):
+                    yield self._alone(alike)
+                elif (plan := self.plan(alike.take(0))).places == 1:
+                    yield from (self._alone(alike.take(person)) for person in range(len(alike.table)))
+                else:
+                    yield from self._in_blocks(alike, plan)
+        if nobody:
+            yield {name: weight.new_empty(0, *weight.shape) for name, weight in self._weights.items()}
+
+    def _in_blocks(self, alike: Alike, plan: Plan) -> Iterator[dict[str, Any]]:
+        for block, taken in blocks(len(alike.table), plan.places):
+            together = self._together(alike.take(block), plan.outputs)
+            yield from together.batches(taken & ~together.misled)
+            yield from (self._alone(alike.take(person)) for person in block[taken & together.misled])
+
+    def _look(self) -> None:
+        check_layers(self._model)
+        self._layers = list(self._model.modules())
+        self._weights: dict[str, Tensor] = {
+            name: each for name, each in self._model.named_parameters() if each.requires_grad
+        }
+        if not self._weights:
+            raise SetupError("the model has no parameter that requires a gradient")
+        self._like = next(iter(self._weights.values()))
+        modes = [
+            (type(layer), layer.training, getattr(layer, "gradient_checkpointing", None))
+            for layer in self._layers
+        ]
+        structure = (*modes, *self._weights, self._like.dtype, self._like.device)
+        if structure != self._structure:
+            self._structure, self._plans = structure, {}
+
+    def _fresh(self) -> Any:
+        return fresh_pass(self._layers, self._like.device)
+
+    def _alone(self, case: Case) -> dict[str, Any]:
+        with self._fresh():
+            return alone(self.call, self._weights, case.beside(self._like), self._layers)
+
+    def _together(self, block: Case, expected: Sequence[Output]) -> Together:
+        with self._fresh():
+            return Together(self.call, self._weights, block.beside(self._like), expected)
+
+    def plan(self, person: Case) -> Plan:
+        self.check(person)
+        if (form := person.form) not in self._plans:
+            self._plans[form] = Plan()
+            # Whatever `vmap` cannot do, such as a branch on a value, is found here and not on real rows.
+            with warnings.catch_warnings(action="ignore"), suppress(Exception):
+                self._plans[form] = self._tried(person)
+        return self._plans[form]
+
+    def _tried(self, person: Case) -> Plan:
+        weights = sum(weight.numel() for weight in self._model.parameters())
+        most = self._batch_size // len(leaves(person)[0])
+        if most < _LEAST_PLACES or (
+            self._like.is_cpu and person.mask is not None and weights >= _LARGE_MODEL
+        ):
+            return Plan()
+        case = self._made_up_pass(person)
+        with self._fresh(), _Counter() as counter:
+            before = shared_draws()
+            self.call(case.beside(self._like))
+            if shared_draws() != before:
+                return Plan()
+        room = _BLOCK_VALUES + weights // _WEIGHTS_TO_A_VALUE if self._like.is_cpu else _DEVICE_BLOCK_VALUES
+        if (most := min(most, _MOST_PLACES, room // counter.values)) < _LEAST_PLACES:
+            return Plan()
+        pair = Case(*mapped(lambda tensor: torch.stack([tensor, tensor]), case))
+        if pair.mask is not None and not person.hides_nothing:
+            pair.mask[..., -1] = 0
+        together = self._together(pair, self._together(pair, ()).outputs)
+        next(together.batches(np.ones(2, bool)))
+        most = min(most, 4 * GRADIENT_VALUES // max(together.held_values, 1))
+        return Plan(power_of_two(most), together.outputs)
+
+    def _made_up_pass(self, like: Case) -> Case:
+        """Made-up rows that pass. Lengths cannot be 0, and a single class has no label 1."""
+        with suppress(Exception):
+            self._alone(case := like.made_up(1))
+            return case
+        self._alone(case := like.made_up(0))
+        return case
+
+
+class _Counter(TorchFunctionMode):
+    """How many values a pass computes: a measure of both its work and its memory."""
+
+    values = 1
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, Tensor | tuple):
+            self.values += sum(
+                each.numel()
+                for each in leaves([*result] if isinstance(result, tuple) else result)
+                if isinstance(each, Tensor)
             )
-    links = [_Link(prefix, layer, is_rowwise(layer), _trained(layer)) for prefix, layer in chain(model)]
-    weights = [weight for link in links for weight in link.trained.values()]
-    if not weights:
-        raise SetupError("the model has no parameter that requires a gradient")
-    shared = len(set(map(id, weights))) < len(weights)
-    if shared or not all(link.rowwise and type(link.layer) in RULES for link in links if link.trained):
-        return Mapped(model, loss)
-    return Layered(links, loss, weights[0])
+        return result
 
 
-def most_rows(model: nn.Module, inputs: Tensor) -> int:
-    """How many rows to pass through a model at once. It follows from shapes, never from the data."""
-    values = max(math.prod(inputs.shape[1:]), 1)
-    if all(tensor.ndim <= 2 for tensor in (inputs, *model.parameters())):
-        return min(max(_FLAT_VALUES // values, 64), 256)
-    return min(max(_IMAGE_VALUES // values, 1), 64)
-
-
-def in_blocks(
-    backprop: "Mapped | Layered", inputs: Tensor, targets: Tensor, table: I64, rows: int
-) -> Iterator[dict[str, Any]]:
-    """Batches for `PerPerson`, from blocks of one shape. Each line of `table` numbers one person's rows.
+def blocks(people: int, places: int) -> Iterator[tuple[I64, Any]]:
+    """For each block, the person at each of its places, and whether that place is taken.
 
     Libraries round a row by the shape of its block and by its place there, and large weights that cancel
     magnify the difference. So each person draws a place, whatever the others draw, and goes into the first
     block in which it is free. One more person then changes nobody else's gradient.
     """
-    size = _power_of_two(rows // table.shape[1])
-    places = random_places(len(table), size)
-    queues, lengths = places.argsort(), np.bincount(places, minlength=size)
+    drawn = random_places(people, places)
+    queues, lengths = drawn.argsort(), np.bincount(drawn, minlength=places)
     starts = lengths.cumsum() - lengths
     for turn in range(lengths.max()):
         taken = lengths > turn
-        block = table[queues[np.where(taken, starts + turn, 0)]]  # anyone's rows can fill an empty place
-        for batch in backprop.batches(inputs, targets, torch.from_numpy(block)):
-            here, taken = np.split(taken, [len(next(iter(batch.values())))])
-            if here.any():
-                yield {name: part[here] for name, part in batch.items()}
+        yield queues[np.where(taken, starts + turn, 0)], taken  # anyone's rows can fill an empty place
 
 
-def random_places(people: int, size: int) -> I64:
-    """Independent and uniform, for a `size` that is a power of two."""
-    return np.frombuffer(os.urandom(4 * people), np.uint32).astype(np.int64) % size
-
-
-def made_up_case(model: nn.Module, inputs: Tensor, targets: Tensor) -> tuple[Any, Tensor]:
-    """The model's output for a row of zeros, or None if it rejects one; and the targets of nobody."""
-    like, first = next(iter(_trained(model).values())), torch.zeros(1, dtype=torch.int64)
-    row, target = (_rows(each.new_zeros(1, *each.shape[1:]), first, like) for each in (inputs, targets))
-    with torch.no_grad(), _secret_seed(like.device), suppress(Exception):
-        return model(row), target[:0]
-    return None, target[:0]
-
-
-def empty_batch(model: nn.Module) -> dict[str, Tensor]:
-    """The gradients of nobody."""
-    return {name: weight.new_empty(0, *weight.shape) for name, weight in _trained(model).items()}
-
-
-class Mapped:
-    """Any model: `vmap` runs it as if on one person at a time."""
-
-    def __init__(self, model: nn.Module, loss: Loss) -> None:
-        self._model, self._loss, self._weights = model, loss, _trained(model)
-
-    def batches(self, inputs: Tensor, targets: Tensor, table: Tensor) -> Iterator[dict[str, Any]]:
-        """The gradients of one block's people, in batches of one size."""
-        places, weights = self._places(), {name: weight.detach() for name, weight in self._weights.items()}
-
-        def person_loss(weights: dict[str, Tensor], rows: Tensor, wanted: Tensor) -> Any:
-            placed = {place: weights[name] for place, name in places.items()}
-            return self._loss(functional_call(self._model, placed, (rows,), tie_weights=False), wanted)
-
-        each = vmap(grad(person_loss), in_dims=(None, 0, 0), randomness="different")
-        like = next(iter(weights.values()))
-        for lines in torch.split(table, _most_people(weights.values())):
-            with _secret_seed(like.device):
-                batch = each(weights, _rows(inputs, lines, like), _rows(targets, lines, like))
-            yield batch
-
-    def _places(self) -> dict[str, str]:
-        """Each place that holds a weight, once, with that weight's name.
-
-        Left to find tied weights itself, PyTorch fails to restore those of a layer that is listed twice.
-        """
-        names = {id(weight): name for name, weight in self._weights.items()}
-        return {
-            place: names[id(weight)]
-            for prefix, layer in self._model.named_modules()
-            for place, weight in layer.named_parameters(prefix, recurse=False, remove_duplicate=False)
-            if id(weight) in names
-        }
-
-
-class Layered:
-    """A chain whose trained layers are known: one pass for the whole batch, then each layer's rule."""
-
-    def __init__(self, links: list[_Link], loss: Loss, like: Tensor) -> None:
-        self._links, self._loss, self._like = links, loss, like
-
-    def batches(self, inputs: Tensor, targets: Tensor, table: Tensor) -> Iterator[dict[str, Any]]:
-        """As `Mapped.batches`."""
-        with torch.enable_grad(), _secret_seed(self._like.device):
-            outputs, taps = self._forward(_rows(inputs, table, self._like))
-            losses = vmap(self._loss, randomness="different")(outputs, _rows(targets, table, self._like))
-            output_gradients = torch.autograd.grad(losses.sum(), [tap.output for tap in taps])
-        people, rows_each = table.shape
-        formed = (tap.link for tap in taps if not is_factored(tap.link.layer, tap.input, people))
-        most = _most_people(weight for link in formed for weight in link.trained.values())
-        for start in range(0, people, most):
-            rows, size = slice(start * rows_each, (start + most) * rows_each), min(most, people - start)
-            batch = {}
-            for (link, before, _), after in zip(taps, output_gradients, strict=True):
-                found = RULES[type(link.layer)](link.layer, before[rows], after[rows], size)
-                batch.update({link.prefix + name: found[name] for name in link.trained})
-            yield batch
-
-    def _forward(self, rows: Tensor) -> tuple[Tensor, list[_Tap]]:
-        people, flow, taps = rows.shape[:2], rows.flatten(0, 1), []
-        for link in self._links:
-            if not link.rowwise:
-                # An unknown layer may overwrite its input, or assume the usual order in memory.
-                apart = torch.unflatten(flow.clone(memory_format=torch.contiguous_format), 0, people)
-                apart = vmap(link.layer, randomness="different")(apart)
-                flow = apart.reshape(len(flow), *apart.shape[2:])
-                continue
-            before = prepared(link.layer, flow)
-            flow = link.layer.forward(before)  # past any backward hook, which would see the whole batch
-            if link.trained:
-                taps.append(_Tap(link, before.detach(), flow))
-        return torch.unflatten(flow.contiguous(), 0, people), taps
-
-
-def _mixes_people(layer: Any) -> bool:
-    if not hasattr(layer, "track_running_stats"):
-        return False
-    if isinstance(layer, _INSTANCE_NORMS):
-        return bool(layer.training and layer.track_running_stats)
-    return bool(layer.training or layer.running_mean is None)
-
-
-def _trained(module: nn.Module) -> dict[str, nn.Parameter]:
-    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-
-
-@contextmanager
-def _secret_seed(device: torch.device) -> Iterator[None]:
-    """Under a seed that others know, one more person would change the dropout of all who come after."""
-    generator = torch.default_generator
-    if device.type == "cuda":
-        generator = torch.cuda.default_generators[device.index]
-    state = generator.get_state()
-    generator.manual_seed(secrets.randbits(64))
-    try:
-        yield
-    finally:
-        generator.set_state(state)
-
-
-def _most_people(weights: Iterable[Tensor]) -> int:
-    """How many people's gradients of these weights a batch can hold."""
-    return _power_of_two(_GRADIENT_VALUES // max(sum(weight.numel() for weight in weights), 1))
-
-
-def _power_of_two(most: int) -> int:
-    return 1 << max(most.bit_length() - 1, 0)
-
-
-def _rows(column: Tensor, table: Tensor, like: Tensor) -> Tensor:
-    """A copy of the people's rows, on the device of `like` and, where they are floats, in its dtype."""
-    rows = column.index_select(0, table.reshape(-1).to(column.device)).view(*table.shape, *column.shape[1:])
-    return rows.to(like.device, like.dtype if rows.is_floating_point() else None)
+def random_places(people: int, places: int) -> I64:
+    """Independent and uniform, for a number of `places` that is a power of two."""
+    return np.frombuffer(os.urandom(4 * people), np.uint32).astype(np.int64) % places

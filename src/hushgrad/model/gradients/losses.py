@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.func import vmap
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from hushgrad.model.gradients.per_person import SetupError
-from hushgrad.model.weights.containers import contain, flatten
+from hushgrad.model.gradients.rows.case import leaves, mapped
 
 Loss = Callable[[Any, Any], Any]
 
@@ -32,46 +31,44 @@ _CANCELS = (
     "number of rows"
 )
 _NEEDS_A_BATCH = (
-    "`loss` fails on one row at a time, under torch.func.vmap: it cannot compare rows with each other, "
-    "select by a mask, branch on a value, or squeeze away the axis of rows. PyTorch says: "
+    "`loss` fails on one row at a time: it cannot compare rows with each other, or squeeze away the axis of "
+    "rows. PyTorch says: "
 )
 
 
-class _KeptWeights(TorchFunctionMode):
+def keywords(func: Any, kwargs: Any) -> dict[str, Any]:
+    """Those of a call that a `TorchFunctionMode` was handed, with the one that PyTorch leaves out."""
+    options: dict[str, Any] = kwargs or {}
+    if func is functional.l1_loss and "weight" not in options:
+        call = next(frame for frame, _ in walk_stack(currentframe()) if frame.f_code is func.__code__)
+        options |= {"weight": call.f_locals["weight"]} if "weight" in call.f_locals else {}
+    return options
+
+
+class KeptWeights(TorchFunctionMode):
     """Over one row, a mean that divides by the weights would cancel them. Here it divides by the terms."""
 
+    needed = False
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        options = kwargs or {}
-        if func is functional.l1_loss and "weight" not in options:
-            # PyTorch leaves this argument out of what it hands to a mode.
-            call = next(frame for frame, _ in walk_stack(currentframe()) if frame.f_code is func.__code__)
-            options |= {"weight": call.f_locals["weight"]} if "weight" in call.f_locals else {}
+        options = keywords(func, kwargs)
         weighted = options.get("weight") is not None and options.get("reduction") == "mean"
         if not (weighted and func in _CLASS_WEIGHTED + _TERM_WEIGHTED):
             return func(*args, **options)
+        self.needed = True
         terms, targets = func(*args, **options | {"reduction": "none"}), args[1]
         if targets.is_floating_point() or func in _TERM_WEIGHTED:
             return terms.mean()
         return terms.sum() / (targets != options["ignore_index"]).sum().clamp(min=1)
 
 
-def keeping_weights(loss: Loss) -> Loss:
-    """The loss as a scalar, in which the weights of classes or of terms count however few rows it sees."""
-
-    def weighted(outputs: Any, targets: Tensor) -> Any:
-        with _KeptWeights():
-            return loss(outputs, targets).sum()
-
-    return weighted
-
-
 def check_loss(loss: Loss, example: Any, targets: Tensor, grouped: bool) -> None:
     """Refuse a loss that goes wrong on one row, by trying it on made-up rows: alone, and among others.
 
     Args:
-        loss: As `keeping_weights` gives it.
+        loss: A function of outputs and targets.
         example: The model's output for one made-up row.
-        targets: None of the rows' targets, but with their dtype, device and other axes.
+        targets: Made up, with the real ones' dtype, device and other axes.
         grouped: Whether a person may have several rows, which the loss is then free to combine.
     """
     try:
@@ -91,9 +88,9 @@ class _Probe:
 
     def __init__(self, loss: Loss, example: Any, targets: Tensor) -> None:
         self._loss, self._like, self._random = loss, targets, torch.Generator().manual_seed(0)
-        self._container, self._example, self._tree = flatten(example)
-        values = sum(output.numel() for output in self._example.values())
-        self._tolerance = 32 * max(torch.finfo(output.dtype).eps for output in self._example.values())
+        self._nest, self._example = example, list(filter(_is_output, leaves(example)))
+        values = sum(output.numel() for output in self._example)
+        self._tolerance = 32 * max(torch.finfo(output.dtype).eps for output in self._example)
         self._rows = min(max(_PROBE_VALUES // values, 2), _PROBE_ROWS)
 
     def compares(self, grouped: bool) -> bool:
@@ -110,7 +107,7 @@ class _Probe:
 
     def cancels_weights(self) -> bool:
         """Whether a batch scales its rows' gradients by factors that their targets alone decide."""
-        classes = max(next(iter(self._example.values())).shape[1:2], default=2)
+        classes = max(self._example[0].shape[1:2], default=2)
         labels = torch.arange(self._rows) % (2 if self._like.is_floating_point() else max(classes, 2))
         targets = labels.view(-1, *[1] * (self._like.ndim - 1)).expand(-1, *self._like.shape[1:])
         first, second = (
@@ -123,32 +120,36 @@ class _Probe:
 
     def _gradients(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         """At new outputs between 0 and 1, which suit logits and probabilities alike."""
-        outputs = {
-            name: (0.05 + 0.9 * torch.rand(self._rows, *like.shape[1:], generator=self._random)).to(like)
-            for name, like in self._example.items()
-        }
+        outputs = [
+            (0.05 + 0.9 * torch.rand(self._rows, *like.shape[1:], generator=self._random)).to(like)
+            for like in self._example
+        ]
         targets = targets.to(self._like).contiguous()
 
-        def gradients(loss: Loss) -> Tensor:
-            leaves = {name: output.detach().requires_grad_() for name, output in outputs.items()}
+        def gradients(rows: slice) -> Tensor:
+            own = [output[rows].detach().requires_grad_() for output in outputs]
+            rest = iter(own)
+            with KeptWeights():
+                loss = self._loss(
+                    mapped(lambda leaf: next(rest) if _is_output(leaf) else leaf, self._nest), targets[rows]
+                )
             # Through the second term, an output that the loss ignores has a gradient too.
-            total = loss(leaves, targets).sum() + 0 * sum(leaf.sum() for leaf in leaves.values())
-            parts = torch.autograd.grad(total, list(leaves.values()))
-            return torch.cat([part.reshape(self._rows, -1) for part in parts], 1).float()
+            parts = torch.autograd.grad(
+                torch.as_tensor(loss).sum() + 0 * sum(each.sum() for each in own), own
+            )
+            return torch.cat([part.reshape(len(part), -1) for part in parts], 1).float()
 
         # PyTorch warns where it broadcasts targets over a batch, which does no harm to a single row.
         with warnings.catch_warnings(action="error"):
-            together = gradients(self._of_batch)
-        if not torch.allclose(together, gradients(self._of_batch)):
+            together = gradients(slice(None))
+        if not torch.allclose(together, gradients(slice(None))):
             raise ValueError("the loss is random, or not finite")
         try:
             with warnings.catch_warnings(action="ignore"):
-                return gradients(vmap(self._of_row, randomness="different")), together
+                return torch.cat([gradients(slice(row, row + 1)) for row in range(self._rows)]), together
         except Exception as error:
             raise SetupError(f"{_NEEDS_A_BATCH}{error}") from error
 
-    def _of_batch(self, outputs: dict[str, Tensor], targets: Tensor) -> Any:
-        return self._loss(contain(self._container, outputs, self._tree), targets)
 
-    def _of_row(self, outputs: dict[str, Tensor], target: Tensor) -> Any:
-        return self._of_batch({name: output[None] for name, output in outputs.items()}, target[None])
+def _is_output(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and leaf.is_floating_point() and leaf.ndim > 0

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 from hushgrad.base.buffers import I64, Array
 from hushgrad.errors import UpdateError
@@ -90,8 +90,38 @@ class Outer:
     def __getitem__(self, people: slice | Array) -> "Outer":
         return Outer(self.left[people], self.right[people])
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.left.shape, *self.right.shape[1:])
 
-def match_batch(batch: Any, layout: Layout) -> tuple[int, list[Array | Outer]]:
+
+@dataclass(slots=True)
+class Lookups:
+    """A batch's sparse tables of `height` rows: person `i` has `values[i, j]` added to row `rows[i, j]`."""
+
+    rows: Array
+    values: Array
+    height: int
+
+    def __post_init__(self) -> None:
+        if self.rows.shape != self.values.shape[:2] or ((self.rows < 0) | (self.rows >= self.height)).any():
+            raise ValueError("each of the values needs a row of the table")
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, people: slice | Array) -> "Lookups":
+        return Lookups(self.rows[people], self.values[people], self.height)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), self.height, *self.values.shape[2:])
+
+
+Part: TypeAlias = Array | Outer | Lookups
+
+
+def match_batch(batch: Any, layout: Layout) -> tuple[int, list[Part]]:
     """A batch's number of people, and its tensors in wire order, with one flat row for each person."""
     tensors = _by_sent_name(batch, layout)
     parts = [_part(entry, tensors) for entry in layout.sent]
@@ -110,20 +140,17 @@ def _by_sent_name(batch: Any, layout: Layout) -> Mapping[str, Any]:
     return {layout.by_name[name].holder: tensor for name, tensor in tensors.items()}
 
 
-def _part(entry: Entry, tensors: Mapping[str, Any]) -> Array | Outer:
+def _part(entry: Entry, tensors: Mapping[str, Any]) -> Part:
     if entry.name not in tensors:
         raise UpdateError(
             f"a batch lacks the tensor {entry.name!r}; if it is not trained, declare it `frozen`"
         )
-    part = tensors[entry.name]
-    if isinstance(part, Outer):
-        shape = part.left.shape + part.right.shape[1:]
-    else:
-        part = readable(entry.name, part)
-        shape = part.shape
+    given = tensors[entry.name]
+    part = given if isinstance(given, Outer | Lookups) else readable(entry.name, given)
+    shape = part.shape
     if not shape or shape[1:] != entry.shape:
         raise UpdateError(
             f"the tensor {entry.name!r} has shape {shape} in a batch, which should be an axis of people "
             f"and then {entry.shape}"
         )
-    return part if isinstance(part, Outer) else part.reshape(shape[0], entry.size)
+    return part if isinstance(part, Outer | Lookups) else part.reshape(shape[0], entry.size)

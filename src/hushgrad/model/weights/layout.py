@@ -101,7 +101,8 @@ class Layout:
     """A model's entries in its own order, and the `tree` of its containers unless that is a flat one.
 
     The rest is known only where the model itself was seen: the `devices` that its arrays live on, its
-    `opaque` entries, which entries are `statistics`, and which are `fragile` (see `guarded`).
+    `opaque` entries, which entries are `statistics`, which are `fragile` (see `guarded`), and which are
+    `resting` (see `at_rest`).
     """
 
     container: Container
@@ -111,6 +112,7 @@ class Layout:
     opaque: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     statistics: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     fragile: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    resting: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
     @classmethod
     def of(
@@ -122,7 +124,19 @@ class Layout:
         entries = tuple(Entry.of(name, tensor, roles) for name, tensor in tensors.items())
         devices = {e.name: device_of(tensors[e.name]) for e in entries if e.dtype != OPAQUE}
         opaque = {name: tensor for name, tensor in tensors.items() if name not in devices}
-        return cls(container, entries, devices, tree, opaque, roles.statistics, roles.fragile).checked()
+        kinds = roles.statistics, roles.fragile, roles.resting
+        return cls(container, entries, devices, tree, opaque, *kinds).checked()
+
+    def at_rest(self) -> Self:
+        """This layout with the statistics of layers in `eval()` as constants, which never travel."""
+        if not self.resting:
+            return self
+        entries = tuple(
+            replace(e, role="frozen", source=None, constant=True) if e.name in self.resting else e
+            for e in self.entries
+        )
+        statistics = self.statistics - self.resting
+        return replace(self, entries=entries, statistics=statistics, resting=frozenset()).checked()
 
     def guarded(self, guard: bool = True) -> Self:
         """This layout with its `fragile` tensors exact, since errors could spoil a statistic; or coded."""

@@ -17,12 +17,14 @@ class Parts:
     """The names in a module's state dict, by kind.
 
     Floating-point buffers are `statistics` or `constants`. Whatever else has no gradient is `fixed`.
+    Statistics are `resting` if their layer is in `eval()`, where it does not change them.
     """
 
     trained: frozenset[str]
     statistics: frozenset[str]
     constants: frozenset[str]
     fixed: frozenset[str]
+    resting: frozenset[str]
 
     @classmethod
     def of(cls, module: Any) -> Self:
@@ -35,11 +37,13 @@ class Parts:
         trained = {name for name, tensor in tensors.items() if id(tensor) in own and tensor.requires_grad}
         moments = Moments.of(buffers)
         measured = (moments.variances | moments.means) - trained
+        moving = {id(t) for layer in module.modules() if layer.training for t in layer.buffers(recurse=False)}
         return cls(
             frozenset(trained),
             measured,
             frozenset(buffers.keys() - trained - measured),
             frozenset(tensors.keys() - trained - buffers.keys()),
+            frozenset(name for name in measured if id(buffers[name]) not in moving),
         )
 
 

@@ -17,6 +17,7 @@ Names: TypeAlias = Iterable[str | int]
 class Roles:
     """Sets of names. `frozen` includes the `constants`, and `exact` the `statistics` that are not frozen.
 
+    `resting` are the statistics of layers in `eval()`.
     `sources` maps each tied copy to the tensor that travels for it.
     """
 
@@ -26,6 +27,7 @@ class Roles:
     statistics: frozenset[str]
     fragile: frozenset[str]
     sources: Mapping[str, str]
+    resting: frozenset[str]
 
     @classmethod
     def of(
@@ -41,15 +43,17 @@ class Roles:
         lossless = with_copies(_matching("exact", exact, tensors))
         moments = Moments.of(tensors)
         statistics, constants = moments.variances | moments.means, frozenset[str]()
+        resting = frozenset[str]()
         if is_module(model):
             parts = Parts.of(model)
             statistics = parts.statistics
             constants = with_copies(parts.constants) - with_copies(statistics) - lossless - still
+            resting = with_copies(parts.resting) - lossless - still
             still |= constants | parts.fixed
         still |= {name for name, entry in tensors.items() if _is_empty(entry)}
         statistics = with_copies(statistics) - still
         lossless |= statistics
-        return cls(still, constants, lossless, statistics, moments.fragile - lossless, sources)
+        return cls(still, constants, lossless, statistics, moments.fragile - lossless, sources, resting)
 
 
 def _is_empty(entry: Any) -> bool:

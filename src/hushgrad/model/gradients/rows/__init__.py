@@ -1,0 +1,1 @@
+"""A site's rows as PyTorch users have them, read for one person at a time."""

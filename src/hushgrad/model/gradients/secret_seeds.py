@@ -1,0 +1,36 @@
+"""Under a seed that others know, one more person would change the random draws of all who come after."""
+
+import random
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def secret_seeds(device: torch.device | None = None) -> Iterator[None]:
+    """For the global generators of Python, NumPy and PyTorch. Afterwards the caller's own seeds go on."""
+    generators = [torch.default_generator]
+    if device is not None and device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    states = [generator.get_state() for generator in generators]
+    of_python, of_numpy = random.getstate(), np.random.get_state(legacy=False)
+    for generator in generators:
+        generator.manual_seed(secrets.randbits(64))
+    random.seed(secrets.randbits(128))
+    np.random.seed(np.frombuffer(secrets.token_bytes(16), np.uint32))
+    try:
+        yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
+def shared_draws() -> Any:
+    """The states of the generators from which `vmap` cannot give each person a draw of their own."""
+    return random.getstate(), str(np.random.get_state(legacy=False))
