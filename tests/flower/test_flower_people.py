@@ -65,6 +65,16 @@ def test_a_round_is_one_step_of_gradient_descent_however_the_weights_are_listed(
     np.testing.assert_allclose(stepped, np.concatenate(arrays(listed(model)), axis=None), atol=1e-3)
 
 
+def test_a_frozen_backbone_in_eval_mode_needs_no_list_of_its_buffers(nodes):
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(3).requires_grad_(False).eval(), torch.nn.Linear(3, 3))
+    start = arrays(LISTS["state_dict"](model))
+    stepped, grid = run(
+        nodes, lambda _: hg.flower.gradient_result(gradients_of(model), model), start, like=model
+    )
+    moved = stepped != np.concatenate(start, axis=None)
+    assert not grid.errors and moved.tolist() == [False] * 13 + [True] * 12
+
+
 def test_listed_gradients_take_the_names_of_a_strategy_of_the_message_api(nodes):
     class Client(NumPyClient):
         def fit(self, parameters, config):

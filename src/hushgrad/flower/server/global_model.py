@@ -17,11 +17,14 @@ from hushgrad.model.weights.containers import is_module
 from hushgrad.model.weights.layout import Layout, Names
 
 
-def declared_roles(like: Any, frozen: Names, exact: Names, tied: Mapping[str, str] | None) -> dict[str, Any]:
+def declared_roles(
+    like: Any, frozen: Names, exact: Names, tied: Mapping[str, str] | None, private: bool
+) -> dict[str, Any]:
     """The roles that the user declares and, with `like`, those that a module shows and its records lose."""
     if like is None:
         return {"frozen": _listed(frozen), "exact": _listed(exact), "tied": tied}
     layout = Layout.of(like, frozen, exact, tied)
+    layout = layout.at_rest() if private else layout
     return {
         "frozen": [entry.name for entry in layout.with_role("frozen")],
         "exact": [entry.name for entry in layout.exact],

@@ -128,7 +128,8 @@ class Strategy(flower.Strategy):
         self._min_replies = number_in("min_replies", min_replies, 1, len(group.members) if group else 1e12)
         admitted = None if senders is None else list(senders)
         self._new_receiver = partial(Receiver, key=key, rule_channel=rule_channel, senders=admitted)
-        self._roles_in = partial(roles_in, roles=declared_roles(like, frozen, exact, tied), like=like)
+        roles = declared_roles(like, frozen, exact, tied, codec.private)
+        self._roles_in = partial(roles_in, roles=roles, like=like)
         self._statistics_round = statistics_round
         self._sums_metrics = group is not None and not codec.private
         names = [metrics] if isinstance(metrics, str) else list(metrics)
