@@ -1,23 +1,32 @@
 """A whole `SecureDP` send, gradients included, beside a step of Opacus in each of its modes. One thread.
 
 The send draws its sample, in a group of 10. Opacus is handed its batch, and uses its ordinary generator.
+For MiniLM, which is downloaded, both have the same 32 texts.
+
+    python -m benchmarks.speed.person [small] [lora] [all]
 """
 
+import copy
 import statistics
+import sys
 import time
 import warnings
 
 import torch
 from opacus import PrivacyEngine
+from peft import LoraConfig, get_peft_model
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import hushgrad as hg
 from benchmarks.person.sites import new_sites, tanh_network
 from benchmarks.timing import Row
+from benchmarks.updates import TEXT
 
 FEATURES, MEMBERS, TURNS, CALLS_A_TURN = 100, 10, 12, 5
 MODES = ("hooks", "ghost", "ew", "functorch")
+MINILM, TEXTS, TOKENS, TEXT_TURNS = "sentence-transformers/all-MiniLM-L6-v2", 32, 64, 4
 
 
 def linear():
@@ -39,15 +48,15 @@ CASES = [
 ]
 
 
-def sending(model, inputs, targets, batch):
+def sending(model, update, batch):
     """A function that sends once. Its rounds have the narrowed words of a run under way."""
-    codec = hg.SecureDP(epsilon=3, rounds=600, clip=1, sampling=batch / len(inputs))
+    codec = hg.SecureDP(epsilon=3, rounds=600, clip=1, sampling=batch / update.people)
     key, group, senders = new_sites(codec, MEMBERS)
-    update = hg.person_gradients(model, nn.CrossEntropyLoss(), inputs, targets)
-    round_ = hg.Round.open(codec, like=model.state_dict(), group=group)
+    round_ = hg.Round.open(codec, like=model, group=group)
     receiver = hg.Receiver(round_, key)
     for sender in senders:
-        receiver.add(sender.send(update, round_))
+        own = update if batch != TEXTS or sender is senders[0] else hg.PerPerson([])
+        receiver.add(sender.send(own, round_))
     rounds = [receiver.next_round(None) for _ in range(TURNS * CALLS_A_TURN)]
     return lambda: senders[0].send(update, rounds.pop())
 
@@ -56,9 +65,9 @@ def stepping(model, inputs, targets, mode):
     loss = nn.CrossEntropyLoss()
     model, optimiser, *rest = PrivacyEngine().make_private(
         module=model,
-        optimizer=torch.optim.SGD(model.parameters(), lr=0.01),
+        optimizer=torch.optim.SGD([each for each in model.parameters() if each.requires_grad], lr=0.01),
         criterion=loss,
-        data_loader=DataLoader(TensorDataset(inputs, targets), batch_size=len(inputs)),
+        data_loader=DataLoader(TensorDataset(targets), batch_size=len(targets)),
         noise_multiplier=1,
         max_grad_norm=1,
         poisson_sampling=False,
@@ -68,29 +77,81 @@ def stepping(model, inputs, targets, mode):
 
     def step():
         optimiser.zero_grad()
-        loss(model(inputs), targets).backward()
+        loss(model(inputs) if torch.is_tensor(inputs) else model(**inputs).logits, targets).backward()
         optimiser.step()
 
     return step
 
 
-def median_seconds(calls):
+def median_seconds(calls, turns=TURNS, calls_a_turn=CALLS_A_TURN):
     """Each call's median processor time. They take turns, so that a busy moment counts against all."""
     times = {name: [] for name in calls}
-    for _ in range(TURNS):
+    for _ in range(turns):
         for name, call in calls.items():
-            for _ in range(CALLS_A_TURN):
+            for _ in range(calls_a_turn):
                 start = time.process_time()
                 call()
                 times[name].append(time.process_time() - start)
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def rows():
-    warnings.simplefilter("ignore")
+def row(work, times):
+    mode = min(times.keys() - {"send"}, key=times.get)
+    return Row(f"SecureDP send, {work}", times["send"], f"Opacus, `{mode}`", times[mode])
+
+
+def small_rows():
     for name, build, shape, people, batch in CASES:
-        inputs, targets = torch.randn(people, *shape), torch.randint(2, (people,))
+        model, inputs, targets = build(), torch.randn(people, *shape), torch.randint(2, (people,))
         calls = {mode: stepping(build(), inputs[:batch], targets[:batch], mode) for mode in MODES}
-        times = median_seconds(calls | {"send": sending(build(), inputs, targets, batch)})
-        mode = min(MODES, key=times.get)
-        yield Row(f"SecureDP send, {name}, batch {batch:,}", times["send"], f"Opacus, `{mode}`", times[mode])
+        calls["send"] = sending(
+            model, hg.person_gradients(model, nn.CrossEntropyLoss(), inputs, targets), batch
+        )
+        yield row(f"{name}, batch {batch:,}", median_seconds(calls))
+
+
+def text_batches():
+    """Passages of the Apache licence that fill every row, and its sentences, which do not."""
+    tokenizer, text = AutoTokenizer.from_pretrained(MINILM), " ".join(TEXT.read_text().split())
+    passages = [text[200 * row :][:1000] for row in range(TEXTS)]
+    for texts in passages, [each for each in text.split(". ") if " " in each][:TEXTS]:
+        yield tokenizer(texts, padding=True, truncation=True, max_length=TOKENS, return_tensors="pt")
+
+
+def text_rows(lora):
+    model = AutoModelForSequenceClassification.from_pretrained(MINILM)
+    if lora:
+        model = get_peft_model(model, LoraConfig(r=8, target_modules=["query", "value"], task_type="SEQ_CLS"))
+    modes, labels = MODES, torch.arange(TEXTS) % 2
+    for batch in text_batches():
+        # Opacus needs positions for each row, where the model would broadcast them.
+        inputs, calls, first = {**batch, "position_ids": torch.arange(TOKENS).repeat(TEXTS, 1)}, {}, {}
+        for mode in modes:
+            try:
+                calls[mode] = stepping(copy.deepcopy(model).train(), inputs, labels, mode)
+                first |= median_seconds({mode: calls[mode]}, 1, 1)
+            except (RuntimeError, NotImplementedError) as error:
+                print(f"Opacus's `{mode}` fails: {error!s:.80}", file=sys.stderr)
+        # A mode that is far behind at its first step is not worth minutes and gigabytes.
+        modes = [mode for mode in first if first[mode] < 1.5 * min(first.values())]
+        calls = {mode: calls[mode] for mode in modes}
+        calls["send"] = sending(model, hg.person_gradients(model.train(), None, batch, labels), TEXTS)
+        work = f"{'MiniLM with LoRA' if lora else 'all of MiniLM'}, {TEXTS} texts of "
+        work += f"{batch['attention_mask'].sum() / TEXTS:.0f} tokens on average"
+        yield row(work, median_seconds(calls, TEXT_TURNS, 1))
+
+
+PARTS = {"small": small_rows, "lora": lambda: text_rows(lora=True), "all": lambda: text_rows(lora=False)}
+
+
+def rows(parts=PARTS):
+    warnings.simplefilter("ignore")
+    for part in parts:
+        yield from PARTS[part]()
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for each in rows(sys.argv[1:] or PARTS):
+        times = f"{1e3 * each.ours_seconds:.1f} ms | {each.peer}, {1e3 * each.peer_seconds:.1f} ms"
+        print(f"| {each.work} | {times} | {each.ratio:.2f} |", flush=True)
