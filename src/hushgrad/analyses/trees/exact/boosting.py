@@ -34,7 +34,8 @@ class Boosting(TreeLearner):
         return 1
 
     def rules(self, findings: Findings) -> Rules:
-        return Rules()
+        statistics = findings.columns.statistics
+        return Rules.suiting(self.model(findings).task, (statistics and statistics.people) or 0)
 
     def steps(self) -> Steps:
         counts = "How many people are in each cell of a fine grid over each column"

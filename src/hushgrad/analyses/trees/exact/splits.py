@@ -1,17 +1,22 @@
 """The best split of each node, from its histograms."""
 
+from bisect import bisect
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from hushgrad.analyses.prediction.tasks.classification import Classes
+from hushgrad.analyses.prediction.tasks.number import Number
+from hushgrad.analyses.prediction.tasks.task import Task
+from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.analyses.trees.edges import ENOUGH
 from hushgrad.base.buffers import F64, I64, Array
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """How trees are grown. The defaults were chosen with benchmarks/analyses/trees.py.
+    """How trees are grown.
 
     Attributes:
         rate: The part of its Newton step that a leaf takes.
@@ -19,10 +24,20 @@ class Rules:
         caution: A split's gain is counted less this many times what chance would give its column.
     """
 
-    depth: int = 5
-    rate: float = 0.3
-    ridge: float = 5.0
-    caution: float = 1.0
+    depth: int
+    rate: float
+    ridge: float
+    caution: float = 0.5
+
+    @classmethod
+    def suiting(cls, task: Task, people: float) -> "Rules":
+        """Fewer people, or a rarer outcome, get more and smaller trees. Chosen with benchmarks/analyses/trees.py."""
+        if isinstance(task, Classes | Time):
+            people *= min(4 * (1 - (max(task.shares) if isinstance(task, Classes) else task.shares[0])), 1)
+        size = bisect((2_000, 10_000), people)
+        # A number's curvature is 1 for each person, several times a likelihood's.
+        ridge = (2, 3, 4)[size] * (5 if isinstance(task, Number) else 1)
+        return cls(depth=3 + size, rate=(0.15, 0.2, 0.3)[size], ridge=ridge)
 
     def values(self, sums: F64) -> F64:
         """The effects of leaves with these sums."""
