@@ -12,12 +12,14 @@ import numpy as np
 from hushgrad.analyses.analysis import Answers, Context, Question
 from hushgrad.base.buffers import F64, I64, Array
 from hushgrad.data.rows import Rows
-from hushgrad.model.gradients.per_person import PerPerson
+from hushgrad.model.gradients.per_person import Lookups, PerPerson
 from hushgrad.model.weights.layout import Layout
 
 MAX_SIZE = 2**21
 # Values in a batch of people's vectors: 16 MB.
 _BATCH_VALUES = 2**21
+# A vector is sent as its entries if it is this many times as long as they are.
+_SPARSE = 12
 # For each table, the rows last taken from it, by their client and their number.
 _taken: WeakKeyDictionary[Rows, dict[tuple[int, int], tuple[I64, Rows]]] = WeakKeyDictionary()
 
@@ -36,6 +38,10 @@ class Query(Question):
     @abstractmethod
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
         """Everyone's vector in order, so many `people` at a time. Whoever has nothing to add has zeros."""
+
+    def compact_batches(self, rows: Rows, site: int, people: int) -> Iterator[F64 | Lookups]:
+        """The same vectors, but sparse where that is faster."""
+        return self.batches(rows, site, people)
 
     def total(self, rows: Rows, site: int) -> F64:
         """A site's answer without an epsilon. Only there may it be more than the sum of people's vectors."""
@@ -73,10 +79,14 @@ class Query(Question):
                 yield client, {"sums": self.exact_answer(own, client) / people}, 1.0
 
     def _batches(self, rows: Rows, site: int) -> Iterator[F64]:
-        return self.batches(rows, site, max(_BATCH_VALUES // self.size, 1))
+        return self.batches(rows, site, self._people_at_once)
 
-    def _everyone(self, rows: Rows, site: int) -> Iterator[F64]:
-        yield from self._batches(rows, site)
+    @property
+    def _people_at_once(self) -> int:
+        return max(_BATCH_VALUES // self.size, 1)
+
+    def _everyone(self, rows: Rows, site: int) -> Iterator[F64 | Lookups]:
+        yield from self.compact_batches(rows, site, self._people_at_once)
         if (excluded := self.of_excluded()) is not None:
             yield np.broadcast_to(excluded, (rows.excluded, self.size))
 
@@ -133,7 +143,19 @@ class BlockQuery(Query):
         return total
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
+        return self._dense(list(self._weighted(rows, site)), rows, people)
+
+    def compact_batches(self, rows: Rows, site: int, people: int) -> Iterator[F64 | Lookups]:
+        # A subclass with `batches` of its own sends something other than its entries.
+        if type(self).batches is not BlockQuery.batches or len(rows) > len(rows.people):
+            return self.batches(rows, site, people)
         entries = list(self._weighted(rows, site))
+        if not 0 < _SPARSE * len(entries) <= self.size:
+            return self._dense(entries, rows, people)
+        indices, values = (np.array(each).T for each in zip(*entries, strict=True))
+        return (Lookups(indices[span], values[span], self.size) for *_, span in spans_of(rows, people))
+
+    def _dense(self, entries: Sequence[tuple[I64, F64]], rows: Rows, people: int) -> Iterator[F64]:
         for first, last, span in spans_of(rows, people):
             batch = np.zeros((last - first, self.size))
             for indices, values in entries:
@@ -185,6 +207,16 @@ class Concatenation(Query):
             self._joined, zip(*(each.batches(rows, site, people) for each in self._queries), strict=True)
         )
 
+    def compact_batches(self, rows: Rows, site: int, people: int) -> Iterator[F64 | Lookups]:
+        starts = np.cumsum([0, *(query.size for query in self._queries[:-1])])
+        for parts in zip(*(each.compact_batches(rows, site, people) for each in self._queries), strict=True):
+            if len(dense := [each for each in parts if not isinstance(each, Lookups)]) == len(parts):
+                yield self._joined(dense)
+                continue
+            sparse = [each if isinstance(each, Lookups) else _as_lookups(each) for each in parts]
+            indices = np.hstack([start + each.rows for start, each in zip(starts, sparse, strict=True)])
+            yield Lookups(indices, self._joined([each.values for each in sparse]), self.size)
+
     def total(self, rows: Rows, site: int) -> F64:
         return self._joined([query.total(rows, site) for query in self._queries])
 
@@ -202,3 +234,7 @@ class Concatenation(Query):
 
     def _joined(self, parts: Sequence[F64]) -> F64:
         return np.concatenate([scale * part for scale, part in zip(self.scales, parts, strict=True)], axis=-1)
+
+
+def _as_lookups(batch: F64) -> Lookups:
+    return Lookups(np.broadcast_to(np.arange(batch.shape[1]), batch.shape), batch, batch.shape[1])

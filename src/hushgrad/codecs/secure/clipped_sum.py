@@ -114,7 +114,7 @@ def _floats(part: Part) -> Part:
     if isinstance(part, Lookups):
         merged = Lookups(
             np.ascontiguousarray(part.rows, np.int64),
-            np.array(part.values, np.float64, order="C"),
+            np.array(np.atleast_3d(part.values), np.float64, order="C"),
             part.height,
         )
         _merge_repeats(merged.rows, merged.rows.argsort(kind="stable"), merged.values)

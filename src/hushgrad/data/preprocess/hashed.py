@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from hushgrad.data.preprocess.one_hot import OneHot
 # Two values have the same hash once in 4 million.
 HASH_BITS = 22
 _MAX_BITS = 26
+_FEW_VALUES = 1000
 
 
 class HashedColumn(OneHot, frozen=True, tag="hashed"):
@@ -54,12 +56,24 @@ class HashedColumn(OneHot, frozen=True, tag="hashed"):
 def hashes_of(values: pl.Series, cased: bool, bits: int = HASH_BITS, leading_zeros: bool = True) -> I64:
     """So many bits of the SHA-256 of each category's key, after its first six. Model files rest on this."""
     coded = Coded.of(values)
-    keys = coded.values if cased else category_key(coded.values, leading_zeros)
+    hashed = _kept_words if len(coded.values) <= _FEW_VALUES else _words
+    words = hashed(tuple(coded.values.to_list()), cased, leading_zeros)
+    return coded.spread(words % 2**_MAX_BITS >> (_MAX_BITS - bits))
+
+
+def _words(values: tuple[str, ...], cased: bool, leading_zeros: bool) -> I64:
+    keys = values if cased else category_key(pl.Series(values, dtype=pl.String), leading_zeros)
     words = (int.from_bytes(hashlib.sha256(key.encode()).digest()[:4], "big") for key in keys)
-    return coded.spread(np.fromiter(words, np.int64) % 2**_MAX_BITS >> (_MAX_BITS - bits))
+    return np.fromiter(words, np.int64)
+
+
+# Step after step hashes the same few categories, and making their keys takes longer than the rest.
+_kept_words = lru_cache(1024)(_words)
 
 
 def places_in(hashes: I64, known: Sequence[int]) -> I64:
     """Each hash's index in `known`, or the length of that."""
-    places = pl.Series(hashes).replace_strict(list(known), list(range(len(known))), default=len(known))
-    return places.to_numpy().astype(np.int64)
+    listed = np.append(np.asarray(known, np.int64), 2**_MAX_BITS)
+    order = listed.argsort()
+    places = order[listed[order].searchsorted(hashes)]
+    return np.where(listed[places] == hashes, places, len(known))
