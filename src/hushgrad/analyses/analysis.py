@@ -152,6 +152,7 @@ class Step(Generic[F]):
         people: Whom it sums over. Steps over all people share an exchange with those of other analyses,
             and have the same sites from first to last.
         trains: Whether the answers are updates to the weights of `ModelFindings`, which may be compressed.
+        by_site: Whether the sum shows the coordinator each site's own part.
     """
 
     leaves: str
@@ -160,6 +161,7 @@ class Step(Generic[F]):
     spend: int = 1
     people: People = "all"
     trains: bool = False
+    by_site: bool = False
 
     def within(self, name: str) -> "Step[Any]":
         """As a step of a larger analysis, which keeps these findings in its field `name`."""

@@ -122,10 +122,10 @@ def _results(summaries: Sequence[dict[str, Any]]) -> Table:
 
 def _print_sites(console: Console, line: dict[str, Any]) -> None:
     name = [name for name in _SCORES if name in line][-1]
-    table = _table("site", "training rows", "test rows", "own model", "joint", "joint, tuned")
+    table = _table("site", "training rows", "test rows", "own model", "joint", "tuned", "use")
     for site in sorted(line["sites"], key=lambda site: -site["train_rows"])[:MOST_COMPARED]:
         scores = (shown_score(each, name) for each in (site["own"], site, site["tuned"]))
-        table.add_row(site["name"], f"{site['train_rows']:,}", f"{site['test_rows']:,}", *scores)
+        table.add_row(site["name"], f"{site['train_rows']:,}", f"{site['test_rows']:,}", *scores, site["use"])
     console.print(f"\n{line['method']}: {_SCORES[name]} on each site's own test rows", table, sep="\n")
     console.print(
         f"On all test rows: {shown_score(line, name)}, and {shown_score(line['pooled'], name)} by pooled "

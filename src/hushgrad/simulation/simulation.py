@@ -12,7 +12,9 @@ import numpy as np
 from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.analysis import Prediction
-from hushgrad.analyses.prediction.comparison import Comparison, compare, contradiction, fitted
+from hushgrad.analyses.prediction.comparison.alone import Trained, the_same
+from hushgrad.analyses.prediction.comparison.comparing import Comparison, compare
+from hushgrad.analyses.prediction.comparison.contradiction import contradiction
 from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.data.fit.joint import unlike_the_others
@@ -25,7 +27,7 @@ from hushgrad.report.history import Point
 from hushgrad.simulation.clients import SimulatedClients, simulated_key
 from hushgrad.simulation.methods import MethodRun, first_round
 
-# Each comparison trains two more models, so past this many sites the rest get only the joint one's scores.
+# A comparison trains several models, so past this many sites the rest get only the joint one's scores.
 MOST_COMPARED = 30
 # Enough points for a curve.
 _POINTS = 20
@@ -117,27 +119,26 @@ class Simulation:
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        data, weights = self._data, self.findings.weights
+        data, learner = self._data, self.prediction.learner
         largest = set(np.argsort(-data.training.sizes(), kind="stable")[:MOST_COMPARED])
-        return [compare(self._model, weights, data, at, at in largest)[0] for at in range(len(data.names))]
+        return [compare(learner, self.findings, data, at, at in largest)[0] for at in range(len(data.names))]
 
     @cached_property
     def pooled(self) -> Scores | None:
         """The scores of the same model trained on all rows in one place, where there are sites."""
         if not self._data.names:
             return None
-        training = np.sort(self._data.training.order)
-        return self._scores(fitted(self._model, self._model.start(), self._data.rows, training))
+        rows, training = self._data.rows, np.sort(self._data.training.order)
+        labelled = rows.take(training[self._model.task.usable(rows)[training]])
+        return self._scores(the_same(self.prediction.learner, self.findings).trained(labelled).weights)
 
     def _contradictions(self) -> list[str]:
-        data, model = self._data, self._model
+        data, joint = self._data, Trained(self._model, self.findings.weights)
         statistics, schema, warnings = self.findings.columns.statistics, self.agreement.context.schema, []
         for site, name in enumerate(data.names):
             rows = data.rows.take(data.rows_of(site, "all"))
             unlike = unlike_the_others(rows, statistics, schema).values() if statistics else ()
-            warnings += [
-                f"{name}: {each}" for each in (*unlike, *contradiction(model, self.findings.weights, rows))
-            ]
+            warnings += [f"{name}: {each}" for each in (*unlike, *contradiction(joint, rows))]
         return warnings
 
     @property

@@ -83,18 +83,20 @@ def _sites(run: Simulation) -> list[Block]:
             f"{site.train_rows:,}",
             f"{site.test_rows:,}",
             *(shown_score(getattr(site, model), name) for name in names for model in models),
+            site.use,
         ]
         for site in largest
     ]
     pooled = ", ".join(f"{SCORE_NAMES[name]} {shown_score(run.pooled, name)}" for name in names)
     note = (
-        "On each site's own test rows: a model of its rows alone, the joint model, and the joint model "
-        f"tuned on its rows. Trained on all rows in one place, the model has {pooled}."
+        "On each site's own test rows: the best model of its rows alone, the joint model, and the tuned "
+        "model, which blends the two. A site should use the tuned one unless another is clearly better. "
+        f"Trained on all rows in one place, the model has {pooled}."
     )
     if len(largest) < len(run.comparisons):
         note += f" These are the largest {_MOST_SITES} of {len(run.comparisons):,} sites."
     scores = [f"{SCORE_NAMES[name]}, {model}" for name in names for model in models]
-    return [Table(["Site", "Training rows", "Test rows", *scores], rows, "Is joining worth it?", note)]
+    return [Table(["Site", "Training rows", "Test rows", *scores, "Use"], rows, "Is joining worth it?", note)]
 
 
 def _setting(value: object) -> str:

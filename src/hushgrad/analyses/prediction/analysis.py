@@ -18,9 +18,9 @@ from hushgrad.analyses.analysis import (
 )
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_statistics, column_steps
 from hushgrad.analyses.metrics.scores import SCORE_NAMES
-from hushgrad.analyses.prediction import presentation
+from hushgrad.analyses.prediction import left_out, presentation
 from hushgrad.analyses.prediction.architectures import architecture_named
-from hushgrad.analyses.prediction.comparison import local_results
+from hushgrad.analyses.prediction.comparison.write_up import local_results
 from hushgrad.analyses.prediction.learner import Learner, Steps
 from hushgrad.analyses.prediction.learners import learner_for
 from hushgrad.analyses.prediction.model_file import MODEL_FILE, SavedModel
@@ -59,6 +59,8 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         self._shares_noise = context.private and not context.local
         self._usable = lru_cache(1)(self.task.usable)
         self._model: tuple[Statistics, Model] | None = None
+        if settings.leave_one_site_out:
+            left_out.check(context, self.learner_type())
 
     @classmethod
     def drafted(cls, schema: Schema, label: str | None, event: str | None) -> Settings:
@@ -78,10 +80,12 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         """With the first weights, once the columns' statistics are known."""
         if findings.columns.statistics is None:
             return findings
-        return structs.replace(findings, weights=self.model(findings).start())
+        first = structs.replace(findings, weights=self.model(findings).start())
+        return structs.replace(first, left_out=(first,) * len(self._without_each_site))
 
     def steps(self) -> Sequence[Step[Findings]]:
-        steps = [*self._fitting, *self.scoring_steps()]
+        at_sites = left_out.scored_at_own_sites([scoring_steps(each, 1) for each in self._without_each_site])
+        steps = [*self._fitting, *at_sites, *self.scoring_steps()]
         return [replace(step, ask=partial(self._of_labelled, step.ask)) for step in steps]
 
     def learner_type(self) -> type[Learner]:
@@ -116,12 +120,16 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return self.learner_type()(*given, self.model, rounds, self._spend)
 
     @cached_property
+    def _without_each_site(self) -> list[Learner]:
+        return [replace(self.learner) for _ in self.context.sites if self.settings.leave_one_site_out]
+
+    @cached_property
     def _fitting(self) -> Steps:
         steps: Steps = [step.within("columns") for step in self.measuring]
         if steps:
             measured = steps[-1].conclude
             steps[-1] = replace(steps[-1], conclude=lambda *given: self.started(measured(*given)))
-        return steps + self.learner.steps()
+        return steps + left_out.trained_beside(self.learner, self._without_each_site)
 
     def _spend(self) -> int:
         return sum(step.spend for step in self._fitting)
@@ -192,7 +200,7 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return findings.columns.statistics
 
     def at_site(self, findings: Findings, data: SiteData) -> LocalResults:
-        return local_results(self.model(findings), self.saved(findings), data)
+        return local_results(self.learner, findings, self.saved(findings), data)
 
     def _of_labelled(self, ask: Callable[[Findings], Question | None], findings: Findings) -> Question | None:
         return (question := ask(findings)) and Restricted(question, self._usable)

@@ -38,6 +38,7 @@ class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
     model: Literal["linear", "trees", "mlp"] = "linear"
     features: tuple[str, ...] | None = None
     rounds: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    leave_one_site_out: bool = False
 
     @property
     def outcomes(self) -> Sequence[str]:
@@ -77,9 +78,11 @@ class PredictionFindings(ModelFindings, frozen=True, kw_only=True):
     line: tuple[float, float] | None = None
     metrics: Metrics | None = None
     trees: TreeFindings = TreeFindings()
+    left_out: "tuple[PredictionFindings, ...]" = ()
 
     def for_sites(self) -> "PredictionFindings":
-        return structs.replace(self, memory={}, trees=self.trees.for_sites())
+        left_out = tuple(each.for_sites() for each in self.left_out)
+        return structs.replace(self, memory={}, trees=self.trees.for_sites(), left_out=left_out)
 
 
 @dataclass(frozen=True, kw_only=True)
