@@ -29,7 +29,7 @@ def test_the_page_says_that_it_is_a_simulation_and_lists_only_the_largest_sites(
     ):
         assert expected in page.text
     assert "site-c" not in page.text and "real study" not in page.text
-    assert {"Accuracy by round", "Accuracy by bytes uploaded"} <= page.images.keys()
+    assert {"AUC by round", "AUC by bytes uploaded"} <= page.images.keys()
 
 
 @pytest.mark.parametrize(

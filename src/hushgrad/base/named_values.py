@@ -11,7 +11,7 @@ import msgspec
 T = TypeVar("T")
 
 # A setting that takes several values is named in the singular, as its option is.
-_SINGULAR = {"methods": "method", "categories": "category", "numbers": "number"}
+_SINGULAR = {"methods": "method", "categories": "category", "numbers": "number", "subgroups": "subgroup"}
 _TYPES = {"int": "a whole number", "float": "a number", "str": "text", "bool": "True or False"}
 
 

@@ -65,6 +65,10 @@ def train(
     mask: Annotated[
         str | None, in_panel("Privacy", "What hides a message: keystream (default) or orthogonal.", "NAME")
     ] = None,
+    subgroup: Annotated[
+        list[str] | None,
+        in_panel("Output", "Report the scores by this column too. May be repeated.", "COLUMN"),
+    ] = None,
     times: Annotated[
         list[float] | None,
         in_panel("Output", "With --event, a time by which to give risks. May be repeated.", "T"),

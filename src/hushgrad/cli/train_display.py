@@ -1,6 +1,6 @@
 """What `train` shows in a terminal: progress on standard error, then tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -15,6 +15,7 @@ from hushgrad.report.protection import WEAK_EPSILON, hidden
 from hushgrad.simulation.simulation import MOST_COMPARED, Simulation
 
 _SCORES = {"accuracy": "accuracy", "auc": "AUC", "r2": "R2", "concordance": "concordance"}
+_SCORES |= {"average_precision": "avg. precision"}
 
 
 class ProgressBars:
@@ -43,12 +44,18 @@ class ProgressBars:
             self._tasks[method] = self.bars.add_task(method, total=rounds, completed=done, score="")
         elif history:
             # A private run has no scores on the way, since a crash discards rounds that must stay unseen.
-            first = next(iter(history[-1].scores), None)
+            first = next(iter(_shown(history[-1].scores)), None)
             score = f"{_SCORES[first]} {shown_score(history[-1].scores, first)}" if first else ""
             self.bars.update(self._tasks[method], completed=done, score=score)
             if self.bars.disable and len(history) != self._points and len(history) % 4 == 1:
                 self._console.print(f"{method}: round {done} of {rounds} {score}".rstrip())
         self._points = len(history)
+
+
+def _shown(scores: Mapping[str, Any]) -> list[str]:
+    """Of two classes one may be rare, and then the accuracy says little but how rare it is."""
+    left_out = "accuracy" if "average_precision" in scores else None
+    return [name for name in _SCORES if name in scores and name != left_out]
 
 
 def _opening_line(simulation: Simulation) -> str:
@@ -100,7 +107,7 @@ def _table(first: str, *figures: str) -> Table:
 
 
 def _results(summaries: Sequence[dict[str, Any]]) -> Table:
-    scores = [name for name in _SCORES if name in summaries[0]]
+    scores = _shown(summaries[0])
     with_delta = any(line["delta"] for line in summaries)
     last = "delta" if with_delta else "updates/s"
     table = _table(
@@ -121,7 +128,7 @@ def _results(summaries: Sequence[dict[str, Any]]) -> Table:
 
 
 def _print_sites(console: Console, line: dict[str, Any]) -> None:
-    name = [name for name in _SCORES if name in line][-1]
+    name = next(name for name in _shown(line) if name != "accuracy")
     table = _table("site", "training rows", "test rows", "own model", "joint", "tuned", "use")
     for site in sorted(line["sites"], key=lambda site: -site["train_rows"])[:MOST_COMPARED]:
         scores = (shown_score(each, name) for each in (site["own"], site, site["tuned"]))

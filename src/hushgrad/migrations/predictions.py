@@ -10,7 +10,6 @@ import msgspec
 
 from hushgrad.analyses.analysis import Step, Weights
 from hushgrad.analyses.column_statistics.steps import ColumnFindings
-from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.learner import Learner, Steps
 from hushgrad.analyses.prediction.settings import PredictionFindings
@@ -23,7 +22,7 @@ from hushgrad.federation.site import MALFORMED
 from hushgrad.federation.state_file import part
 from hushgrad.migrations.column_statistics import column_steps_then, findings_then
 from hushgrad.migrations.recipes import statistics_then
-from hushgrad.migrations.validation import task_then
+from hushgrad.migrations.validation import metrics_then, scoring_steps_then, task_then
 from hushgrad.protocol.broadcast import Replica
 
 _COUNTERS = ("updates", "upload_bytes", "download_bytes", "float32_bytes")
@@ -40,6 +39,9 @@ class PredictionThen(Prediction):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.task = task_then(self.task)
+
+    def scoring_steps(self) -> Steps:
+        return scoring_steps_then(self.learner, self._spend())
 
     def learner_type(self) -> type[Learner]:
         return _DescentThen
@@ -90,9 +92,7 @@ def _findings(stored: bytes, weights: Weights, metrics: Any, agreement: Agreemen
     if columns.statistics is None:
         statistics = recipe and statistics_then(recipe, people, agreement.context.schema)
         columns = msgspec.structs.replace(findings_then(ranges), statistics=statistics)
-    return PredictionFindings(
-        columns=columns, weights=weights, metrics=msgspec.convert(metrics, Metrics | None)
-    )
+    return PredictionFindings(columns=columns, weights=weights, metrics=metrics_then(metrics))
 
 
 def _totals(counters: dict[str, Any], sums: int, agreement: Agreement) -> Totals:

@@ -34,12 +34,12 @@ _TRAFFIC = _Axis("Bytes up and down", lambda point: point.upload_bytes + point.d
 _EPSILON = _Axis("Largest epsilon", lambda point: point.epsilon)
 
 
-def history_charts(histories: Mapping[str, Sequence[Point]]) -> list[Figure]:
-    """Every chart that has something to show, given each method's points."""
-    charts = {f"{SCORE_NAMES[name]} by round": (_ROUND, _score(name)) for name in SCORE_NAMES}
-    for name in ("accuracy", "r2", "concordance"):
-        charts[f"{SCORE_NAMES[name]} by bytes uploaded"] = _UPLOAD, _score(name)
-        charts[f"{SCORE_NAMES[name]} by bytes in both directions"] = _TRAFFIC, _score(name)
+def history_charts(histories: Mapping[str, Sequence[Point]], names: Sequence[str]) -> list[Figure]:
+    """Every chart that has something to show, given each method's points and the scores' `names`."""
+    charts = {f"{SCORE_NAMES[name]} by round": (_ROUND, _score(name)) for name in names}
+    name = "accuracy" if "accuracy" in names else names[0]
+    charts[f"{SCORE_NAMES[name]} by bytes uploaded"] = _UPLOAD, _score(name)
+    charts[f"{SCORE_NAMES[name]} by bytes in both directions"] = _TRAFFIC, _score(name)
     charts["Privacy spent"] = _ROUND, _EPSILON
     return [
         Figure(title, partial(_draw, histories, *axes))

@@ -1,6 +1,7 @@
 """A simulation's agreement for one method, from the settings and the shapes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,7 +15,9 @@ from hushgrad.analyses.sgd.networks.network import CNN_PIXELS
 from hushgrad.analyses.sgd.trainer import SgdSettings
 from hushgrad.analyses.trees.forest import TREES
 from hushgrad.codecs.registry import METHODS
+from hushgrad.data.preprocess.columns import CategoryColumn
 from hushgrad.data.preprocess.statistics import Statistics, declared
+from hushgrad.data.schema.schema import Schema
 from hushgrad.federation.agreement import Agreement
 from hushgrad.federation.exchanges import Exchange
 from hushgrad.privacy.composition import total_epsilon
@@ -51,6 +54,7 @@ class MethodRun:
         if self._private and self._grouped and not self.on_images:
             # A group's noise is so small that it always pays to measure a table's columns.
             self._known = None
+        self._schema = _naming_subgroups(inputs, settings.subgroups or (), self._private)
         self._model = settings.model or self._usual_model()
         if self._model == TREES and self.on_images:
             raise ValueError("`model=trees` is for tables, and this data is images")
@@ -98,7 +102,7 @@ class MethodRun:
     def _prediction(self, schedule: Schedule) -> Prediction:
         inputs, settings = self.inputs, self.settings
         context = Context(
-            schema=inputs.schema,
+            schema=self._schema,
             sites=("",) * schedule.clients,
             epsilon=self.epsilon_after(schedule.rounds, schedule),
             delta=settings.delta_of(self.method),
@@ -115,6 +119,7 @@ class MethodRun:
             event_value=inputs.event and inputs.schema.columns[inputs.event].values[1],
             entry=inputs.entry,
             times=settings.times or (),
+            subgroups=settings.subgroups or (),
             model=model,
             rounds=schedule.rounds,
         )
@@ -151,6 +156,24 @@ def first_round(agreement: Agreement) -> Exchange:
     """The first exchange after those that measure the columns."""
     closing = [each for each in agreement.exchanges if each.closes]
     return closing[len(cast(Prediction, agreement.analyses[0]).measuring)]
+
+
+def _naming_subgroups(inputs: Inputs, subgroups: Sequence[str], private: bool) -> Schema:
+    """Without an epsilon, the rows may name the categories of a subgroup's column."""
+    columns = dict(inputs.schema.columns)
+    for name in subgroups:
+        if (column := inputs.schema.column(name, "a subgroup's column")).kind == "number":
+            raise ValueError(f"`subgroup={name}` holds numbers; if they are codes, add `category={name}`")
+        if private and not column.values:
+            raise ValueError(
+                f"under an epsilon, `subgroup={name}` needs the names of its categories: list them in a "
+                "`schema`, or give a `public` table"
+            )
+        if inputs.exact and isinstance(found := inputs.exact.columns[name], CategoryColumn):
+            columns[name] = structs.replace(
+                column, values=column.values or tuple(filter(None, found.categories))
+            )
+    return structs.replace(inputs.schema, columns=columns)
 
 
 def _likely_statistics(inputs: Inputs) -> Statistics:

@@ -18,6 +18,7 @@ class Settings(ScheduleSettings):
 
     methods: tuple[str, ...] = ()
     model: str | None = None
+    subgroups: tuple[str, ...] | None = None
     times: tuple[float, ...] | None = None
     dirichlet: Annotated[float, Meta(ge=1e-3, le=1e6)] | None = None
     mask: MaskKind = "keystream"

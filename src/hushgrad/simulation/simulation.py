@@ -108,7 +108,7 @@ class Simulation:
             "epsilon": agreement.epsilon,
             "delta": agreement.delta,
             **self._scores(self.findings.weights),
-            "noisy_scores": msgspec.to_builtins(noisy),
+            "noisy_scores": noisy and {name: msgspec.structs.asdict(each) for name, each in noisy.items()},
             "epsilon_per_report": agreement.schedule.epsilon if agreement.context.local else None,
             "seconds": self._seconds,
             "updates_per_second": totals.updates / self._seconds,

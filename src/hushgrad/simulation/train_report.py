@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.filesize import decimal
 
-from hushgrad.analyses.metrics.scores import SCORE_NAMES, score_form, shown_score
+from hushgrad.analyses.metrics.scores import SCORE_NAMES, shown_estimate, shown_score
 from hushgrad.analyses.sections import Block, Bullets, Heading, Paragraph, Table
 from hushgrad.report.history import history_charts
 from hushgrad.report.page import Section
@@ -28,10 +28,11 @@ def sections_of(
     models = [(f"The model of {run.name}", [*run.prediction.section(run.findings)]) for run in runs]
     for run, (_, blocks) in zip(runs, models, strict=True):
         blocks.extend(_sites(run) if compared else [])
+    charts = history_charts({run.name: run.history for run in runs}, runs[0].prediction.task.score_names)
     chosen = [[name, _setting(value)] for name, value in settings.items() if value is not None]
     return [
         ("", [Paragraph(opening, warning=True), Paragraph(runs[0].prediction.purpose())]),
-        ("Results", [_results(runs), *history_charts({run.name: run.history for run in runs})]),
+        ("Results", [_results(runs), *charts]),
         ("Privacy", _privacy(runs)),
         *models,
         ("Data", [Bullets(notes)]),
@@ -48,7 +49,7 @@ def _results(runs: Sequence[Simulation]) -> Table:
         rows.append(
             [
                 run.name,
-                *(scores[name].shown(score_form(name)) if name in scores else "-" for name in names),
+                *(shown_estimate(scores, name) for name in names),
                 *(f"{count:,}" for count in (agreement.schedule.clients, agreement.schedule.rounds)),
                 decimal(totals.upload_bytes),
                 f"{totals.float32_bytes / totals.upload_bytes:,.1f}\u00d7",

@@ -38,3 +38,11 @@ def test_concordance_is_the_share_of_comparable_pairs_in_order(rows, delayed):
     ]
     found = exact.concordance(*(np.array(column) for column in zip(*rows, strict=True)))
     assert found == (pytest.approx(np.mean(pairs)) if pairs else None)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), min_size=1, max_size=30))
+def test_average_precision_is_the_mean_precision_at_the_cases(rows):
+    scores, cases = map(np.array, zip(*rows, strict=True))
+    precisions = [cases[scores >= score].mean() for score in scores[cases]]
+    expected = pytest.approx(np.mean(precisions)) if 0 < cases.sum() < len(cases) else None
+    assert exact.average_precision(scores * 1.0, cases) == expected

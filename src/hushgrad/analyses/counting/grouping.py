@@ -1,5 +1,6 @@
 """The groups that a table or a set of curves compares."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from hushgrad.base.buffers import I64
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
 
-MAX_GROUPS = 20
+MAX_GROUPS, MAX_SUBGROUPS = 20, 40
 EVERYONE = "all"
 
 
@@ -34,3 +35,11 @@ class Groups:
     def indices(self, rows: Rows) -> I64:
         """Each row's group, or -1 where it has none."""
         return np.zeros(len(rows), np.int64) if self.by is None else rows.levels(self.by, self.names)
+
+
+def subgroups_of(schema: Schema, columns: Sequence[str]) -> list[Groups]:
+    """Raises ValueError unless they are categories, with not too many declared values in all."""
+    found = [Groups(name, schema.levels(name, "a subgroup's column")) for name in dict.fromkeys(columns)]
+    if (count := sum(map(len, found))) > MAX_SUBGROUPS:
+        raise ValueError(f"the subgroups' columns have {count:,} values, past the limit of {MAX_SUBGROUPS}")
+    return found

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
+from scipy.sparse import csr_array
 
 from hushgrad.analyses.analysis import Total
 from hushgrad.analyses.query import BlockQuery, Entry
@@ -39,13 +40,24 @@ def cumulative_encoding(cells: int, grand_total: float) -> Encoding:
 
 @dataclass(frozen=True)
 class Histogram:
-    """One block of a sum: so many series of so many cells. `entries` index them series by series."""
+    """One block of a sum: so many series of so many cells. `entries` index them series by series.
+
+    Attributes:
+        share: Its part of the step's budget, relative to the other histograms' shares.
+        norm: The most that a row's entries have.
+    """
 
     series: int
     cells: int
     entries: Callable[[Rows], Sequence[Entry]]
     encoding: Encoding | None = None
     excluded: int | None = None
+    share: float = 1.0
+    norm: float = 1.0
+
+    @property
+    def scale(self) -> float:
+        return math.sqrt(self.share) / self.norm
 
 
 @dataclass(frozen=True)
@@ -67,7 +79,7 @@ class Counts:
 
 
 class Histograms(BlockQuery):
-    """Each histogram has an equal part of the step's budget."""
+    """Each histogram is encoded, and scaled to its share of the step's budget."""
 
     def __init__(self, histograms: Sequence[Histogram]) -> None:
         self._histograms = histograms
@@ -75,6 +87,10 @@ class Histograms(BlockQuery):
     @property
     def widths(self) -> Sequence[int]:
         return [each.series * each.cells for each in self._histograms]
+
+    @property
+    def norm(self) -> float:  # type: ignore[override]
+        return math.sqrt(sum(each.share for each in self._histograms))
 
     def entries(self, rows: Rows, site: int) -> Iterator[Sequence[Entry]]:
         return (each.entries(rows) for each in self._histograms)
@@ -96,16 +112,20 @@ class Histograms(BlockQuery):
         """Each histogram's sum."""
         found = []
         for each, block in zip(self._histograms, self.blocks(total.values), strict=True):
-            values = block.reshape(each.series, each.cells)
+            values = block.reshape(each.series, each.cells) / each.scale
             values = values if each.encoding is None else values @ each.encoding.read
-            found.append(Counts(values, total.deviation, each.encoding))
+            found.append(Counts(values, total.deviation / each.scale, each.encoding))
         return found
 
     def _encoded(self, vectors: F64) -> F64:
         blocks = np.split(vectors, np.cumsum(self.widths)[:-1], axis=-1)
         for each, block in zip(self._histograms, blocks, strict=True):
             if each.encoding is not None:
-                block[:] = (block.reshape(-1, each.cells) @ each.encoding.sent).reshape(block.shape)
+                # Few of a person's cells are filled, and a sparse product does not depend on their place.
+                block[:] = (csr_array(block.reshape(-1, each.cells)) @ each.encoding.sent).reshape(
+                    block.shape
+                )
+            block *= each.scale
         return vectors
 
 

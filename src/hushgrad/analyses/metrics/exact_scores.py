@@ -26,6 +26,14 @@ def _area(scores: F64, positive: Array) -> float:
     return float(rankdata(scores)[positive].mean() - (count + 1) / 2) / (len(positive) - count)
 
 
+def average_precision(scores: F64, cases: Array) -> float | None:
+    """The mean over the cases of the share of cases among those whose score is at least theirs."""
+    if cases.all() or not cases.any():
+        return None
+    own, everyone = np.sort(-scores[cases]), np.sort(-scores)
+    return float(np.mean(np.searchsorted(own, own, "right") / np.searchsorted(everyone, own, "right")))
+
+
 def r2(predicted: F64, labels: Array) -> float | None:
     """The share of the labels' variance that the predictions explain."""
     if len(labels) < 2 or not (variance := np.var(labels, dtype=np.float64)):

@@ -17,7 +17,6 @@ from hushgrad.analyses.analysis import (
     Step,
 )
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_statistics, column_steps
-from hushgrad.analyses.metrics.scores import SCORE_NAMES
 from hushgrad.analyses.prediction import left_out, presentation
 from hushgrad.analyses.prediction.architectures import architecture_named
 from hushgrad.analyses.prediction.comparison.write_up import local_results
@@ -55,6 +54,7 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         if not (self.features or self.options.on_images):
             raise ValueError("there is no column to learn from")
         self.follow_up = self.task.follow_up if isinstance(self.task, Time) else None
+        self._subgroups = settings.groups(context.schema)
         self._measured = [*self.task.columns, *self.features]
         self._shares_noise = context.private and not context.local
         self._usable = lru_cache(1)(self.task.usable)
@@ -102,7 +102,7 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         )
 
     def scoring_steps(self) -> Steps:
-        return scoring_steps(self.learner, self._spend())
+        return scoring_steps(self.learner, self._spend(), self._subgroups)
 
     @property
     def rounds(self) -> int:
@@ -143,6 +143,8 @@ class Prediction(Analysis[PredictionSettings, Findings]):
                 check_statistics(statistics, self.context.schema, self._measured)
             self._model = statistics, self.model_for(statistics)
         model = self._model[1]
+        if findings.metrics and findings.metrics.followed_until and isinstance(model.task, Time):
+            return replace(model, task=model.task.within(findings.metrics.followed_until))
         if findings.line and isinstance(model.task, Number):
             return replace(model, task=model.task.refitted(*findings.line))
         return model
@@ -171,25 +173,18 @@ class Prediction(Analysis[PredictionSettings, Findings]):
 
     def section(self, findings: Findings) -> Sequence[Block]:
         return [
-            *presentation.section(self.model(findings).task, findings.metrics),
+            *presentation.section(self.model(findings).task, findings.metrics, self.settings.times),
             *self.learner.drivers(findings),
         ]
 
     def methods(self, findings: Findings) -> str:
-        return f"{self.learner.methods(findings)} {presentation.METHODS}"
+        return f"{self.learner.methods(findings)} {presentation.methods(self.task)}"
 
     def summary(self, findings: Findings) -> Sequence[str]:
-        scores = findings.metrics.scores if findings.metrics else {}
-        return [
-            f"{SCORE_NAMES[name]} {each.value:.3f} (95% interval {each.low:.3f} to {each.high:.3f})"
-            for name, each in scores.items()
-        ] or [presentation.NO_SCORE]
+        return presentation.summary(self.model(findings).task, findings.metrics, self.settings.times)
 
     def figures(self, findings: Findings) -> Mapping[str, Any]:
-        rows = self.table(findings).select("score", "estimate", "low", "high").rows()
-        intervals = {name: None if low is None else [low, high] for name, _, low, high in rows}
-        scores = {name: value for name, value, *_ in rows}
-        return scores | {"intervals": intervals, "rounds": self.rounds}
+        return presentation.figures(self.task, findings.metrics) | {"rounds": self.rounds}
 
     def check_rows(self, rows: Rows) -> Sequence[str]:
         if (left_out := int((~self._usable(rows)).sum())) == len(rows):

@@ -13,7 +13,9 @@ from hushgrad.analyses.analysis import (
     Settings,
 )
 from hushgrad.analyses.column_statistics.steps import ColumnFindings
+from hushgrad.analyses.counting.grouping import Groups, subgroups_of
 from hushgrad.analyses.follow_up import FollowUp
+from hushgrad.analyses.metrics.grid import Grid
 from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.horizons import checked_horizons
@@ -37,6 +39,7 @@ class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
     times: tuple[float, ...] = ()
     model: Literal["linear", "trees", "mlp"] = "linear"
     features: tuple[str, ...] | None = None
+    subgroups: tuple[str, ...] = ()
     rounds: Annotated[int, Meta(ge=1, le=100_000)] | None = None
     leave_one_site_out: bool = False
 
@@ -57,6 +60,12 @@ class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
             return Number(label)
         return Classes(label, schema.levels(label, "the label"))
 
+    def groups(self, schema: Schema) -> list[Groups]:
+        """Those by which the scores are broken down."""
+        if chosen := [name for name in self.subgroups if name in self.outcomes]:
+            raise ValueError(f"a subgroup's column is {chosen[0]!r}, which is the label or its event")
+        return subgroups_of(schema, self.subgroups)
+
     def inputs(self, context: Context) -> list[str]:
         """The `features`, or by default every column that is no analysis's outcome."""
         if self.features is None:
@@ -76,6 +85,7 @@ class PredictionFindings(ModelFindings, frozen=True, kw_only=True):
     memory: dict[str, np.ndarray] = {}  # noqa: RUF012
     outputs: tuple[float, float] = (0.0, 1.0)
     line: tuple[float, float] | None = None
+    grid: Grid | None = None
     metrics: Metrics | None = None
     trees: TreeFindings = TreeFindings()
     left_out: "tuple[PredictionFindings, ...]" = ()

@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from hushgrad.analyses.metrics import exact_scores as exact
-from hushgrad.analyses.metrics import from_sums
+from hushgrad.analyses.metrics.class_sums import ManyClasses, TwoClasses
 from hushgrad.analyses.metrics.from_sums import MetricSums, Predict
+from hushgrad.analyses.metrics.grid import Grid
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.tasks.task import Task, shares_in
 from hushgrad.base.buffers import F64, Array
@@ -24,7 +25,11 @@ class Classes(Task):
 
     names: tuple[str, ...]
     shares: tuple[float, ...] = ()
-    score_names = ("auc", "accuracy")
+
+    @property
+    def score_names(self) -> tuple[str, ...]:
+        """Where one of two classes is rare, the accuracy says little but how rare it is."""
+        return "auc", "average_precision" if self.outputs == 2 else "accuracy"
 
     @property
     def outputs(self) -> int:
@@ -56,14 +61,16 @@ class Classes(Task):
 
     def scores(self, outputs: F64, rows: Rows) -> Scores:
         labels = rows.levels(self.label, self.names)
-        return {"accuracy": exact.accuracy(outputs, labels), "auc": exact.auc(outputs, labels)}
+        scores = {"auc": exact.auc(outputs, labels)}
+        if self.outputs == 2:
+            odds = np.nan_to_num(outputs[:, 1] - outputs[:, 0])
+            scores["average_precision"] = exact.average_precision(odds, labels == 1)
+        return scores | {"accuracy": exact.accuracy(outputs, labels)}
 
-    def metric_sums(self, predict: Predict) -> MetricSums:
-        return (
-            from_sums.TwoClasses(predict)
-            if self.outputs == 2
-            else from_sums.ManyClasses(predict, self.outputs)
-        )
+    def metric_sums(self, predict: Predict, grid: Grid | None = None) -> MetricSums:
+        if self.outputs == 2:
+            return TwoClasses(predict=predict, grid=grid, prevalence=self.shares[1] if self.shares else 0.5)
+        return ManyClasses(predict=predict, grid=grid, names=self.names)
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
         chances = softmax(outputs).astype(np.float32)
@@ -79,7 +86,7 @@ class Classes(Task):
         return f"{self.label!r} ({' or '.join(map(repr, self.names)) if few else f'{self.outputs} classes'})"
 
     def prediction_in_words(self) -> str:
-        return f"the probability of {self.names[-1]!r}"
+        return f"the probability of {repr(self.names[1]) if self.outputs == 2 else 'the likeliest class'}"
 
     def stored(self) -> dict[str, Any]:
         return {"classes": self.names, "class_shares": self.shares}

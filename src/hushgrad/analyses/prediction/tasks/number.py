@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from hushgrad.analyses.metrics import exact_scores as exact
-from hushgrad.analyses.metrics import from_sums
 from hushgrad.analyses.metrics.from_sums import MetricSums, Predict
+from hushgrad.analyses.metrics.grid import Grid
+from hushgrad.analyses.metrics.number_sums import Numbers
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.tasks.task import Task, scale_in
 from hushgrad.base.buffers import F64, Array
@@ -77,8 +78,10 @@ class Number(Task):
     def scores(self, outputs: F64, rows: Rows) -> Scores:
         return {"r2": exact.r2(outputs[:, 0], self._standardised(rows))}
 
-    def metric_sums(self, predict: Predict) -> MetricSums:
-        return from_sums.Numbers(predict, self.centre, self.scale)
+    def metric_sums(self, predict: Predict, grid: Grid | None = None) -> MetricSums:
+        return Numbers(
+            predict=predict, grid=grid, labels=self._standardised, centre=self.centre, scale=self.scale
+        )
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
         return {"prediction": outputs[:, 0] * self.scale + self.centre}

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hushgrad.analyses.metrics.from_sums import MetricSums, Predict
+from hushgrad.analyses.metrics.grid import Grid
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
@@ -20,13 +21,11 @@ class Task(ABC):
     """What a model predicts. A row's error is the norm of its loss's gradient by the model's outputs.
 
     Attributes:
-        score_names: Its scores, the chief one first.
         usual_error: What most rows' errors stay under, once the model is trained.
         largest_error: What hardly any row's error passes.
         curvature: About the most that an error grows as the outputs move by 1.
     """
 
-    score_names: ClassVar[tuple[str, ...]]
     usual_error: ClassVar[float] = math.sqrt(0.5)
     largest_error: ClassVar[float] = math.sqrt(2)
     curvature: ClassVar[float] = 0.5
@@ -42,6 +41,11 @@ class Task(ABC):
     @abstractmethod
     def outputs(self) -> int:
         """How many numbers a model puts out for a row."""
+
+    @property
+    @abstractmethod
+    def score_names(self) -> tuple[str, ...]:
+        """The scores by which its models are compared, the chief one first."""
 
     @property
     def intervals(self) -> int:
@@ -80,8 +84,8 @@ class Task(ABC):
     def scores(self, outputs: F64, rows: Rows) -> Scores: ...
 
     @abstractmethod
-    def metric_sums(self, predict: Predict) -> MetricSums:
-        """The sums over test people that give the scores."""
+    def metric_sums(self, predict: Predict, grid: Grid | None = None) -> MetricSums:
+        """The sums over test people that give the scores. `grid` is where they placed their cells, if so."""
 
     @abstractmethod
     def predictions(self, outputs: F64) -> dict[str, Array]:

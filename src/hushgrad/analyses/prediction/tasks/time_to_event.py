@@ -13,7 +13,9 @@ from hushgrad.analyses.follow_up import CENSORED, EVENT, UNUSABLE, FollowUp
 from hushgrad.analyses.metrics import exact_scores as exact
 from hushgrad.analyses.metrics import from_sums
 from hushgrad.analyses.metrics.from_sums import MetricSums, Predict, risks
+from hushgrad.analyses.metrics.grid import Grid
 from hushgrad.analyses.metrics.scores import Scores
+from hushgrad.analyses.metrics.time_sums import Times
 from hushgrad.analyses.prediction.tasks.horizons import INTERVALS, time_axis
 from hushgrad.analyses.prediction.tasks.task import Task, scale_in, shares_in
 from hushgrad.base.buffers import F64, Array
@@ -78,6 +80,11 @@ class Time(Task):
         """The cumulative incidence of the event, with a column for each reported time."""
         return risks(outputs, self.causes)[:, list(self.reported.values())]
 
+    def within(self, followed_until: float) -> Self:
+        """Without the horizons after that end of an interval. If that leaves none, it is the only one."""
+        kept = tuple(time for time in self.reported if time <= followed_until)
+        return replace(self, horizons=kept or (followed_until,))
+
     def usable(self, rows: Rows) -> Array:
         return np.asarray(self.follow_up.spells(rows).status != UNUSABLE)
 
@@ -126,8 +133,18 @@ class Time(Task):
         entry, time, status = self.follow_up.spells(rows)
         return {"concordance": exact.concordance(self.risks(outputs)[:, -1], time, status == EVENT, entry)}
 
-    def metric_sums(self, predict: Predict) -> MetricSums:
-        return from_sums.Times(predict, self.intervals, self.causes, self.follow_up.entry is not None)
+    def metric_sums(self, predict: Predict, grid: Grid | None = None) -> MetricSums:
+        own = self.follow_up
+        return Times(
+            predict=predict,
+            grid=grid,
+            follow_up=own,
+            risks=self.risks,
+            horizons=list(self.reported),
+            ends=self.ends,
+            origin=self.origin,
+            incidence=self.shares[own.values.index(own.event_value)] if self.shares else 0.5,
+        )
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
         by_end = zip(self.reported, self.risks(outputs).astype(np.float32).T, strict=True)
@@ -140,7 +157,8 @@ class Time(Task):
         return self.follow_up.in_words()
 
     def prediction_in_words(self) -> str:
-        risk = f"the risk of the event by {self.label} = {self.ends[-1]:,.4g}"
+        # Without horizons, the scores are only of the last interval's end.
+        risk = f"the risk of the event by {self.label}" + f" = {self.ends[-1]:,.4g}" * (not self.horizons)
         return f"{risk}, for someone with none by {self.origin:,.4g}" if self.origin else risk
 
     def stored(self) -> dict[str, Any]:

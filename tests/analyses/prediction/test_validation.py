@@ -1,0 +1,132 @@
+"""What a study and `train` say of a model, from files to the report."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from lifelines.datasets import load_gbsg2
+
+from support.cli import run
+from support.pages import Parsed
+from support.training_runs import predictions, refusal, train
+
+pytestmark = pytest.mark.usefixtures("no_charts")
+
+EPSILONS = pytest.mark.parametrize("epsilon", ['"none"', "3, delta = 1e-6"], ids=["exact", "private"])
+TIME = 'label = "days"\nevent = "y"'
+
+
+def simulated(folder, table, epsilon, lines, *options):
+    """A study of two sites: how its command ended, and its folder of results."""
+    for index in (0, 1):
+        table[index::2].write_csv(folder / f"site{index}.csv", float_precision=3)
+    columns = [
+        f'{name} = {{ kind = "number" }}'
+        if kind.is_float()
+        else f'{name} = {{ kind = "category", values = {sorted(set(table[name].cast(str)))} }}'
+        for name, kind in table.schema.items()
+    ]
+    top = ["hushgrad_study = 2", 'title = "Cohort"', f'privacy = {{ epsilon = {epsilon}, unit = "row" }}']
+    analysis = ["[[analyses]]", 'kind = "prediction"', "rounds = 12", lines]
+    (folder / "study.toml").write_text("\n".join([*top, "[data.columns]", *columns, *analysis]))
+    sites = folder / "site0.csv", folder / "site1.csv"
+    return run(
+        "study", "simulate", folder / "study.toml", *sites, "--out", folder / "out", *options
+    ), folder / "out"
+
+
+def patients(count, base):
+    random = np.random.default_rng(0)
+    dose, sex = random.standard_normal(count), random.choice(["female", "male"], count)
+    return pl.DataFrame(
+        {"dose": dose, "sex": sex, "y": (random.logistic(size=count) < base + 1.3 * dose) * 1}
+    )
+
+
+def followed(count):
+    """As in flchain, most are followed nearly to the end, so the mean and two deviations are well past it."""
+    random = np.random.default_rng(0)
+    dose, ends = random.standard_normal(count), random.uniform(4300, 5215, count)
+    days = random.exponential(12_000 * np.exp(-dose))
+    return pl.DataFrame({"dose": dose, "days": np.minimum(days, ends), "y": (days < ends) * 1})
+
+
+@EPSILONS
+def test_a_rare_outcome_leads_with_scores_that_mean_something(tmp_path, epsilon):
+    result, out = simulated(tmp_path, patients(40_000, -6.1), epsilon, 'label = "y"\nsubgroups = ["sex"]')
+    assert result.code == 0, result.err
+    table, page = pl.read_csv(out / "prediction.csv"), Parsed(out / "report.html").text
+    assert table.columns == ["group", "score", "estimate", "low", "high"]
+    assert table["group"].unique(maintain_order=True).to_list() == ["all", "sex=female", "sex=male"]
+    assert table["score"].head(4).to_list() == ["auc", "average_precision", "prevalence", "mean_predicted"]
+    assert table["estimate"][2] == pytest.approx(0.005, abs=0.004)
+    assert "Prevalence 0." in result.out and "ccuracy" not in result.out
+    assert page.index("Average precision") < page.index("Prevalence") < page.index("Accuracy")
+    assert "and an accuracy of 99." in page and "sex=male" in page
+
+
+def test_train_leads_with_them_too_and_keeps_its_keys(tmp_path):
+    patients(4000, -4).write_csv(table := tmp_path / "rows.csv")
+    options = table, "--label", "y", "--method", "plain", "--model", "linear", "--rounds", 3, "--clients", 2
+    result = run("train", *options, "--subgroup", "sex", "--out", tmp_path / "run")
+    assert "avg. precision" in result.out and "accuracy" not in result.out + result.err
+    assert "sex=female" in Parsed(tmp_path / "run" / "report.html").text
+    line = train(*options)["plain"]
+    assert line["accuracy"] > 0.9 > line["auc"] > line["average_precision"] > 0.05
+    assert "--category dose" in refusal(*options, "--subgroup", "dose")
+    assert "names of its categories" in refusal(table, "--label", "y", "--epsilon", 3, "--subgroup", "sex")
+    assert "--times" in refusal(*options, "--times", 5)
+
+
+@EPSILONS
+@pytest.mark.parametrize(
+    ("times", "given"),
+    [([], [1000, 2000, 3000, 4000]), ([365, 1826.25, 6500], [365, 1826.25])],
+    ids=["round", "chosen"],
+)
+def test_risks_are_given_only_within_follow_up(tmp_path, epsilon, times, given):
+    result, out = simulated(tmp_path, followed(8000), epsilon, f"{TIME}\ntimes = {times}", "--json")
+    assert result.code == 0, result.err
+    for model in (out / "model.safetensors", *out.rglob("tuned.safetensors")):
+        assert predictions(model, tmp_path / "site0.csv").columns[1:] == [f"risk_by_{time}" for time in given]
+    figures, page = json.loads(result.out), Parsed(out / "report.html").text
+    risk = -np.expm1(-given[-1] / 12_000 * np.exp(np.random.default_rng(0).standard_normal(9999))).mean()
+    assert figures[f"observed_risk_by_{given[-1]}"] == pytest.approx(risk, abs=0.06)
+    assert ("no risk by days = 6,500, which is outside follow-up" in page) == bool(times)
+    assert not any("6500" in name for name in figures)
+
+
+def test_a_model_whose_only_horizon_is_past_follow_up_gives_its_last_risk_within(tmp_path):
+    result, out = simulated(tmp_path, followed(2000), '"none"', f"{TIME}\ntimes = [9000]")
+    assert "no risk by days = 9,000" in result.out
+    [column] = predictions(out / "model.safetensors", tmp_path / "site0.csv").columns[1:]
+    assert 4000 < int(column.removeprefix("risk_by_")) < 5215
+
+
+def test_686_patients_at_epsilon_3_get_a_concordance(tmp_path):
+    """Their 60 or so test events are nine deviations of the noise, and it takes three."""
+    rows = load_gbsg2()
+    columns = {
+        "nodes": np.log(rows["pnodes"]),
+        "receptor": np.log1p(rows["progrec"]),
+        "days": rows["time"] * 1.0,
+    }
+    table = pl.DataFrame({name: each.to_numpy() for name, each in (columns | {"y": rows["cens"]}).items()})
+    result, _ = simulated(tmp_path, table, "3, delta = 1e-6", TIME, "--json")
+    low, high = json.loads(result.out)["intervals"]["concordance"]
+    assert low < json.loads(result.out)["concordance"] < high < low + 0.6
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ('label = "y"\nsubgroups = ["dose"]', "must be a category"),
+        ('label = "y"\nsubgroups = ["y"]', "is the label"),
+        ('label = "y"\nsubgroups = ["gender"]', "'gender', which is not"),
+        ('label = "y"\ntimes = [5]', "go with an"),
+    ],
+)
+def test_settings_that_do_not_fit_are_refused(tmp_path, lines, cause):
+    result, _ = simulated(tmp_path, patients(50, 0), '"none"', lines)
+    assert result.code == 1 and cause in result.err
