@@ -90,7 +90,7 @@ def test_a_site_answers_only_what_was_agreed(parties):
 
 
 def test_a_site_takes_only_the_weights_and_columns_that_the_study_implies(parties):
-    study, key = parties.draft(*SHORT), parties.key("hub")
+    study, key = parties.draft(*SHORT, "--model", "mlp"), parties.key("hub")
     *_, earlier, latest = requests_up_to(parties, first_training_round(study) + 2)
     site, findings = parties.party("north"), read_findings(latest.findings[0], PredictionFindings)
     with pytest.raises(hg.MessageError, match="not the weights"):

@@ -168,7 +168,7 @@ def test_parties_that_die_around_any_write_finish_within_their_budgets(parties, 
         assert parties.model(name) == parties.model("hub")
 
 
-def test_a_time_to_an_event_gives_a_concordance_and_effects(parties):
+def test_a_time_to_an_event_gives_a_concordance_and_its_drivers(parties):
     event = pl.col("outcome").replace({"unwell": "dead", "healthy": "alive"})
     for path in parties.tables.values():
         pl.read_csv(path).with_columns(event).write_csv(path)
@@ -176,7 +176,7 @@ def test_a_time_to_an_event_gives_a_concordance_and_effects(parties):
     summary = json.loads(run(*parties.command("hub")).out)
     assert 0 < summary["concordance"] < 1 and summary["epsilon"] is None
     page = (parties.out("hub") / "report.html").read_text()
-    assert "without noise" in page and "Odds of the event" in page and "pressure" in page
+    assert "without noise" in page and "What drives the predictions" in page and "pressure" in page
 
 
 def test_a_site_whose_table_does_not_fit_is_named_to_the_coordinator_without_the_reason(parties, tables):

@@ -8,7 +8,7 @@ import polars as pl
 import torch
 from torch import nn
 
-from hushgrad.model.gradients.per_person import Outer
+from hushgrad.model.gradients.per_person import Lookups, Outer
 from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.methods import MethodRun
 from hushgrad.simulation.settings import Settings
@@ -68,6 +68,10 @@ def each_person(update):
     batches = list(update.batches(None if update.people is None else np.arange(update.people)))
 
     def whole(part):
+        if isinstance(part, Lookups):
+            dense = np.zeros(part.shape)
+            np.add.at(dense, (np.arange(len(part))[:, None], part.rows), part.values)
+            return dense
         return part.left[:, :, None] * part.right[:, None] if isinstance(part, Outer) else part
 
     return {name: np.concatenate([whole(batch[name]) for batch in batches]) for name in batches[0]}

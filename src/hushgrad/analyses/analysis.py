@@ -39,6 +39,7 @@ class Context:
         share: This analysis's share of the budget, from 0 to 1.
         local: Whether each client adds all of its noise alone, which only `train` offers.
         per_row: Whether each client is one person, likewise.
+        compressed: Whether updates to a model are to be compressed, which takes gradient descent.
         outcomes: The columns that any of the study's analyses has as its outcome, time or event.
     """
 
@@ -49,6 +50,7 @@ class Context:
     share: float = 1.0
     local: bool = False
     per_row: bool = False
+    compressed: bool = False
     outcomes: frozenset[str] = frozenset()
 
     @property

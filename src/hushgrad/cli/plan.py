@@ -32,6 +32,9 @@ def plan(
     images: Annotated[
         bool, typer.Option("--images", help="The rows are images, so no budget goes on a table's columns.")
     ] = False,
+    linear: Annotated[
+        bool, typer.Option("--linear", help="A table's linear model, which secure fits in a few rounds.")
+    ] = False,
     rounds: Annotated[int | None, typer.Option(help="How many rounds to train.")] = None,
     epsilon: Annotated[
         float, typer.Option("--epsilon", "--budget", help="The run's total, for each person or client.")
@@ -59,6 +62,10 @@ def plan(
     run = Run(
         layout, clients, replace(settings, clients="per-row") if per_row else settings, people, not images
     )
+    if linear and not (images or bits):
+        from hushgrad.analyses.linear.forecast import sums_of
+
+        run = replace(run, sums=sums_of(layout.size, rounds))
     rows = {name: forecast(run, name) for name in METHODS}
     sentences = list(map(in_options, advice(run)))
     if as_json:

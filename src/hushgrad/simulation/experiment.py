@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from hushgrad.analyses.linear.forecast import sums_of
 from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.model_file import SavedModel
+from hushgrad.analyses.sgd.networks.network import Network
 from hushgrad.base.files import write_atomically
 from hushgrad.federation.state_file import digest
 from hushgrad.migrations.predictions import PredictionThen
@@ -94,10 +96,11 @@ class Experiment:
         data = self.inputs.data
         people = len(np.unique(data.rows.persons[data.training.order]))
         for each in self.methods:
-            if each.layout is None:
+            if not isinstance(network := each.architecture, Network):
                 continue
-            settings = replace(self.settings, rounds=each.schedule.rounds)
-            run = Run(each.layout, each.schedule.clients, settings, people, not each.on_images)
+            settings, layout = replace(self.settings, rounds=each.schedule.rounds), network.layout
+            sums = None if each.layout else sums_of(layout.size, settings.rounds)
+            run = Run(layout, each.schedule.clients, settings, people, not each.on_images, sums)
             if each.schedule.budget and not self.settings.demo and (warning := swamping(run, each.method)):
                 yield warning
 

@@ -67,7 +67,10 @@ class MethodRun:
         self.architecture, learner = model.architecture, draft.learner_type()
         self.layout = model.network.layout if issubclass(learner, Descent) else None
         usual = _SAMPLED_ROUNDS if self._sampled else None if self.layout else learner.usual_rounds
-        asked: ScheduleSettings = replace(settings, rounds=settings.rounds or usual)
+        rounds = settings.rounds or usual
+        asked: ScheduleSettings = replace(
+            settings, rounds=rounds and learner.useful_rounds(rounds, draft.context)
+        )
         if self._model == TREES:
             asked = ScheduleSettings(rounds=asked.rounds, cohort=clients, epsilon=asked.epsilon)
         fewest = 1 + (0 if self._known else len(draft.measuring_steps()))
@@ -108,6 +111,7 @@ class MethodRun:
             delta=settings.delta_of(self.method),
             local=self._private and not self._grouped,
             per_row=settings.per_row,
+            compressed=settings.compress_download or (settings.bits is not None and self.method == "secure"),
         )
         sampled = self._sampled and schedule.rounds > _PASSES
         sgd = SgdSettings(settings.seed, settings.local_steps, settings.step_scale, sampled)

@@ -59,7 +59,9 @@ class Simulation:
 
     @property
     def rounds_done(self) -> int:
-        return min(max(self.coordinator.state.index - self._uncounted, 0), self.agreement.schedule.rounds)
+        played = self.prediction.learner.rounds_played(self.findings)
+        most = self.agreement.schedule.rounds if self.agreement.context.local else played
+        return min(max(self.coordinator.state.index - self._uncounted, 0), most)
 
     def exchange(
         self, request: bytes, parties: Sequence[str], needed: int, accept: Callable[[str, bytes], None]
@@ -102,7 +104,7 @@ class Simulation:
             "codec": posed.codec.settings,
             "values": posed.question.layout.size,
             "clients": agreement.schedule.clients,
-            "rounds": agreement.schedule.rounds,
+            "rounds": self.rounds_done,
             "exchanges": totals.sums,
             **{name: getattr(totals, name) for name in _COUNTERS},
             "epsilon": agreement.epsilon,

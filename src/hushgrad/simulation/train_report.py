@@ -50,7 +50,7 @@ def _results(runs: Sequence[Simulation]) -> Table:
             [
                 run.name,
                 *(shown_estimate(scores, name) for name in names),
-                *(f"{count:,}" for count in (agreement.schedule.clients, agreement.schedule.rounds)),
+                *(f"{count:,}" for count in (agreement.schedule.clients, run.rounds_done)),
                 decimal(totals.upload_bytes),
                 f"{totals.float32_bytes / totals.upload_bytes:,.1f}\u00d7",
                 decimal(totals.download_bytes),

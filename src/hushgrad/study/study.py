@@ -176,7 +176,12 @@ class Study:
         shares = [settings.share or kind.usual_share for kind, settings in listed]
         outcomes = frozenset(name for _, settings in listed for name in settings.outcomes)
         context = Context(
-            schema=self.schema, sites=tuple(self.sites), epsilon=self.epsilon, delta=delta, outcomes=outcomes
+            schema=self.schema,
+            sites=tuple(self.sites),
+            epsilon=self.epsilon,
+            delta=delta,
+            compressed=self.lines.bits is not None,
+            outcomes=outcomes,
         )
         for number, ((kind, settings), share) in enumerate(zip(listed, shares, strict=True), 1):
             with self._naming_analysis(number):

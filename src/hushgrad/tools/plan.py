@@ -1,6 +1,7 @@
 """What each method would cost, and how noisy it would be, before any training."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -35,6 +36,25 @@ WORKABLE, SWAMPED = 0.3, 1.0
 _SAMPLE_VALUES = 1 << 16
 # A remedy is worth naming if it leaves less than this share of the noise.
 _WORTHWHILE = 0.9
+# A round's budget is cut into so many, so that the run's is a whole number of them.
+_UNITS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sums:
+    """The secure sums of a model that is not trained by gradient descent.
+
+    Attributes:
+        exact: The values in each round without an epsilon, at most.
+        noisy: The like under one.
+        gradients: How many of the latter rounds send a gradient.
+        share: Their share of the budget.
+    """
+
+    exact: Sequence[int]
+    noisy: Sequence[int]
+    gradients: int
+    share: float
 
 
 @dataclass(frozen=True)
@@ -49,6 +69,7 @@ class Run:
     settings: ScheduleSettings
     people: int | None = None
     table: bool = False
+    sums: Sums | None = None
 
     def schedule(self, method: str = "private") -> Schedule:
         return schedule_for(method, self.settings, self.clients, self.layout.size)
@@ -78,7 +99,7 @@ def flat_layout(size: int) -> Layout:
 
 def forecast(run: Run, method: str) -> Forecast:
     if METHODS[method].grouped:
-        return _group_forecast(run, method)
+        return _sums_forecast(run, method, run.sums) if run.sums else _group_forecast(run, method)
     schedule = run.schedule(method)
     codec = run.settings.codec(method, run.layout.size, schedule)
     row = Forecast(method, schedule.rounds, len(schedule.cohort(0)))
@@ -114,13 +135,36 @@ def _group_forecast(run: Run, method: str) -> Forecast:
         return replace(row, refusal=str(refusal))
     upload = run.clients * (first + (schedule.rounds - 1) * later)
     row = replace(row, message_bytes=later if schedule.rounds > 1 else first, upload_bytes=upload)
+    return _with_shared_noise(row, codec, run, schedule.rounds)
+
+
+def _sums_forecast(run: Run, method: str, sums: Sums) -> Forecast:
+    private = METHODS[method].private
+    sizes = sums.noisy if private else sums.exact
+    row, bytes_of = Forecast(method, len(sizes), run.clients), {}
+    try:
+        codec = run.settings.codec(method, 1, run.schedule(method))
+        if isinstance(codec, SecureDP):
+            codec = replace(codec, rounds=round(_UNITS * sums.gradients / sums.share), spend=_UNITS)
+        for size in set(sizes):
+            layout = Layout("array", (Entry("sums", (size,), "float64", "coded" if private else "exact"),))
+            bytes_of[size] = max(_group_payloads(codec, replace(run, layout=layout)))
+    except ValueError as refusal:
+        return replace(row, refusal=str(refusal))
+    upload = run.clients * sum(map(bytes_of.__getitem__, sizes))
+    row = replace(row, message_bytes=max(bytes_of.values()), upload_bytes=upload)
+    return _with_shared_noise(row, codec, run, sums.gradients)
+
+
+def _with_shared_noise(row: Forecast, codec: Codec, run: Run, gradients: int) -> Forecast:
+    """`codec` is that of one of the rounds that send `gradients`."""
     if not isinstance(codec, SecureDP):
         return row
     row = replace(row, epsilon=codec.epsilon, delta=codec.delta)
     if run.people is None:
         return row
     noise = codec.noise_deviation(run.clients) * math.sqrt(run.layout.size) / run.people
-    return replace(row, noise_per_round=noise, noise_per_run=noise / math.sqrt(schedule.rounds))
+    return replace(row, noise_per_round=noise, noise_per_run=noise / math.sqrt(gradients))
 
 
 def _group_payloads(codec: Codec, run: Run) -> tuple[int, int]:

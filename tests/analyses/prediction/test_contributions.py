@@ -6,6 +6,7 @@ import pytest
 from msgspec import structs
 
 from hushgrad.analyses.analysis import Context
+from hushgrad.analyses.linear.findings import LinearFit
 from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.settings import PredictionSettings, TrainOptions
 from hushgrad.data.preprocess.statistics import fitted
@@ -50,9 +51,12 @@ def cancelling(weights):
 def test_no_person_s_place_changes_their_contribution(model, person, outcome):
     schema, rows = Schema(columns=COLUMNS, person=person), patients(visits=bool(person))
     context = Context(schema=schema, sites=("a", "b"), epsilon=1.0)
-    settings = PredictionSettings(**outcome, model=model, features=("ward", "dose"), rounds=1)
+    settings = PredictionSettings(
+        **outcome, model=model, features=("ward", "dose"), rounds=10 if model == "linear" else 1
+    )
     prediction = Prediction(settings, context, TrainOptions(known=fitted(schema, rows)))
-    findings = structs.replace(start := prediction.start(), weights=cancelling(start.weights))
+    fit = LinearFit(whiteners=(np.random.default_rng(0).normal(0, 1e3, (len(WARDS) + 2, 9)),))
+    findings = structs.replace(start := prediction.start(), weights=cancelling(start.weights), linear=fit)
 
     def contributions(step, kept):
         own = rows.take(np.flatnonzero(kept[rows.persons]))
@@ -62,7 +66,7 @@ def test_no_person_s_place_changes_their_contribution(model, person, outcome):
     people = np.arange(len(rows.people))
     # The training, any calibration, and the metrics.
     assert len(prediction.steps()) >= 2 + (outcome["label"] == "status")
-    for step in prediction.steps():
+    for step in {(each.leaves, each.ask(findings).layout.size): each for each in prediction.steps()}.values():
         among_all = contributions(step, people >= 0)
         for kept in (people >= 1, people >= 3, people % 7 != 2, people == 101):
             for name, values in contributions(step, kept).items():

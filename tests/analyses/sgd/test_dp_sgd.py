@@ -49,7 +49,21 @@ def test_a_sum_holds_every_person_s_clipped_gradient(sums):
 def test_all_of_a_person_s_rows_count_and_are_clipped_as_one(tmp_path, sums):
     rows = pl.read_csv(write_table(tmp_path / "rows.csv", rows=1000))
     rows.with_columns(who=np.arange(1000) % 200).write_csv(table := tmp_path / "visits.csv")
-    train(table, "--label", "y", "--person", "who", "--clients", 2, "--epsilon", 50, "--rounds", 1)
+    train(
+        table,
+        "--label",
+        "y",
+        "--person",
+        "who",
+        "--clients",
+        2,
+        "--epsilon",
+        50,
+        "--rounds",
+        1,
+        "--model",
+        "mlp",
+    )
     # About 160 of the 200 people are trained on.
     assert 100 < sums[0][1] < 250
 

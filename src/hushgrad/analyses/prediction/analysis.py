@@ -107,7 +107,8 @@ class Prediction(Analysis[PredictionSettings, Findings]):
     @property
     def rounds(self) -> int:
         """The most that train the model. Under local noise, those that measure the columns are among them."""
-        return self.settings.rounds or self.learner_type().usual_rounds
+        learner = self.learner_type()
+        return learner.useful_rounds(self.settings.rounds or learner.usual_rounds, self.context)
 
     @cached_property
     def measuring(self) -> Sequence[Step[ColumnFindings]]:
@@ -184,7 +185,12 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return presentation.summary(self.model(findings).task, findings.metrics, self.settings.times)
 
     def figures(self, findings: Findings) -> Mapping[str, Any]:
-        return presentation.figures(self.task, findings.metrics) | {"rounds": self.rounds}
+        return presentation.figures(self.task, findings.metrics) | {
+            "rounds": self.learner.rounds_played(findings)
+        }
+
+    def forecast(self, people: int, deviation: Callable[[Step[Findings]], float]) -> Sequence[str]:
+        return self.learner.forecast(people, deviation)
 
     def check_rows(self, rows: Rows) -> Sequence[str]:
         if (left_out := int((~self._usable(rows)).sum())) == len(rows):

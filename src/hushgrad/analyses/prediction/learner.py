@@ -43,6 +43,11 @@ class Learner(ABC):
     def statistics_spend(cls, rounds: int, context: Context) -> int:
         """What the columns' statistics get, in the units of its own steps' `spend`."""
 
+    @classmethod
+    def useful_rounds(cls, allowed: int, context: Context) -> int:
+        """How many of the `allowed` rounds it may use."""
+        return allowed
+
     @abstractmethod
     def steps(self) -> Steps:
         """The rounds, and then any corrections. All sum over the training people."""
@@ -50,6 +55,14 @@ class Learner(ABC):
     @abstractmethod
     def methods(self, findings: PredictionFindings) -> str:
         """The report's sentences on how the model was fitted, and on what was done to its columns."""
+
+    def rounds_played(self, findings: PredictionFindings) -> int:
+        """A learner that can stop early counts the rounds that it has needed so far."""
+        return self.rounds
+
+    def forecast(self, people: int, deviation: Callable[[Step[PredictionFindings]], float]) -> Sequence[str]:
+        """As `Analysis.forecast`."""
+        return ()
 
     def drivers(self, findings: PredictionFindings) -> Sequence[Block]:
         """The report's part on what drives the predictions."""

@@ -1,6 +1,7 @@
 """Which learner fits which model."""
 
 from hushgrad.analyses.analysis import Context
+from hushgrad.analyses.linear.learner import Linear
 from hushgrad.analyses.prediction.learner import Learner
 from hushgrad.analyses.prediction.settings import TrainOptions
 from hushgrad.analyses.sgd.descent import Descent
@@ -12,4 +13,8 @@ from hushgrad.analyses.trees.noisy.fitting import NoisyFit
 def learner_for(model: str, context: Context, options: TrainOptions) -> type[Learner]:
     if model == TREES:
         return NoisyFit if context.private else Boosting
+    # These settings mean something only to gradient descent.
+    descends = context.compressed or options.sgd.local_steps or options.sgd.step_scale != 1
+    if model == "linear" and options.method == "secure" and not (options.on_images or descends):
+        return Linear
     return Descent

@@ -15,6 +15,7 @@ from hushgrad.analyses.analysis import (
 from hushgrad.analyses.column_statistics.steps import ColumnFindings
 from hushgrad.analyses.counting.grouping import Groups, subgroups_of
 from hushgrad.analyses.follow_up import FollowUp
+from hushgrad.analyses.linear.findings import LinearFit
 from hushgrad.analyses.metrics.grid import Grid
 from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.prediction.tasks.classification import Classes
@@ -83,6 +84,7 @@ class PredictionFindings(ModelFindings, frozen=True, kw_only=True):
 
     columns: ColumnFindings = ColumnFindings()
     memory: dict[str, np.ndarray] = {}  # noqa: RUF012
+    linear: LinearFit = LinearFit()
     outputs: tuple[float, float] = (0.0, 1.0)
     line: tuple[float, float] | None = None
     grid: Grid | None = None

@@ -187,4 +187,4 @@ def check_numbers(values: object, shape: tuple[int, ...], what: str, least: floa
     """Raise ValueError unless a finding has this shape, and only moderate numbers."""
     array = np.asarray(values)
     if array.shape != shape or array.dtype != np.float64 or not np.all((least <= array) & (array <= 1e12)):
-        raise ValueError(f"the findings' {what} cannot belong to this regression")
+        raise ValueError(f"the findings' {what} cannot belong to this model")

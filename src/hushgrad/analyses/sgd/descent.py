@@ -11,7 +11,7 @@ from hushgrad.analyses.analysis import (
     Context,
     Total,
 )
-from hushgrad.analyses.prediction.effects import effects
+from hushgrad.analyses.prediction.effects import what_drives
 from hushgrad.analyses.prediction.learner import Learner, Steps, training_step
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.analyses.prediction.tasks.classification import Classes
@@ -20,7 +20,7 @@ from hushgrad.analyses.sections import Block
 from hushgrad.analyses.sgd.intercepts import Miscalibration
 from hushgrad.analyses.sgd.local_training import ModelUpdate, RunningStatistics
 from hushgrad.analyses.sgd.networks.by_name import DENSE_MODELS
-from hushgrad.analyses.sgd.refit import Outputs, Residuals
+from hushgrad.analyses.sgd.refit import refit_steps
 from hushgrad.analyses.sgd.server_optimiser import dp_sgd, fedavg
 from hushgrad.analyses.sgd.trainer import Trainer
 from hushgrad.base.buffers import F64
@@ -68,7 +68,7 @@ class Descent(Learner):
         )
 
     def drivers(self, findings: Findings) -> Sequence[Block]:
-        return effects(self.model(findings), findings.weights, self.context.private)
+        return what_drives(self.model(findings), findings.weights, self.context.private)
 
     def descent(self) -> Steps:
         def update(turn: int, findings: Findings) -> ModelUpdate:
@@ -111,30 +111,8 @@ class Descent(Learner):
 
     def refit(self) -> Steps:
         """The like for a number, of whose largest labels the model would predict too little."""
-
-        def outputs(findings: Findings) -> Outputs:
-            return Outputs(self.predict(findings))
-
-        def residuals(findings: Findings) -> Residuals:
-            task = self.model(findings).task
-            assert isinstance(task, Number)
-            return Residuals(self.predict(findings), max(map(abs, task.limits)), *findings.outputs)
-
-        def with_outputs(findings: Findings, total: Total) -> Findings:
-            moments = outputs(findings).moments(*self._with_people(findings, total))
-            return structs.replace(findings, outputs=moments)
-
-        def with_line(findings: Findings, total: Total) -> Findings:
-            line = residuals(findings).line(*self._with_people(findings, total))
-            return structs.replace(findings, line=line)
-
-        sums = "The sums of the predictions and of their squares"
-        gap = "How far the predictions are from the labels"
-        spend = 2 * Overheads.beside(self.rounds).calibration
-        return [
-            training_step(leaves=sums, ask=outputs, conclude=with_outputs),
-            training_step(leaves=gap, ask=residuals, conclude=with_line, spend=spend),
-        ]
+        spends = 1, 2 * Overheads.beside(self.rounds).calibration
+        return refit_steps(self, spends, lambda findings: float(findings.memory["people"]) / self.rounds)
 
     def batch_norm(self) -> Steps:
         def measure(findings: Findings) -> RunningStatistics | None:

@@ -5,12 +5,17 @@ would tell people apart too little.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import structs
 
+from hushgrad.analyses.analysis import Total
 from hushgrad.analyses.metrics.from_sums import Predict
+from hushgrad.analyses.prediction.learner import Learner, Steps, training_step
+from hushgrad.analyses.prediction.settings import PredictionFindings as Findings
+from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.query import BlockQuery, Entry
 from hushgrad.base.buffers import F64
 from hushgrad.data.rows import Rows
@@ -22,6 +27,33 @@ _REACH = 2.0
 # A correction that is under the root of this many deviations of its noise is left out.
 _DOUBT = 3.0
 _LEAST_SLOPE, _MOST_SLOPE = 0.5, 3.0
+
+
+def refit_steps(learner: Learner, spends: tuple[int, int], people: Callable[[Findings], float]) -> Steps:
+    """The two steps, which leave their result in the findings' `line`. `people` gives a noisy count."""
+
+    def outputs(findings: Findings) -> Outputs:
+        return Outputs(learner.predict(findings))
+
+    def residuals(findings: Findings) -> Residuals:
+        task = learner.model(findings).task
+        assert isinstance(task, Number)
+        return Residuals(learner.predict(findings), max(map(abs, task.limits)), *findings.outputs)
+
+    def with_outputs(findings: Findings, total: Total) -> Findings:
+        moments = outputs(findings).moments(total.values, total.deviation, people(findings))
+        return structs.replace(findings, outputs=moments)
+
+    def with_line(findings: Findings, total: Total) -> Findings:
+        line = residuals(findings).line(total.values, total.deviation, people(findings))
+        return structs.replace(findings, line=line)
+
+    sums = "The sums of the predictions and of their squares"
+    gap = "How far the predictions are from the labels"
+    return [
+        training_step(leaves=sums, ask=outputs, conclude=with_outputs, spend=spends[0]),
+        training_step(leaves=gap, ask=residuals, conclude=with_line, spend=spends[1]),
+    ]
 
 
 @dataclass(frozen=True)

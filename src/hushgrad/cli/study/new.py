@@ -60,7 +60,7 @@ def new(
     model: Annotated[
         str | None, in_panel("Analyses", "The prediction's: linear (default) or mlp.", "NAME")
     ] = None,
-    rounds: Annotated[int | None, in_panel("Analyses", "The prediction's rounds, usually 100.", "N")] = None,
+    rounds: Annotated[int | None, in_panel("Analyses", "The most rounds of the prediction.", "N")] = None,
     bits: Annotated[float | None, in_panel("Analyses", "With --no-epsilon, the bits a value.", "B")] = None,
     *,
     reading: dict[str, Any],

@@ -1,0 +1,1 @@
+"""The linear model under an epsilon."""

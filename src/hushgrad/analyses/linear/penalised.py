@@ -1,0 +1,174 @@
+"""Without an epsilon: the penalised maximum of the pooled rows' likelihood, by Newton's method.
+
+A model too large to send its whole Hessian sends blocks along the diagonal, and L-BFGS learns the rest.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from hushgrad.analyses.analysis import Weights
+from hushgrad.analyses.linear.design import Design
+from hushgrad.analyses.query import Query
+from hushgrad.analyses.regression.model import check_numbers
+from hushgrad.base.buffers import F64, Array
+from hushgrad.data.rows import Rows
+
+# Of half the squared weights, beside the summed loss: scikit-learn's `C=1` and `alpha=1`.
+PENALTY = 1.0
+# It keeps an intercept finite where a class or an interval of time has no case.
+_INTERCEPT_PENALTY = 1e-4
+# The most entries of the Hessian that are computed. Half of them are sent.
+HESSIAN_VALUES = 2**19
+# Newton's decrement, which is about twice the loss that is left to gain.
+_CONVERGED = 1e-6
+# L-BFGS remembers so many steps.
+_REMEMBERED = 20
+
+# Some effects, and some columns of a point.
+Block = tuple[slice, slice]
+
+
+@dataclass
+class Likelihood(Query):
+    """The loss at a point, its gradient, and the upper triangles of its Hessian's blocks."""
+
+    design: Design
+    point: F64
+    norm = np.inf
+
+    def __post_init__(self) -> None:
+        check_numbers(self.point, self.design.shape, "weights")
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        effects, columns = self.design.shape
+        if self.point.size**2 <= HESSIAN_VALUES:
+            return [(slice(0, effects), slice(0, columns))]
+        length = max(HESSIAN_VALUES // self.point.size, 1)
+        return [
+            (slice(effect, effect + 1), slice(first, min(first + length, columns)))
+            for effect in range(effects)
+            for first in range(0, columns, length)
+        ]
+
+    @property
+    def size(self) -> int:
+        return 1 + self.point.size + sum(side * (side + 1) // 2 for side in self._sides)
+
+    def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
+        for first in range(0, len(rows.people), people):
+            persons = range(first, min(first + people, len(rows.people)))
+            yield np.array(
+                [self.total(rows.take(np.flatnonzero(rows.persons == at)), site) for at in persons]
+            )
+
+    def total(self, rows: Rows, site: int) -> F64:
+        sums = (
+            self._sums(features.astype(np.float64), targets)
+            for features, targets in self.design.examples(rows)
+        )
+        return sum(sums, np.zeros(self.size))
+
+    def read(self, total: F64) -> tuple[float, F64, list[F64]]:
+        """The loss, its gradient and its Hessian's blocks, all with the penalty."""
+        penalties = np.full(self.point.shape, PENALTY)
+        penalties[:, : self.design.intervals] = _INTERCEPT_PENALTY
+        lengths = [1, self.point.size, *(side * (side + 1) // 2 for side in self._sides)]
+        loss, gradient, *triangles = np.split(total, np.cumsum(lengths)[:-1])
+        hessians = []
+        for block, side, triangle in zip(self.blocks, self._sides, triangles, strict=True):
+            upper, hessian = np.triu_indices(side), np.empty((side, side))
+            hessian[upper] = hessian[upper[::-1]] = triangle
+            hessians.append(hessian + np.diag(penalties[block].ravel()))
+        pull = penalties * self.point
+        return float(loss[0] + np.vdot(pull, self.point) / 2), gradient.reshape(pull.shape) + pull, hessians
+
+    @cached_property
+    def _sides(self) -> list[int]:
+        return [self.point[block].size for block in self.blocks]
+
+    def _sums(self, features: F64, targets: Array) -> F64:
+        design, task = self.design, self.design.model.task
+        outputs = design.outputs(self.point, features)
+        errors = design.free(task.output_gradients(outputs, targets))
+        curvatures = design.free(task.output_curvatures(outputs, targets))
+        # An error is a chance, less 1 where the thing happened.
+        chances = errors + (errors < 0)
+        gradient = np.hstack([errors.sum(axis=0), errors.sum(axis=2).T @ features])
+        sums = [task.row_losses(outputs, targets).sum(keepdims=True), gradient.ravel()]
+        for (effects, columns), side in zip(self.blocks, self._sides, strict=True):
+            count, length = self.point[effects, columns].shape
+            hessian = np.zeros((count, length, count, length))
+            for one, other in combinations_with_replacement(range(count), 2):
+                weights = (
+                    curvatures[:, effects.start + one]
+                    if one == other
+                    else -chances[:, one] * chances[:, other]
+                )
+                hessian[one, :, other] = _weighted_square(features, weights, columns)
+            sums.append(hessian.reshape(side, side)[np.triu_indices(side)])
+        return np.concatenate(sums)
+
+
+def _weighted_square(features: F64, weights: F64, columns: slice) -> F64:
+    """Some columns of the design, times themselves. A row has a weight in each interval of time."""
+    intervals = weights.shape[1]
+    chosen = features[:, max(columns.start - intervals, 0) : max(columns.stop - intervals, 0)]
+    across = weights[:, columns].T @ chosen
+    within = chosen.T * weights.sum(axis=1) @ chosen
+    return np.block([[np.diag(weights[:, columns].sum(axis=0)), across], [across.T, within]])
+
+
+def advanced(query: Likelihood, memory: Weights, total: F64) -> tuple[F64, F64 | None, Weights]:
+    """The best point so far, the one to try next unless that has converged, and the new `memory`."""
+    point, (loss, gradient, hessians) = query.point, query.read(total)
+    moves = changes = np.zeros((0, *point.shape))
+    if memory:
+        best, move = memory["point"], point - memory["point"]
+        rise, slope = loss - float(memory["loss"]), float(np.vdot(memory["gradient"], move))
+        if not rise <= 1e-12 * abs(loss):
+            # The step overshot. The parabola through both ends has its minimum here.
+            return best, best + np.clip(slope / (slope - rise) / 2, 0.1, 0.5) * move, memory
+        change = gradient - memory["gradient"]
+        moves, changes = memory["moves"], memory["changes"]
+        if len(hessians) > 1 and np.vdot(move, change) > 0:
+            moves, changes = (
+                np.append(moves, [move], 0)[-_REMEMBERED:],
+                np.append(changes, [change], 0)[-_REMEMBERED:],
+            )
+    step = _step(query.blocks, hessians, gradient, moves, changes)
+    if np.vdot(gradient, step) < _CONVERGED:
+        return point - step, None, {}
+    kept = {
+        "point": point,
+        "loss": np.asarray(loss),
+        "gradient": gradient,
+        "moves": moves,
+        "changes": changes,
+    }
+    return point, point - step, kept
+
+
+def _step(blocks: list[Block], hessians: list[F64], gradient: F64, moves: F64, changes: F64) -> F64:
+    """The inverse Hessian times the gradient, by Nocedal's two loops. With no `moves`, it is Newton's."""
+
+    def solved(vector: F64) -> F64:
+        result = np.empty_like(vector)
+        for block, hessian in zip(blocks, hessians, strict=True):
+            result[block] = np.linalg.solve(hessian, vector[block].ravel()).reshape(vector[block].shape)
+        return result
+
+    step, lengths = gradient.copy(), list[float]()
+    for move, change in zip(moves[::-1], changes[::-1], strict=True):
+        lengths.append(float(np.vdot(move, step) / np.vdot(move, change)))
+        step -= lengths[-1] * change
+    step = solved(step)
+    if len(moves):
+        step *= np.vdot(moves[-1], changes[-1]) / np.vdot(changes[-1], solved(changes[-1]))
+    for move, change, length in zip(moves, changes, lengths[::-1], strict=True):
+        step += (length - np.vdot(change, step) / np.vdot(move, change)) * move
+    return step
