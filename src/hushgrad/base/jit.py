@@ -1,47 +1,46 @@
-"""The one way that kernels are compiled."""
+"""The one way that kernels are compiled. A process that calls none does not import numba."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import update_wrapper
+from threading import RLock
 from typing import Any, TypeVar, cast, overload
 
-import numba
-from numba.core import caching, event
-
-from hushgrad.base.compiling import announce_compile
-
 Function = TypeVar("Function", bound=Callable[..., Any])
-# No kernel is passed as a value, so none needs the C wrapper that takes time to compile.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 Fields = tuple[Any, ...]
 """What a kernel gives Python in place of a named tuple: numba crashes if Ctrl-C lands as it builds one."""
 
-
-class _ForgivingCache(caching.FunctionCache):  # type: ignore[misc]
-    """numba's cache on disk, except that a damaged or unwritable file only costs a compilation."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except Exception:  # A damaged pickle can raise anything.
-            # A damaged index would also stop the new kernel from being saved.
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(signature, compiled)
+_lock = RLock()
 
 
-class _CompileListener(event.Listener):  # type: ignore[misc]
-    def on_start(self, _: Any) -> None:
-        announce_compile()
+class _Waiting:
+    """A kernel that has not been called yet."""
 
-    def on_end(self, _: Any) -> None:
-        pass
+    def __init__(self, plain: Callable[..., Any], options: dict[str, Any], interpreted: int) -> None:
+        update_wrapper(self, plain)
+        self._plain, self._options, self._interpreted = plain, options, interpreted
+        self._dispatcher: Any = None
 
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._interpreted > 0:
+            self._interpreted -= arguments[0].size
+            if self._interpreted > 0:
+                return self._plain(*arguments, **keywords)
+        return (self._dispatcher or self._woken())(*arguments, **keywords)
 
-event.register("numba:compile", _CompileListener())
+    def _woken(self) -> Any:
+        """numba must find its own objects under the names of this kernel and of those that it calls."""
+        from hushgrad.base.dispatchers import dispatcher_of
+
+        with _lock:
+            names = self._plain.__globals__
+            for name in self._plain.__code__.co_names:
+                if isinstance(called := names.get(name), _Waiting) and called is not self:
+                    names[name] = called._woken()
+            self._dispatcher = self._dispatcher or dispatcher_of(self._plain, self._options)
+            if names.get(self._plain.__name__) is self:
+                names[self._plain.__name__] = self._dispatcher
+        return self._dispatcher
 
 
 @contextmanager
@@ -60,14 +59,14 @@ def interruptible() -> Iterator[None]:
 def kernel(function: Function, /) -> Function: ...
 @overload
 def kernel(**options: Any) -> Callable[[Function], Function]: ...
-def kernel(function: Any = None, /, **options: Any) -> Any:
-    """Compile on first use: serial, without the GIL, and cached on disk where a folder is writable."""
+def kernel(function: Any = None, /, interpreted: int = 0, **options: Any) -> Any:
+    """Compile on first use: serial, without the GIL, and cached on disk where a folder is writable.
 
-    def compiled(plain: Function) -> Function:
-        dispatcher = numba.njit(**(_OPTIONS | options))(plain)
-        # With no writable folder numba raises, and the kernel is compiled anew in each process.
-        with suppress(RuntimeError, OSError):
-            dispatcher._cache = _ForgivingCache(plain)
-        return cast(Function, dispatcher)
+    A kernel calls others by their bare names. It runs as plain Python until the arrays that it was given
+    first hold `interpreted` values in all, which suits one that gives the same bits either way.
+    """
 
-    return compiled if function is None else compiled(function)
+    def waiting(plain: Function) -> Function:
+        return cast(Function, _Waiting(plain, options, interpreted))
+
+    return waiting if function is None else waiting(function)

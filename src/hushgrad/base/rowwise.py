@@ -21,7 +21,8 @@ def product(rows: Array, matrix: Array) -> Array:
     return result
 
 
-@kernel
+# A few rows are done before numba could be imported.
+@kernel(interpreted=20_000)
 def softmax(scores: Array) -> Array:
     """Along each row."""
     chances = np.empty(scores.shape)
