@@ -1,9 +1,12 @@
+import inspect
 import subprocess
 import sys
 
 import numba
+import numpy as np
 import pytest
 
+from hushgrad.base import rowwise
 from hushgrad.base.compiling import on_first_compile
 from hushgrad.base.jit import kernel
 
@@ -65,3 +68,10 @@ cli.main(["any"])
 def test_the_command_line_says_once_that_it_compiles_and_help_needs_no_numba():
     result = subprocess.run([sys.executable, "-c", COMMAND], capture_output=True, text=True, check=True)
     assert result.stderr.startswith("Compiling kernels") and result.stderr.count("\n") == 1
+
+
+def test_a_kernel_gives_the_same_bits_while_it_is_interpreted():
+    scores = np.random.default_rng(0).normal(size=(50, 3)) * [1, 30, 800]
+    for rows in (scores, scores.astype(np.float32)):
+        softmax = kernel(interpreted=200)(inspect.unwrap(rowwise.softmax))
+        np.testing.assert_array_equal(softmax(rows), softmax(rows))

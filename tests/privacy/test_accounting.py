@@ -7,7 +7,7 @@ from prv_accountant import PRVAccountant
 from scipy import stats
 
 import hushgrad as hg
-from hushgrad.privacy import sampled
+from hushgrad.privacy import accounting, sampled
 from hushgrad.privacy.accounting import gaussian_delta, least_rung
 
 # Epsilon, delta, rounds, sampling, and the least multiplier by the PLD accountant of dp-accounting 0.7.0.
@@ -114,3 +114,11 @@ def test_the_bound_is_that_of_the_library_s_own_composition(delta, rounds, sampl
     ).compute_epsilon(delta, [rounds])[2]
     ours = 10 * sampled.SampledAccountant(10, delta, rounds, sampling).share_spent(multiplier)
     assert ours == pytest.approx(theirs, rel=1e-5)
+
+
+def test_the_logarithm_of_the_distribution_function_is_exact_in_both_tails():
+    with mpmath.workdps(60):
+        for x in [*np.linspace(-45, 8, 213), -29.999, -30.001, -1e3, -1e6]:
+            assert accounting.log_ndtr(x) == pytest.approx(
+                float(mpmath.log(mpmath.ncdf(x))), rel=2e-14, abs=0
+            )

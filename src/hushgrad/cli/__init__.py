@@ -1,5 +1,7 @@
 """The command line. Commands import what is heavy only when they run."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -25,6 +27,7 @@ _EXTRAS = dict.fromkeys(_STUDY_EXTRA, "study") | {"torch": "train"}
 # Typer exports only this subclass of the error for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Commands(TyperGroup):
@@ -60,6 +63,10 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        # Imports make many objects and no garbage. Searching them, then and at exit, slows a short run.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     settle_encodings()
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words in ([], ["study"]):

@@ -4,8 +4,6 @@ import math
 from bisect import bisect_left
 from functools import lru_cache
 
-from scipy.special import log_ndtr
-
 # Multipliers come from a ladder with rungs 0.14% apart, so that machines whose last digits differ agree.
 _RUNGS_PER_DOUBLING = 512
 _RUNGS = range(-12 * _RUNGS_PER_DOUBLING, 48 * _RUNGS_PER_DOUBLING)
@@ -16,6 +14,19 @@ _MOST_TRIALS = 12
 
 def multiplier_at(rung: int) -> float:
     return float(2 ** (rung / _RUNGS_PER_DOUBLING))
+
+
+def log_ndtr(x: float) -> float:
+    """The logarithm of the Gaussian's distribution function. SciPy's would double the time of a check."""
+    if x > 0:
+        return math.log1p(-math.erfc(x / math.sqrt(2)) / 2)
+    if x > -30:
+        return math.log(math.erfc(-x / math.sqrt(2)) / 2)
+    # Laplace's continued fraction for Mills's ratio.
+    fraction = -x
+    for depth in range(10, 0, -1):
+        fraction = -x + depth / fraction
+    return -x * x / 2 - math.log(fraction * math.sqrt(math.tau))
 
 
 def gaussian_delta(epsilon: float, mu: float) -> float:

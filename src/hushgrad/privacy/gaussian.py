@@ -2,9 +2,9 @@
 
 import math
 import secrets
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtri
 
 from hushgrad.base.buffers import F64, I64, Array
 from hushgrad.base.jit import kernel
@@ -12,7 +12,7 @@ from hushgrad.privacy.draws import random_bytes
 
 _FIRST_BITS, _BIN_BITS, _MORE_BITS = 32, 10, 64
 # The Gaussian's quantiles at the ends of equally likely bins. Only first bits of 0 can go below -7.
-_QUANTILES = ndtri(np.arange(2**_BIN_BITS + 1) / 2**_BIN_BITS).clip(min=-7)
+_QUANTILES = np.array([-7, *map(NormalDist().inv_cdf, np.arange(1, 2**_BIN_BITS) / 2**_BIN_BITS), np.inf])
 # In deviations: a hundred thousand times the error of those quantiles.
 _QUANTILE_DOUBT = 1e-9
 # In units of the first bits: a thousand times the error of an edge's probability.

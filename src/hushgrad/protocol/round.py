@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import msgspec
 
@@ -15,7 +15,6 @@ from hushgrad.base.files import PathLike, read_at_most
 from hushgrad.base.framing import join_parts, split_parts
 from hushgrad.base.markers import MARKER_BYTES, ROUND
 from hushgrad.codecs.base import Codec, Frame, MessageCodec
-from hushgrad.codecs.multilevel import MAX_BITS, MIN_BITS, Multilevel
 from hushgrad.codecs.secure.base import GroupCodec, GroupFrame, Scheme
 from hushgrad.codecs.secure.lanes import Lane, signed, unpack_words
 from hushgrad.errors import MessageError, UpdateError
@@ -25,7 +24,6 @@ from hushgrad.model.weights.pieces import MAX_PIECE_VALUES, PIECE_VALUES, Piece,
 from hushgrad.privacy.ledger import Run
 from hushgrad.protocol.formats import round_format
 from hushgrad.protocol.formats.round_format import ID_BYTES, MAX_ROUND_BYTES, SEED_BYTES, Header, RoundNumber
-from hushgrad.protocol.sending.bit_shares import Share
 from hushgrad.transport.envelope import ROUND_TAG_BYTES
 from hushgrad.transport.group import Group
 from hushgrad.transport.payload import LENGTH_BYTES
@@ -234,9 +232,12 @@ class Round:
     def max_payload(self) -> int:
         """The most bytes that an encoded update of this round can take."""
         if self.pieces:
-            if isinstance(self.codec, Multilevel):
+            if self.codec.name == "multilevel":
+                from hushgrad.codecs.multilevel import MIN_BITS  # loads numba
+                from hushgrad.protocol.sending.bit_shares import Share
+
                 least = Share(MIN_BITS).max_payload(Layout("list", ())) + LENGTH_BYTES
-                return self.codec.max_payload(self.layout) + least * len(self.pieces)
+                return cast(MessageCodec, self.codec).max_payload(self.layout) + least * len(self.pieces)
             return sum(self.piece(index).max_payload for index in range(len(self.pieces)))
         if isinstance(self.codec, MessageCodec):
             return LENGTH_BYTES + self.codec.max_payload(self.layout)
@@ -274,7 +275,11 @@ class Round:
         if not self.pieces:
             return self
         digest = hashlib.sha256(b"piece" + index.to_bytes(4, "little") + self.id).digest()
-        codec = Share(MAX_BITS) if isinstance(self.codec, Multilevel) else self.codec
+        if (codec := self.codec).name == "multilevel":
+            from hushgrad.codecs.multilevel import MAX_BITS  # loads numba
+            from hushgrad.protocol.sending.bit_shares import Share
+
+            codec = Share(MAX_BITS)
         history = (self.run, self.number, None, self.group, self.last_summed, self._piece_parameters[index])
         with round_format.refusing_malformed():
             piece = Round(codec, self.pieces[index].layout, digest, *history)

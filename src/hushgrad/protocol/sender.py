@@ -10,7 +10,7 @@ from hushgrad.base.buffers import Buffer
 from hushgrad.base.checks import number_in
 from hushgrad.base.files import PathLike
 from hushgrad.codecs.base import Codec, MessageCodec
-from hushgrad.codecs.multilevel import Multilevel
+from hushgrad.codecs.compressor import Compressor
 from hushgrad.errors import StateError
 from hushgrad.model.weights.pieces import Source, source_of
 from hushgrad.privacy.ledger import NAME_BYTES, Run
@@ -18,7 +18,6 @@ from hushgrad.protocol.formats.bundle import framed, fresh_head
 from hushgrad.protocol.key_state import note_answer
 from hushgrad.protocol.round import Round, check_group, checked_codec, checked_round
 from hushgrad.protocol.sealing import Sealer
-from hushgrad.protocol.sending.bit_shares import Shares
 from hushgrad.protocol.sending.budget import Budget
 from hushgrad.protocol.sending.feedback import Feedback
 from hushgrad.protocol.sending.member import Member
@@ -277,7 +276,9 @@ class Sender:
         """Each piece is sent as a round of its own would be. All are staged, and then committed at once."""
         codec, pieces, shares = self._codec, round_.pieces, None
         feedback = Feedback(self._residuals, record, round_, known) if codec.residual_kind else None
-        if pieces and feedback and isinstance(codec, Multilevel):
+        if pieces and feedback and isinstance(codec, Compressor) and codec.name == "multilevel":
+            from hushgrad.protocol.sending.bit_shares import Shares  # loads numba
+
             shares = Shares(codec.max_compressed(round_.layout), pieces, update, feedback.variances)
 
         def pack(index: int, own: Round, mask: OrthogonalMask | None) -> Payload:

@@ -7,7 +7,6 @@ from typing import Annotated, Literal, NamedTuple, Self
 from msgspec import Meta
 
 from hushgrad.codecs.base import MAX_EPSILON, MIN_EPSILON, Codec
-from hushgrad.codecs.multilevel import MAX_BITS
 from hushgrad.codecs.registry import METHODS, codec_from
 from hushgrad.privacy.composition import epsilon_per_report, total_epsilon
 from hushgrad.protocol.sender_terms import DEFAULT_DELTA
@@ -27,7 +26,7 @@ DEMO_EPSILON = 3.0
 # No guarantee at all, so it is a default only for the built-in digits, which are public.
 DEMO_EPSILON_PER_ROUND = 400.0
 # The default bits a value. A small model gets more, as a tiny payload would save little beside the seal.
-_BITS, _LEAST_PAYLOAD_BITS = 0.25, 1024
+_BITS, _MOST_BITS, _LEAST_PAYLOAD_BITS = 0.25, 8, 1024
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 
@@ -54,7 +53,7 @@ class ScheduleSettings:
 
     def codec(self, method: str, size: int, schedule: "Schedule | None" = None) -> Codec:
         """For a model that sends `size` values. Private clients send directions, so the clip is 1."""
-        bits = min(max(_BITS, _LEAST_PAYLOAD_BITS / size), MAX_BITS) if self.bits is None else self.bits
+        bits = min(max(_BITS, _LEAST_PAYLOAD_BITS / size), _MOST_BITS) if self.bits is None else self.bits
         privacy = {"epsilon": schedule.epsilon, "rounds": schedule.rounds} if schedule else {}
         return codec_from(method, bits=bits, clip=1.0, delta=self.delta_of(method), **privacy)
 

@@ -8,7 +8,6 @@ from hushgrad.base.buffers import I64, Array
 from hushgrad.base.streams import public_bytes
 from hushgrad.base.threads import run_all
 from hushgrad.errors import MessageError
-from hushgrad.transport.shuffle import shuffle_and_swap, unshuffle
 
 # The draws for this many positions come from one stream. It is part of the format.
 _RUN = 1 << 17
@@ -54,6 +53,8 @@ class OrthogonalMask:
         return np.concatenate(restored)
 
     def _swap_pairs(self, vector: Array, index: int, direction: int) -> Array:
+        from hushgrad.transport.shuffle import shuffle_and_swap, unshuffle  # loads numba
+
         def draws(start: int) -> Array:
             count = min(_RUN, vector.size - start)
             return public_bytes(self.rule, b"pairs %d %d" % (index, start), 8 * count).view("<u8")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from hushgrad.analyses.column_statistics.column_query import Block
 from hushgrad.analyses.query import Entry
 from hushgrad.base.buffers import F64
+from hushgrad.base.lazy_scipy import expit
 from hushgrad.data.preprocess.columns import MAX_WIDTH, CategoryColumn
 from hushgrad.data.preprocess.hashed import HASH_BITS, HashedColumn, hashes_of, places_in
 from hushgrad.data.rows import Rows

@@ -7,12 +7,11 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
-from scipy.sparse import csr_array
 
 from hushgrad.analyses.analysis import Total
 from hushgrad.analyses.query import BlockQuery, Entry
 from hushgrad.base.buffers import F64
+from hushgrad.base.lazy_scipy import csr_array, isotonic_regression
 from hushgrad.data.rows import Rows
 
 

@@ -4,9 +4,9 @@ import bisect
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.sparse.csgraph import dijkstra
 
 from hushgrad.base.buffers import F64, Array
+from hushgrad.base.lazy_scipy import dijkstra
 
 LEAST_COUNT = 5
 

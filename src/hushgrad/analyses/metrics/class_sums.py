@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 import numpy as np
-from scipy.special import logit
 
 from hushgrad.analyses.counting.estimates import Estimate
 from hushgrad.analyses.counting.suppression import withheld_cells
@@ -31,6 +30,7 @@ from hushgrad.analyses.metrics.risk_scores import (
 from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.query import Entry
 from hushgrad.base.buffers import F64, Array
+from hushgrad.base.lazy_scipy import logit
 from hushgrad.data.rows import Rows
 
 # With more classes, a histogram for each would drown the accuracy in noise.

@@ -1,9 +1,9 @@
 """Exact scores of predictions. They are shown, and never steer the training."""
 
 import numpy as np
-from scipy.special import log_softmax
 
 from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.base.lazy_scipy import log_softmax
 
 
 def accuracy(scores: F64, labels: I64) -> float | None:

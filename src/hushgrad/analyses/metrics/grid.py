@@ -7,12 +7,11 @@ from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
-from scipy.ndimage import uniform_filter1d
-from scipy.special import expit, logit
 
 from hushgrad.analyses.counting.histograms import Counts, checked_edges, running_totals
 from hushgrad.analyses.metrics.delta_method import VISIBLE
 from hushgrad.base.buffers import F64
+from hushgrad.base.lazy_scipy import expit, logit, uniform_filter1d
 
 MOST_EDGES, MOST_CUTS = 1100, 12
 # Thresholds are at least this far apart, as a share of the people and of the predicted cases together.
@@ -36,7 +35,6 @@ _ROUND_PROBABILITIES = tuple(
         for digits in some
     )
 )
-_ROUND_LOG_ODDS = logit(_ROUND_PROBABILITIES)
 
 
 class Grid(Struct, frozen=True, kw_only=True):
@@ -163,7 +161,7 @@ def placed_risk_grid(rough: Rough, cells: int) -> Grid:
 
 def _cuts(log_odds: F64, shares: F64) -> tuple[float, ...]:
     """The roundest probabilities that are well apart in `shares`."""
-    places, cuts = np.interp(_ROUND_LOG_ODDS, log_odds, shares), []
+    places, cuts = np.interp(logit(_ROUND_PROBABILITIES), log_odds, shares), []
     free = abs(places - 0.5) < 0.5 - _CUTS_APART
     while free.any():
         cuts.append(_ROUND_PROBABILITIES[free.argmax()])

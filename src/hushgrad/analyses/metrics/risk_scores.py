@@ -8,7 +8,6 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import expit, log_expit
 
 from hushgrad.analyses.counting.estimates import Estimate
 from hushgrad.analyses.counting.suppression import is_small
@@ -24,6 +23,7 @@ from hushgrad.analyses.metrics.delta_method import (
 from hushgrad.analyses.metrics.grid import RiskCells
 from hushgrad.analyses.metrics.scores import Bin, Metrics, Threshold
 from hushgrad.base.buffers import F64, Array
+from hushgrad.base.lazy_scipy import expit, log_expit
 
 # In a table, the first line counts the others and the second the cases.
 OTHERS, CASES, BOTH = np.array([[1.0], [0.0]]), np.array([[0.0], [1.0]]), np.ones((2, 1))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
-from scipy.special import logit
 
 from hushgrad.analyses.counting.estimates import Estimate
 from hushgrad.analyses.counting.histograms import checked_edges
@@ -29,6 +28,7 @@ from hushgrad.analyses.metrics.risk_scores import BOTH, CASES, OTHERS, Outcomes,
 from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.query import Entry
 from hushgrad.base.buffers import F64
+from hushgrad.base.lazy_scipy import logit
 from hushgrad.data.rows import Rows
 
 _MOST_TIMES, _FIXED_CELLS = 64, 16

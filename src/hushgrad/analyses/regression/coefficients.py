@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import polars as pl
-from scipy.special import stdtr, stdtrit
 
 from hushgrad.analyses.regression.conclusion import CAUSES
 from hushgrad.analyses.regression.fitting import Fitting, RegressionFindings
 from hushgrad.analyses.regression.terms import Coefficient
+from hushgrad.base.lazy_scipy import stdtr, stdtrit
 
 _FIGURES = "estimate", "std_error", "low", "high", "p_value"
 

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
-from scipy.special import expit
 
 from hushgrad.analyses.analysis import Settings
 from hushgrad.analyses.follow_up import EVENT, UNUSABLE, FollowUp
 from hushgrad.analyses.regression.conclusion import Estimate
 from hushgrad.analyses.regression.terms import Factor, Terms, centre_and_scale, standardised
 from hushgrad.base.buffers import F64, Array
+from hushgrad.base.lazy_scipy import expit
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema

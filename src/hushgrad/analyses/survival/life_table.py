@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from scipy.special import chdtrc
 
 from hushgrad.analyses.counting.histograms import Counts, running_totals
 from hushgrad.analyses.follow_up import CENSORED, EVENT
 from hushgrad.base.buffers import F64, Array
+from hushgrad.base.lazy_scipy import chdtrc
 
 
 class LogRank(Struct, frozen=True):

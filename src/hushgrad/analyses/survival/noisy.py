@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import isotonic_regression
-from scipy.special import chndtrix
 
 from hushgrad.analyses.analysis import Step, Total
 from hushgrad.analyses.counting.estimates import Estimate, Z, cohort_size, wilson
@@ -35,6 +33,7 @@ from hushgrad.analyses.survival.findings import (
 )
 from hushgrad.analyses.survival.life_table import LifeTable, log_rank
 from hushgrad.base.buffers import F64, Array
+from hushgrad.base.lazy_scipy import chndtrix, isotonic_regression
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Range
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 from msgspec import structs
-from scipy.special import stdtrit
 
 from hushgrad.analyses.analysis import Step, Total
 from hushgrad.analyses.counting.estimates import Estimate, Z, cohort_size, count_estimate
@@ -26,6 +25,7 @@ from hushgrad.analyses.table.findings import (
     Variables,
 )
 from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.base.lazy_scipy import stdtrit
 from hushgrad.data.rows import Rows
 
 # Edges in one step of all the searches together, and the least and most that one search gets.

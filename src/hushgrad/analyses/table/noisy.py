@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import NormalDist
 
 import numpy as np
 from msgspec import structs
-from scipy.special import ndtri
 
 from hushgrad.analyses.analysis import Step, Total
 from hushgrad.analyses.column_statistics.steps import check_statistics, column_steps
@@ -97,7 +97,7 @@ class NoisyTable:
 
     def expected(self, people: float, deviation: float) -> dict[str, Estimate]:
         """The figures of so many normal values, between limits that are 8 standard deviations apart."""
-        edges = 0.5 + ndtri(np.linspace(0, 1, self.cells + 1)[1:-1]) / 8
+        edges = np.array([NormalDist(0.5, 1 / 8).inv_cdf(at / self.cells) for at in range(1, self.cells)])
         counts = Counts(np.full((1, self.cells), people / self.cells), deviation, _encoding(self.cells))
         sums = people * np.array([[17, BULGE * 15, 17, 0]]) / 64
         return figures_of(Counts(sums, deviation), counts, edges, (0, 1))

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
-from scipy.optimize import isotonic_regression
 
 from hushgrad.analyses.counting.estimates import Estimate, Z
 from hushgrad.analyses.counting.histograms import Counts
 from hushgrad.analyses.table.findings import QUARTILES
 from hushgrad.base.buffers import F64
+from hushgrad.base.lazy_scipy import isotonic_regression
 from hushgrad.data.schema.schema import Range
 
 # A number at `u` between its limits sends ((1 - u)^2, BULGE u (1 - u), u^2). This is the largest factor
@@ -55,7 +55,8 @@ def _quantile(counts: Counts, edges: F64, share: float) -> Estimate:
     people, weights = cells.sum(), np.tri(len(edges), len(cells)) - share
     if people < _CLEAR_COUNT * math.sqrt(counts.variance(np.ones(len(cells)))):
         return Estimate()
-    excess = isotonic_regression(weights @ cells).x
+    # A forecast's cells have no noise, so it is spared the import.
+    excess = weights @ cells if (cells >= 0).all() else isotonic_regression(weights @ cells).x
     reach = Z * np.sqrt(counts.variance(weights) + people * share * (1 - share))
     below, above = np.flatnonzero(excess < -reach), np.flatnonzero(excess > reach)
     if not (len(below) and len(above)):

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.special import expit
 
 from hushgrad.analyses.metrics.from_sums import hazards
 from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.base.buffers import F64, Array
+from hushgrad.base.lazy_scipy import expit
 from hushgrad.base.rowwise import softmax
 from hushgrad.data.rows import Rows
 

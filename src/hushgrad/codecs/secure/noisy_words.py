@@ -9,9 +9,9 @@ import zlib
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
 
 from hushgrad.base.buffers import F32, F64, Array
+from hushgrad.base.lazy_scipy import dct, idct, next_fast_len
 from hushgrad.base.streams import public_bytes
 from hushgrad.codecs.secure.base import Decoded, GroupFrame
 from hushgrad.codecs.secure.clipped_sum import MAX_PEOPLE, ClippedSum
@@ -71,7 +71,7 @@ class NoisyWords:
             )
         self._reach = self._stated_reach()
         self._rotated = self._reach < MAX_PEOPLE
-        size = fft.next_fast_len(frame.layout.size, real=True) if self._rotated else frame.layout.size
+        size = next_fast_len(frame.layout.size, real=True) if self._rotated else frame.layout.size
         self.lanes = (Lane(size, self._bits_for(self._reach)), _TALLIES)
 
     def _stated_reach(self) -> float:
@@ -101,7 +101,7 @@ class NoisyWords:
         values, cut = centres[:-2], 0.0
         values[: self._frame.layout.size] = summed.total
         if self._rotated:
-            values[:] = fft.dct(self._flip(values), norm="ortho", overwrite_x=True)
+            values[:] = dct(self._flip(values), norm="ortho", overwrite_x=True)
         for start in range(0, values.size, _IN_CACHE):
             block = values[start : start + _IN_CACHE]
             clamped = block.clip(-self._reach, self._reach)
@@ -131,7 +131,7 @@ class NoisyWords:
                 "go on to the next round, whose words are wider"
             )
         if self._rotated:
-            values = self._flip(fft.idct(values, norm="ortho"))[: self._frame.layout.size]
+            values = self._flip(idct(values, norm="ortho"))[: self._frame.layout.size]
         return Decoded(values * self._clip, max(people, self._count_deviation(count), 1.0))
 
     def next_parameters(self, sums: list[Array], count: int) -> bytes:

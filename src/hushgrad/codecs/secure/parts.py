@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.linalg.blas import get_blas_funcs
 
 from hushgrad.base.buffers import F32, Array
+from hushgrad.base.lazy_scipy import get_blas_funcs
 from hushgrad.codecs.secure.digits import Digits
 
 # Half of the golden ratio's 0.618, which stays out of step with any short period.

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from hushgrad.data.expressions.expression import parse_expression
 from hushgrad.data.io.table import Table
 from hushgrad.data.options import FILL_IN, ColumnMap, Reading
 from hushgrad.data.parsing.cells import name_key, quoted
@@ -83,6 +82,8 @@ def refusal(
 
 def _operand(source: str, is_name: bool) -> str:
     """A line's `from` is an expression, or else a header as the file has it."""
+    from hushgrad.data.expressions.expression import parse_expression  # loads sqlglot
+
     try:
         if list(parse_expression(source).names) == [source]:
             return source

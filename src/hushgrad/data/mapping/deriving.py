@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from hushgrad.data.expressions.expression import parse_expression
 from hushgrad.data.expressions.row_values import Value, finite
 from hushgrad.data.io.table import Table
 from hushgrad.data.mapping.mapped import cells_of, labels_as_needed
@@ -64,6 +63,8 @@ def _evaluated(
     table: Table, schema: Schema, plan: Derivations, target: str | None, read: Callable[[Value], pl.Series]
 ) -> tuple[pl.Series, tuple[str, ...]]:
     """A derived column, or for None the study's criteria; and the table's notes after that."""
+    from hushgrad.data.expressions.expression import parse_expression  # loads sqlglot
+
     expression = parse_expression(str(schema.columns[target].source if target else schema.include))
     if absent := [name for name in plan.inputs(target) if table.named(name) is None]:
         use = f"from which {target!r} is derived" if target else "by which the study includes rows"

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from hushgrad.data.expressions.expression import parse_expression
 from hushgrad.data.expressions.row_values import Value
 from hushgrad.data.io.table import Table, TableSource, read_table
 from hushgrad.data.mapping.operands import Operands, present
@@ -43,9 +42,13 @@ def in_file(reading: Reading, names: Sequence[str]) -> list[str]:
 
 
 def _names(key: str, line: ColumnMap) -> Sequence[str]:
+    if line.source is None:
+        return [key]
+    from hushgrad.data.expressions.expression import parse_expression  # loads sqlglot
+
     with suppress(ValueError):
-        return [key] if line.source is None else parse_expression(line.source).names
-    return [str(line.source)]
+        return parse_expression(line.source).names
+    return [line.source]
 
 
 def mapped_for_model(table: Table, needed: Sequence[str], label: str | None, decimal: str | None) -> Table:
@@ -134,6 +137,8 @@ def mapped(
 
 
 def _made(operands: Operands, key: str, line: ColumnMap) -> tuple[Coded, list[str]]:
+    from hushgrad.data.expressions.expression import parse_expression  # loads sqlglot
+
     table, text = operands.table, line.source or key
     if table.named(text) is not None:
         name = table.find(text, "map")

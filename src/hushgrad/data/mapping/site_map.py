@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Struct
 
 from hushgrad.base.toml_files import read_toml
-from hushgrad.data.expressions.syntax import MAX_LENGTH
 from hushgrad.data.options import FILL_IN, ColumnMap, Reading, SiteMap
 from hushgrad.data.parsing.cells import name_key, quoted, typed_text
 from hushgrad.data.parsing.dates import check_format
@@ -91,6 +90,8 @@ def _check_encoding(name: str) -> None:
 
 
 def _column(line: _Line) -> ColumnMap:
+    from hushgrad.data.expressions.syntax import MAX_LENGTH  # loads sqlglot
+
     if line.source is not None and not 0 < len(line.source) <= MAX_LENGTH:
         raise ValueError(f"'from' is empty, or longer than {MAX_LENGTH:,} characters")
     if line.date_format is not None:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
-from hushgrad.data.expressions.expression import blank, parse_expression
 from hushgrad.data.expressions.row_values import Kind
 from hushgrad.data.parsing.cells import name_key, quoted
 
@@ -53,6 +52,8 @@ class Derivations:
         return list(found)
 
     def _checked(self, target: str | None, text: str) -> list[str]:
+        from hushgrad.data.expressions.expression import blank, parse_expression  # loads sqlglot
+
         try:
             expression = parse_expression(text)
             value = expression.value({name: blank(0, self._kinds(name, target)) for name in expression.names})

@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logit
 
 from hushgrad.analyses.follow_up import CENSORED, EVENT, UNUSABLE, FollowUp
 from hushgrad.analyses.metrics import exact_scores as exact
@@ -19,6 +18,7 @@ from hushgrad.analyses.metrics.time_sums import Times
 from hushgrad.analyses.prediction.tasks.horizons import INTERVALS, time_axis
 from hushgrad.analyses.prediction.tasks.task import Task, scale_in, shares_in
 from hushgrad.base.buffers import F64, Array
+from hushgrad.base.lazy_scipy import logit
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit, logit, logsumexp
 
 from hushgrad.analyses.regression.model import Model
 from hushgrad.base.buffers import F64, I64
+from hushgrad.base.lazy_scipy import brentq, expit, logit, logsumexp
 
 # Keeps a risk set's sum above 0, and its reciprocal finite.
 _LEAST_LOG_RISK = -300.0

@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 from msgspec import structs
-from scipy.ndimage import gaussian_filter1d
 
 from hushgrad.analyses.analysis import Context, Total
 from hushgrad.analyses.prediction.learner import Steps, training_step
@@ -20,6 +19,7 @@ from hushgrad.analyses.trees.noisy import priors, search
 from hushgrad.analyses.trees.noisy.queries import Gradients, Residuals
 from hushgrad.analyses.trees.noisy.tables import Tables
 from hushgrad.base.buffers import F64
+from hushgrad.base.lazy_scipy import gaussian_filter1d
 from hushgrad.data.preprocess.columns import NumberColumn
 
 Findings = PredictionFindings

@@ -1,0 +1,28 @@
+"""SciPy's functions, each imported at its first call. That takes longer than predicting a row does."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+# Any other name is one of `scipy.special`.
+_HOMES = {
+    "fft": ("dct", "idct", "next_fast_len"),
+    "linalg.blas": ("get_blas_funcs",),
+    "ndimage": ("gaussian_filter1d", "uniform_filter1d"),
+    "optimize": ("brentq", "isotonic_regression"),
+    "sparse": ("csr_array",),
+    "sparse.csgraph": ("dijkstra",),
+}
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return lambda *arguments, **keywords: _function(name)(*arguments, **keywords)
+
+
+@cache
+def _function(name: str) -> Any:
+    home = next((module for module, names in _HOMES.items() if name in names), "special")
+    return getattr(import_module(f"scipy.{home}"), name)
