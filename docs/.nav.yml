@@ -7,6 +7,8 @@ nav:
   - Guides:
       - guides/study.md
       - guides/train.md
+      - guides/python.md
+      - guides/export.md
       - guides/*.md
       - Privacy:
           - guides/protection.md

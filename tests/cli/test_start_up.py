@@ -35,7 +35,8 @@ def test_predict_and_check_load_no_slow_library(tmp_path, monkeypatch):
     commands = ["predict m.safetensors one.csv", "study check s.toml t.csv"]
     done = subprocess.run([sys.executable, "-c", COMMANDS, *commands], capture_output=True, text=True)
     assert "The table fits" in done.stdout, done.stderr
-    assert not SLOW & set(done.stdout.splitlines()[-1].split())
+    loaded = sorted(SLOW & set(done.stdout.splitlines()[-1].split()))
+    assert loaded == []
 
 
 def test_every_name_that_is_taken_from_scipy_is_there():

@@ -1,12 +1,12 @@
 """Release 0.2's intervals of time, its one sum over the test people, and the scores that it stored."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import msgspec
 import numpy as np
-from scipy.special import expit, logit
 
 from hushgrad.analyses.analysis import Step, Total
 from hushgrad.analyses.counting.histograms import Counts
@@ -24,10 +24,11 @@ from hushgrad.analyses.prediction.tasks.task import Task, scale_in, shares_in
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.analyses.query import BlockQuery, Entry
 from hushgrad.base.buffers import F64
+from hushgrad.base.lazy_scipy import logit
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 
-_CUTS = tuple(expit([0, -1, 1, -2, 2, -3, 3, -4, -0.5, 0.5, -1.5, -5]).tolist())
+_CUTS = tuple(1 / (1 + math.exp(-x)) for x in (0, -1, 1, -2, 2, -3, 3, -4, -0.5, 0.5, -1.5, -5))
 _GRID = Grid(predictions=(-2.5, 1.5, 4.0), cuts=_CUTS)
 _RISK = RiskCells(_GRID)
 _NUMBER_EDGES, _REACH = np.array([-1.25, -0.75, -0.25, 0.25, 0.75, 1.25]), 4.0
