@@ -32,6 +32,9 @@ Entry = Annotated[
     list[str] | None, _column("--entry", "The time at which a row comes under observation, if not 0.")
 ]
 Person = Annotated[list[str] | None, _column("--person", "The column that says whose row it is.")]
+Pictures = Annotated[
+    str | None, _column("--pictures", "The column that names each row's PNG or JPEG file, to learn from.")
+]
 RowsArePeople = Annotated[
     bool, _column("--rows-are-people", "Each row is a person, although an identifier repeats.", None)
 ]
@@ -75,15 +78,18 @@ def _reading(
         list[str] | None,
         _file("--map", "A site map, to rename and recode. With NAME=, of that file alone.", "[NAME=]FILE"),
     ] = None,
+    backbone: Annotated[
+        Path | None, _file("--backbone", "The folder of a pretrained network that reads pictures.", "DIR")
+    ] = None,
 ) -> dict[str, Any]:
     by_file = {"encoding": _by_file("encoding", encodings, tables), "map": _by_file("map", maps, tables)}
     saved = {"no_header": no_header, "header_row": header_row, "separator": separator, "decimal": decimal}
-    return saved | by_file | {"sheet": sheet, "missing": missing}
+    return saved | by_file | {"sheet": sheet, "missing": missing, "backbone": backbone}
 
 
 def _by_file(setting: str, given: list[str] | None, tables: Sequence[Path]) -> dict[str | None, str]:
     """Each `NAME=VALUE` by its name, and a bare value, which is for all other files, by None."""
-    stems, found = [path.stem for path in tables], dict[str | None, str]()
+    stems, found = [path.name if path.is_dir() else path.stem for path in tables], dict[str | None, str]()
     for text in given or ():
         name, is_named, value = text.partition("=")
         if not is_named or (name not in stems and Path(text).is_file()):

@@ -15,7 +15,7 @@ def train(
     data: Annotated[
         list[Path] | None,
         typer.Argument(
-            help="A table (CSV, Parquet, Excel), one a site, or a folder of IDX images. Default: digits."
+            help="A table (CSV, Parquet, Excel) or a folder of pictures, or one a site. Default: digits."
         ),
     ] = None,
     label: table.Label = None,
@@ -25,6 +25,7 @@ def train(
     site: table.Site = None,
     person: table.Person = None,
     rows_are_people: table.RowsArePeople = False,
+    pictures: table.Pictures = None,
     clients: Annotated[
         str | None, in_panel("Clients", "How many share the rows (default 10), or one for each.", "N|per-row")
     ] = None,

@@ -76,7 +76,8 @@ class Reading:
     """How a file was saved. `None` means: tell from the file, and refuse it where that is ambiguous.
 
     `map` is the file's site map. `files` has, by their stems, the files that are read in a way of their own.
-    Neither belongs in anything that leaves the site.
+    `backbone` is the folder of the pretrained network that reads its pictures. None of the three belongs in
+    anything that leaves the site.
     """
 
     no_header: bool = False
@@ -88,6 +89,7 @@ class Reading:
     missing: tuple[str, ...] = ()
     map: SiteMap | None = None
     files: tuple[tuple[str, "Reading"], ...] = ()
+    backbone: Path | None = None
 
     def of_file(self, stem: str) -> "Reading":
         return dict(self.files).get(stem, self)
@@ -111,7 +113,7 @@ class Roles:
 
     `person` tells whose row it is, and `rows_are_people` states that no one has two. With `event`, the label
     is a time, and that column says whether it ended in the event, which is its `event_value`. `entry` is the
-    time at which a row comes under observation.
+    time at which a row comes under observation. `pictures` names each row's picture file.
     """
 
     label: str | None = None
@@ -121,6 +123,7 @@ class Roles:
     event: str | None = None
     event_value: str | None = None
     entry: str | None = None
+    pictures: str | None = None
     drop: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
@@ -129,4 +132,4 @@ class Roles:
     @property
     def named(self) -> list[str]:
         """The columns with a single role, by which a header is recognised."""
-        return [name for name in (self.label, self.site, self.person, self.event, self.entry) if name]
+        return list(filter(None, [self.label, self.site, self.person, self.event, self.entry, self.pictures]))

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from hushgrad.base.buffers import I64
+from hushgrad.data.io.picture_folder import SUBFOLDER
 from hushgrad.data.io.table import Table
 from hushgrad.data.parsing.cells import DATE, quoted
 from hushgrad.data.parsing.coded import Coded
@@ -60,11 +61,21 @@ def check_people(table: Table, schema: Schema, site: str | None = None) -> None:
     """Refuse to take each row for a person while a key repeats. The column `site` is no key."""
     if schema.person or schema.rows_are_people:
         return
+    if table.listing:
+        return _check_subfolders(table)
     named = repeating_identifiers(table, [*schema.columns, site])
     if keys := [name for name in named if not _holds_codes(table, name)] or behaving_as_keys(table, [site]):
         raise DataError(
             f"values repeat in {quoted(keys)} of {table.file}, so a person may have several rows. Name "
             "the column that tells people apart with `person`, or pass `rows_are_people`"
+        )
+
+
+def _check_subfolders(table: Table) -> None:
+    if (name := table.named(SUBFOLDER)) and table.columns[name].cells().is_duplicated().any():
+        raise DataError(
+            f"the classes of {table.file} have subfolders, so a person may have several pictures. If each "
+            f"subfolder is a person, pass `person={SUBFOLDER}`; if each picture is, `rows_are_people`"
         )
 
 

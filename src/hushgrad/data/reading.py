@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from hushgrad.base.buffers import F64, Array
+from hushgrad.data.images.embedding import Encoder, encoder_of, with_files
 from hushgrad.data.io.header import TOTAL
 from hushgrad.data.io.table import Table, TableSource, read_table
 from hushgrad.data.mapping.deriving import derived
@@ -43,11 +44,27 @@ def read_rows(file: Path | TableSource, schema: Schema, reading: Reading | None 
     return rows_of(open_table(file, schema, reading or Reading()), schema)
 
 
-def rows_of(table: Table, schema: Schema) -> Rows:
-    """The included rows of a private table that has been opened, with each person's together."""
+def rows_of(table: Table, schema: Schema, embed: bool = True) -> Rows:
+    """The included rows of a private table that has been opened, with each person's together.
+
+    Unless they are to `embed`, any pictures are only checked.
+    """
     check_people(table, schema)
     rows = parse(table, schema)
-    return by_person(cohort(rows, table, schema, ~_units(rows, table)), schema)
+    rows = cohort(rows, table, schema, ~_units(rows, table))
+    if encoder := encoder_of(schema.pictures, table.reading.backbone):
+        rows = with_pictures(rows, table, schema, encoder if embed else encoder.checking())
+    return by_person(rows, schema)
+
+
+def with_pictures(rows: Rows, table: Table, schema: Schema, encoder: Encoder) -> Rows:
+    """`parse`'s rows, with the pictures that they name. Two people do not have the very same picture."""
+    assert schema.pictures is not None
+    rows = with_files(rows, schema.pictures.column, table.folder, encoder)
+    if schema.person or schema.rows_are_people or (first := contents(rows).is_first_distinct()).all():
+        return rows
+    note = f"Copies of another picture with the same label, left out: {len(rows) - int(first.sum()):,}."
+    return replace(rows.take(np.flatnonzero(first)), notes=(*rows.notes, note))
 
 
 def cohort(rows: Rows, table: Table, schema: Schema, candidates: Array) -> Rows:
@@ -69,7 +86,7 @@ def open_table(file: Path | TableSource, schema: Schema, reading: Reading, *, pr
     It has every row, included or not, and its cells have not yet been held against ranges or values.
     """
     reading = reading.of_file(file.stem)
-    count, names = schema.column_count, [*schema.columns, *filter(None, [schema.person])]
+    count, names = schema.column_count, schema.names
     no_header = count is not None and reading.header_row is None
     reading = replace(reading, no_header=no_header, missing=(*reading.missing, *schema.missing))
     plan = Derivations(schema.columns, schema.include)
@@ -121,6 +138,8 @@ def parse(table: Table, schema: Schema, strict: Collection[str] = ()) -> Rows:
         for name, each in schema.columns.items()
         if name not in units
     }
+    if schema.pictures:
+        categories[schema.pictures.column] = as_text(table.columns[schema.pictures.column].cells())
     far = {name: far_outside(values, schema.columns[name].range) for name, values in numbers.items()}
     numbers |= {name: np.where(each, np.nan, numbers[name]) for name, each in far.items() if each.any()}
     gaps = {name: int(np.isnan(values).sum()) for name, values in numbers.items()}

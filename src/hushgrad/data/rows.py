@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.base.buffers import F32, F64, I64, Array
 from hushgrad.data.preprocess.columns import indices_in
 
 
@@ -20,6 +20,7 @@ class Rows:
         persons: Each row's index in `people`. It never falls.
         people: Each person's identity, for splitting and dealing. It is private text.
         images: Each row's image, of shape (channels, height, width).
+        embeddings: Or each row's picture as numbers of norm 1. A category then holds a hash of the picture.
         excluded: How many more people the file had, none of whose rows met the study's `include`.
         notes: How the file fitted. They hold exact counts, so they must not leave the site.
     """
@@ -29,6 +30,7 @@ class Rows:
     persons: I64
     people: pl.Series
     images: Array | None = None
+    embeddings: F32 | None = None
     excluded: int = 0
     notes: tuple[str, ...] = ()
 
@@ -48,6 +50,8 @@ class Rows:
             {name: pl.concat([each.categories[name] for each in parts]) for name in parts[0].categories},
             np.concatenate([each.persons + start for each, start in zip(parts, starts, strict=False)]),
             pl.concat([each.people for each in parts]),
+            _stacked([each.images for each in parts]),
+            _stacked([each.embeddings for each in parts]),
             excluded=sum(each.excluded for each in parts),
         )
 
@@ -74,4 +78,9 @@ class Rows:
             persons=persons,
             people=self.people.gather(kept),
             images=None if self.images is None else self.images[rows],
+            embeddings=None if self.embeddings is None else self.embeddings[rows],
         )
+
+
+def _stacked(parts: Sequence[Array | None]) -> Array | None:
+    return None if parts[0] is None else np.concatenate([each for each in parts if each is not None])

@@ -9,13 +9,15 @@ import polars as pl
 from msgspec import structs
 
 from hushgrad.base.buffers import Array
-from hushgrad.data.images import LABEL, is_table, read_images
+from hushgrad.data.images.arrays import is_table, read_images
+from hushgrad.data.io.picture_folder import LABEL
 from hushgrad.data.io.table import Table, TableSource, as_source
 from hushgrad.data.options import Roles
 from hushgrad.data.parsing.numbers import NumberCells
 from hushgrad.data.people import TEST_SHARE, copies_numbered, held_out
 from hushgrad.data.person_keys import IDENTIFIER, named_as_people
 from hushgrad.data.preprocess.columns import indices_in
+from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.statistics import Statistics, declared, declared_column
 from hushgrad.data.reading import open_table
 from hushgrad.data.rows import Rows
@@ -29,6 +31,7 @@ from hushgrad.migrations.splits import identities_then, parse_then
 from hushgrad.simulation import dealing
 from hushgrad.simulation import inputs as today
 from hushgrad.simulation.inputs import Inputs, Source, classes_of, usable
+from hushgrad.simulation.pictures import image_schema
 from hushgrad.simulation.settings import Settings
 from hushgrad.simulation.sites import SITE, file_names, site_cells, sites_of
 
@@ -112,7 +115,7 @@ def _by_row_number(
             len(table), tested, not (has_columns and label in listed), settings.seed
         )
     seen = table.filter(public) if public.any() else table
-    schema = _draft(seen, roles).schema if images is None else today.image_schema(seen, roles)
+    schema = _draft(seen, roles).schema if images is None else image_schema(seen, roles)
     schema, reading = (
         today.remembered(seen, schema, table.reading) if images is None else (schema, source.reading)
     )
@@ -160,7 +163,7 @@ def _blind_split(count: int, tested: Array | None, sliced: bool, seed: int) -> t
 def _private_images(
     table: Table, images: Array, tested: Array | None, roles: Roles, settings: Settings
 ) -> tuple[Inputs, str]:
-    schema = today.image_schema(table, roles)
+    schema = image_schema(table, roles)
     pairs = zip(table.columns[LABEL].values, images, strict=True)
     people = copies_numbered(
         pl.Series([hashlib.sha256(b"%d " % y + x.tobytes()).hexdigest() for y, x in pairs]), " "
@@ -169,9 +172,9 @@ def _private_images(
     tested = held_out(people, b"%d" % settings.seed) if tested is None else tested
     kept = np.flatnonzero((classes := classes_of(rows, schema, LABEL, None)) >= 0)
     data = dealing.dealt(rows.take(kept), tested[kept], classes[kept], settings, by_key=True)
-    free = structs.replace(
-        declared(schema) or Statistics(columns={}), pixels=today.fixed_pixels(images, settings)
-    )
+    coarse = settings.per_row and settings.model in (None, "linear")
+    pixels = Pixels(list(images.shape[1:]), transform="coarse" if coarse else "standard")
+    free = structs.replace(declared(schema) or Statistics(columns={}), pixels=pixels)
     exact = structs.replace(free, people=len(data.training.order))
     inputs = Inputs(
         name=table.file, data=data, schema=schema, label=LABEL, exact=exact, free=free, notes=_NOTES

@@ -12,24 +12,23 @@ from msgspec import structs
 
 from hushgrad.analyses.follow_up import UNUSABLE
 from hushgrad.base.buffers import I64, Array
-from hushgrad.data.images import LABEL, is_table, read_images
+from hushgrad.data.images.arrays import are_pictures, is_table, read_images
+from hushgrad.data.images.embedding import encoder_of, pictures_in, with_arrays
+from hushgrad.data.io.picture_folder import FILE, LABEL
 from hushgrad.data.io.table import Table, TableSource, as_source, path_of
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.parsing.cells import quoted
 from hushgrad.data.parsing.numbers import NumberCells
 from hushgrad.data.people import fingerprint
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
-from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.statistics import Statistics, declared, fitted
-from hushgrad.data.reading import by_person, cohort, open_table, parse
+from hushgrad.data.reading import by_person, cohort, open_table, parse, with_pictures
 from hushgrad.data.rows import Rows
-from hushgrad.data.schema.column_kinds import Sample
 from hushgrad.data.schema.draft import Draft
-from hushgrad.data.schema.schema import ColumnSchema, Schema
-from hushgrad.data.schema.schema_file import read_schema
+from hushgrad.data.schema.schema import Schema
 from hushgrad.data.site_data import SiteData
 from hushgrad.errors import DataError
-from hushgrad.simulation import dealing
+from hushgrad.simulation import dealing, pictures
 from hushgrad.simulation.checked_files import checked_files, follow_up_of
 from hushgrad.simulation.settings import Settings
 from hushgrad.simulation.sites import SITE, file_names, joined, site_cells, sites_of
@@ -105,7 +104,7 @@ def load_inputs(source: Source, settings: Settings) -> Inputs:
     if len(source.paths) < len(source.files) or is_table(source.paths[0] if source.paths else None):
         return _from_tables(source, settings)
     if len(source.paths) > 1 or source.public:
-        raise ValueError("a file for each site, and `public`, are for tables, not for images")
+        raise ValueError("a folder for each site, and `public`, are not for IDX images")
     return _from_images(source, settings)
 
 
@@ -119,27 +118,6 @@ def classes_of(rows: Rows, schema: Schema, label: str, event: str | None) -> I64
     """Each row's class, or whether it had the event. With a label that is a number, all rows are alike."""
     values = schema.columns[event or label].values
     return rows.levels(event or label, values) if values else np.zeros(len(rows), np.int64)
-
-
-def image_schema(table: Table, roles: Roles) -> Schema:
-    """The classes are all that `roles` can say of images."""
-    if roles != Roles(schema=roles.schema):
-        raise ValueError("`label`, `site` and the like are for tables; this data is images")
-    listed = read_schema(replace(roles, label=LABEL)).columns.get(LABEL, ColumnSchema("category")).values
-    if roles.schema and len(listed) < 2:
-        raise DataError(
-            f"the schema {roles.schema.name} has no classes of {LABEL!r}, which is all that images use"
-        )
-    return Schema(
-        columns={LABEL: ColumnSchema("category", values=listed or tuple(Sample(table).classes(LABEL)))}
-    )
-
-
-def fixed_pixels(images: Array, settings: Settings) -> Pixels:
-    """Each private image is scaled by itself."""
-    # A single row's report is so noisy that a linear model does best on the coarse shapes alone.
-    coarse = settings.per_row and settings.model in (None, "linear")
-    return Pixels(list(images.shape[1:]), transform="coarse" if coarse else "standard")
 
 
 def with_public_values(schema: Schema, public: Statistics, outcomes: Sequence[str | None]) -> Schema:
@@ -156,24 +134,28 @@ def with_public_values(schema: Schema, public: Statistics, outcomes: Sequence[st
 def _from_images(source: Source, settings: Settings) -> Inputs:
     private = settings.private
     table, images, tested = read_images(source.paths[0] if source.paths else None, private)
-    schema = image_schema(table, source.roles)
-    rows = by_person(replace(parse(table, schema, () if private else [LABEL]), images=images), schema)
+    schema, backbone = pictures.image_schema(table, source.roles), source.reading.backbone
+    rows = parse(table, schema, () if private else [LABEL])
+    if (private or backbone) and are_pictures(images) and not pictures.takes_pixels(settings.model, backbone):
+        schema = structs.replace(schema, pictures=pictures_in(FILE, backbone))
+    encoder = encoder_of(schema.pictures, backbone)
+    rows = by_person(
+        with_arrays(rows, FILE, images, encoder) if encoder else replace(rows, images=images), schema
+    )
     if not (kept := usable(rows, schema, LABEL, None)).all():
         rows, tested = rows.take(np.flatnonzero(kept)), None if tested is None else tested[kept]
     classes = classes_of(rows, schema, LABEL, None)
     tested = dealing.split(rows, classes, settings) if tested is None else tested
     dealing.check_split(tested)
     data = dealing.dealt(rows, tested, classes, settings, by_key=private)
-    free = declared(schema) if private else None
-    exact = fitted(schema, replace(rows, images=None if private else images).take(np.flatnonzero(~tested)))
-    if free:
-        free, exact = (structs.replace(each, pixels=fixed_pixels(images, settings)) for each in (free, exact))
+    free, exact = pictures.free_statistics(schema, rows) if private else None, None
+    if settings.exposes or not private:
+        exact = fitted(schema, rows.take(np.flatnonzero(~tested)))
+        exact = structs.replace(exact, pixels=free.pixels) if free else exact
     notes = (
         f"Images of {'x'.join(map(str, images.shape[1:]))}, "
         f"in the classes {quoted(schema.columns[LABEL].values)}.",
-        "Each image is scaled by itself, by a fixed rule."
-        if private
-        else "Scaling comes from the training images.",
+        pictures.described(schema, private),
     )
     counts = _counts(data, int((~kept).sum()))
     return Inputs(
@@ -181,7 +163,7 @@ def _from_images(source: Source, settings: Settings) -> Inputs:
         data=data,
         schema=schema,
         label=LABEL,
-        exact=exact if settings.exposes or not private else None,
+        exact=exact,
         free=free,
         notes=notes if private else (*notes, *counts),
         private_notes=counts if private else (),
@@ -190,14 +172,17 @@ def _from_images(source: Source, settings: Settings) -> Inputs:
 
 def _from_tables(source: Source, settings: Settings) -> Inputs:
     private, roles, files = settings.private, source.roles, list(map(as_source, source.files))
-    if roles.label is None:
+    if roles.label is None and not any(path.is_dir() for path in source.paths[:1]):
         table = files[0].read(source.reading, roles.named, private=private)
         raise DataError(f"say which column to predict with `label`. {table.describe_columns()}")
     names = file_names(files)
     drafted, tables = checked_files(files, roles, source.reading, private)
     schema, label, event, _, entry = drafted
     assert label is not None  # the roles name one
-    if schema.columns.keys() <= {label, event, entry}:
+    encoder = pictures.encoder_for(schema, settings.model, source.reading.backbone)
+    if encoder and source.public:
+        raise ValueError("`public` is for tables, not for pictures")
+    if schema.columns.keys() <= {label, event, entry} and not encoder:
         raise DataError(" ".join([f"{files[0].name} has no column to learn from.", *drafted.notes]))
     free = declared(schema) if private else None
     if source.public:
@@ -206,7 +191,15 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
         free = fitted(schema, public.take(np.flatnonzero(usable(public, schema, label, event))), [label])
         schema, free = with_public_values(schema, free, [label]), structs.replace(free, people=None)
     strict = [] if private else strict_columns(tables[0], schema, roles, event or label)
-    parts = [_labelled(table, schema, drafted, strict, None if names else roles.site) for table in tables]
+    # A person's pictures must all be on one side, whatever their folders say.
+    divided = not schema.person and all(each.divided for each in tables)
+    parts = [
+        _labelled(each, schema, drafted, strict, None if names else roles.site, divided) for each in tables
+    ]
+    included = (len(each) if each.included is None else int(each.included.sum()) for each in tables)
+    unlabelled = sum(included) - sum(map(len, parts))
+    if encoder:
+        parts = [with_pictures(*each, schema, encoder) for each in zip(parts, tables, strict=True)]
     if names:
         rows = joined([by_person(each, schema) for each in parts], names, schema, roles)
     elif private or schema.person:
@@ -214,12 +207,16 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
     else:
         # Nobody is placed by a hash here, and hashing would double the time to read.
         rows = replace(parts[0], people=pl.Series(parts[0].persons).cast(pl.String))
-    unlabelled = sum(
-        len(each) if each.included is None else int(each.included.sum()) for each in tables
-    ) - len(rows)
     rows, sites, names = sites_of(rows, names, private)
     classes = classes_of(rows, schema, label, event)[rows.firsts]
-    dealing.check_split(tested := dealing.split(rows, classes, settings))
+    rows, tested = pictures.own_split(rows)
+    dealing.check_split(tested := dealing.split(rows, classes, settings) if tested is None else tested)
+    if encoder:
+        outcomes = {name: each for name, each in schema.columns.items() if name in (label, event, entry)}
+        schema = structs.replace(
+            schema, columns=outcomes, pictures=schema.pictures if encoder.encode else None
+        )
+        free = pictures.free_statistics(schema, rows) if private else None
     if names and not settings.per_row:
         data = dealing.at_sites(rows, tested, sites, names, keep_empty=private or len(files) > 1)
     else:
@@ -229,7 +226,7 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
         exact = refusing_words(fitted(schema, rows.take(np.sort(data.training.order)), [label]), strict)
     schema, reading = remembered(tables[0], schema, source.reading)
     notes, counts = (
-        _described(drafted, source, private, bool(free)),
+        _described(drafted._replace(schema=schema), source, private, bool(free), divided),
         (*rows.notes, *_counts(data, unlabelled)),
     )
     return Inputs(
@@ -254,11 +251,14 @@ def strict_columns(table: Table, schema: Schema, roles: Roles, outcome: str) -> 
     return [name for name in (*numbers, outcome) if name not in lenient]
 
 
-def _labelled(table: Table, schema: Schema, drafted: Draft, strict: list[str], site: str | None) -> Rows:
+def _labelled(
+    table: Table, schema: Schema, drafted: Draft, strict: list[str], site: str | None, divided: bool
+) -> Rows:
     label, site = str(drafted.label), site and table.find(site, "site")
     if not table.private:
         table = table.filter(table.categories(label).filled())
     rows = parse(table, schema, strict)
+    rows = pictures.with_sides(rows, table) if divided else rows
     if site:
         rows = replace(rows, categories={**rows.categories, SITE: site_cells(table.columns[site])})
     if follow_up := follow_up_of(drafted):
@@ -298,7 +298,7 @@ def _counts(data: SiteData, unlabelled: int) -> tuple[str, ...]:
     )
 
 
-def _described(drafted: Draft, source: Source, private: bool, free: bool) -> tuple[str, ...]:
+def _described(drafted: Draft, source: Source, private: bool, free: bool, divided: bool) -> tuple[str, ...]:
     schema, label, event, dropped, entry = drafted
     classes = schema.columns[str(label)].values
     task = f"with the classes {quoted(classes)}" if classes else "a number"
@@ -316,7 +316,10 @@ def _described(drafted: Draft, source: Source, private: bool, free: bool) -> tup
         ]
         notes += [f"{title}: {quoted(names, 60)}."] * bool(names)
     notes += [*dropped, *[f"Dropped (`drop`): {quoted(source.roles.drop)}."] * bool(source.roles.drop)]
-    if not private:
+    notes += ["The folders say which pictures are for testing."] * divided
+    if schema.columns.keys() <= {label, event, entry}:
+        origin = pictures.described(schema, private)
+    elif not private:
         origin = "The scaling and categories that no schema declares come from the training rows."
     elif source.public:
         origin = f"Scaling and categories come from {source.public.name}, which was named as public."

@@ -66,7 +66,7 @@ class MethodRun:
         model = draft.model_for(self._known or _likely_statistics(inputs))
         self.architecture, learner = model.architecture, draft.learner_type()
         self.layout = model.network.layout if issubclass(learner, Descent) else None
-        usual = _SAMPLED_ROUNDS if self._sampled else None if self.layout else learner.usual_rounds
+        usual = _SAMPLED_ROUNDS if self._sampled else None if learner is Descent else learner.usual_rounds
         rounds = settings.rounds or usual
         asked: ScheduleSettings = replace(
             settings, rounds=rounds and learner.useful_rounds(rounds, draft.context)
@@ -130,6 +130,8 @@ class MethodRun:
         return self._kind(lines, context, options)
 
     def _usual_model(self) -> str:
+        if self.inputs.schema.pictures:
+            return "linear"
         if self.method == "secure-dp":
             images = self.inputs.data.rows.images
             return "cnn" if images is not None and min(images.shape[2:]) >= CNN_PIXELS else "linear"

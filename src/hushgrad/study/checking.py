@@ -38,15 +38,18 @@ class Checked:
     refusal: str
 
 
-def check_table(study: Study, table: SiteTable) -> Checked:
-    """All of a table's misfits at once. Raises `DataError` only if the file or its map cannot be read."""
+def check_table(study: Study, table: SiteTable, embed: bool = False) -> Checked:
+    """All of a table's misfits at once. Raises `DataError` only if the file or its map cannot be read.
+
+    Unless they are to `embed`, which can take minutes, any pictures are only checked.
+    """
     schema, analyses = study.schema, study.agreement.analyses
     outcomes = [name for name in schema.columns if name in analyses[0].context.outcomes]
     fit, rows = examined(as_source(table.file), schema, table.reading, outcomes), None
     notes, faults = list[str](), list[str]()
     try:
         refuse_visit_rows(fit.table, schema.person, list(schema.columns), outcomes)
-        rows = rows_of(fit.table, schema)
+        rows = rows_of(fit.table, schema, embed)
         if rows.excluded and not len(rows):
             raise DataError(f"no row meets the study's criteria, {schema.include!r:.200}")
         for follow_up in dict.fromkeys(each.follow_up for each in analyses if each.follow_up):
@@ -62,7 +65,7 @@ def check_table(study: Study, table: SiteTable) -> Checked:
 
 def checked_rows(study: Study, table: SiteTable) -> tuple[Rows, list[str]]:
     """A site's rows, and notes on them that must stay there. Raises `DataError` if the table does not fit."""
-    checked = check_table(study, table)
+    checked = check_table(study, table, embed=True)
     if checked.refusal or checked.rows is None:
         raise MisfitError(checked.refusal)
     return checked.rows, checked.notes

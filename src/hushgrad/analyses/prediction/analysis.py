@@ -16,6 +16,7 @@ from hushgrad.analyses.analysis import (
     Settings,
     Step,
 )
+from hushgrad.analyses.column_statistics.embeddings import with_whitening
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_statistics, column_steps
 from hushgrad.analyses.prediction import left_out, presentation
 from hushgrad.analyses.prediction.architectures import architecture_named
@@ -48,11 +49,15 @@ class Prediction(Analysis[PredictionSettings, Findings]):
     def __init__(
         self, settings: PredictionSettings, context: Context, options: TrainOptions | None = None
     ) -> None:
+        if settings.features is not None:
+            context = replace(context, schema=structs.replace(context.schema, pictures=None))
         super().__init__(settings, context)
         self.options = options or TrainOptions()
         self.task, self.features = settings.task(context.schema), settings.inputs(context)
-        if not (self.features or self.options.on_images):
+        if not (self.features or self.options.on_images or context.schema.pictures):
             raise ValueError("there is no column to learn from")
+        if settings.model == "trees" and not self.features:
+            raise ValueError("trees take a table's columns; for pictures use `model=linear` or mlp")
         self.follow_up = self.task.follow_up if isinstance(self.task, Time) else None
         self._subgroups = settings.groups(context.schema)
         self._measured = [*self.task.columns, *self.features]
@@ -70,7 +75,9 @@ class Prediction(Analysis[PredictionSettings, Findings]):
 
     def purpose(self) -> str:
         count = len(self.features)
-        inputs = "images" if self.options.on_images else f"{count:,} column{'s' * (count != 1)}"
+        inputs = f"{count:,} column{'s' * (count != 1)}" if count else "pictures"
+        if pictures := self.context.schema.pictures:
+            inputs += f", each as {pictures.in_words()}"
         return f"It predicts {self.task.in_words()} from {inputs}. The model is {self.settings.model}."
 
     def start(self) -> Findings:
@@ -89,17 +96,20 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return [replace(step, ask=partial(self._of_labelled, step.ask)) for step in steps]
 
     def learner_type(self) -> type[Learner]:
-        return learner_for(self.settings.model, self.context, self.options)
+        return learner_for(self.settings.model, self.context, self.options, self.task)
 
     def measuring_steps(self) -> Sequence[Step[ColumnFindings]]:
-        return column_steps(
+        spend = self.learner_type().statistics_spend(self.rounds, self.context)
+        steps = column_steps(
             self.context.schema,
             self._measured,
-            spend=self.learner_type().statistics_spend(self.rounds, self.context),
+            spend=spend,
             private=self.context.private,
             people="training",
             features=self.features,
         )
+        pictures = self.context.schema.pictures
+        return with_whitening(steps, pictures, spend, self.context) if pictures else steps
 
     def scoring_steps(self) -> Steps:
         return scoring_steps(self.learner, self._spend(), self._subgroups)

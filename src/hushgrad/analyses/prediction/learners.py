@@ -4,13 +4,19 @@ from hushgrad.analyses.analysis import Context
 from hushgrad.analyses.linear.learner import Linear
 from hushgrad.analyses.prediction.learner import Learner
 from hushgrad.analyses.prediction.settings import TrainOptions
+from hushgrad.analyses.prediction.tasks.classification import Classes
+from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.sgd.descent import Descent
+from hushgrad.analyses.sgd.probe import Probe
 from hushgrad.analyses.trees.exact.boosting import Boosting
 from hushgrad.analyses.trees.forest import TREES
 from hushgrad.analyses.trees.noisy.fitting import NoisyFit
 
 
-def learner_for(model: str, context: Context, options: TrainOptions) -> type[Learner]:
+def learner_for(model: str, context: Context, options: TrainOptions, task: Task) -> type[Learner]:
+    if context.schema.pictures:
+        shares_noise = context.private and not context.local
+        return Probe if model == "linear" and shares_noise and isinstance(task, Classes) else Descent
     if model == TREES:
         return NoisyFit if context.private else Boosting
     # These settings mean something only to gradient descent.

@@ -16,6 +16,7 @@ from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import quoted
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.preprocess.columns import indices_in
+from hushgrad.data.preprocess.new_pictures import read_new_pictures
 from hushgrad.data.preprocess.new_rows import read_new_rows
 from hushgrad.data.rows import Rows
 from hushgrad.errors import DataError
@@ -64,7 +65,12 @@ def predicted(
 ) -> Predictions:
     """`apply` is what `model.applied` gave."""
     task = model.task
-    rows = read_new_rows(file, model.preprocessor, reading, keep, task.label, noisy=model.epsilon is not None)
+    if model.preprocessor.columns:
+        rows = read_new_rows(
+            file, model.preprocessor, reading, keep, task.label, noisy=model.epsilon is not None
+        )
+    else:
+        rows = read_new_pictures(file, model.preprocessor, reading, keep, task.label)
     with np.errstate(all="ignore"):
         outputs = apply(rows.rows)
     if not np.isfinite(outputs).all():

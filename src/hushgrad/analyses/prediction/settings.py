@@ -68,7 +68,9 @@ class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
         return subgroups_of(schema, self.subgroups)
 
     def inputs(self, context: Context) -> list[str]:
-        """The `features`, or by default every column that is no analysis's outcome."""
+        """The `features`, or by default every column that is no analysis's outcome. Pictures go alone."""
+        if context.schema.pictures:
+            return []
         if self.features is None:
             outcomes = {*context.outcomes, *self.outcomes}
             return [name for name in context.schema.columns if name not in outcomes]

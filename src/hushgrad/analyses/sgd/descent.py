@@ -10,6 +10,7 @@ from msgspec import structs
 from hushgrad.analyses.analysis import (
     Context,
     Total,
+    Weights,
 )
 from hushgrad.analyses.prediction.effects import what_drives
 from hushgrad.analyses.prediction.learner import Learner, Steps, training_step
@@ -26,14 +27,15 @@ from hushgrad.analyses.sgd.trainer import Trainer
 from hushgrad.base.buffers import F64
 from hushgrad.codecs.secure.dp import SecureDP
 from hushgrad.data.preprocess.preprocessor import HOW_PREPARED
+from hushgrad.data.preprocess.whitening import NORM
 from hushgrad.tools.schedule import ROUNDS, Overheads
 
 # Where people times the run's Gaussian `mu` passes this, there is signal to spare for a wider clip, which
 # cuts less off the gradients of a rare class. Found by trial, like the widest factor.
 _AMPLE_SIGNAL, _WIDEST_CLIP = 400, 1.7
 
-# Under local noise, the share of the rounds that measures the columns.
-_LOCAL_STATISTICS = 0.2
+# Under local noise, the share of the rounds that measures the columns, or the mean of pictures.
+_LOCAL_STATISTICS, _LOCAL_MEAN = 0.2, 0.1
 
 Findings = PredictionFindings
 
@@ -46,7 +48,8 @@ class Descent(Learner):
     @classmethod
     def statistics_spend(cls, rounds: int, context: Context) -> int:
         """Under local noise a step's spend is its number of rounds, which the training goes without."""
-        return int(_LOCAL_STATISTICS * rounds) if context.local else Overheads.beside(rounds).statistics
+        share = _LOCAL_MEAN if context.schema.pictures else _LOCAL_STATISTICS
+        return int(share * rounds) if context.local else Overheads.beside(rounds).statistics
 
     def steps(self) -> Steps:
         steps = self.descent()
@@ -64,7 +67,7 @@ class Descent(Learner):
         dp_sgd = "gradient descent on each person's clipped gradient (DP-SGD)"
         return (
             f"A {kind} of {self.task.in_words()} was trained for {self.rounds:,} rounds by "
-            f"{dp_sgd if self._shares_noise else 'federated averaging'}. {HOW_PREPARED}"
+            f"{dp_sgd if self._shares_noise else 'federated averaging'}. {self._preparation()}"
         )
 
     def drivers(self, findings: Findings) -> Sequence[Block]:
@@ -77,10 +80,7 @@ class Descent(Learner):
             return ModelUpdate(trainer, weights, examples_of, turn, self._clip(findings, trainer))
 
         def descend(turn: int, findings: Findings, total: Total) -> Findings:
-            trainer = self._trainer(findings)
-            if not self._shares_noise:
-                return structs.replace(findings, weights=fedavg(trainer, findings.weights, total, turn))
-            weights, memory = dp_sgd(trainer, findings.weights, findings.memory, total, turn)
+            weights, memory = self._optimised(findings, total, turn)
             return structs.replace(findings, weights=weights, memory=memory)
 
         sent = "Each person's clipped gradient, added up" if self._shares_noise else "Its change to the model"
@@ -135,20 +135,33 @@ class Descent(Learner):
     def _shares_noise(self) -> bool:
         return self.context.private and not self.context.local
 
+    def _optimised(self, findings: Findings, total: Total, turn: int) -> tuple[Weights, Weights]:
+        """The next weights, and the server optimiser's memory."""
+        trainer = self._trainer(findings)
+        if not self._shares_noise:
+            return fedavg(trainer, findings.weights, total, turn), findings.memory
+        return dp_sgd(trainer, findings.weights, findings.memory, total, turn)
+
     def _with_people(self, findings: Findings, total: Total) -> tuple[F64, float, float]:
         """A sum, its noise, and the mean of the rounds' noisy counts of people."""
         return total.values, total.deviation, float(findings.memory["people"]) / self.rounds
 
+    def _preparation(self) -> str:
+        if pictures := self.context.schema.pictures:
+            return f"Each picture was turned into {pictures.in_words()}, which were centred and scaled."
+        return "Its inputs were the images' scaled pixels." if self.options.on_images else HOW_PREPARED
+
     def _trainer(self, findings: Findings) -> Trainer:
         model, statistics = self.model(findings), findings.columns.statistics
+        pictures = self.context.schema.pictures is not None
         return Trainer(
             network=model.network,
             settings=self.options.sgd,
             context=self.context,
             rounds=self.rounds,
-            inputs=len(model.preprocessor.columns) or model.preprocessor.width,
+            inputs=NORM**2 if pictures else len(model.preprocessor.columns) or model.preprocessor.width,
             people=(statistics.people if statistics else 0) or 0,
-            on_images=self.options.on_images,
+            on_images=self.options.on_images or pictures,
         )
 
     def _clip(self, findings: Findings, trainer: Trainer) -> float:

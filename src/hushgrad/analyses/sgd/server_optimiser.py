@@ -20,6 +20,8 @@ _STABLE = 3.0
 _SAMPLED_RATE = 0.3
 # The final weights are the mean over this last share of the rounds.
 _LINEAR_TAIL, _NETWORK_TAIL = 0.5, 0.15
+# For whitened embeddings. Chosen on the training pictures of benchmarks/pictures.
+_STEP_PER_WEIGHT, _NESTEROV, _FULL_STEPS = 0.011, 0.8, 8
 
 
 def fedavg(trainer: Trainer, weights: Weights, total: Total, turn: int) -> Weights:
@@ -60,6 +62,26 @@ def dp_sgd(
         each.name: memory.get(f"mean/{each.holder}", moved[each.name]) for each in network.layout.entries
     }
     return means, {"people": memory["people"]}
+
+
+def fixed_length(
+    trainer: Trainer, weights: Weights, memory: Weights, total: Total
+) -> tuple[Weights, Weights]:
+    """Nesterov's step down a noisy sum that is scaled to one length, as in Adam.
+
+    The sum shrinks as the model learns, and so does the curvature. With much noise the step says less.
+    """
+    network, names = trainer.network, [entry.name for entry in trainer.network.layout.sent]
+    length = _STEP_PER_WEIGHT * math.sqrt(network.width * (network.objective.outputs - 1))
+    # Long runs take shorter steps, so that their noise adds up to no more.
+    length *= min(math.sqrt(_FULL_STEPS / trainer.rounds), 1)
+    scale = length / max(math.hypot(*(float(np.linalg.norm(total.tensors[name])) for name in names)), 1e-30)
+    memory, ahead = memory | {"people": np.asarray(memory.get("people", 0.0) + total.weight)}, {}
+    for name in names:
+        gradient = scale * total.tensors[name]
+        memory[f"velocity/{name}"] = velocity = _NESTEROV * memory.get(f"velocity/{name}", 0) + gradient
+        ahead[name] = gradient + _NESTEROV * velocity
+    return _moved(trainer, weights, total, ahead, -trainer.settings.step_scale), memory
 
 
 def _moved(trainer: Trainer, weights: Weights, total: Total, direction: Weights, step: float) -> Weights:

@@ -28,7 +28,7 @@ class Trainer:
         rounds: How many rounds train the model.
         inputs: About a row's squared norm. A column adds about 1, however many categories it has.
         people: How many are trained on, or 0 if that is not known.
-        on_images: Whether the features are pixels.
+        on_images: Whether the features are pixels or pictures' embeddings.
     """
 
     network: Network

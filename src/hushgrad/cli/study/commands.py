@@ -19,7 +19,7 @@ def _option(text: str, metavar: str) -> Any:
 
 
 StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.", show_default=False)]
-Data = Annotated[Path | None, typer.Argument(help="This site's table.", show_default=False)]
+Data = Annotated[Path | None, typer.Argument(help="This site's table or picture folder.", show_default=False)]
 Key = Annotated[Path, _option("This party's secret key.", "NAME.key")]
 Via = Annotated[str, _option("A folder or fsspec URL that all parties can write to.", "URL")]
 Out = Annotated[Path, _option("The folder for the results.", "DIR")]
@@ -106,7 +106,9 @@ def run(
 @table.with_reading
 def simulate(
     path: StudyPath,
-    data: Annotated[list[Path], typer.Argument(help="A table for each site, which is named after its file.")],
+    data: Annotated[
+        list[Path], typer.Argument(help="A table or picture folder for each site, named after it.")
+    ],
     *,
     out: Out,
     as_json: Json = False,

@@ -15,7 +15,7 @@ Parties = list[str] | None
 
 @table.with_reading
 def new(
-    sample: Annotated[list[Path], typer.Argument(help="Tables with the study's columns, such as a site's.")],
+    sample: Annotated[list[Path], typer.Argument(help="Tables or picture folders, such as a site's.")],
     output: Output,
     coordinator: Annotated[
         Path | None, in_panel("Parties", "The coordinator's public key.", "NAME.pub")
@@ -35,6 +35,7 @@ def new(
     entry: table.Entry = None,
     person: table.Person = None,
     rows_are_people: table.RowsArePeople = False,
+    pictures: table.Pictures = None,
     drop: table.Drop = None,
     category: table.Category = None,
     number: table.Number = None,

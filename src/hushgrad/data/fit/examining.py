@@ -174,7 +174,7 @@ def _absent(file: TableSource, schema: Schema, reading: Reading, private: bool) 
     if schema.column_count:
         return {}
     plan, given = Derivations(schema.columns, schema.include), reading.map.columns if reading.map else {}
-    names = [*schema.columns, *filter(None, [schema.person]), *plan.inputs(None)]
+    names = [*schema.names, *plan.inputs(None)]
     table = read_table(file, reading, in_file(reading, names), private=private)
     if len(table.columns) == 1:
         return {}

@@ -15,6 +15,7 @@ from hushgrad.data.io.delimited import read_delimited
 from hushgrad.data.io.grid import Grid, any_filled, any_true
 from hushgrad.data.io.header import end_of_data, find_header, first_data_row
 from hushgrad.data.io.parquet import read_parquet
+from hushgrad.data.io.picture_folder import read_folder
 from hushgrad.data.io.statistical import FORMATS, Labels, read_statistical
 from hushgrad.data.io.workbook import choose_sheet, read_sheets
 from hushgrad.data.options import Reading
@@ -33,6 +34,8 @@ class Table:
 
     `separator` is None unless the file is text. In a `private` table, no one person may turn a decision.
     `stem` is that of its source. A `typed` source names its columns, so that no header had to be found.
+    A file has the `folder` from which the paths in its cells start. A `listing` is of that folder's pictures,
+    which may be `divided` between folders for training and for testing.
     The `settled` columns were made by a site map or an expression, after missing codes were taken out.
     Of those, the `computed` come from expressions, and so tell nothing that other columns do not.
     `included` says which rows meet a study's criteria, if it has any.
@@ -48,6 +51,9 @@ class Table:
     private: bool = False
     stem: str = ""
     typed: bool = False
+    folder: Path | None = None
+    listing: bool = False
+    divided: bool = False
     settled: frozenset[str] = frozenset()
     computed: frozenset[str] = frozenset()
     included: NDArray[np.bool_] | None = None
@@ -179,19 +185,25 @@ class TableSource(ABC):
 
 
 class TableFile(TableSource):
-    """It is parsed once, so it can be a pipe."""
+    """It is parsed once, so it can be a pipe. A folder is read as the list of its pictures."""
 
     def __init__(self, path: Path, stem: str | None = None) -> None:
-        super().__init__(path.name, stem or path.stem, path.resolve())
+        name = path.name or path.resolve().name
+        super().__init__(name, stem or (name if path.is_dir() else path.stem), path.resolve())
         self.path = path
         self._delimited = cache(partial(read_delimited, path))
         self._sheets = cache(partial(read_sheets, path))
         self._parquet = cache(partial(read_parquet, path))
         self._statistical = cache(partial(read_statistical, path))
+        self._listing = cache(partial(read_folder, path))
 
     def read(self, reading: Reading, wanted: Sequence[str] = (), *, private: bool = False) -> Table:
         path, suffix, reading = self.path, self.path.suffix.lower(), reading.of_file(self.stem)
         wanted = [name for name in wanted if not name.isdecimal() and name_key(name) != "last"]
+        if path.is_dir():
+            columns, notes, divided = self._listing()
+            table = replace(table_of_columns(self.name, columns.items(), [], reading), notes=tuple(notes))
+            return replace(table, stem=self.stem, private=private, folder=path, listing=True, divided=divided)
         if not path.is_file() and not path.is_fifo():
             raise DataError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
         if path.name.lower().endswith(_ARCHIVES):
@@ -213,7 +225,7 @@ class TableFile(TableSource):
             table = _from_grid(path, grid, separator, reading, wanted, private)
         if not len(table):
             raise DataError(f"{path.name} has column names but no rows")
-        return replace(table, stem=self.stem, private=private)
+        return replace(table, stem=self.stem, private=private, folder=path.parent)
 
 
 def as_source(file: Path | TableSource) -> TableSource:

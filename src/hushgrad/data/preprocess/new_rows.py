@@ -1,4 +1,4 @@
-"""Reads new rows or images as the preprocessor of a saved model expects them."""
+"""Reads new rows as the preprocessor of a saved model expects them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,6 @@ from hushgrad.data.fit.evidence import one_each, people_by_value
 from hushgrad.data.fit.examining import mostly_words
 from hushgrad.data.fit.misfit import Misfit, refusal, unconfirmed
 from hushgrad.data.fit.number_misfits import against_range, against_scale, all_far, other_units
-from hushgrad.data.io import idx
 from hushgrad.data.io.table import Table, TableSource, as_source, path_of
 from hushgrad.data.mapping.deriving import derived
 from hushgrad.data.mapping.mapped import in_file, labels_as_needed, mapped_for_model
@@ -25,7 +24,6 @@ from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.parsing.numbers import NumberCells, far_outside, units_of
 from hushgrad.data.preprocess.columns import CategoryColumn, Column, NumberColumn
 from hushgrad.data.preprocess.hashed import HashedColumn
-from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.placeholders import is_code
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.reading import parse_number_columns
@@ -61,10 +59,10 @@ def read_new_rows(
     *,
     noisy: bool = False,
 ) -> NewRows:
-    """Read the rows or images that a model is to be applied to.
+    """Read the rows that a model is to be applied to.
 
     Args:
-        file: A table, an IDX file, or a folder whose test images are used.
+        file: A table.
         preprocessor: The model's.
         reading: How the table was saved, where that differs from training and cannot be told.
         keep: Columns to copy as they are.
@@ -74,12 +72,8 @@ def read_new_rows(
     Raises:
         DataError: A column is absent, or is written unlike the model's.
     """
-    if preprocessor.pixels:
-        if keep:
-            raise ValueError("`keep` is for tables, and this model takes images")
-        if (path := path_of(file)) is None:
-            raise DataError("this model takes images, which a frame does not hold; name their file or folder")
-        return _images(path, preprocessor.pixels)
+    if reading.backbone:
+        raise ValueError("`backbone` is for pictures, and this model takes a table's columns")
     if reading.no_header and not preprocessor.positions:
         raise DataError("this model knows its columns by name, so the table needs a header")
     table, kept = read_like_training(as_source(file), preprocessor, reading, keep, label)
@@ -235,18 +229,3 @@ def _check_numbers(table: Table, column: NumberColumn, values: F64) -> list[str]
         )
     noted = not column.missing_share or len(unread)
     return [f"Missing numbers in {name!r}, read as the average: {len(gaps):,}."] if noted else []
-
-
-def _images(path: Path, pixels: Pixels) -> NewRows:
-    labels = None
-    if path.is_dir():
-        part = idx.read_part(path, idx.TEST)
-        if part is None:
-            raise DataError(f"{path} has no test images (t10k-images-idx3-ubyte); name an IDX file")
-        images, labels = part[0], Coded(pl.Series(part[1])).text()
-    else:
-        images = idx.read_images(path)
-    if images.shape[1:] != tuple(pixels.shape):
-        raise DataError(f"the model takes images of shape {tuple(pixels.shape)}, not {images.shape[1:]}")
-    rows = Rows({}, {}, np.arange(len(images)), pl.Series(dtype=pl.String), images)
-    return NewRows(rows, np.arange(1, len(images) + 1), labels)

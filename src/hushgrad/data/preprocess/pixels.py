@@ -1,13 +1,16 @@
-"""How images become features."""
+"""How images are scaled, for a model that takes their pixels."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hushgrad.data.preprocess.transforms import Transform, transformed
+from hushgrad.migrations.coarse_images import coarsened
+
+_IMAGES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -15,13 +18,13 @@ class Pixels:
     """Images less their mean image, divided by one number so that the average pixel has variance 1.
 
     Or, with a `transform`, which is fitted on nothing: each image by itself gets a mean of 0 and a variance
-    of 1. "coarse" first keeps only its low spatial frequencies.
+    of 1. Only models of release 0.2 are "coarse".
     """
 
     shape: Sequence[int]
     mean: Sequence[float] = ()
     scale: float = 1.0
-    transform: Transform | None = None
+    transform: Literal["standard", "coarse"] | None = None
 
     def __post_init__(self) -> None:
         means = 0 if self.transform else math.prod(self.shape)
@@ -39,8 +42,17 @@ class Pixels:
 
     def features(self, images: NDArray[np.generic]) -> NDArray[np.float32]:
         if self.transform:
-            return transformed(images, self.transform)
+            return self._each_by_itself(images)
         features = images.reshape(len(images), len(self.mean)).astype(np.float32)
         features -= np.array(self.mean, np.float32)
         features /= np.float32(self.scale)
+        return features
+
+    def _each_by_itself(self, images: NDArray[np.generic]) -> NDArray[np.float32]:
+        features = np.empty((len(images), math.prod(self.shape)), np.float32)
+        for start in range(0, len(images), _IMAGES_AT_ONCE):
+            batch = images[start : start + _IMAGES_AT_ONCE].astype(np.float32)
+            flat = (coarsened(batch) if self.transform == "coarse" else batch).reshape(len(batch), -1)
+            flat -= flat.mean(axis=1, keepdims=True)
+            features[start : start + len(batch)] = flat / flat.std(axis=1, keepdims=True).clip(1e-20)
         return features

@@ -16,6 +16,7 @@ from hushgrad.data.preprocess.columns import MAX_DEVIATIONS, MAX_WIDTH, Category
 from hushgrad.data.preprocess.pixels import Pixels
 from hushgrad.data.preprocess.placeholders import without_placeholders
 from hushgrad.data.preprocess.statistics import Statistics
+from hushgrad.data.preprocess.whitening import NORM, Whitening
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.derived import Derivations
 from hushgrad.data.schema.schema import ColumnSchema, Schema
@@ -25,6 +26,8 @@ from hushgrad.errors import DataError
 MAX_FEATURE_VALUES = 2**30
 # Features are written for this many rows at a time, which then stay in the cache from column to column.
 _ROWS_AT_ONCE = 4096
+# The parts of a `Reading` that no model keeps.
+_OF_THE_SITE: dict[str, Any] = {"map": None, "files": (), "backbone": None}
 # What `features` does, for a report.
 HOW_PREPARED = (
     f"Numbers were centred, scaled and cut off at {MAX_DEVIATIONS:g} standard deviations. A missing number, "
@@ -40,6 +43,7 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
         columns: In the order of the features.
         positions: How many columns the table had, if it had no header.
         pixels: How images are scaled.
+        whitening: Or how they become embeddings, and those features.
         reading: How the training table was read.
         usual_decimal: The decimal mark of new rows that show none.
         declared: What the study says of the columns that have a range or are derived, and of their inputs.
@@ -48,6 +52,7 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
     columns: tuple[Column, ...] = ()
     positions: int | None = None
     pixels: Pixels | None = None
+    whitening: Whitening | None = None
     reading: Reading = msgspec.field(default_factory=Reading)
     usual_decimal: Literal[".", ","] | None = None
     declared: dict[str, ColumnSchema] = {}
@@ -67,6 +72,8 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
         Raises:
             ValueError: The statistics are not what the schema can imply.
         """
+        if schema.pictures != (statistics.whitening and statistics.whitening.pictures):
+            raise ValueError("the statistics are not those of the study's pictures")
         reading = reading or Reading()
         columns = [_checked(name, schema.columns[name], statistics.columns.get(name)) for name in features]
         missing = tuple(dict.fromkeys((*reading.missing, *schema.missing)))
@@ -76,7 +83,8 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
             columns=tuple(column for column in columns if column.width),
             positions=schema.column_count,
             pixels=statistics.pixels,
-            reading=replace(reading, missing=missing, map=None, files=()),
+            whitening=statistics.whitening,
+            reading=replace(reading, missing=missing, **_OF_THE_SITE),
             usual_decimal=schema.decimal,
             declared={name: each for name, each in schema.columns.items() if name in read},
         )
@@ -84,6 +92,8 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape in which a model takes one row."""
+        if self.whitening:
+            return (self.whitening.width,)
         return tuple(self.pixels.shape) if self.pixels else (sum(column.width for column in self.columns),)
 
     @property
@@ -97,6 +107,8 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
                 f"{len(rows):,} rows of {self.width:,} features pass the limit of {MAX_FEATURE_VALUES:,} "
                 "values; use fewer rows, or `drop` columns with many categories"
             )
+        if self.whitening and rows.embeddings is not None:
+            return self.whitening.whitened(rows.embeddings, NORM)
         if self.pixels and rows.images is not None:
             return self.pixels.features(rows.images)
         ends = np.cumsum([column.width for column in self.columns])
@@ -124,8 +136,8 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """Plain values, for the `recipe` of a model file."""
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        del plain["reading"]["map"], plain["reading"]["files"]
-        return {key: value for key, value in plain.items() if value or key != "declared"}
+        plain["reading"] = {key: value for key, value in plain["reading"].items() if key not in _OF_THE_SITE}
+        return {key: value for key, value in plain.items() if value or key not in ("declared", "whitening")}
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> Self:
@@ -135,10 +147,11 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
         except msgspec.ValidationError as error:
             # Backticks would read as the names of settings.
             raise ValueError(str(error).replace("`", "'")) from error
-        if not all(column.width for column in found.columns) or bool(found.columns) == bool(found.pixels):
-            raise ValueError("a model takes either pixels or columns, each with a feature")
+        inputs = sum(map(bool, (found.columns, found.pixels, found.whitening)))
+        if not all(column.width for column in found.columns) or inputs != 1:
+            raise ValueError("a model takes either pictures or columns, each with a feature")
         Derivations(found.declared)
-        return structs.replace(found, reading=replace(found.reading, map=None, files=()))
+        return structs.replace(found, reading=replace(found.reading, **_OF_THE_SITE))
 
 
 def _checked(name: str, declared: ColumnSchema, column: Column | None) -> Column:

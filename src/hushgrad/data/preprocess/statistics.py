@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.preprocess.columns import CategoryColumn, Column, NumberColumn
 from hushgrad.data.preprocess.pixels import Pixels
+from hushgrad.data.preprocess.whitening import Whitening
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 
@@ -19,11 +20,13 @@ class Statistics(Struct, frozen=True, kw_only=True):
         columns: By their names in the schema. A hashed category with no bucket has a width of 0.
         people: How many people they rest on, if that is known.
         pixels: How images are scaled.
+        whitening: Or what is done to their embeddings.
     """
 
     columns: dict[str, Column]
     people: float | None = None
     pixels: Pixels | None = None
+    whitening: Whitening | None = None
 
 
 def fitted(schema: Schema, rows: Rows, outcomes: Collection[str] = ()) -> Statistics:
@@ -33,13 +36,17 @@ def fitted(schema: Schema, rows: Rows, outcomes: Collection[str] = ()) -> Statis
     """
     columns = {name: _fitted(name, column, rows, name in outcomes) for name, column in schema.columns.items()}
     pixels = None if rows.images is None else Pixels.fit(rows.images)
-    return Statistics(columns=columns, people=len(rows.people), pixels=pixels)
+    whitening = None
+    if schema.pictures and rows.embeddings is not None:
+        whitening = Whitening.fit(schema.pictures, rows.embeddings)
+    return Statistics(columns=columns, people=len(rows.people), pixels=pixels, whitening=whitening)
 
 
 def declared(schema: Schema) -> Statistics | None:
     """Statistics at no cost, if `schema` declares every column: values are taken to spread evenly."""
     columns = {name: known for name, each in schema.columns.items() if (known := declared_column(name, each))}
-    return Statistics(columns=columns) if len(columns) == len(schema.columns) else None
+    whitening = schema.pictures and Whitening(schema.pictures)
+    return Statistics(columns=columns, whitening=whitening) if len(columns) == len(schema.columns) else None
 
 
 def declared_column(name: str, column: ColumnSchema) -> Column | None:

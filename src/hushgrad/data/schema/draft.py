@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from hushgrad.data.fit.layouts import refuse_starts, refuse_visit_rows
+from hushgrad.data.images.embedding import picture_columns, pictures_in
+from hushgrad.data.io.picture_folder import FILE, LABEL
 from hushgrad.data.io.table import Table, TableSource
 from hushgrad.data.mapping.deriving import derived
 from hushgrad.data.mapping.mapped import read_mapped
@@ -18,6 +20,7 @@ from hushgrad.data.person_keys import behaving_as_keys, check_people, is_identif
 from hushgrad.data.schema.column_kinds import Sample
 from hushgrad.data.schema.describing import described
 from hushgrad.data.schema.events import in_event_order, listed_value
+from hushgrad.data.schema.pictures import Pictures
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.data.schema.stacked import stacked
@@ -25,7 +28,7 @@ from hushgrad.errors import DataError
 
 # With fewer, a fifth is not even two test rows.
 MIN_ROWS = 10
-_SINGLE = ("label", "site", "person", "event", "entry")
+_SINGLE = ("label", "site", "person", "event", "entry", "pictures")
 _MARKS: dict[str | None, Literal[".", ","]] = {".": ".", ",": ","}
 
 
@@ -85,19 +88,20 @@ def draft_tables(
 ) -> Draft:
     """`draft`, for the rows of all `tables` together. To `describe` is to copy values and ranges too."""
     first, table = tables[0], stacked(tables)
-    role_of, label_kind = resolve_roles(table, replace(roles, person=roles.person or declared.person))
+    roles = _with_usual_roles(roles, declared, first)
+    role_of, label_kind = resolve_roles(table, roles)
     each_row = roles.rows_are_people or declared.rows_are_people
-    if not (table.private or each_row or "person" in role_of.values()):
+    if not (table.private or each_row or first.listing or "person" in role_of.values()):
         used = [name for name, role in role_of.items() if role != "drop"]
         role_of |= dict.fromkeys(
             (named_as_people(first, used) or behaving_as_keys(first, used))[:1], "person"
         )
-    label, site, person, event, entry = map({role: name for name, role in role_of.items()}.get, _SINGLE)
+    label, site, person, event, entry, files = map({role: x for x, role in role_of.items()}.get, _SINGLE)
     if event and not label:
         raise ValueError("`event` goes with a `label`, which is the time")
     if not event and (entry or roles.event_value is not None):
         raise ValueError("`event_value` and `entry` go with an `event`")
-    if sampler.refuses_layouts:
+    if sampler.refuses_layouts and not files:
         kept = [name for name in first.columns if role_of.get(name) != "drop"]
         refuse_visit_rows(first, person, kept, [label] if label in kept else [])
     sample = sampler(_voters(table, person, label))
@@ -112,18 +116,23 @@ def draft_tables(
     if name and name not in outcomes:
         outcomes[name] = _classes(of_classes, name, listed.get(name), bool(event), roles.event_value)
     outcomes |= {entry: listed.get(entry, ColumnSchema("number"))} if entry else {}
+    if files:
+        # The model takes the pictures alone, so only columns that are asked for are kept, for other analyses.
+        role_of = {name: "drop" for name in table.columns if name not in listed} | role_of
     kinds = _features(sample, role_of, {name: each for name, each in listed.items() if name not in outcomes})
     columns = {name: kind for name, kind in kinds.items() if isinstance(kind, ColumnSchema)}
     notes = [f"Dropped ({kind}): {name!r}." for name, kind in kinds.items() if name not in columns]
-    if not (columns or event):
-        raise DataError(" ".join([f"{table.file} has no column to learn from.", *notes]))
+    if not (columns or event or files):
+        notes.append("If one names picture files, say so with `pictures`." * bool(picture_columns(first)))
+        raise DataError(" ".join([f"{table.file} has no column to learn from.", *notes]).strip())
     schema = Schema(
         person=person,
-        rows_are_people=each_row or not (table.private or person),
+        rows_are_people=each_row or not (table.private or person or first.listing),
         column_count=len(table.columns) if table.reading.no_header else None,
         decimal=_MARKS.get(table.reading.decimal, declared.decimal),
         missing=table.reading.missing,
         include=declared.include,
+        pictures=_pictures(files, declared, first.reading.backbone),
         columns=columns | outcomes,
     )
     # An identifier that was only guessed to hold categories may yet be a person's key.
@@ -137,6 +146,29 @@ def draft_tables(
         schema, copied = described(schema, sample, [entry, event and label])
         notes += copied
     return Draft(schema, label, event, notes, entry)
+
+
+def _with_usual_roles(roles: Roles, declared: Schema, first: Table) -> Roles:
+    """With those that the schema or a folder of pictures implies."""
+    pictures = FILE if first.listing else declared.pictures and declared.pictures.column
+    return replace(
+        roles,
+        label=roles.label or (LABEL if first.listing else None),
+        person=roles.person or declared.person,
+        pictures=roles.pictures or pictures,
+    )
+
+
+def _pictures(column: str | None, declared: Schema, backbone: Path | None) -> Pictures | None:
+    if column is None and backbone:
+        raise ValueError("`backbone` is for a folder of pictures, or for a table with `pictures`")
+    if column is None:
+        return None
+    return (
+        structs.replace(declared.pictures, column=column)
+        if declared.pictures
+        else pictures_in(column, backbone)
+    )
 
 
 def resolve_roles(table: Table, roles: Roles) -> tuple[dict[str, str], str | None]:

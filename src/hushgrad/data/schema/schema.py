@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from hushgrad.data.parsing.cells import name_key
 from hushgrad.data.schema.derived import Derivations
+from hushgrad.data.schema.pictures import Pictures
 from hushgrad.errors import DataError
 
 Range = tuple[float, float]
@@ -61,6 +62,7 @@ class Schema(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         decimal: The decimal mark of a file whose numbers show none.
         missing: More marks for a missing value.
         include: The condition that a row must meet to be part of the study.
+        pictures: Which column names each row's picture, and what that becomes.
         columns: The columns that analyses may use, outcomes included.
     """
 
@@ -70,13 +72,22 @@ class Schema(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     decimal: Literal[".", ","] | None = None
     missing: tuple[str, ...] = ()
     include: str | None = None
+    pictures: Pictures | None = None
     columns: dict[str, ColumnSchema]
 
     def __post_init__(self) -> None:
-        names = [*self.columns, *filter(None, [self.person])]
-        if len({name_key(name) for name in names}) != len(names):
+        if len({name_key(name) for name in self.names}) != len(self.names):
             raise ValueError("a column is named twice")
         Derivations(self.columns, self.include)
+
+    @property
+    def names(self) -> list[str]:
+        """Those of all the columns that a table needs."""
+        return [
+            *self.columns,
+            *filter(None, [self.person]),
+            *([self.pictures.column] if self.pictures else ()),
+        ]
 
     def column(self, name: str, use: str, kind: str | None = None) -> ColumnSchema:
         """The column that an analysis names for some `use`. Raises ValueError unless it is of that `kind`."""

@@ -51,7 +51,7 @@ class Alone:
         joint, name = self.learner, self.model.architecture.name
         context = replace(joint.context, sites=("",), epsilon=None, share=1.0, local=False, per_row=False)
         options = TrainOptions(known=self.statistics)
-        kind = learner_for(name, context, options)
+        kind = learner_for(name, context, options, joint.task)
         if issubclass(kind, Descent):
             return Trained(self.model, self._descended(rows))
         settings = structs.replace(joint.settings, model=name, rounds=None)
@@ -79,7 +79,7 @@ class Alone:
 def rivals(learner: Learner, findings: PredictionFindings, rows: Rows) -> list[Alone]:
     """What a site could train instead: of a table, a linear model and trees, on columns as it finds them."""
     joint, schema = learner.model(findings), learner.context.schema
-    if learner.options.on_images:
+    if not joint.preprocessor.columns:
         return [the_same(learner, findings)]
     statistics = fitted(schema, rows, joint.task.columns)
     preprocessor = Preprocessor.of(

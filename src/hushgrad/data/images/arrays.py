@@ -8,12 +8,13 @@ import polars as pl
 
 from hushgrad.base.buffers import Array
 from hushgrad.data.io import idx
+from hushgrad.data.io.picture_folder import LABEL
 from hushgrad.data.io.table import Table
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.errors import DataError
 
-LABEL = "label"
+_SMALLEST = 14
 
 
 class Images(NamedTuple):
@@ -25,11 +26,17 @@ class Images(NamedTuple):
 
 
 def is_table(path: Path | None) -> bool:
+    """A folder of picture files is read as one."""
     if path is None or path.is_dir():
-        return False
+        return not (path is None or any(idx.is_idx(each) and each.is_file() for each in path.iterdir()))
     if idx.is_idx(path):
         raise DataError(f"{path.name} is one IDX file; name the folder that holds images and labels")
     return True
+
+
+def are_pictures(images: Array) -> bool:
+    """Whether they are what a PNG file could hold, and large enough for wavelets. A file's header says so."""
+    return images.dtype == np.uint8 and images.shape[1] in (1, 3) and min(images.shape[2:]) >= _SMALLEST
 
 
 def read_images(folder: Path | None, private: bool) -> Images:

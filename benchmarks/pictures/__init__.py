@@ -1,0 +1,1 @@
+"""The accuracy of private training on pictures."""

@@ -1,0 +1,1 @@
+"""Pictures, from files or arrays to rows of numbers. What a picture becomes depends on no other picture."""
