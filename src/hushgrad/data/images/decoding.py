@@ -29,7 +29,7 @@ def read_picture(path: Path, height: int, width: int) -> Array:
                 raise DataError(f"has {size} pixels, and the limit is {MAX_PIXELS:,} in all")
             picture.load()
             ImageOps.exif_transpose(picture, in_place=True)
-            return resized(_opaque(picture), height, width)
+            return _resized(_opaque(picture), height, width)
     except (DataError, MemoryError):
         raise
     except (FileNotFoundError, PermissionError) as error:
@@ -38,7 +38,13 @@ def read_picture(path: Path, height: int, width: int) -> Array:
         raise DataError(f"is damaged ({error!s:.80})") from error
 
 
-def resized(picture: Image.Image, height: int, width: int) -> Array:
+def from_array(pixels: Array, height: int, width: int) -> Array:
+    """The like for bytes of shape (1 or 3, any height, any width)."""
+    picture = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+    return _resized(picture, height, width)
+
+
+def _resized(picture: Image.Image, height: int, width: int) -> Array:
     """The whole of a grey or RGB picture, stretched to the shape (3, height, width)."""
     pixels = np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC))
     return np.broadcast_to(np.atleast_3d(pixels).transpose(2, 0, 1), (3, height, width))

@@ -9,13 +9,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
-from PIL import Image
 
 from hushgrad.base.buffers import F32, Array
 from hushgrad.base.threads import run_all
 from hushgrad.data.images import scattering
 from hushgrad.data.images.backbone import Backbone
-from hushgrad.data.images.decoding import read_picture, resized
 from hushgrad.data.io.picture_folder import SUFFIXES
 from hushgrad.data.io.table import Table
 from hushgrad.data.parsing.cells import as_text
@@ -89,6 +87,8 @@ def with_files(rows: Rows, column: str, folder: Path | None, encoder: Encoder) -
 
     That column then holds a hash of each picture's pixels, by which it is known under any name.
     """
+    from hushgrad.data.images.decoding import read_picture  # tables need not wait for Pillow
+
     names = [name.replace("\\", "/") for name in rows.categories[column]]
     root, faults = folder and folder.resolve(), list[str]()
 
@@ -113,11 +113,9 @@ def with_files(rows: Rows, column: str, folder: Path | None, encoder: Encoder) -
 def with_arrays(rows: Rows, column: str, images: Array, encoder: Encoder) -> Rows:
     """The like for grey or RGB bytes of shape (count, channels, height, width)."""
 
-    def read(row: int) -> Array:
-        pixels = images[row, 0] if images.shape[1] == 1 else images[row].transpose(1, 2, 0)
-        return resized(Image.fromarray(pixels), *encoder.size)
+    from hushgrad.data.images.decoding import from_array
 
-    return _with_pictures(rows, column, read, encoder, ())
+    return _with_pictures(rows, column, lambda row: from_array(images[row], *encoder.size), encoder, ())
 
 
 def _with_pictures(
