@@ -1,6 +1,6 @@
 """Fine-tunes MiniLM with AdamW in a group of four, under `Plain` and under `Secure` or a compressor.
 
-    python -m benchmarks.compression.bits_minilm full|lora BITS...
+    python -m benchmarks.compression.bits_minilm full|lora BITS... [--seeds SEED...]
 
 The task is to tell which installed package a docstring's first line is from. 0 bits stands for `Plain`.
 Needs `transformers` and `peft`, and downloads the model from Hugging Face.
@@ -36,9 +36,9 @@ def lines_of(package, random):
 class Classifier(torch.nn.Module):
     """A linear layer on the mean of the tokens' states, which is how MiniLM embeds a sentence."""
 
-    def __init__(self, kind):
+    def __init__(self, kind, seed):
         super().__init__()
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         encoder = AutoModel.from_pretrained(MODEL, add_pooling_layer=False)
         adapters = LoraConfig(r=8, lora_alpha=16, target_modules=["query", "value"])
         self.encoder = get_peft_model(encoder, adapters) if kind == "lora" else encoder
@@ -49,51 +49,52 @@ class Classifier(torch.nn.Module):
         return self.head((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
 
 
-def compare(kind, options):
-    random = np.random.default_rng(0)
-    lines = [line for package in PACKAGES for line in lines_of(package, random)]
-    encode = AutoTokenizer.from_pretrained(MODEL)
-    tokens = encode(lines, padding=True, truncation=True, max_length=TOKENS, return_tensors="pt")
-    labels, places = np.divmod(np.arange(len(lines)), TRAINING_LINES + TEST_LINES)
-    training, test = np.flatnonzero(places < TRAINING_LINES), np.flatnonzero(places >= TRAINING_LINES)
-    # Each member has a package of which it holds more than the others do.
-    owners = np.where(
-        random.random(training.size) < 0.3, labels[training], random.integers(MEMBERS, size=training.size)
-    )
-    rows = [training[owners == member] for member in range(MEMBERS)]
-    model = Classifier(kind)
-    trained = {name: value for name, value in model.named_parameters() if value.requires_grad}
-    start = {name: value.detach().clone() for name, value in trained.items()}
+class Task:
+    """The seed draws the lines, their owners, the head, the batches and the dropout."""
 
-    def scores(chosen):
-        return model(tokens["input_ids"][chosen], tokens["attention_mask"][chosen])
+    def __init__(self, kind, seed):
+        random = np.random.default_rng(seed)
+        lines = [line for package in PACKAGES for line in lines_of(package, random)]
+        encode = AutoTokenizer.from_pretrained(MODEL)
+        self.tokens = encode(lines, padding=True, truncation=True, max_length=TOKENS, return_tensors="pt")
+        labels, places = np.divmod(np.arange(len(lines)), TRAINING_LINES + TEST_LINES)
+        training, self.test = (np.flatnonzero(test == (places >= TRAINING_LINES)) for test in (False, True))
+        # Each member has a package of which it holds more than the others do.
+        owners = np.where(
+            random.random(training.size) < 0.3, labels[training], random.integers(MEMBERS, size=training.size)
+        )
+        self.rows = [training[owners == member] for member in range(MEMBERS)]
+        self.labels, self.rate, self.seed = torch.tensor(labels), RATES[kind], seed
+        self.model = Classifier(kind, seed)
+        self.trained = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
+        self.start = {name: value.detach().clone() for name, value in self.trained.items()}
 
-    def train(weights, member, number):
-        model.train().load_state_dict(weights, strict=False)
-        torch.manual_seed(number * MEMBERS + member)
-        optimiser = torch.optim.AdamW(trained.values(), RATES[kind] * (1 - number / ROUNDS), fused=True)
-        for batch in np.random.default_rng([number, member]).choice(
-            rows[member], (STEPS, BATCH), replace=False
-        ):
-            cross_entropy(scores(batch), torch.tensor(labels[batch])).backward()
+    def scores(self, chosen):
+        return self.model(self.tokens["input_ids"][chosen], self.tokens["attention_mask"][chosen])
+
+    def change(self, weights, member, number):
+        self.model.train().load_state_dict(weights, strict=False)
+        turn = self.seed * ROUNDS + number
+        torch.manual_seed(turn * MEMBERS + member)
+        optimiser = torch.optim.AdamW(self.trained.values(), self.rate * (1 - number / ROUNDS), fused=True)
+        random = np.random.default_rng([turn, member])
+        for batch in random.choice(self.rows[member], (STEPS, BATCH), replace=False):
+            cross_entropy(self.scores(batch), self.labels[batch]).backward()
             optimiser.step()
             optimiser.zero_grad()
-        return {name: value.detach() - weights[name] for name, value in trained.items()}
+        return {name: value.detach() - weights[name] for name, value in self.trained.items()}
 
-    print(f"{kind}: {sum(value.numel() for value in start.values()):,} values")
-    print("| Bits | Accuracy, % | Loss | Bytes a message | Bytes a round |\n|---|---|---|---|---|")
-    for bits in options.bits:
-        weights, up, down = federate(bits, options, start, list(map(len, rows)), ROUNDS, train)
-        model.eval().load_state_dict(weights, strict=False)
+    def run(self, bits, options):
+        """The test accuracy in percent, the test loss, and the bytes of a message and of a round."""
+        weights, *sizes = federate(bits, options, self.start, list(map(len, self.rows)), ROUNDS, self.change)
+        self.model.eval().load_state_dict(weights, strict=False)
         with torch.no_grad():
-            found = torch.cat([scores(batch) for batch in test.reshape(-1, 100)])
-        right, loss = (
-            found.argmax(1).numpy() == labels[test],
-            cross_entropy(found, torch.tensor(labels[test])),
-        )
-        print(
-            f"| {bits or 'plain'} | {100 * right.mean():.1f} | {loss:.3f} | {up:,.0f} | {down:,.0f} |",
-            flush=True,
+            found = torch.cat([self.scores(batch) for batch in self.test.reshape(-1, 100)])
+        labels = self.labels[self.test]
+        return (
+            100 * float((found.argmax(1) == labels).double().mean()),
+            float(cross_entropy(found, labels)),
+            *sizes,
         )
 
 
@@ -101,8 +102,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kind", choices=RATES)
     add_choices(parser)
-    arguments = parser.parse_args()
-    compare(arguments.kind, arguments)
+    options = parser.parse_args()
+    print("| Bits | Accuracy, % | Each seed | Loss | Bytes a message | Bytes a round |\n" + "|---" * 6 + "|")
+    for bits in options.bits:
+        results = np.array([Task(options.kind, seed).run(bits, options) for seed in options.seeds])
+        (accuracy, loss, up, down), each = results.mean(axis=0), results[:, 0].round(1).tolist()
+        print(
+            f"| {bits or 'plain'} | {accuracy:.2f} | {each} | {loss:.3f} | {up:,.0f} | {down:,.0f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

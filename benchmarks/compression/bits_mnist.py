@@ -32,12 +32,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("mnist", type=Path)
     add_choices(parser)
-    for name, default in {"seeds": 3, "members": 10, "rounds": 100, "steps": 20, "absence": 0.0}.items():
+    for name, default in {"members": 10, "rounds": 100, "steps": 20, "absence": 0.0}.items():
         parser.add_argument(f"--{name}", type=type(default), default=default, help=f"default: {default}")
     options = parser.parse_args()
     print("| Bits | Accuracy, % | Each seed | Bytes a message | Bytes a round |\n|---|---|---|---|---|")
     for bits in options.bits:
-        results = np.array([run(bits, seed, options) for seed in range(options.seeds)])
+        results = np.array([run(bits, seed, options) for seed in options.seeds])
         (accuracy, up, down), each = results.mean(axis=0), results[:, 0].round(2).tolist()
         print(f"| {bits or 'plain'} | {accuracy:.2f} | {each} | {up:,.0f} | {down:,.0f} |", flush=True)
 

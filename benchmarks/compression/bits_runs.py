@@ -19,6 +19,7 @@ class Outcome(NamedTuple):
 def add_choices(parser):
     parser.add_argument("bits", type=float, nargs="+")
     parser.add_argument("--method", choices=["secure", "multilevel", "ternary"], default="secure")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="default: 0 1 2")
     parser.add_argument("--stateless", action="store_true", help="senders forget their residuals each round")
 
 
