@@ -14,7 +14,8 @@ from hushgrad.model.weights.layout import Entry, Layout
 from support.word_sums import Run
 
 UPDATE = np.random.default_rng(0).standard_normal((100, 300), np.float32)
-BASES_AT = 12 + 2 * 2
+RANK_AT, TURN_AT = 12, 12 + 7
+WEIGHT_AT, SCALES_AT, BASES_AT = TURN_AT + 4, TURN_AT + 12, TURN_AT + 12 + 2 * 2
 
 
 @pytest.fixture
@@ -33,10 +34,13 @@ def overwritten(data, at, new):
     [
         (lambda data: data[:-1], "do not fit"),
         (lambda data: data + b"\0", "do not fit"),
-        (lambda data: overwritten(data, 4, struct.pack("<d", np.nan)), "out of range"),
-        (lambda data: overwritten(data, 4, struct.pack("<d", 0)), "out of range"),
-        (lambda data: overwritten(data, 12, struct.pack("<h", 32767)), "out of range"),
-        (lambda data: overwritten(data, 12, struct.pack("<h", -32768)), "out of range"),
+        (lambda data: data[:15], "do not fit"),
+        (lambda data: overwritten(data, RANK_AT, bytes(4)), "do not fit"),
+        (lambda data: overwritten(data, RANK_AT, b"\xff" * 4), "do not fit"),
+        (lambda data: overwritten(data, WEIGHT_AT, struct.pack("<d", np.nan)), "out of range"),
+        (lambda data: overwritten(data, WEIGHT_AT, struct.pack("<d", 0)), "out of range"),
+        (lambda data: overwritten(data, SCALES_AT, struct.pack("<h", 32767)), "out of range"),
+        (lambda data: overwritten(data, SCALES_AT, struct.pack("<h", -32768)), "out of range"),
         (lambda data: overwritten(data, BASES_AT, bytes(100)), "not orthonormal"),
         (lambda data: overwritten(data, BASES_AT, data[BASES_AT + 100 : BASES_AT + 200]), "not orthonormal"),
     ],
@@ -47,11 +51,42 @@ def test_bad_parameters_are_refused_when_the_round_opens(run, alter, fault):
         run.scheme()
 
 
+def planned(shape, rank, strengths=b""):
+    """Parameters for one matrix that are right in all but their plan."""
+    plan = b"secure plan\xff" + struct.pack("<Ib??", rank, 0, False, bool(strengths)) + strengths
+    entries = [np.eye(rank, length, dtype=np.int8).tobytes() for length in shape]
+    return b"".join([plan, struct.pack("<Idhh", 0, 1, 0, 0), *entries])
+
+
+@pytest.mark.parametrize(
+    ("shape", "bits", "most_rank"),
+    [((100, 300), 0.5, 9), ((1000, 2000), 0.3, 16)],
+    ids=["more bytes than the budget", "more products than the bits pay for"],
+)
+def test_a_plan_that_asks_too_much_is_refused(shape, bits, most_rank):
+    run = Run(hg.Secure(bits), np.zeros(shape, np.float32), 3)
+    run.parameters = planned(shape, most_rank)
+    assert sum(lane.nbytes for lane in run.scheme().lanes) + 12 <= bits * run.layout.size / 8
+    run.parameters = planned(shape, most_rank + 1)
+    with pytest.raises(ValueError, match="do not fit"):
+        run.scheme()
+
+
+def test_a_plan_that_sends_no_band_is_refused(run):
+    run.parameters = planned(UPDATE.shape, 2, b"\0" + b"\xff" * 74)
+    assert sum(lane.length for lane in run.scheme().lanes[1:]) == 2 * (100 + 4)
+    run.parameters = planned(UPDATE.shape, 2, b"\xff" * 75)
+    with pytest.raises(ValueError, match="do not fit"):
+        run.scheme()
+
+
 def test_any_parameters_are_refused_or_lose_nothing(run):
     rng, good, accepted = np.random.default_rng(0), run.parameters, 0
     for _ in range(100):
         run.parameters = overwritten(
-            good, int(rng.choice([0, 4, 8, 12, 14, 16, 500])), rng.bytes(rng.choice([1, 90]))
+            good,
+            int(rng.choice([0, 12, 16, 17, 19, 23, 27, 31, 33, 35, 500])),
+            rng.bytes(rng.choice([1, 90])),
         )
         run.residuals[:] = 0
         try:
@@ -94,6 +129,6 @@ def test_a_first_round_of_an_enormous_model_allocates_little():
 def test_any_sketch_gives_an_orthonormal_basis_that_holds_it(kind):
     dense = np.random.default_rng(0).standard_normal((6, 400))
     sketch = {"dense": dense, "zeros": 0 * dense, "one direction": dense[[0] * 6], "spikes": dense**15}[kind]
-    basis = bases.orthonormal(bases.spanning(sketch, bytes(32), 0), checked=True)
+    basis = bases.orthonormal(bases.spanning(sketch, 6, bytes(32), 0), checked=True)
     np.testing.assert_allclose(basis @ basis.T, np.eye(6), atol=1e-5)
     assert np.sum((sketch - sketch @ basis.T @ basis) ** 2) <= 1e-3 * np.sum(sketch**2)

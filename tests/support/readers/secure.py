@@ -2,6 +2,7 @@
 
 import hmac
 import math
+import struct
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -32,6 +33,26 @@ def pieces_at(level, tensors, bits):
     return pieces
 
 
+def with_factors(pieces, tensors):
+    """The pieces that a plan varies."""
+    starts = np.cumsum([0, *map(math.prod, tensors)]).tolist()
+    rows_at = {
+        (start, math.prod(shape)): next((length for length in shape if length > 1), 1)
+        for start, shape in zip(starts, tensors, strict=False)
+    }
+    for piece in pieces:
+        start, size, p = piece[:3]
+        rows = rows_at.get((start, size), 1)
+        matrix = len(piece) == 3 and p > 1 and 1 < rows < size and any(len(each) == 4 for each in pieces)
+        yield (start, rows, size // rows, 0) if matrix and size // p - 64 >= rows + size // rows else piece
+
+
+def cosines(length):
+    """One for each row."""
+    rows = np.cos(np.pi * np.outer(np.arange(length), np.arange(length) + 0.5) / length)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
 def fitted(tensors, bits, budget, width):
     low, high = 0, 1024 * (math.isqrt(max(map(math.prod, tensors))) + 1)
     while low < high:
@@ -48,6 +69,7 @@ class Reader:
 
     def __init__(self, shapes, exact, bits, members, quorum, seed, parameters):
         self.members, self.seed, self.parameters = members, seed, parameters
+        self.cosines = {}  # for a factor in bands, by its piece's start and its side
         self.coded = coded = sum(map(math.prod, shapes))
         budget = max(math.floor(bits * (coded + exact) / 8), 999) - 46
         limbs = min(budget // (8 * (coded + exact)), 6)
@@ -59,7 +81,7 @@ class Reader:
             digits = self.share_out([shape for shape in shapes if math.prod(shape)], bits, budget)
         totals = [(1, 2), (int(quorum < members), 2), (0 if tiny else len(digits), 1 if parameters else 4)]
         self.runs = [(length, self.fixed(count, 64)) for length, count in [*totals, (exact, limbs)]]
-        self.runs += zip(part_lengths(self.pieces), digits, strict=True)
+        self.runs += zip(self.lengths(), digits, strict=True)
         self.lanes = [(0, 64)]
         for index, (length, (width, steps)) in enumerate(self.runs):
             if index == 4 or width != self.lanes[-1][1]:
@@ -72,7 +94,10 @@ class Reader:
         self.pieces, b, remainder = fitted(tensors, bits, budget, w)
         if b > w + 1 and any(len(piece) == 4 for piece in self.pieces):
             self.pieces, b, remainder = fitted(tensors, bits, budget, w - 1)
-        whole, lengths = all(piece[2:] == (1,) for piece in self.pieces), part_lengths(self.pieces)
+        if self.parameters.startswith(b"secure plan\xff"):
+            self.follow_plan(tensors)
+            b, remainder = divmod(8 * (budget - 8 * len(self.lengths())), sum(self.lengths()))
+        whole, lengths = all(piece[2:] == (1,) for piece in self.pieces), self.lengths()
         if not self.parameters:
             first = ((2, 48) if b > 16 else (1, 64)) if whole else (1, 36 + self.members.bit_length())
             return [self.fixed(*first)] * len(lengths)
@@ -80,6 +105,27 @@ class Reader:
         return list(
             map(self.stepped, widths, 2 ** (np.frombuffer(self.parameters, "<i2", len(lengths), 12) / 16))
         )
+
+    def follow_plan(self, tensors):
+        pieces, rest = list(with_factors(self.pieces, tensors)), self.parameters[12:]
+        entries, rest = struct.iter_unpack("<Ib??", rest[: 7 * len(pieces)]), rest[7 * len(pieces) :]
+        self.pieces = []
+        for piece, (number, _, *banded) in zip(pieces, entries, strict=True):
+            self.pieces.append((*piece[:-1], number))
+            for side in np.flatnonzero(banded).tolist():
+                length = piece[1 + side]
+                width = max(math.ceil(length / 256), 4)
+                strengths, rest = rest[: math.ceil(length / width)], rest[math.ceil(length / width) :]
+                sent = [strengths[place // width] < 128 for place in range(length)]
+                self.cosines[piece[0], side] = cosines(length)[sent]
+        self.parameters = rest
+
+    def lengths(self):
+        return [
+            piece[3] * len(self.cosines[piece[0], side]) if (piece[0], side) in self.cosines else length
+            for piece in self.pieces
+            for side, length in enumerate(part_lengths([piece]))
+        ]
 
     def fixed(self, limbs, width):
         d = ((2 ** (width - 1) - 1) // self.members).bit_length()
@@ -117,6 +163,10 @@ class Reader:
                 teeth[:] = next(parts)[: teeth.size]
             else:
                 y, z, p, q = next(parts), next(parts), next(bases), next(bases)
-                matrix = y.reshape(len(p), -1).T @ q + p.T @ z.reshape(len(p), -1)
+                y, z = (
+                    part.reshape(len(p), -1) @ self.cosines.get((start, side), np.eye(piece[side]))
+                    for side, part in enumerate([y, z])
+                )
+                matrix = y.T @ q + p.T @ z
                 total[start : start + matrix.size] = matrix.ravel()
         return total / runs[0][0]

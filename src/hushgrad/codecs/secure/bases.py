@@ -34,11 +34,14 @@ def orthonormal(entries: Array, *, checked: bool) -> F32:
     return np.asarray(mixing @ rows, np.float32)
 
 
-def spanning(sketch: F64, seed: bytes, index: int) -> Array:
-    """The entries of a basis for the rows of `sketch`, which members will accept."""
-    rank, noise = len(sketch), seeded(seed, index, sketch.shape)
-    strongest = np.abs(sketch).max() or 1.0
-    rows = np.linalg.qr((sketch / strongest + _FILLING * noise).T)[0].T
+def spanning(sketch: F64, rank: int, seed: bytes, index: int) -> Array:
+    """The entries of a basis for the strongest `rank` directions of `sketch`, which members will accept."""
+    sketch = sketch / (np.abs(sketch).max() or 1.0)
+    if rank < len(sketch):
+        sketch = np.linalg.eigh(sketch @ sketch.T)[1][:, -rank:].T @ sketch
+    sketch = np.pad(sketch, [(0, rank - len(sketch)), (0, 0)])
+    noise = seeded(seed, index, sketch.shape)
+    rows = np.linalg.qr((sketch + _FILLING * noise).T)[0].T
     # A random turn evens out the rows' strengths, so that one step suits them all.
     rows = np.linalg.qr(noise[:, :rank].astype(np.float64))[0] @ rows
     entries: Array = np.rint(rows * (127 / np.abs(rows).max(axis=1, keepdims=True))).astype(np.int8)

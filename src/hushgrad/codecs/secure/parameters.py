@@ -8,6 +8,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F64, Array
 from hushgrad.codecs.secure.allocation import Allocation
+from hushgrad.codecs.secure.plans import MISFIT, Plan, split_plan
 
 _HEAD = struct.Struct("<Id")
 _CODES_PER_OCTAVE = 16
@@ -18,25 +19,32 @@ _MOST_WEIGHT = 2.0**70
 
 
 class Parameters(NamedTuple):
-    """`scales` has each part's expected magnitude, and `bases` the entries of each basis."""
+    """`scales` has each part's expected magnitude, and `bases` the entries of each basis.
+
+    With no `plan`, the pieces are those of a first round.
+    """
 
     turn: int
     usual_weight: float
     scales: F64
     bases: list[Array]
+    plan: Plan | None = None
 
     def __bytes__(self) -> bytes:
         codes = np.rint(np.log2(self.scales.clip(LEAST_SCALE, MOST_SCALE)) * _CODES_PER_OCTAVE).astype("<i2")
         head = _HEAD.pack(self.turn % 2**32, self.usual_weight)
-        return b"".join([head, codes.tobytes(), *(basis.tobytes() for basis in self.bases)])
+        plan = bytes(self.plan) if self.plan else b""
+        return b"".join([plan, head, codes.tobytes(), *(basis.tobytes() for basis in self.bases)])
 
     @classmethod
-    def from_bytes(cls, data: bytes, allocation: Allocation) -> Self:
-        """Raise `ValueError` for bytes that no receiver writes. The model sets every length."""
+    def from_bytes(cls, data: bytes, first: Allocation) -> Self:
+        """Raise `ValueError` for bytes that no receiver writes. The model and the plan set every length."""
+        plan, data = split_plan(data, first)
+        allocation = plan.allocation if plan else first
         parts, shapes = len(allocation.part_lengths), allocation.basis_shapes
         at = _HEAD.size + 2 * parts
         if len(data) != at + sum(map(math.prod, shapes)):
-            raise ValueError("the round's parameters do not fit its model, group and `bits`")
+            raise ValueError(MISFIT)
         turn, usual_weight = _HEAD.unpack_from(data)
         octaves = np.frombuffer(data, "<i2", parts, _HEAD.size) / _CODES_PER_OCTAVE
         in_range = (math.log2(LEAST_SCALE) <= octaves) & (octaves <= math.log2(MOST_SCALE))
@@ -46,4 +54,4 @@ class Parameters(NamedTuple):
         for shape in shapes:
             bases.append(np.ndarray(shape, np.int8, data, at))
             at += math.prod(shape)
-        return cls(turn, usual_weight, 2.0**octaves, bases)
+        return cls(turn, usual_weight, 2.0**octaves, bases, plan)

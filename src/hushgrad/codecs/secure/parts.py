@@ -7,6 +7,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, Array
 from hushgrad.base.lazy_scipy import get_blas_funcs
+from hushgrad.codecs.secure.bands import Bands
 from hushgrad.codecs.secure.digits import Digits
 
 # Half of the golden ratio's 0.618, which stays out of step with any short period.
@@ -29,6 +30,7 @@ class Comb(NamedTuple):
     start: int
     size: int
     period: int
+    rows: int = 1  # if the stretch is a whole matrix
 
     @property
     def part_lengths(self) -> tuple[int, ...]:
@@ -46,10 +48,6 @@ class Comb(NamedTuple):
         """Add to `target` what the parts carry."""
         parts[0].digits.add(parts[0].words, self._teeth(target, turn))
 
-    def sketches(self, parts: Sequence[Part]) -> list[Array]:
-        """For each basis, vectors that span the next round's."""
-        return []
-
     def _teeth(self, flat: Array, turn: int) -> Array:
         # Some cycles start one place later. Otherwise a member that answers every other round could be asked
         # for the same values each time.
@@ -60,13 +58,21 @@ class Comb(NamedTuple):
 class Factors(NamedTuple):
     """A matrix `M` as `Y = Q M'` and `Z = P (M - Y' Q)`, for bases `P` and `Q` with orthonormal rows.
 
-    The sum of `Y` spans the next `P`, and that of `Z` the next `Q`: a run is one long subspace iteration.
+    Only the bands `left` of `Y` are sent, and the bands `right` of `Z`.
     """
 
     start: int
-    rows: int
-    columns: int
+    left: Bands
+    right: Bands
     rank: int
+
+    @property
+    def rows(self) -> int:
+        return self.left.length
+
+    @property
+    def columns(self) -> int:
+        return self.right.length
 
     @property
     def size(self) -> int:
@@ -74,7 +80,7 @@ class Factors(NamedTuple):
 
     @property
     def part_lengths(self) -> tuple[int, ...]:
-        return self.rank * self.rows, self.rank * self.columns
+        return self.rank * self.left.words, self.rank * self.right.words
 
     @property
     def basis_shapes(self) -> tuple[tuple[int, int], ...]:
@@ -83,17 +89,19 @@ class Factors(NamedTuple):
     def take(self, pending: F32, turn: int, bases: Sequence[F32], parts: Sequence[Part]) -> list[float]:
         matrix, (p, q) = self._matrix(pending), bases
         with np.errstate(all="ignore"):
-            y, y_magnitude = _rounded((matrix @ q.T).T, parts[0])
-            z, z_magnitude = _rounded(p @ matrix - (p @ y.T) @ q, parts[1])
+            y, y_magnitude = _rounded((matrix @ q.T).T, self.left, parts[0])
+            z, z_magnitude = _rounded(p @ matrix - (p @ y.T) @ q, self.right, parts[1])
         _add_product(matrix, -1.0, [y, p], [q, z])
         return [y_magnitude, z_magnitude]
 
     def add(self, target: Array, turn: int, bases: Sequence[F32], parts: Sequence[Part]) -> None:
-        (p, q), (y, z) = bases, self.sketches(parts)
+        (p, q), (y, z) = bases, self.read(parts)
         _add_product(self._matrix(target), 1.0, [y, p], [q, z])
 
-    def sketches(self, parts: Sequence[Part]) -> list[Array]:
-        return [part.read().reshape(self.rank, -1) for part in parts]
+    def read(self, parts: Sequence[Part]) -> tuple[Array, Array]:
+        """`Y` and `Z`."""
+        y, z = (part.read().reshape(self.rank, -1) for part in parts)
+        return self.left.widened(y), self.right.widened(z)
 
     def _matrix(self, flat: Array) -> Array:
         return flat[self.start : self.start + self.size].reshape(self.rows, self.columns)
@@ -102,15 +110,15 @@ class Factors(NamedTuple):
 Piece: TypeAlias = Comb | Factors
 
 
-def _rounded(factor: F32, part: Part) -> tuple[F32, float]:
+def _rounded(factor: F32, bands: Bands, part: Part) -> tuple[F32, float]:
     """Fill the part. Return what it carries, and the factor's magnitude."""
-    values = factor.ravel()
+    values = bands.narrowed(factor).ravel()
     # A product of enormous values can overflow. What it fails to send stays in the residual.
     values[np.isnan(values)] = 0
     magnitude = part.digits.take(values, part.words)
     values[:] = 0
     part.digits.add(part.words, values)
-    return values.reshape(factor.shape), magnitude
+    return bands.widened(values.reshape(len(factor), -1)), magnitude
 
 
 def _add_product(matrix: Array, sign: float, left: list[Array], right: list[Array]) -> None:

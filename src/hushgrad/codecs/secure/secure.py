@@ -9,7 +9,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, Array
 from hushgrad.base.checks import number_in
-from hushgrad.codecs.secure import bases, totals
+from hushgrad.codecs.secure import bases, steering, totals
 from hushgrad.codecs.secure import step_sizes as steps
 from hushgrad.codecs.secure.allocation import LEAST_LIMBS, Allocation, allocate
 from hushgrad.codecs.secure.base import Decoded, GroupCodec, GroupFrame, Scheme
@@ -67,22 +67,19 @@ class _Scheme:
     """The first lane holds the totals, the others the pieces' parts (docs/reference/formats/secure.md)."""
 
     def __init__(self, frame: GroupFrame, allocation: Allocation) -> None:
-        self._frame, self._allocation = frame, allocation
-        members, lengths = frame.members, allocation.part_lengths
-        self._first = not frame.parameters
+        self._frame, self._first_allocation, self._first = frame, allocation, not frame.parameters
+        members, count = frame.members, len(allocation.part_lengths)
         if self._first:
             # The seed picks the turn and the bases, so that even a run of first rounds sends every direction.
-            self._given = Parameters(int.from_bytes(frame.seed[:4], "little"), 0.0, np.ones(len(lengths)), [])
-            part_digits = [steps.first_digits(allocation, members)] * len(lengths)
+            self._given = Parameters(int.from_bytes(frame.seed[:4], "little"), 0.0, np.ones(count), [])
+            part_digits = [steps.first_digits(allocation, members)] * count
         else:
             self._given = Parameters.from_bytes(frame.parameters, allocation)
             _ = self._bases  # checked now, so that a bad round is refused as it is read
-            part_digits = [
-                steps.digits_for(scale, allocation.bits + (index < allocation.wider), members)
-                for index, scale in enumerate(self._given.scales.tolist())
-            ]
-        self._runs = [_totals(frame, allocation)]
-        for length, digits in zip(lengths, part_digits, strict=True):
+            scaled = zip(self._given.scales.tolist(), self._allocation.widths(), strict=True)
+            part_digits = [steps.digits_for(scale, bits, members) for scale, bits in scaled]
+        self._runs = [_totals(frame, self._allocation)]
+        for length, digits in zip(self._allocation.part_lengths, part_digits, strict=True):
             if len(self._runs) == 1 or self._runs[-1][0][1].bits != digits.bits:
                 self._runs.append([])
             self._runs[-1].append((length, digits))
@@ -90,6 +87,10 @@ class _Scheme:
             Lane(sum(length * len(digits.steps) for length, digits in run), run[0][1].bits)
             for run in self._runs
         )
+
+    @property
+    def _allocation(self) -> Allocation:
+        return self._given.plan.allocation if self._given.plan else self._first_allocation
 
     @cached_property
     def _bases(self) -> list[F32]:
@@ -157,14 +158,14 @@ class _Scheme:
         scales = steps.next_scales(
             given.scales, squares.read() / count, given.usual_weight / weight, first=self._first
         )
-        entries = given.bases if weight < _TELLING_WEIGHT * given.usual_weight else self._next_bases(parts)
-        return bytes(
-            Parameters(given.turn + 1, max(weight, _WEIGHT_MEMORY * given.usual_weight), scales, entries)
-        )
-
-    def _next_bases(self, parts: list[Part]) -> list[Array]:
-        sketches = [sketch for piece, _, own in self._pieces(parts) for sketch in piece.sketches(own)]
-        return [bases.spanning(sketch, self._frame.seed, index) for index, sketch in enumerate(sketches)]
+        entries, plan = given.bases, given.plan
+        if weight >= _TELLING_WEIGHT * given.usual_weight and not self._first_allocation.is_whole:
+            seen = [steering.observe(*own) for own in self._pieces(parts)]
+            plan = steering.next_plan(self._first_allocation, given.plan, seen)
+            entries = steering.next_bases(plan, seen, self._frame.seed)
+            scales = steps.inherited(scales, self._allocation, plan.allocation)
+        usual_weight = max(weight, _WEIGHT_MEMORY * given.usual_weight)
+        return bytes(Parameters(given.turn + 1, usual_weight, scales, entries, plan))
 
     def _split(self, words: list[Array]) -> tuple[list[Part], list[Part]]:
         """The totals and the parts, as views of the lanes."""

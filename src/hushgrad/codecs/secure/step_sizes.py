@@ -23,7 +23,11 @@ def first_digits(allocation: Allocation, members: int) -> Digits:
         return Digits.fixed(allocation.whole_limbs, 64, members)
     if not allocation.is_whole:
         return Digits.fixed(1, _FIRST_FACTOR_BITS + members.bit_length(), members)
-    return Digits.fixed(1, 64, members) if allocation.bits <= 16 else Digits.fixed(2, 48, members)
+    return (
+        Digits.fixed(1, 64, members)
+        if min(allocation.widths(), default=64) <= 16
+        else Digits.fixed(2, 48, members)
+    )
 
 
 def digits_for(scale: float, bits: int, members: int) -> Digits:
@@ -40,3 +44,12 @@ def next_scales(scales: F64, mean_squares: F64, missing: float, *, first: bool) 
     # An idle part keeps its scale. In a first round it has none, and borrows the others'.
     known = found > 0
     return np.where(known, found, np.median(found[known]) if first and known.any() else scales)
+
+
+def inherited(scales: F64, before: Allocation, after: Allocation) -> F64:
+    """The scales for the parts of `after`. Both factors start from that of a comb which they replace."""
+    pairs = zip(before.pieces, after.pieces, strict=True)
+    return np.repeat(
+        scales,
+        [len(new.part_lengths) // len(old.part_lengths) for old, new in pairs for _ in old.part_lengths],
+    )
