@@ -17,7 +17,7 @@ from hushgrad.model.weights.layout import Layout
 
 MAX_SIZE = 2**21
 # Values in a batch of people's vectors: 16 MB.
-_BATCH_VALUES = 2**21
+_BATCH_VALUES, _BATCH_PEOPLE = 2**21, 2**13
 # A vector is sent as its entries if it is this many times as long as they are.
 _SPARSE = 12
 # For each table, the rows last taken from it, by their client and their number.
@@ -83,7 +83,7 @@ class Query(Question):
 
     @property
     def _people_at_once(self) -> int:
-        return max(_BATCH_VALUES // self.size, 1)
+        return min(max(_BATCH_VALUES // self.size, 1), _BATCH_PEOPLE)
 
     def _everyone(self, rows: Rows, site: int) -> Iterator[F64 | Lookups]:
         yield from self.compact_batches(rows, site, self._people_at_once)

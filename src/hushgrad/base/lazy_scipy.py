@@ -9,7 +9,7 @@ from typing import Any
 _HOMES = {
     "fft": ("dct", "idct", "next_fast_len"),
     "linalg.blas": ("get_blas_funcs",),
-    "ndimage": ("gaussian_filter1d", "uniform_filter1d"),
+    "ndimage": ("uniform_filter1d",),
     "optimize": ("brentq", "isotonic_regression"),
     "sparse": ("csr_array",),
     "sparse.csgraph": ("dijkstra",),

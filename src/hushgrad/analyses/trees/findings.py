@@ -107,12 +107,14 @@ class TreeFindings(Findings, frozen=True, kw_only=True):
         edges: For each column, the upper edges of its bins but the last. A category has none.
         shares: For each column, the share of the people in each bin.
         idle: How many rounds in a row have found nothing to split.
+        played: How many rounds of histograms there have been.
     """
 
     edges: list[np.ndarray] = field(default_factory=list)
     shares: list[np.ndarray] = field(default_factory=list)
     growth: Growth | None = None
     idle: int = 0
+    played: int = 0
     fit: Fit | None = None
 
     def for_sites(self) -> "TreeFindings":

@@ -37,6 +37,11 @@ class Objective:
         """How many outputs have a level of their own, which no tree can move: the intervals of time."""
         return self.task.outputs if self.task.intervals > 1 else 0
 
+    @property
+    def overlap(self) -> float:
+        """How much further than alone an effect's Newton step goes, when the other classes' take theirs."""
+        return self.width / (self.width - 1) if isinstance(self.task, Classes) and not self.binary else 1.0
+
     def targets(self, rows: Rows) -> Array:
         """The task's. They are kept for the next step."""
         if _targets.get(rows, ("",))[0] != (key := repr(self.task)):
@@ -102,3 +107,8 @@ class Objective:
         if isinstance(self.task, Time):
             return 1 + 2 * float(self.usual_squares().sum())
         return 1.0 if self.binary else 2**0.5
+
+
+def hazard_step(newton: F64) -> F64:
+    """The logarithm of events over those expected. Newton's own step would overshoot where they are many."""
+    return np.asarray(np.log1p(newton.clip(-0.8, 4)))

@@ -16,12 +16,15 @@ from hushgrad.analyses.trees.exact.histograms import Histograms
 from hushgrad.analyses.trees.exact.splits import Candidates, Rules, terms_of
 from hushgrad.analyses.trees.findings import Growth
 from hushgrad.analyses.trees.learner import TreeLearner, with_trees
+from hushgrad.analyses.trees.objective import Objective, hazard_step
 from hushgrad.base.buffers import F64, I64
 
 Findings = PredictionFindings
 _BINS = 64
-# The cells of a column's grid, and the values in a round's sum, past which a wide table gets fewer.
-_CELLS, _ROUND_VALUES = 4096, 2**19
+# The cells of a column's grid, and of all columns' at most.
+_CELLS, _ALL_CELLS = 4096, 2**19
+# A round's sum has at most about so many values. A wide table's columns take turns.
+_ROUND_VALUES = 2**17
 
 
 class Boosting(TreeLearner):
@@ -58,9 +61,12 @@ class Boosting(TreeLearner):
             f"{FEWEST_PEOPLE} people on each side. {self.HOW_PREPARED}"
         )
 
+    def rounds_played(self, findings: Findings) -> int:
+        return findings.trees.played
+
     def _counts(self, findings: Findings) -> BinCounts:
         preprocessor = self.model(findings).preprocessor
-        cells = min(_CELLS, max(_ROUND_VALUES // len(preprocessor.columns), _BINS))
+        cells = min(_CELLS, max(_ALL_CELLS // len(preprocessor.columns), _BINS))
         grids = [fine_grid(each, cells, 200, 1e-7) for each in preprocessor.columns]
         return BinCounts(Binning(preprocessor, grids, cells), range(len(grids)))
 
@@ -100,6 +106,7 @@ class Boosting(TreeLearner):
         query, growth = self._histograms(findings), findings.trees.growth
         assert query is not None  # it was answered
         histograms, squares, baseline = query.read(total.values)
+        findings = with_trees(findings, played=findings.trees.played + 1)
         binning, objective, rules = self.binning(findings), self.objective(findings), self.rules(findings)
         columns, weights = np.array(self._columns(findings, binning)), findings.weights
         sizes = binning.sizes[columns]
@@ -112,9 +119,12 @@ class Boosting(TreeLearner):
         candidates = Candidates(histograms, sizes, binning.numeric[columns], rules, dispersion)
         splits = {at: split for at in range(len(nodes)) if (split := candidates.best(at))}
         if growth is None and not splits:
-            return with_trees(_levelled(findings, baseline), idle=findings.trees.idle + 1)
+            findings = (
+                _levelled(findings, baseline) if baseline.size else _centred(findings, objective, whole)
+            )
+            return with_trees(findings, idle=findings.trees.idle + 1)
         if growth is None:
-            weights = planted(weights, weights["value"].sum(axis=0) * 0)
+            weights = planted(weights, np.zeros(weights["value"].shape[1]))
         first, depth = len(weights["column"]), growth.depth + 1 if growth else 1
         if splits:
             branches = [
@@ -156,9 +166,16 @@ def _strongest(gains: F64, costs: I64) -> np.ndarray:
 
 
 def _levelled(findings: Findings, baseline: F64) -> Findings:
-    """With each interval's hazard moved towards its events over those expected."""
-    if not baseline.size:
-        return findings
+    """With each interval's hazard moved towards its events, if the label is a time."""
     gradients, curvatures = baseline
-    step = np.log1p((-gradients / (curvatures + 1)).clip(-0.8, 4))
+    return _shifted(findings, hazard_step(-gradients / (curvatures + 1))) if baseline.size else findings
+
+
+def _centred(findings: Findings, objective: Objective, whole: F64) -> Findings:
+    """With the mean prediction moved to that of the labels, which a few small steps may not have done."""
+    _, gradients, curvatures = terms_of(whole)
+    return _shifted(findings, objective.stored(-gradients / (objective.overlap * curvatures + 1)))
+
+
+def _shifted(findings: Findings, step: F64) -> Findings:
     return structs.replace(findings, weights=findings.weights | {"bias": findings.weights["bias"] + step})

@@ -31,7 +31,8 @@ class Rules:
 
     @classmethod
     def suiting(cls, task: Task, people: float) -> "Rules":
-        """Fewer people, or a rarer outcome, get more and smaller trees. Chosen with benchmarks/analyses/trees.py."""
+        """Fewer people, or a rarer outcome, get more and smaller trees."""
+        # The figures were chosen with benchmarks/analyses/trees.py.
         if isinstance(task, Classes | Time):
             people *= min(4 * (1 - (max(task.shares) if isinstance(task, Classes) else task.shares[0])), 1)
         size = bisect((2_000, 10_000), people)

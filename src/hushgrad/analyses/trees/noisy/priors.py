@@ -13,7 +13,7 @@ from hushgrad.data.preprocess.columns import Column, NumberColumn
 # The expected variance of all columns' effects together, and the most of one's.
 _ALL_COLUMNS, _ONE_COLUMN = 2.5, 0.25
 # Beside a random walk over a number's bins: a straight line, and a part of each bin's own.
-_LINE, _OWN = 1.0, 0.05
+_LINE, _OWN = 1.0, 0.035
 _MOST_SHAPES = 32
 _PAIRS, _GROUPS = 30, 5
 # A pair's expected variance, over the product of the spreads of its columns' effects.

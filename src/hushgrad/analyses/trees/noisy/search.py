@@ -15,8 +15,9 @@ from hushgrad.analyses.trees.noisy.priors import Prior
 from hushgrad.base.buffers import F64
 
 _MOMENTUM = 0.5
-_DAMPING = 1.0
-_RIDGE = 1.0
+# The curvature is taken to be at least this, times the root of the number of tables.
+_FLATTEST = 0.6
+_DAMPING = 2.0
 # The deviation of the logarithm of a table's strength, around what was expected.
 _DOUBT = 2.0
 # The values of a person's vector, at most.
@@ -75,7 +76,7 @@ def planned(fit: Fit, deviation: float, numeric: bool) -> Fit:
     power[0] = np.clip(power[0], 0.01, 0.3)  # the constant is always needed, and never all that is
     power *= power > 1e-4
     power /= power.sum()
-    ridge = _RIDGE * (sampling + noise / power.clip(1e-9)[:, None]) / variances[:, None]
+    ridge = (sampling + noise / power.clip(1e-9)[:, None]) / variances[:, None]
     ridge[0] = 0
     still = np.zeros(ridge.shape)
     return structs.replace(
@@ -92,7 +93,12 @@ def stepped(fit: Fit, sums: F64, deviations: F64, numeric: bool, weight: float) 
     point, gradient, noise = fit.coefficients[used], sums / curvatures, deviations / curvatures
     steepest = search.steepest
     if search.last:
-        steepest = max(steepest, 2.0, 1.2 * _secant(point - search.last[0], gradient - search.last[1], noise))
+        steepest = max(
+            steepest,
+            _FLATTEST * len(fit.tables) ** 0.5,
+            2.0,
+            1.2 * _secant(point - search.last[0], gradient - search.last[1], noise),
+        )
     # Until a curvature has been seen, the columns may all be copies of each other.
     curvature = steepest or max(len(fit.tables) / 2, 2)
     # Where the noise is large, short steps keep the model from wandering to where the loss is not quadratic.

@@ -1,5 +1,6 @@
 """A fit's tables: applied to rows, and written as trees."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
@@ -95,8 +96,9 @@ def _fits(table: Table, binning: Binning) -> bool:
             and (own.dtype, own.shape) == (np.uint8, (binning.sizes[column],))
             for column, own in zip(table.columns, table.groups, strict=True)
         )
-        and (table.shapes.dtype, table.shapes.shape[:-1]) == (np.float32, (np.prod(_sizes(table)),))
-        and bool((abs(table.shapes) < _LARGEST).all())
+        and (table.shapes.dtype, table.shapes.shape[:-1]) == (np.float32, (math.prod(_sizes(table)),))
+        and table.shapes.size > 0
+        and bool(abs(table.shapes).max() < _LARGEST)
     )
 
 
