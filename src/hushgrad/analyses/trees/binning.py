@@ -14,10 +14,12 @@ from hushgrad.data.preprocess.columns import NumberColumn
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.rows import Rows
 
+# So many rows take a step together. They do not wait for each other, so the processor overlaps them.
+TOGETHER = 256
 # A row's bins then fit in a byte each.
 MOST_EDGES = 254
 # Several fits may go on side by side, each with bins of its own.
-_KEPT = 32
+KEPT = 32
 _codes: WeakKeyDictionary[Rows, dict[bytes, Array]] = WeakKeyDictionary()
 
 
@@ -29,7 +31,7 @@ class Binning:
 
     def __init__(self, preprocessor: Preprocessor, edges: Sequence[F64], most: int = MOST_EDGES) -> None:
         self.preprocessor, self.edges = preprocessor, edges
-        if len(edges) != len(preprocessor.columns) or not all(_rise(each, most) for each in edges):
+        if len(edges) != len(preprocessor.columns) or not _rise(edges, most):
             raise ValueError(f"each column needs at most {most:,} edges of bins, which are finite and rise")
         self.numeric = np.array([isinstance(column, NumberColumn) for column in preprocessor.columns])
         listed = [column.width for column in preprocessor.columns]
@@ -62,7 +64,7 @@ class Binning:
         """As `located`, with a row's bins side by side. They are kept for the next step."""
         kept = _codes.setdefault(rows, {})
         if self.digest not in kept:
-            if len(kept) >= _KEPT:
+            if len(kept) >= KEPT:
                 kept.clear()
             kept[self.digest] = np.ascontiguousarray(self.located(rows))
         return kept[self.digest]
@@ -73,18 +75,24 @@ def row_weights(rows: Rows) -> F64:
     return np.asarray(1 / np.bincount(rows.persons)[rows.persons])
 
 
-def _rise(edges: F64, most: int) -> bool:
-    if edges.dtype != np.float64 or edges.ndim != 1 or len(edges) > most:
+def _rise(edges: Sequence[F64], most: int) -> bool:
+    if not all(each.dtype == np.float64 and each.ndim == 1 and len(each) <= most for each in edges):
         return False
-    return bool(np.isfinite(edges).all() and (edges[1:] > edges[:-1]).all())
+    joined, columns = np.concatenate(edges), np.arange(len(edges)).repeat([len(each) for each in edges])
+    return bool(np.isfinite(joined).all() and ((joined[1:] > joined[:-1]) | (np.diff(columns) > 0)).all())
 
 
 @kernel
 def _locate(values: F64, edges: F64, missing: int, codes: Array) -> None:
-    """Bisection with no branch to mispredict. The edges are padded to a power of two."""
-    for row in range(len(values)):
-        value, below, step = values[row], np.uint64(0), np.uint64(len(edges) // 2)
+    """Bisection, of many rows abreast so that none waits. The edges are padded to a power of two."""
+    below = np.empty(TOGETHER, np.uint32)
+    for first in range(0, len(values), TOGETHER):
+        some, step = values[first : first + TOGETHER], len(edges) // 2
+        below[:] = 0
         while step:
-            below += step * np.uint64(edges[below + step - np.uint64(1)] < value)
-            step >>= np.uint64(1)
-        codes[row] = below if value == value else np.uint64(missing)
+            ahead = edges[step - 1 :]
+            for row in range(len(some)):
+                below[row] += step * (ahead[below[row]] < some[row])
+            step //= 2
+        for row in range(len(some)):
+            codes[first + row] = below[row] if some[row] == some[row] else missing

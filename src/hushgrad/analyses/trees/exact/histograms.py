@@ -10,7 +10,7 @@ import numpy as np
 
 from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.query import Query
-from hushgrad.analyses.trees.binning import Binning, row_weights
+from hushgrad.analyses.trees.binning import KEPT, TOGETHER, Binning, row_weights
 from hushgrad.analyses.trees.building import bins_going_left
 from hushgrad.analyses.trees.forest import OF_NODES
 from hushgrad.analyses.trees.objective import Objective
@@ -18,9 +18,6 @@ from hushgrad.base.buffers import F64, Array
 from hushgrad.base.jit import kernel
 from hushgrad.data.rows import Rows
 
-# Several fits may go on side by side.
-_KEPT = 32
-_TOGETHER = 256
 
 
 @dataclass
@@ -115,7 +112,7 @@ class Histograms(Query):
             progress.effects += values.take(self._leaves(codes, tree), axis=0)
         if done < self._finished or progress.bias != bias.tobytes():
             self._differentiate(progress, bias)
-        if len(kept) >= _KEPT:
+        if len(kept) >= KEPT:
             del kept[next(iter(kept))]
         kept[self._keys[self._finished]] = progress
         return progress
@@ -170,8 +167,8 @@ class Histograms(Query):
 
 @kernel
 def _descend(codes: Array, column: Array, following: Array, depth: int, nodes: Array) -> None:
-    for first in range(0, len(codes), _TOGETHER):
-        some, own = codes[first : first + _TOGETHER], nodes[first : first + _TOGETHER]
+    for first in range(0, len(codes), TOGETHER):
+        some, own = codes[first : first + TOGETHER], nodes[first : first + TOGETHER]
         for _ in range(depth):
             for row in range(len(some)):
                 own[row] = following[own[row], some[row, column[own[row]]]]
