@@ -50,13 +50,25 @@ SETTINGS = {
         ],
     ),
 }
-# A setting's coverage is given only if the figure was shown in this share of the draws.
+# A case under 92% is listed if the figure was shown in this share of the draws.
 OFTEN = 0.25
 
 
 @cache
 def unit_noise(epsilon):
     return epsilon and hg.SecureDP(epsilon=epsilon, delta=1e-6, rounds=1, clip=1).noise_deviation(4)
+
+
+@cache
+def local_variance(epsilon, size):
+    return hg.Private(epsilon=epsilon, clip=1).noise_variance(size)
+
+
+def scored_locally(sums, rows, epsilon, random):
+    """With each person as a client who adds their own noise, so that no step places the cells."""
+    sums = replace(sums, noisy=True)
+    deviation = sums.norm * math.sqrt(len(rows.people) * local_variance(epsilon, sums.size))
+    return sums.metrics(sums.total(rows, 0) + deviation * random.standard_normal(sums.size), deviation)
 
 
 def scored(sums, rows, epsilon, random):
@@ -74,27 +86,39 @@ def scored(sums, rows, epsilon, random):
     return sums.metrics(total.values, total.deviation)
 
 
-def trials(population, people, draws, by_group, random):
+def trials(population, people, draws, by_group, local, random):
     """For each epsilon and figure: in how many draws it is shown, its coverage, and its intervals' width."""
     sums = replace(population.sums(), subgroups=[Groups("group", populations.GROUP)] * by_group)
     seen = defaultdict(list)
     for draw in range(draws):
         rows = population.draw(people, random)
-        for epsilon in EPSILONS:
-            metrics = scored(sums, rows, epsilon, random)
+        for epsilon in [local] if local else EPSILONS:
+            metrics = (scored_locally if local else scored)(sums, rows, epsilon, random)
             pairs = list(population.pairs(metrics, "all"))
             if "group=b" in metrics.subgroups:
                 own = population.pairs(metrics.subgroups["group=b"], "group=b")
                 pairs += [("by subgroup", *each[1:]) for each in own]
             for name, each, true in pairs:
                 if each.value is not None:
-                    seen[epsilon, name].append(
-                        (draw, true < each.low, true > each.high, each.high - each.low)
-                    )
+                    high = math.inf if each.high is None else each.high
+                    seen[epsilon, name].append((draw, true < each.low, true > high, high - each.low))
     for (epsilon, name), found in seen.items():
         draw, high, low, width = np.array(found).T
         figures = len(set(draw)) / draws, 1 - high.mean() - low.mean(), high.mean(), np.median(width)
         yield people, epsilon or math.inf, name, *figures
+
+
+def summary(table):
+    """A figure's coverage where it is shown: in all, and at the worst size, epsilon and setting."""
+    shown, keys = pl.col("shown"), ["task", "figure"]
+    covered = (pl.col("covered") * shown).sum() / shown.sum()
+    found = table.group_by(keys, maintain_order=True).agg(covered=covered, shown=shown.sum())
+    runs = table.group_by("task").agg(runs=pl.struct("setting", "people", "epsilon").n_unique())
+    found = found.join(runs, "task").with_columns(shown=shown / pl.col("runs")).drop("runs")
+    for by in ("people", "epsilon", "setting"):
+        worst = table.group_by(*keys, by).agg(covered).group_by(keys).agg(pl.col("covered").min().alias(by))
+        found = found.join(worst, keys, maintain_order="left")
+    return found
 
 
 def main():
@@ -103,6 +127,9 @@ def main():
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--people", type=int, nargs="+", default=PEOPLE)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--local", type=float, help="the epsilon of local privacy, to use in place of a study's"
+    )
     parser.add_argument("--csv", help="where to write every setting's figures")
     asked = parser.parse_args()
     random, lines = np.random.default_rng(asked.seed), []
@@ -111,24 +138,16 @@ def main():
         for index, (model, visits, *more) in enumerate(settings):
             population, name = kind(model, visits, random, *more), " ".join(map(str, (model, visits, *more)))
             for people in asked.people:
-                found = trials(population, people, asked.draws, index % 3 == 1, random)
+                found = trials(population, people, asked.draws, index % 3 == 1, asked.local, random)
                 lines += [(task, name, *each) for each in found]
     columns = ["task", "setting", "people", "epsilon", "figure", "shown", "covered", "too_high", "width"]
     table = pl.DataFrame(lines, columns, orient="row")
     if asked.csv:
         table.write_csv(asked.csv)
-    shown, covered = pl.col("shown"), pl.col("covered")
-    summary = table.group_by("task", "figure", maintain_order=True).agg(
-        withheld=1 - shown.sum() / (pl.col("setting").n_unique() * len(asked.people) * len(EPSILONS)),
-        covered=(covered * shown).sum() / shown.sum(),
-        worst=covered.filter(shown >= OFTEN).min(),
-        under_92=(covered.filter(shown >= OFTEN) < 0.92).sum(),
-        of=(shown >= OFTEN).sum(),
-    )
     with pl.Config(
         tbl_rows=-1, tbl_cols=-1, float_precision=3, tbl_width_chars=160, tbl_formatting="NOTHING"
     ):
-        print(summary, table.filter(shown * (1 - covered) > 0.08), sep="\n")
+        print(summary(table), table.filter(pl.col("covered") < 0.92, pl.col("shown") >= OFTEN), sep="\n")
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ class _SumsThen(BlockQuery):
         first, *others = self.blocks(total)
         second, scores = np.array([0.0, 1.0])[:, None, None], {}
         if isinstance(self.task, Time):
-            scores = LifeTables(np.ones(2), np.zeros(11)).scores(cells(first, 11))
+            scores = LifeTables(np.ones(2), np.zeros(11), guessed=True).scores(cells(first, 11))
         elif isinstance(self.task, Classes) and (right := cells(first)).visible():
             scores = mean_auc([Outcomes.of_classes(cells(each), _RISK) for each in others])
             scores["accuracy"] = right.moments(ratio(second, np.ones(()), right.values)).estimate(0, 1)

@@ -229,9 +229,9 @@ CASES = list(cases())
 
 @pytest.mark.parametrize(("task", "rows"), CASES)
 def test_noisy_scores_scatter_about_the_exact_ones_as_their_intervals_say(task, rows):
-    """The noise is so strong that it makes most of an interval."""
+    """The noise is that of epsilon 1, and makes much of an interval."""
     random, exactly = np.random.default_rng(0), scored(task, rows).scores
-    draws = [scored(task, rows, 8.0, random).scores for _ in range(12)]
+    draws = [scored(task, rows, 5.0, random).scores for _ in range(12)]
     for name in task.score_names:
         errors = [
             (each[name].value - exactly[name].value) / (each[name].high - each[name].low) for each in draws

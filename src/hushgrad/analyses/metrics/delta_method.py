@@ -18,6 +18,8 @@ from hushgrad.base.buffers import F64, Array
 VISIBLE = 3.0
 # A small sample may lack the people who would move a figure most, so each end allows for this many of them.
 _UNSEEN = 0.5
+# An interval says nothing if it spans more than this share of all that the figure can be.
+_WIDEST = 0.85
 
 
 class Statistic(NamedTuple):
@@ -66,7 +68,7 @@ class Moments(NamedTuple):
         # Noise can put the value past a bound. The interval keeps its width on the other side.
         value = min(max(self.value, low), high)
         ends = max(value + min(self.bias, 0) - below, low), min(value + max(self.bias, 0) + above, high)
-        return Estimate.of(value, *ends)
+        return Estimate() if ends[1] - ends[0] > _WIDEST * (high - low) else Estimate.of(value, *ends)
 
     def _reach(self, third: float, extreme: float) -> float:
         """The distance `d` at which `d = Z sqrt(variance)`, as the variance grows with the figure."""

@@ -74,6 +74,10 @@ class RiskCells:
     def indices(self, log_odds: F64) -> np.typing.NDArray[np.int64]:
         return np.searchsorted(self.edges, np.nan_to_num(log_odds), side="right")
 
+    def rounding(self, moves: F64) -> float:
+        """A figure's doubt, given its gradient by each cell's log odds: they may be tied anywhere in it."""
+        return float(np.linalg.norm(moves * self.widths)) / math.sqrt(12)
+
 
 def spread_out(low: float, centre: float, high: float, scale: float, count: int) -> F64:
     """Points from `low` to `high`, which are even within `scale` of the `centre` and sparser beyond."""
@@ -128,10 +132,10 @@ class Rough:
         first = np.clip(first - 1, 0, len(self.frame) - 2)
         return float(self.frame[first]), float(self.frame[np.clip(last, first + 1, len(self.frame) - 1)])
 
-    @cached_property
-    def reach(self) -> tuple[float, float]:
-        """Where the last person would be on each side, if the hidden tails were exponential."""
-        stretch = max(math.log(3 * self.people) / -math.log(self._hidden), 1.1)
+    def reach(self, odds: float) -> tuple[float, float]:
+        """Where it is so many `odds` to 1 that no one lies beyond, if the hidden tails are exponential."""
+        # The more that is hidden, the less is known of a tail's shape.
+        stretch = max(math.log(odds * self.people) / -math.log(self._hidden), 1.1) * (1 + self._hidden) ** 2
         centre = self.quantile(0.5)
         low, high = (centre + stretch * (end - centre) for end in self.seen)
         return low, high
@@ -143,7 +147,7 @@ class Rough:
 
 def placed_risk_grid(rough: Rough, cells: int) -> Grid:
     """A third of the edges follow the predicted cases, a third the others, and a third the log odds."""
-    (low, high), (first, last) = rough.seen, rough.reach
+    (low, high), (first, last) = rough.seen, rough.reach(3)
     inside = (rough.frame >= low) & (rough.frame <= high)
     points, shares = rough.frame[inside], rough.shares[inside]
     chances = expit((points[1:] + points[:-1]) / 2)
@@ -164,6 +168,9 @@ def _cuts(log_odds: F64, shares: F64) -> tuple[float, ...]:
     places, cuts = np.interp(logit(_ROUND_PROBABILITIES), log_odds, shares), []
     free = abs(places - 0.5) < 0.5 - _CUTS_APART
     while free.any():
-        cuts.append(_ROUND_PROBABILITIES[free.argmax()])
+        cut = _ROUND_PROBABILITIES[free.argmax()]
+        if len(cuts) > 3 and cut != float(f"{cut:.2g}"):
+            break
+        cuts.append(cut)
         free &= abs(places - places[free.argmax()]) > _CUTS_APART
     return tuple(cuts)

@@ -23,6 +23,8 @@ _MOST_BINS = 10
 _BOUNDS = {"r2": (-math.inf, 1), "rmse": (0, math.inf), "mae": (0, math.inf)}
 # A ratio of variances is given if the lower one is this many deviations of its noise above 0.
 _PLAIN = 3.0
+# A square is mostly in the tail, so the errors' knots go far out.
+_TAIL_ODDS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,16 +64,16 @@ class Numbers(MetricSums):
         return [[(each, 1.0)] for each in self._values(rows)]
 
     def _placed(self, *roughs: Rough) -> Grid:
-        def knots(rough: Rough, count: int) -> F64:
-            (low, high), centre = rough.reach, rough.quantile(0.5)
+        def knots(rough: Rough, odds: float, count: int) -> F64:
+            (low, high), centre = rough.reach(odds), rough.quantile(0.5)
             scale = max(rough.quantile(0.8) - rough.quantile(0.2), (high - low) / 1e4)
             return spread_out(low, centre, high, scale, count)
 
         people = roughs[0].people
-        errors = knots(roughs[0], self._fineness(people, 160, 0.25, 12, 40))
+        errors = knots(roughs[0], _TAIL_ODDS, self._fineness(people, 160, 0.25, 12, 40))
         # With a knot at 0, the absolute error is exact.
         errors[abs(errors).argmin()] *= errors[0] * errors[-1] > 0
-        predictions = knots(roughs[1], self._fineness(people, 80, 0.15, 8, 24))
+        predictions = knots(roughs[1], 1, self._fineness(people, 80, 0.15, 8, 24))
         return Grid(predictions=tuple(predictions.tolist()), outcomes=tuple(errors.tolist()))
 
     def _shapes(self) -> list[Shape]:
@@ -114,9 +116,12 @@ class Numbers(MetricSums):
         else:
             return
         for mask in masks:
-            mean = ratio(predicted * mask, mask * 1.0, cells.plausible).value * self.scale + self.centre
-            observed = ratio((errors[:, None] + predicted) * mask, mask * 1.0, cells.values)
-            yield Bin(mean, self._estimate("mean_label", cells, observed))
+            place = ratio(predicted * mask, mask * 1.0, cells.values)
+            mean = np.clip(place.value, *predicted[mask][[0, -1]])
+            observed = ratio((errors[:, None] + mean) * mask, mask * 1.0, cells.values)
+            # The point's place along the axis of predictions is noisy too.
+            observed = observed._replace(rounding=cells.noise(place.gradient))
+            yield Bin(float(mean * self.scale + self.centre), self._estimate("mean_label", cells, observed))
 
 
 def _split(values: F64, knots: F64) -> list[tuple[I64, F64]]:
@@ -136,7 +141,13 @@ def _statistics(cells: Cells, errors: F64, predicted: F64) -> dict[str, Statisti
     """In the knots' units. That of "rmse" is its square."""
     counts, one = cells.values, np.ones(())
     added = _added_variance(errors)[:, None], _added_variance(predicted)
-    errors, labels = errors[:, None], errors[:, None] + predicted
+    labels = errors[:, None] + predicted
+    if cells.noisy:
+        # The corners hold nothing but noise, which their squares would magnify.
+        middles = np.median(errors), np.median(predicted)
+        reach = np.hypot(errors[[0, -1]] - middles[0], predicted[[0, -1]] - middles[1])
+        labels = labels.clip(sum(middles) - reach[0], sum(middles) + reach[1])
+    errors = errors[:, None]
     means = {"mean_label": labels, "mean_prediction": predicted, "calibration_intercept": errors}
     found = {name: ratio(each, one, counts) for name, each in (means | {"mae": abs(errors)}).items()}
     y, p = labels - found["mean_label"].value, predicted - found["mean_prediction"].value

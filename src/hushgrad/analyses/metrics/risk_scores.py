@@ -1,13 +1,13 @@
 """The scores of a predicted probability, from how many cases and others there are in each of its cells."""
 
 import bisect
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from msgspec import structs
 
 from hushgrad.analyses.counting.estimates import Estimate
 from hushgrad.analyses.counting.suppression import is_small
@@ -21,15 +21,16 @@ from hushgrad.analyses.metrics.delta_method import (
     without_negatives,
 )
 from hushgrad.analyses.metrics.grid import RiskCells
+from hushgrad.analyses.metrics.recalibration import Recalibration
 from hushgrad.analyses.metrics.scores import Bin, Metrics, Threshold
 from hushgrad.base.buffers import F64, Array
-from hushgrad.base.lazy_scipy import expit, log_expit
+from hushgrad.base.lazy_scipy import expit
 
 # In a table, the first line counts the others and the second the cases.
 OTHERS, CASES, BOTH = np.array([[1.0], [0.0]]), np.array([[0.0], [1.0]]), np.ones((2, 1))
-# A slope takes this many times the cases that other scores do.
-_FOR_A_SLOPE = 1.6
-_NEWTON_STEPS, _CONVERGED = 40, 1e-7
+# A slope takes this many times the cases that other scores do, and a bin this many times the people.
+_FOR_A_SLOPE, _FOR_A_BIN = 1.6, 2.0
+_SEARCH_STEPS = 6
 
 
 def below(counts: F64) -> F64:
@@ -62,7 +63,7 @@ def with_bias(score: Callable[[F64], Statistic], table: F64) -> Statistic:
 def mean_of(values: F64, slopes: F64, table: F64, risk: RiskCells) -> Statistic:
     """`slopes` are those of the `values` by the log odds."""
     moves = (table * slopes).sum(0) / table.sum()
-    return ratio(values, BOTH, table)._replace(rounding=_rounding(moves, risk))
+    return ratio(values, BOTH, table)._replace(rounding=risk.rounding(moves))
 
 
 def mean_predicted(table: F64, risk: RiskCells) -> Statistic:
@@ -73,43 +74,6 @@ def mean_predicted(table: F64, risk: RiskCells) -> Statistic:
 def brier(table: F64, risk: RiskCells) -> Statistic:
     chances = expit(risk.log_odds)
     return mean_of((chances - CASES) ** 2, 2 * (chances - CASES) * chances * (1 - chances), table, risk)
-
-
-def recalibration(table: F64, risk: RiskCells, slope: bool) -> tuple[Statistic, F64]:
-    """The `slope` of a logistic regression on the log odds, or else its intercept when the slope is 1.
-
-    The value is NaN if there is no best fit, as when the log odds tell all cases from the others. With it
-    come the weights whose sum over the table is the inverse of the information on it.
-    """
-    people, x = table.sum(0), risk.log_odds
-    terms = np.array([np.ones_like(x), x - people @ x / people.sum()][: 1 + slope])
-
-    def likelihood(odds: F64) -> float:
-        return float(table[1] @ log_expit(odds) + table[0] @ log_expit(-odds))
-
-    change = np.zeros(len(terms))
-    for _ in range(_NEWTON_STEPS):
-        fitted = expit(odds := x + change @ terms)
-        weights = people * fitted * (1 - fitted)
-        information = (terms * weights) @ terms.T
-        if not (np.linalg.det(information) > 1e-12 and information[0, 0] > 0):
-            break
-        inverse = np.linalg.inv(information)
-        step = inverse @ terms @ (errors := table[1] - people * fitted)
-        if abs(step).max() < _CONVERGED:
-            loads, scale = inverse[-1] @ terms, 1 + slope * change[-1]
-            moves = slope * inverse[-1, -1] * errors - loads * weights * scale
-            found = Statistic(slope + change[-1], loads * (CASES - fitted), _rounding(moves, risk))
-            return found, loads**2 * fitted * (1 - fitted) * BOTH
-        while likelihood(odds + step @ terms) < likelihood(odds) and abs(step).max() > 1e-4:
-            step /= 2
-        change += step
-    return Statistic(math.nan, np.zeros_like(table)), np.zeros_like(table)
-
-
-def _rounding(moves: F64, risk: RiskCells) -> float:
-    """All of a cell's predictions may be tied, anywhere in it."""
-    return float(np.linalg.norm(moves * risk.widths)) / math.sqrt(12)
 
 
 @dataclass(frozen=True)
@@ -141,8 +105,8 @@ class Outcomes:
         return self._moments(statistic._replace(value=statistic.value + step))
 
     def share(self, some: F64 | Array, among: F64 | Array) -> Estimate:
-        """Of two masks of the table."""
-        return self.moments(ratio(some * among, among * BOTH, self.table)).estimate(0, 1)
+        """Of two masks of the table. With no count below 0, thresholds' shares rise and fall together."""
+        return self._moments(ratio(some * among, among * BOTH, self.table)).estimate(0, 1)
 
     def counted(self, mask: F64 | Array) -> F64:
         """The cells of the histogram that hold the people in this part of the table."""
@@ -151,14 +115,17 @@ class Outcomes:
     def has_both(self, times: float = 1.0) -> bool:
         return all(self.cells.visible(self.counted(each), times) for each in (OTHERS, CASES))
 
-    def printable(self, mask: F64 | Array = BOTH) -> bool:
+    def printable(self, mask: F64 | Array = BOTH, times: float = 1.0) -> bool:
         """Whether this part of the table holds enough people, and no exact count that is small."""
         counts = np.array([self.cells.count(self.counted(mask * each)) for each in (OTHERS, CASES)])
-        return self.cells.visible(self.counted(mask)) and (self.cells.noisy or not is_small(counts).any())
+        return self.cells.visible(self.counted(mask), times) and (
+            self.cells.noisy or not is_small(counts).any()
+        )
 
     def scores(self) -> dict[str, Estimate]:
         """Those that the counts allow."""
-        table, risk = self.table, self.risk
+        # Made positive, the counts far out would flatten the line.
+        table, risk, fit = self.table, self.risk, Recalibration(self._sums, self.risk)
         if not self.printable():
             return {}
         scores = {
@@ -168,10 +135,10 @@ class Outcomes:
         }
         if self.has_both():
             scores["auc"] = self.moments(with_bias(auc, table)).estimate(0, 1)
-            scores["average_precision"] = self.moments(with_bias(average_precision, table)).estimate(0, 1)
-            scores["calibration_intercept"] = self._recalibrated(slope=False)
+            scores["average_precision"] = self._average_precision()
+            scores["calibration_intercept"] = self._moments(fit.intercept()).estimate()
         if self.has_both(_FOR_A_SLOPE):
-            scores["calibration_slope"] = self._recalibrated(slope=True)
+            scores["calibration_slope"] = self._slope(fit)
         return scores
 
     def metrics(self, detailed: bool) -> Metrics:
@@ -188,21 +155,35 @@ class Outcomes:
         return np.tensordot(self.weights, self.cells.values, 2)
 
     def _moments(self, statistic: Statistic) -> Moments:
-        by_cell = self.weights.transpose(1, 2, 0) @ statistic.gradient
+        by_cell = self._by_cell(statistic.gradient)
         if self.weights_gradient is not None:
             by_weight = np.tensordot(statistic.gradient, self.cells.values, (1, 2))
             by_cell += np.tensordot(self.weights_gradient, by_weight, 3)[..., None]
         return self.cells.moments(statistic._replace(gradient=by_cell))
 
-    def _recalibrated(self, slope: bool) -> Estimate:
-        """On the noisy counts themselves: made positive, those far out would flatten the line."""
-        statistic, weights = recalibration(self._sums, self.risk, slope)
-        noise = self.cells.noise(self.weights.transpose(1, 2, 0) @ weights)
-        return (
-            self._moments(statistic).estimate()
-            if (weights * self._sums).sum() > VISIBLE * noise
-            else Estimate()
-        )
+    def _average_precision(self) -> Estimate:
+        # Noise can put cases above everyone else, each with a precision of 1, which no gradient foresees.
+        top = self.cells.noise(self._by_cell(CASES * (np.arange(len(self.risk)) == len(self.risk) - 1)))
+        found = with_bias(average_precision, self.table)._replace(rounding=top / self.table[1].sum())
+        return self.moments(found).estimate(0, 1)
+
+    def _slope(self, fit: Recalibration) -> Estimate:
+        estimate = self._moments(fit.slope()).estimate()
+        if not self.cells.noisy or (high := estimate.high) is None:
+            return estimate
+        weights = fit.information() * BOTH
+        if not (weights * self._sums).sum() > VISIBLE * self.cells.noise(self._by_cell(weights)):
+            return Estimate()
+        # The steeper the line, the less the counts say of it. So the upper end is that of a score test.
+        for _ in range(_SEARCH_STEPS):
+            further = self._moments(fit.slope(near=high)).estimate().high
+            if further is None or further < high + 0.02 * abs(high):
+                return structs.replace(estimate, high=further and max(further, high))
+            high = further
+        return structs.replace(estimate, high=None)
+
+    def _by_cell(self, weights: F64) -> F64:
+        return self.weights.transpose(1, 2, 0) @ weights
 
     def _between(self, low: float, high: float) -> Array:
         places, cuts = np.arange(len(self.risk)), self.risk.cuts
@@ -213,7 +194,10 @@ class Outcomes:
         cuts = [0.0, 1.0]
         for cut in self.risk.cuts:
             at = bisect.bisect(cuts, cut)
-            if all(self.printable(self._between(*ends)) for ends in pairwise((cuts[at - 1], cut, cuts[at]))):
+            if all(
+                self.printable(self._between(*ends), _FOR_A_BIN)
+                for ends in pairwise((cuts[at - 1], cut, cuts[at]))
+            ):
                 cuts.insert(at, cut)
         return cuts[1:-1]
 

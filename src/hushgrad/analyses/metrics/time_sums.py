@@ -45,10 +45,12 @@ class LifeTables(NamedTuple):
     Attributes:
         signs: For each series, 1 if its people leave follow-up, and -1 if they enter it.
         ties: For each cell of time, the share of its pairs that are tied.
+        guessed: Whether nothing is known of the ties.
     """
 
     signs: F64
     ties: F64
+    guessed: bool = False
 
     def followed(self, counts: F64, own: F64) -> F64:
         """How many are followed at an event in each cell, of counts by (..., series, time).
@@ -76,6 +78,10 @@ class LifeTables(NamedTuple):
             return {}
         found = self.concordance(cells.values)
         rougher = LifeTables(self.signs, merged(self.ties) / 4).concordance(merged(merged(cells.values), 1))
+        tied = (
+            self._replace(ties=np.ones_like(self.ties)).concordance(cells.values) if self.guessed else found
+        )
+        found = found._replace(rounding=abs(tied.value - found.value) / 2)
         return {"concordance": cells.moments(found._replace(bias=found.value - rougher.value)).estimate(0, 1)}
 
     def weights(self, counts: F64, first: int, last: int) -> F64:
@@ -206,8 +212,9 @@ class Times(MetricSums):
         return self._cell_after(self.origin) if self.origin else 0
 
     def _life_tables(self, cells: int) -> LifeTables:
-        ties = np.array(self.grid.ties if self.grid and self.grid.ties else np.zeros(cells))
-        return LifeTables(self._signs, ties[:cells])
+        if self.grid is None:
+            return LifeTables(self._signs, np.zeros(cells), guessed=True)
+        return LifeTables(self._signs, np.array(self.grid.ties[:cells]))
 
     def _scored(self, tables: Sequence[Cells], detailed: bool) -> Metrics:
         whole = tables[0]

@@ -1,11 +1,13 @@
 """A prediction's table of scores, its lines for a terminal, and its part of the report."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec import structs
 
 from hushgrad.analyses.counting.estimates import WITHHELD, Estimate, whole
 from hushgrad.analyses.metrics.scores import (
@@ -14,7 +16,6 @@ from hushgrad.analyses.metrics.scores import (
     Metrics,
     meanings,
     percent,
-    score_writer,
     shown_estimate,
 )
 from hushgrad.analyses.prediction.tasks.classification import Classes
@@ -76,11 +77,9 @@ def summary(task: Task, metrics: Metrics | None, chosen: Sequence[float]) -> lis
 
     def lines(own: Metrics, when: str = "") -> Iterator[str]:
         names = [name for name in own.scores if name in (*_HEADLINE, *task.score_names)]
-        for name, each in _ordered(own.scores, names).items():
-            value, low, high = (
-                score_writer(name, each)(end or 0.0) for end in (each.value, each.low, each.high)
-            )
-            yield f"{SCORE_NAMES[name]}{when} {value} (95% interval {low} to {high})"
+        for name in _in_order(names):
+            shown = shown_estimate(own.scores, name).replace("(", "(95% interval ")
+            yield f"{SCORE_NAMES[name]}{when} {shown}"
 
     if metrics is None:
         return [NO_SCORE]
@@ -102,7 +101,8 @@ def section(task: Task, metrics: Metrics | None, chosen: Sequence[float]) -> Seq
     if drawn := {name: each.calibration for name, each in curves.items() if len(each.calibration) > 1}:
         note = "On the dashed line, what is predicted is what happens. Bars are 95% intervals."
         draw = partial(_draw_calibration, drawn, not isinstance(task, Number))
-        blocks.append(Figure(f"Calibration of {task.prediction_in_words()}", draw, note, (6.4, 3.8)))
+        size = (5.4, 3.6) if len(drawn) == 1 else (2.7 * min(len(drawn), 4), 3.0 * (1 + len(drawn) // 5))
+        blocks.append(Figure(f"Calibration of {task.prediction_in_words()}", draw, note, size))
     if any(each.thresholds for each in curves.values()):
         blocks.append(_thresholds(task, curves))
     if metrics.classes:
@@ -112,11 +112,19 @@ def section(task: Task, metrics: Metrics | None, chosen: Sequence[float]) -> Seq
         many = isinstance(task, Classes) and task.outputs > 2
         names = ("accuracy", "confidence") if many else (task.score_names[0], *_OF_A_GROUP)
         blocks.append(_by_group("Subgroup", "Scores by subgroup", metrics.subgroups, names))
-    return blocks
+    return [_unbroken(each) if isinstance(each, Table) else each for each in blocks]
 
 
-def _ordered(scores: Mapping[str, Estimate], names: Iterable[str] | None = None) -> dict[str, Estimate]:
-    return {name: scores[name] for name in _in_order(scores if names is None else names)}
+def _unbroken(table: Table) -> Table:
+    """A narrow cell wraps before its interval, and not within it."""
+    rows = [
+        [label, *(cell.replace(" to ", "\u00a0to\u00a0") for cell in cells)] for label, *cells in table.rows
+    ]
+    return replace(table, rows=rows)
+
+
+def _ordered(scores: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    return {name: scores[name] for name in _in_order(scores)}
 
 
 def _in_order(names: Iterable[str]) -> list[str]:
@@ -203,34 +211,35 @@ def _by_group(what: str, title: str, groups: Mapping[str, Metrics], wanted: Sequ
     }
     names = _in_order(name for scores in found.values() for name in scores if name in wanted) or wanted[:1]
     counts = {name: Estimate(group.people).point(whole) for name, group in groups.items()}
+    noisy = any(group.noisy for group in groups.values())
     counted = any(group.people for group in groups.values())
     rows = [
         [group, *[counts[group]] * counted, *(shown_estimate(scores, name) for name in names)]
         for group, scores in found.items()
     ]
     times = {time for group in groups.values() for time in group.horizons}
-    note = "".join(f"Risks are by {_time(time)}. " for time in times) + "Intervals are of 95%."
+    note = "".join(f"Risks are by {_time(time)}. " for time in times) + "Each figure has its 95% interval."
     note += f" {_why_withheld(next(iter(groups.values())))}" * any(WITHHELD in row for row in rows)
-    headings = [what, *["People"] * counted, *map(SCORE_NAMES.__getitem__, names)]
+    headings = [what, *["People" + ", about" * noisy] * counted, *map(SCORE_NAMES.__getitem__, names)]
     return Table(headings, rows, title, note)
 
 
 def _draw_calibration(curves: Mapping[str, Sequence[Bin]], shares: bool, figure: Any) -> None:
-    axes, places = figure.subplots(), [each.predicted for bins in curves.values() for each in bins]
+    lines = 1 + len(curves) // 5
     for index, (name, bins) in enumerate(curves.items()):
+        axes = figure.add_subplot(lines, -(-len(curves) // lines), index + 1)
         predicted = [each.predicted for each in bins]
-        observed = np.array([(e.observed.value, e.observed.low, e.observed.high) for e in bins], float).T
-        axes.vlines(predicted, *observed[1:], colour(index), linewidth=1)
-        axes.plot(predicted, observed[0], "o", markersize=4, color=colour(index), label=name)
-    ends = min(places), max(places)
-    axes.plot(ends, ends, color="#999999", linestyle="--", linewidth=1, zorder=1)
-    axes.set(xlabel="Predicted", ylabel="Observed")
-    if shares and ends[1] > _WIDE * ends[0] and np.median(places) < ends[1] / 5:
-        # Linear near 0, so that a group with no case still shows.
-        linear = 10.0 ** np.ceil(np.log10(max(ends[0], 1e-5)))
-        axes.set_xscale("symlog", linthresh=linear)
-        axes.set_yscale("symlog", linthresh=linear)
-    for axis in (axes.xaxis, axes.yaxis) if shares else ():
-        axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
-    if len(curves) > 1 or "" not in curves:
-        axes.legend(frameon=False)
+        value, *ends = np.array([structs.astuple(each.observed) for each in bins], float).T
+        least, most = min(predicted), max(predicted)
+        axes.plot([least, most], [least, most], color="#999999", linestyle="--", linewidth=1)
+        axes.vlines(predicted, *ends, colour(0), linewidth=1)
+        axes.plot(predicted, value, "o", markersize=4, color=colour(0))
+        axes.set(xlabel=f"Predicted {name.lower()}", ylabel="Observed")
+        if shares and most > _WIDE * least and np.median(predicted) < most / 5:
+            # Linear near 0, so that a group with no case still shows.
+            linear = 10.0 ** np.ceil(np.log10(max(least, 1e-5)))
+            axes.set_xscale("symlog", linthresh=linear)
+            axes.set_yscale("symlog", linthresh=linear)
+            axes.set(xlim=(0, 1.5 * most), ylim=(-linear / 10, None))
+        for axis in (axes.xaxis, axes.yaxis) if shares else ():
+            axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
