@@ -43,7 +43,7 @@ def test_an_idle_embedding_gives_its_words_to_the_other_matrices():
         return {"embedding": embedding, "dense": noise(rng, 300, 300)}
 
     run = Run(hg.Secure(0.5), draw(), 2)
-    # Both would have rank 13 at equal shares, and leave an error of 0.5.
+    # Equal shares leave an error of 0.52.
     assert play(run, draw, 12) < 0.3
     ranks = {piece.rows: piece.rank for piece in pieces_of(run)}
     assert ranks[300] > 10 * ranks[3000]
@@ -53,10 +53,10 @@ def test_an_idle_embedding_gives_its_words_to_the_other_matrices():
 def test_an_idle_vector_gives_its_words_to_a_busy_one():
     rng = np.random.default_rng(0)
     run = Run(hg.Secure(2.5), list(np.zeros((2, 20_000))), 2)
-    play(run, lambda: [noise(rng, 20_000), noise(rng, 20_000) / 1000], 3)
+    play(run, lambda: [noise(rng, 20_000), noise(rng, 20_000) / 1000], 20)
     busy, idle = pieces_of(run)
     assert busy.period == 1
-    assert idle.period > 3
+    assert 3 < idle.period <= 16
 
 
 def test_like_vectors_keep_their_periods():

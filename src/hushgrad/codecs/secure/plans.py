@@ -51,7 +51,8 @@ def split_plan(data: bytes, first: Allocation) -> tuple[Plan | None, bytes]:
     def read_bands(length: int, banded: int) -> Bands:
         return Bands(length, read(band_count(length) if banded else 0, np.dtype(np.int8)))
 
-    entries, pieces = read(len(first.pieces), _ENTRY), []
+    entries = read(len(first.pieces), _ENTRY)
+    pieces: list[Piece] = []
     for piece, (number, _, banded) in zip(first.factored().pieces, entries.tolist(), strict=True):
         if not 1 <= number <= (piece.size if isinstance(piece, Comb) else min(piece.rows, piece.columns)):
             raise ValueError(MISFIT)

@@ -34,8 +34,9 @@ _FIRST_SQUARE_LIMBS = 4
 class Secure(GroupCodec):
     """The receiver learns only the group's weighted sum, from at most `bits` a value.
 
-    With enough bits every value is sent. With fewer, each matrix is sent as thin factors on bases that the
-    last round's sum chose. What a message leaves out stays in the residual, and goes with a later one.
+    With enough bits every value is sent. With fewer, each matrix is sent as thin factors, whose bases and
+    rank the last round's sum chose. What a message leaves out stays in the residual, and goes with a later
+    one.
 
     Args:
         bits: The most that a payload spends per value, from 0.01 to 32. A run's first round, and a payload

@@ -82,7 +82,8 @@ def _next_favours(last: Plan | None, seen: Sequence[Seen]) -> Array:
     octaves = np.log2(np.maximum(densities / densities.max(), 2.0**-30))
     moves = np.trunc(octaves - np.average(octaves, weights=words)).astype(int)
     # Later, residuals take some rounds to answer a move, and a large one would overshoot.
-    return np.clip(before + (moves.clip(-1, 1) if last else moves), -_MOST_FAVOUR, _MOST_FAVOUR)
+    favours: Array = before + (moves.clip(-1, 1) if last else moves)
+    return favours.clip(-_MOST_FAVOUR, _MOST_FAVOUR)
 
 
 def _scaled(original: Piece, latest: Piece, share: float) -> Piece:
