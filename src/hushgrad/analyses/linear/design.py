@@ -15,6 +15,11 @@ from hushgrad.data.rows import Rows
 
 # Features are made for so many values at a time.
 _BATCH_VALUES = 2**22
+# Under an epsilon it is the only penalty, since the noise sets how far the weights are shrunk.
+LEAST_PENALTY = 1.0
+# It would let the exact fit of a wide table overfit badly. So past a few columns, all together are expected to
+# give an output this variance. Chosen with benchmarks/analyses/linear.py.
+_FEW_COLUMNS, _PRIOR_VARIANCE = 30, 6.0
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,11 @@ class Design:
     @property
     def shape(self) -> tuple[int, int]:
         return self.effects, self.intervals + self.width
+
+    @property
+    def penalty(self) -> float:
+        """Without an epsilon, of half the squared weights, as scikit-learn's `alpha` or `1 / C`."""
+        return max((len(self.model.preprocessor.columns) - _FEW_COLUMNS) / _PRIOR_VARIANCE, LEAST_PENALTY)
 
     @cached_property
     def mean_square(self) -> float:

@@ -12,9 +12,11 @@ class LinearFit(Struct, frozen=True, kw_only=True, omit_defaults=True):
         trial: Without an epsilon, the point to evaluate next. There is none once the fit has converged.
         whiteners: Under an epsilon, one for each release of the curvature.
         shrinkage: The factor by which they shrink a row's mean squared norm.
+        signal: Once the scores are in, a weight's information over their noise.
     """
 
     rounds: int = 0
     trial: np.ndarray | None = None
     whiteners: tuple[np.ndarray, ...] = ()
     shrinkage: float = 1.0
+    signal: float = 0.0

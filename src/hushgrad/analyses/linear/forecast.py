@@ -3,7 +3,7 @@
 from hushgrad.analyses.linear.noisy.budget import MOST_ROUNDS, STATISTICS, releases
 from hushgrad.analyses.linear.noisy.preconditioned import LARGEST_ERROR
 from hushgrad.analyses.linear.noisy.whitening import Whitening
-from hushgrad.analyses.linear.penalised import HESSIAN_VALUES
+from hushgrad.analyses.linear.penalised import block_length
 from hushgrad.analyses.prediction.tasks.number import Number
 from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.data.people import TEST_SHARE
@@ -18,9 +18,8 @@ def sums_of(size: int, rounds: int | None) -> Sums:
     planned = releases(min(rounds or MOST_ROUNDS, MOST_ROUNDS))
     sizes = {"scores": size, "curvature": size * Whitening(size).rank, "stretch": 5, "intercepts": 2}
     scores = [each.spend for each in planned if each.kind == "scores"]
-    block = min(max(HESSIAN_VALUES // size, 1), size)
     return Sums(
-        exact=[1 + size + size * (block + 1) // 2] * (rounds or MOST_ROUNDS),
+        exact=[1 + size + size * (block_length(size) + 1) // 2] * (rounds or MOST_ROUNDS),
         noisy=[sizes[each.kind] for each in planned],
         gradients=len(scores),
         share=sum(scores) / (STATISTICS + sum(each.spend for each in planned)),

@@ -11,7 +11,7 @@ from hushgrad.analyses.linear.forecast import forecast
 from hushgrad.analyses.linear.noisy.budget import MOST_ROUNDS, SCORES, STATISTICS, Release, releases
 from hushgrad.analyses.linear.noisy.preconditioned import Preconditioned
 from hushgrad.analyses.linear.noisy.recalibration import Recalibration
-from hushgrad.analyses.linear.penalised import PENALTY, Likelihood, advanced
+from hushgrad.analyses.linear.penalised import Likelihood, advanced
 from hushgrad.analyses.prediction.effects import what_drives
 from hushgrad.analyses.prediction.learner import Learner, Steps, training_step
 from hushgrad.analyses.prediction.settings import PredictionFindings
@@ -50,19 +50,18 @@ class Linear(Learner):
         return self.rounds if self.context.private else findings.linear.rounds
 
     def methods(self, findings: Findings) -> str:
-        rounds = self.rounds_played(findings)
+        rounds, penalty = self.rounds_played(findings), Design(self.model(findings)).penalty
         if self.context.private:
             how = "accelerated descent on each person's bounded score, with weights shrunk to suit the noise"
             how += ", and was then recalibrated on the training people" * (
                 self._releases[-1].kind != "scores"
             )
-        elif findings.linear.trial is None:
-            how = "Newton's method, which converged to the fit of the pooled rows"
         else:
-            how = "Newton's method, which had not yet converged to the fit of the pooled rows"
+            reached = "converged" if findings.linear.trial is None else "had not fully converged"
+            how = f"Newton's method with a ridge penalty of {penalty:.3g}, which {reached} to the pooled fit"
         return (
-            f"A {_KINDS[type(self.task)]} of {self.task.in_words()}, with a ridge penalty of {PENALTY:g}, "
-            f"was fitted in {rounds:,} round{'s' * (rounds != 1)} by {how}. {HOW_PREPARED}"
+            f"A {_KINDS[type(self.task)]} of {self.task.in_words()} was fitted in {rounds:,} "
+            f"round{'s' * (rounds != 1)} by {how}. {HOW_PREPARED}"
         )
 
     def drivers(self, findings: Findings) -> Sequence[Block]:
@@ -130,7 +129,8 @@ class Linear(Learner):
     def _recalibration(self, spend: int, doubt: float, stretch: bool) -> Step[Findings]:
         def gaps(findings: Findings) -> Recalibration:
             model = self.model(findings)
-            return Recalibration(Design(model), model.architecture.checked(findings.weights), stretch)
+            weights = model.architecture.checked(findings.weights)
+            return Recalibration(Design(model), weights, stretch, findings.linear.signal)
 
         def close(findings: Findings, total: Total) -> Findings:
             return structs.replace(findings, weights=gaps(findings).corrected(total, doubt))

@@ -3,7 +3,8 @@
 A model too large to send its whole Hessian sends blocks along the diagonal, and L-BFGS learns the rest.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -17,12 +18,12 @@ from hushgrad.analyses.regression.model import check_numbers
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.rows import Rows
 
-# Of half the squared weights, beside the summed loss: scikit-learn's `C=1` and `alpha=1`.
-PENALTY = 1.0
 # It keeps an intercept finite where a class or an interval of time has no case.
 _INTERCEPT_PENALTY = 1e-4
 # The most entries of the Hessian that are computed. Half of them are sent.
-HESSIAN_VALUES = 2**19
+_HESSIAN_VALUES = 2**19
+# Smaller blocks would be many, slow, and little better than the diagonal.
+_LEAST_BLOCK = 24
 # Newton's decrement, which is about twice the loss that is left to gain.
 _CONVERGED = 1e-6
 # L-BFGS remembers so many steps.
@@ -34,7 +35,7 @@ Block = tuple[slice, slice]
 
 @dataclass
 class Likelihood(Query):
-    """The loss at a point, its gradient, and the upper triangles of its Hessian's blocks."""
+    """The loss at a point, its gradient, its Hessian's diagonal, and the upper triangles of the `blocks`."""
 
     design: Design
     point: F64
@@ -46,18 +47,17 @@ class Likelihood(Query):
     @cached_property
     def blocks(self) -> list[Block]:
         effects, columns = self.design.shape
-        if self.point.size**2 <= HESSIAN_VALUES:
+        if (length := block_length(self.point.size)) == self.point.size:
             return [(slice(0, effects), slice(0, columns))]
-        length = max(HESSIAN_VALUES // self.point.size, 1)
         return [
             (slice(effect, effect + 1), slice(first, min(first + length, columns)))
-            for effect in range(effects)
+            for effect in range(effects if length > 1 else 0)
             for first in range(0, columns, length)
         ]
 
     @property
     def size(self) -> int:
-        return 1 + self.point.size + sum(side * (side + 1) // 2 for side in self._sides)
+        return sum(self._lengths)
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
         for first in range(0, len(rows.people), people):
@@ -73,19 +73,30 @@ class Likelihood(Query):
         )
         return sum(sums, np.zeros(self.size))
 
-    def read(self, total: F64) -> tuple[float, F64, list[F64]]:
-        """The loss, its gradient and its Hessian's blocks, all with the penalty."""
-        penalties = np.full(self.point.shape, PENALTY)
+    def read(self, total: F64) -> tuple[float, F64, Callable[[F64], F64]]:
+        """The loss, its gradient, and what divides a vector by the Hessian's blocks. All have the penalty."""
+        penalties = np.full(self.point.shape, self.design.penalty)
         penalties[:, : self.design.intervals] = _INTERCEPT_PENALTY
-        lengths = [1, self.point.size, *(side * (side + 1) // 2 for side in self._sides)]
-        loss, gradient, *triangles = np.split(total, np.cumsum(lengths)[:-1])
-        hessians = []
+        loss, gradient, diagonal, *triangles = np.split(total, np.cumsum(self._lengths)[:-1])
+        # Rounding in the sum can take a curvature of 0 below it.
+        diagonal, inverses = diagonal.reshape(penalties.shape).clip(0) + penalties, []
         for block, side, triangle in zip(self.blocks, self._sides, triangles, strict=True):
-            upper, hessian = np.triu_indices(side), np.empty((side, side))
+            upper, hessian = np.triu_indices(side, 1), np.diag(diagonal[block].ravel())
             hessian[upper] = hessian[upper[::-1]] = triangle
-            hessians.append(hessian + np.diag(penalties[block].ravel()))
+            inverses.append(np.linalg.inv(hessian))
+
+        def solved(vector: F64) -> F64:
+            result: F64 = vector / diagonal
+            for block, inverse in zip(self.blocks, inverses, strict=True):
+                result[block] = (inverse @ vector[block].ravel()).reshape(vector[block].shape)
+            return result
+
         pull = penalties * self.point
-        return float(loss[0] + np.vdot(pull, self.point) / 2), gradient.reshape(pull.shape) + pull, hessians
+        return float(loss[0] + np.vdot(pull, self.point) / 2), gradient.reshape(pull.shape) + pull, solved
+
+    @property
+    def _lengths(self) -> list[int]:
+        return [1, self.point.size, self.point.size, *(math.comb(side, 2) for side in self._sides)]
 
     @cached_property
     def _sides(self) -> list[int]:
@@ -99,7 +110,8 @@ class Likelihood(Query):
         # An error is a chance, less 1 where the thing happened.
         chances = errors + (errors < 0)
         gradient = np.hstack([errors.sum(axis=0), errors.sum(axis=2).T @ features])
-        sums = [task.row_losses(outputs, targets).sum(keepdims=True), gradient.ravel()]
+        diagonal = np.hstack([curvatures.sum(axis=0), curvatures.sum(axis=2).T @ features**2])
+        sums = [task.row_losses(outputs, targets).sum(keepdims=True), gradient.ravel(), diagonal.ravel()]
         for (effects, columns), side in zip(self.blocks, self._sides, strict=True):
             count, length = self.point[effects, columns].shape
             hessian = np.zeros((count, length, count, length))
@@ -110,8 +122,14 @@ class Likelihood(Query):
                     else -chances[:, one] * chances[:, other]
                 )
                 hessian[one, :, other] = _weighted_square(features, weights, columns)
-            sums.append(hessian.reshape(side, side)[np.triu_indices(side)])
+            sums.append(hessian.reshape(side, side)[np.triu_indices(side, 1)])
         return np.concatenate(sums)
+
+
+def block_length(parameters: int) -> int:
+    """The longest side of a block of the Hessian, for a model of so many."""
+    length = min(_HESSIAN_VALUES // parameters, parameters)
+    return length if length >= min(_LEAST_BLOCK, parameters) else 1
 
 
 def _weighted_square(features: F64, weights: F64, columns: slice) -> F64:
@@ -125,7 +143,7 @@ def _weighted_square(features: F64, weights: F64, columns: slice) -> F64:
 
 def advanced(query: Likelihood, memory: Weights, total: F64) -> tuple[F64, F64 | None, Weights]:
     """The best point so far, the one to try next unless that has converged, and the new `memory`."""
-    point, (loss, gradient, hessians) = query.point, query.read(total)
+    point, (loss, gradient, solved) = query.point, query.read(total)
     moves = changes = np.zeros((0, *point.shape))
     if memory:
         best, move = memory["point"], point - memory["point"]
@@ -135,12 +153,12 @@ def advanced(query: Likelihood, memory: Weights, total: F64) -> tuple[F64, F64 |
             return best, best + np.clip(slope / (slope - rise) / 2, 0.1, 0.5) * move, memory
         change = gradient - memory["gradient"]
         moves, changes = memory["moves"], memory["changes"]
-        if len(hessians) > 1 and np.vdot(move, change) > 0:
+        if block_length(point.size) < point.size and np.vdot(move, change) > 0:
             moves, changes = (
                 np.append(moves, [move], 0)[-_REMEMBERED:],
                 np.append(changes, [change], 0)[-_REMEMBERED:],
             )
-    step = _step(query.blocks, hessians, gradient, moves, changes)
+    step = _step(solved, gradient, moves, changes)
     if np.vdot(gradient, step) < _CONVERGED:
         return point - step, None, {}
     kept = {
@@ -153,15 +171,8 @@ def advanced(query: Likelihood, memory: Weights, total: F64) -> tuple[F64, F64 |
     return point, point - step, kept
 
 
-def _step(blocks: list[Block], hessians: list[F64], gradient: F64, moves: F64, changes: F64) -> F64:
+def _step(solved: Callable[[F64], F64], gradient: F64, moves: F64, changes: F64) -> F64:
     """The inverse Hessian times the gradient, by Nocedal's two loops. With no `moves`, it is Newton's."""
-
-    def solved(vector: F64) -> F64:
-        result = np.empty_like(vector)
-        for block, hessian in zip(blocks, hessians, strict=True):
-            result[block] = np.linalg.solve(hessian, vector[block].ravel()).reshape(vector[block].shape)
-        return result
-
     step, lengths = gradient.copy(), list[float]()
     for move, change in zip(moves[::-1], changes[::-1], strict=True):
         lengths.append(float(np.vdot(move, step) / np.vdot(move, change)))

@@ -12,10 +12,9 @@ import numpy as np
 from msgspec import structs
 
 from hushgrad.analyses.analysis import Total, Weights
-from hushgrad.analyses.linear.design import Design
+from hushgrad.analyses.linear.design import LEAST_PENALTY, Design
 from hushgrad.analyses.linear.noisy.queries import Curvature, Scores
 from hushgrad.analyses.linear.noisy.whitening import Whitening
-from hushgrad.analyses.linear.penalised import PENALTY
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
@@ -57,7 +56,7 @@ class Preconditioned:
     def after_curvature(self, total: Total, share: float) -> PredictionFindings:
         """`share` is this round's budget, over that of all the scores."""
         query, fit = self.curvature_query(), self.findings.linear
-        least = max(_LEAST_WHITENED * self._drowned(total.deviation * math.sqrt(share)), 2 * PENALTY)
+        least = max(_LEAST_WHITENED * self._drowned(total.deviation * math.sqrt(share)), 2 * LEAST_PENALTY)
         whitener, level, shrinkage = self._whitening.next_whitener(*query.read(total), least)
         fit = structs.replace(fit, whiteners=(*fit.whiteners, whitener), shrinkage=fit.shrinkage * shrinkage)
         memory = {name: each for name, each in self.findings.memory.items() if name != "score"}
@@ -67,15 +66,16 @@ class Preconditioned:
         """After the last of the `turns`, the weights are the mean of all points, the later counting more."""
         design, whitening, memory = self.design, self._whitening, self.findings.memory
         point, (score, noise) = design.point(self.findings.weights), self.scores_query().read(total)
-        score += whitening.gradient(PENALTY * np.pad(point[:, design.intervals :], [(0, 0), (1, 0)]))
+        score += whitening.gradient(LEAST_PENALTY * np.pad(point[:, design.intervals :], [(0, 0), (1, 0)]))
         information = self.people * float(self._row_curvatures.sum())
         curvature = float(memory.get("curvature", information * self._square))
         velocity = memory.get("velocity", np.zeros_like(score))
         if _rebounded(memory.get("score", 0 * score), score, noise):
             curvature, velocity = 2 * curvature, 0 * velocity
 
-        wanted = 1 / (turns * self._drowned(total.deviation / math.sqrt(turns)))
-        curvatures = curvature * self._effect_shares[:, None] + PENALTY
+        whole_noise = total.deviation / math.sqrt(turns)
+        wanted = 1 / (turns * self._drowned(whole_noise))
+        curvatures = curvature * self._effect_shares[:, None] + LEAST_PENALTY
         step = -score / curvatures.clip(1 / wanted)
         if not isinstance(design.model.task, Number):
             # The curvature holds only while a usual row's outputs move by less than about 1.
@@ -87,7 +87,8 @@ class Preconditioned:
         mean = memory.get("mean", point)
         mean = mean + (design.moved(point, step) - mean) * 2 / (turn + 2)
         if turn + 1 == turns:
-            return structs.replace(self.findings, weights=design.weights(mean), memory={})
+            fit = structs.replace(self.findings.linear, signal=information / max(whole_noise, 1e-9))
+            return structs.replace(self.findings, weights=design.weights(mean), linear=fit, memory={})
         memory = {"curvature": np.asarray(curvature), "velocity": velocity, "score": score, "mean": mean}
         weights = design.weights(design.moved(point, step + momentum * velocity))
         return structs.replace(self.findings, weights=weights, memory=memory)

@@ -13,17 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.analyses.analysis import Total, Weights
-from hushgrad.analyses.linear.design import Design
+from hushgrad.analyses.linear.design import LEAST_PENALTY, Design
 from hushgrad.analyses.linear.noisy.queries import norms
-from hushgrad.analyses.linear.penalised import PENALTY
 from hushgrad.analyses.query import BlockQuery, Entry
 from hushgrad.base.buffers import F64
 from hushgrad.data.rows import Rows
 
-# A row is weighed by its outputs' distance from the centre, up to this far. That leaves the score unbiased.
-_REACH = 2.0
-# About the share of that distance which the limit leaves.
-_WITHIN_REACH = 0.8
+# A row is weighed by its outputs' distance from the centre, up to a reach. That leaves the score unbiased.
+# The reach is the root of the signal over this, within these limits.
+# Chosen with benchmarks/analyses/linear.py.
+_SIGNAL_UNIT, _LEAST_REACH, _MOST_REACH = 30.0, 2.0, 8.0
 # How far the stretch may be from 0 before the sum is seen, and its limits after.
 _STRETCH_DOUBT, _LEAST_STRETCH, _MOST_STRETCH = 0.5, -0.7, 1.5
 _NUDGE = 1e-4
@@ -44,6 +43,12 @@ class Recalibration(BlockQuery):
     design: Design
     weights: Weights
     stretch: bool
+    signal: float
+
+    def __post_init__(self) -> None:
+        if not self.signal >= 0:
+            raise ValueError("the signal cannot be under 0")
+        self._reach = min(max(math.sqrt(self.signal / _SIGNAL_UNIT), _LEAST_REACH), _MOST_REACH)
 
     @property
     def widths(self) -> Sequence[int]:
@@ -61,7 +66,7 @@ class Recalibration(BlockQuery):
         if self.stretch:
             away = outputs - design.pinned(self._centre.reshape(1, -1))
             spread = np.ptp(away, axis=1) if design.intervals == 1 else abs(away).max(axis=1)
-            bounded = away / (spread / _REACH).clip(1)[:, None]
+            bounded = away / (spread / self._reach).clip(1)[:, None]
             changes = (task.output_gradients(outputs + _NUDGE * away, targets) - errors) / _NUDGE
             values += [(errors * bounded).sum(axis=1), design.free(changes), (changes * bounded).sum(axis=1)]
         for each, block in zip(values, self._blocks, strict=True):
@@ -82,9 +87,11 @@ class Recalibration(BlockQuery):
         # The hazards of all intervals can be off together.
         prior = doubt**2 * (np.eye(count) + (design.intervals > 1))
         if self.stretch:
-            errors, across = np.append(errors, sums[2] + PENALTY * np.vdot(slopes, slopes)), sums[3]
+            errors, across = np.append(errors, sums[2] + LEAST_PENALTY * np.vdot(slopes, slopes)), sums[3]
             own = max(sums[4][0], noises[4], across @ (across / curvatures))
-            jacobian = np.block([[jacobian, across[:, None]], [_WITHIN_REACH * across, own]])
+            # The reach leaves about this share of the rows' distances.
+            within = 1 - 0.4 / self._reach
+            jacobian = np.block([[jacobian, across[:, None]], [within * across, own]])
             noise, prior = np.append(noise, noises[2]), np.pad(prior, (0, 1))
             prior[-1, -1] = _STRETCH_DOUBT**2
         gain = prior @ jacobian.T
@@ -101,9 +108,9 @@ class Recalibration(BlockQuery):
         count, time = self.design.effects * self.design.intervals, self.design.intervals > 1
         error, curvature = (1.5, 1.0) if time else (1.0, 0.25) if count == 1 else (math.sqrt(2), 0.5)
         stretch = [
-            _Block(1, _REACH * (error if time else 1), 1.5),
-            _Block(count, _REACH * curvature, 0.3),
-            _Block(1, _REACH**2 * curvature, 0.4),
+            _Block(1, self._reach * (error if time else 1), 1.5),
+            _Block(count, self._reach * curvature, 0.3),
+            _Block(1, self._reach**2 * curvature, 0.4),
         ]
         return [_Block(count, error, 1.0), _Block(count, curvature, 0.3), *stretch * self.stretch]
 
