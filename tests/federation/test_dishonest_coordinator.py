@@ -34,7 +34,7 @@ COLUMNS += 'weight = { kind = "number", from = "pressure % 7 + years % 11" }, '
 COLUMNS += 'outcome = { kind = "category", values = ["healthy", "unwell"] }'
 TERMS = ["ward", "weight"]
 ANALYSES_OF_ALL_KINDS = """
-    { kind = "prediction", label = "outcome", rounds = 2, features = ["pressure", "years", "ward"] },
+    { kind = "prediction", label = "outcome", rounds = 10, features = ["pressure", "years", "ward"] },
     { kind = "prediction", name = "time", label = "years", event = "outcome", rounds = 2, model = "mlp" },
     { kind = "table", by = "outcome" },
     { kind = "survival", time = "years", event = "outcome", by = "ward" },
@@ -251,6 +251,15 @@ def test_weights_that_cancel_do_not_let_one_person_change_the_others(world):
     for seed in range(12):
         moves = [(1, "weights", 1e12, seed)] * 2
         assert play(world, trains.index(True), moves, [(120.0, 55.0, "alpha", "unwell")]) == 2
+
+
+def test_a_linear_model_s_steps_hold_under_forged_weights_and_whiteners(world):
+    numbers = [hg.Round.from_bytes(each.round).number for each in world.honest]
+    steps = [world.study.agreement.exchanges[number].parts[0].step for number in numbers]
+    first = next(at for at, step in enumerate(steps) if "products of features" in step.leaves)
+    added = [(120.0, 55.0, "alpha", "unwell")]
+    assert play(world, first, [(1, "weights", 1e12, seed) for seed in range(10)], added) == 10
+    assert play(world, first, [(1, "findings", 1e30, seed) for seed in range(10)], added) > 0
 
 
 def play(world, first, moves, added):

@@ -17,8 +17,8 @@ from hushgrad.data.rows import Rows
 _BATCH_VALUES = 2**22
 # Under an epsilon it is the only penalty, since the noise sets how far the weights are shrunk.
 LEAST_PENALTY = 1.0
-# It would let the exact fit of a wide table overfit badly. So past a few columns, all together are expected to
-# give an output this variance. Chosen with benchmarks/analyses/linear.py.
+# It would let the exact fit of a wide table overfit badly. So past a few columns, all together are
+# expected to give an output this variance. Chosen with benchmarks/analyses/linear.py.
 _FEW_COLUMNS, _PRIOR_VARIANCE = 30, 6.0
 
 

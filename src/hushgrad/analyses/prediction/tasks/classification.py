@@ -77,10 +77,6 @@ class Classes(Task):
         columns = {f"probability_{name}": each for name, each in zip(self.names, chances.T, strict=True)}
         return {"prediction": np.array(self.names, object)[chances.argmax(axis=1)], **columns}
 
-    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
-        first, *others = self.names
-        return [f"Odds of {name!r} against {first!r}" for name in others], weights[1:] - weights[0], True
-
     def in_words(self) -> str:
         few = self.outputs <= _CLASSES_SHOWN
         return f"{self.label!r} ({' or '.join(map(repr, self.names)) if few else f'{self.outputs} classes'})"

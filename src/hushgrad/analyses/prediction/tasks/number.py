@@ -86,9 +86,6 @@ class Number(Task):
     def predictions(self, outputs: F64) -> dict[str, Array]:
         return {"prediction": outputs[:, 0] * self.scale + self.centre}
 
-    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
-        return [f"Change in {self.label!r}"], weights * self.scale, False
-
     def in_words(self) -> str:
         return f"the number {self.label!r}"
 

@@ -92,10 +92,6 @@ class Task(ABC):
         """The columns that `predict` writes."""
 
     @abstractmethod
-    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
-        """A linear model's effects: their headings, their values, and whether they are logarithms of odds."""
-
-    @abstractmethod
     def in_words(self) -> str: ...
 
     @abstractmethod

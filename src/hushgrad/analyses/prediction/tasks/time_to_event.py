@@ -150,9 +150,6 @@ class Time(Task):
         by_end = zip(self.reported, self.risks(outputs).astype(np.float32).T, strict=True)
         return {f"risk_by_{end:.6g}": column for end, column in by_end}
 
-    def contrasts(self, weights: F64) -> tuple[list[str], F64, bool]:
-        return ["Odds of the event in an interval"], weights[:1], True
-
     def in_words(self) -> str:
         return self.follow_up.in_words()
 
