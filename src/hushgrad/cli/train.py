@@ -70,6 +70,9 @@ def train(
         list[str] | None,
         in_panel("Output", "Report the scores by this column too. May be repeated.", "COLUMN"),
     ] = None,
+    leave_one_site_out: Annotated[
+        bool, in_panel("Output", "Score each site by a model of the others.", None, "--leave-one-site-out")
+    ] = False,
     times: Annotated[
         list[float] | None,
         in_panel("Output", "With --event, a time by which to give risks. May be repeated.", "T"),

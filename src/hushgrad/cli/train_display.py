@@ -81,11 +81,13 @@ def print_tables(summaries: Sequence[dict[str, Any]]) -> None:
     protection = _table("method")
     protection.add_column("what is hidden, and from whom")
     for line in summaries:
-        protection.add_row(line["method"], hidden(line["method"], line["epsilon"]))
+        protection.add_row(line["method"], hidden(line["method"], line["epsilon"], bool(line["left_out"])))
     console.print("", protection, sep="\n")
     for line in summaries:
         if line["sites"]:
             _print_sites(console, line)
+        if line["left_out"]:
+            _print_left_out(console, line)
     if any(line["epsilon"] is not None for line in summaries):
         console.print(
             "\nEpsilon is the total for each person under secure, and otherwise each client.\n"
@@ -138,3 +140,11 @@ def _print_sites(console: Console, line: dict[str, Any]) -> None:
         f"On all test rows: {shown_score(line, name)}, and {shown_score(line['pooled'], name)} by pooled "
         "training."
     )
+
+
+def _print_left_out(console: Console, line: dict[str, Any]) -> None:
+    names = _shown(line)
+    table = _table("site left out", *map(_SCORES.__getitem__, names))
+    for site, scores in line["left_out"].items():
+        table.add_row(site, *(shown_score(scores, name) for name in names))
+    console.print(f"\n{line['method']}: each site's rows, under a model of the other sites", table, sep="\n")

@@ -128,7 +128,7 @@ class Coordinator:
         missing = set(receiver.missing)
         present = tuple(index for index, member in enumerate(members) if member not in missing)
         self._gather(posed, receiver, present)
-        if exchange.people == "all":
+        if exchange.people == "all" and not self.agreement.simulated:
             state.sites = [self.agreement.parties("members")[index] for index in present]
         totals, before = state.totals, state.totals.attendance or [0] * len(members)
         totals.sums += 1

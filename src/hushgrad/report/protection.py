@@ -8,13 +8,17 @@ from hushgrad.protocol.sending.member import same_holder
 
 # Past this total, the guarantee lets an observer tell two data sets apart almost surely.
 WEAK_EPSILON = 20
+_BY_SITE = (
+    "But leave-one-site-out takes sums with and without each site, so the coordinator can work out each "
+    "site's exact part of them, and every party sees each site's scores."
+)
 _WHOSE = {"all": "all people", "training": "the training people", "test": "the test people"}
 
 
-def hidden(method: str, epsilon: float | None) -> str:
-    """What a method hides, and from whom, in one line."""
+def hidden(method: str, epsilon: float | None, by_site: bool = False) -> str:
+    """What a method hides, and from whom, in one line. Some sums may show each site's part, `by_site`."""
     if epsilon is None:
-        if method == "secure":
+        if method == "secure" and not by_site:
             return "each site's update, from the server too; not people, from the model"
         return "updates, from eavesdroppers; nothing from the server"
     if epsilon > WEAK_EPSILON:
@@ -22,6 +26,10 @@ def hidden(method: str, epsilon: float | None) -> str:
     if method == "secure":
         return "each person, from the server, another site and the model's users"
     return "each client's whole data, from the server and everyone else"
+
+
+def shows_sites(agreement: Agreement) -> bool:
+    return any(part.step.by_site for each in agreement.exchanges for part in each.parts)
 
 
 def guarantee(agreement: Agreement) -> list[str]:
@@ -74,6 +82,7 @@ def disclosures(agreement: Agreement) -> list[str]:
     noisy = "has noise, and " * agreement.context.private
     quorum = agreement.group.quorum
     masked = f"Each of these {noisy}is masked so that only its sum over at least {quorum} sites can be read."
+    masked += f" {_BY_SITE}" * shows_sites(agreement)
     return [*lines, masked, "No row leaves, and no cell's text."]
 
 
@@ -95,9 +104,11 @@ def readers(agreement: Agreement) -> list[tuple[str, str]]:
         coordinator.append(
             f"By comparing sums with and without a site, it can learn about that site's {part}."
         )
-    elif not (own_site and group.quorum == 2):
+    elif not (own_site and group.quorum == 2) and not shows_sites(agreement):
         coordinator.append("It sees no other site's part." if own_site else "It sees no single site's part.")
-    if private:
+    if shows_sites(agreement):
+        coordinator.append(_BY_SITE)
+    elif private:
         company = ", but not if it is joined by another site" if own_site else ", together with any one site"
         keepers = ", while one keeper stays out of that" * bool(group.keepers)
         coordinator.append(f"The epsilon holds even if it is dishonest{company}{keepers}.")

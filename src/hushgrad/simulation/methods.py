@@ -106,7 +106,7 @@ class MethodRun:
         inputs, settings = self.inputs, self.settings
         context = Context(
             schema=self._schema,
-            sites=("",) * schedule.clients,
+            sites=inputs.data.names or ("",) * schedule.clients,
             epsilon=self.epsilon_after(schedule.rounds, schedule),
             delta=settings.delta_of(self.method),
             local=self._private and not self._grouped,
@@ -124,6 +124,7 @@ class MethodRun:
             entry=inputs.entry,
             times=settings.times or (),
             subgroups=settings.subgroups or (),
+            leave_one_site_out=settings.leave_one_site_out,
             model=model,
             rounds=schedule.rounds,
         )
@@ -135,6 +136,8 @@ class MethodRun:
         if self.method == "secure-dp":
             images = self.inputs.data.rows.images
             return "cnn" if images is not None and min(images.shape[2:]) >= CNN_PIXELS else "linear"
+        if self.settings.leave_one_site_out:
+            return "linear"
         # One row, or a tight budget, carries too little signal for a hidden layer.
         return "linear" if self.settings.per_row or self.settings.epsilon is not None else "mlp"
 

@@ -20,6 +20,7 @@ class Settings(ScheduleSettings):
     model: str | None = None
     subgroups: tuple[str, ...] | None = None
     times: tuple[float, ...] | None = None
+    leave_one_site_out: bool = False
     dirichlet: Annotated[float, Meta(ge=1e-3, le=1e6)] | None = None
     mask: MaskKind = "keystream"
     compress_download: bool = False
@@ -36,6 +37,8 @@ class Settings(ScheduleSettings):
             raise ValueError("give `epsilon` (a client's total) or `epsilon_per_round`, not both")
         if self.per_row and self.local_steps is not None:
             raise ValueError("`local_steps` does not apply to `clients=per-row`, which send one gradient")
+        if self.leave_one_site_out and self.clients != "per-site":
+            raise ValueError("`leave_one_site_out` needs real sites: several tables, or a column as `site`")
         if self.model == TREES:
             self._check_for_trees()
         if self.methods:
@@ -117,7 +120,7 @@ class Settings(ScheduleSettings):
         return "secure-dp" if method == "secure" and self.epsilon is not None else method
 
     def _usual_methods(self) -> list[str]:
-        if self.model == TREES:
+        if self.model == TREES or self.leave_one_site_out:
             return ["secure"]
         few = self.clients == "per-site" or (isinstance(self.clients, int) and 2 <= self.clients < CROWD)
         summable = few and not (self.cohort or self.local_steps) and self.mask == "keystream"

@@ -12,9 +12,9 @@ import numpy as np
 from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.analysis import Prediction
-from hushgrad.analyses.prediction.comparison.alone import Trained, the_same
-from hushgrad.analyses.prediction.comparison.comparing import Comparison, compare
-from hushgrad.analyses.prediction.comparison.contradiction import contradiction
+from hushgrad.analyses.prediction.comparison.alone import the_same
+from hushgrad.analyses.prediction.comparison.comparing import Compared, Comparison, compare
+from hushgrad.analyses.prediction.left_out import metrics_by_site
 from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.data.fit.joint import unlike_the_others
@@ -116,14 +116,22 @@ class Simulation:
             "updates_per_second": totals.updates / self._seconds,
             "sites": [site | site.pop("joint") for site in msgspec.to_builtins(self.comparisons)],
             "pooled": self.pooled,
+            "left_out": {
+                site: {name: each.value for name, each in own.scores.items()}
+                for site, own in metrics_by_site(self.findings, agreement.context).items()
+            },
             "warnings": self._contradictions(),
         }
 
-    @cached_property
+    @property
     def comparisons(self) -> list[Comparison]:
+        return [each.comparison for each in self.compared]
+
+    @cached_property
+    def compared(self) -> list[Compared]:
         data, learner = self._data, self.prediction.learner
         largest = set(np.argsort(-data.training.sizes(), kind="stable")[:MOST_COMPARED])
-        return [compare(learner, self.findings, data, at, at in largest)[0] for at in range(len(data.names))]
+        return [compare(learner, self.findings, data, at, at in largest) for at in range(len(data.names))]
 
     @cached_property
     def pooled(self) -> Scores | None:
@@ -135,12 +143,12 @@ class Simulation:
         return self._scores(the_same(self.prediction.learner, self.findings).trained(labelled).weights)
 
     def _contradictions(self) -> list[str]:
-        data, joint = self._data, Trained(self._model, self.findings.weights)
+        data = self._data
         statistics, schema, warnings = self.findings.columns.statistics, self.agreement.context.schema, []
         for site, name in enumerate(data.names):
             rows = data.rows.take(data.rows_of(site, "all"))
             unlike = unlike_the_others(rows, statistics, schema).values() if statistics else ()
-            warnings += [f"{name}: {each}" for each in (*unlike, *contradiction(joint, rows))]
+            warnings += [f"{name}: {each}" for each in (*unlike, *self.compared[site].warnings)]
         return warnings
 
     @property

@@ -8,7 +8,7 @@ from hushgrad.analyses.metrics.scores import SCORE_NAMES, shown_estimate, shown_
 from hushgrad.analyses.sections import Block, Bullets, Heading, Paragraph, Table
 from hushgrad.report.history import history_charts
 from hushgrad.report.page import Section
-from hushgrad.report.protection import disclosures, guarantee, hidden
+from hushgrad.report.protection import disclosures, guarantee, hidden, shows_sites
 from hushgrad.simulation.simulation import Simulation
 
 _MOST_SITES = 200
@@ -67,7 +67,8 @@ def _privacy(runs: Sequence[Simulation]) -> list[Block]:
     for run in runs:
         agreement = run.agreement
         promised = guarantee(agreement) if agreement.epsilon else []
-        promises.append([run.name, " ".join([f"Hides {hidden(run.name, agreement.epsilon)}.", *promised])])
+        hides = hidden(run.name, agreement.epsilon, shows_sites(agreement))
+        promises.append([run.name, " ".join([f"Hides {hides}.", *promised])])
         if agreement.group:
             leaving += [Heading("What would leave each site under secure"), Bullets(disclosures(agreement))]
     return [Table(["Method", "What it would promise on separate machines"], promises, labels=2), *leaving]

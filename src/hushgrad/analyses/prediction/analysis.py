@@ -180,19 +180,25 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return {MODEL_FILE: bytes(self.saved(findings))}
 
     def table(self, findings: Findings) -> pl.DataFrame:
-        return presentation.score_table(self.task, findings.metrics)
+        sites = presentation.left_out_scores(self.task, left_out.metrics_by_site(findings, self.context))
+        return pl.concat([presentation.score_table(self.task, findings.metrics), *sites])
 
     def section(self, findings: Findings) -> Sequence[Block]:
+        task, sites = self.model(findings).task, left_out.metrics_by_site(findings, self.context)
         return [
-            *presentation.section(self.model(findings).task, findings.metrics, self.settings.times),
+            *presentation.section(task, findings.metrics, self.settings.times),
+            *([presentation.left_out_table(task, sites)] if sites else []),
             *self.learner.drivers(findings),
         ]
 
     def methods(self, findings: Findings) -> str:
-        return f"{self.learner.methods(findings)} {presentation.methods(self.task)}"
+        sentences = [self.learner.methods(findings), presentation.methods(self.task)]
+        return " ".join(sentences + [left_out.METHODS] * self.settings.leave_one_site_out)
 
     def summary(self, findings: Findings) -> Sequence[str]:
-        return presentation.summary(self.model(findings).task, findings.metrics, self.settings.times)
+        task = self.model(findings).task
+        sites = presentation.left_out_lines(task, left_out.metrics_by_site(findings, self.context))
+        return presentation.summary(task, findings.metrics, self.settings.times) + sites
 
     def figures(self, findings: Findings) -> Mapping[str, Any]:
         return presentation.figures(self.task, findings.metrics) | {

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import structs
 
 from hushgrad.analyses.analysis import Answers, Context, Question, Step, Total
+from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.prediction.learner import Learner, Steps
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.analyses.query import Query
@@ -22,6 +23,10 @@ from hushgrad.model.weights.layout import Layout
 
 # Each site adds a model to every round.
 MOST_SITES = 20
+METHODS = (
+    "For leave-one-site-out validation, the model was fitted again without each site in turn, and scored on "
+    "all of that site's people. Only the columns' scales and categories came from all the sites."
+)
 # Stands for the joint model among the sites' indices.
 _JOINT = -1
 
@@ -61,7 +66,7 @@ def check(context: Context, learner: type[Learner]) -> None:
     if context.private:
         raise ValueError("`leave_one_site_out` shows each site's own sums, so it cannot go with an epsilon")
     if issubclass(learner, Descent):
-        raise ValueError("`leave_one_site_out` is for a linear model or trees of a table, by secure sums")
+        raise ValueError("`leave_one_site_out` is for trees, or a table's linear model under `method=secure`")
     if not 2 <= len(context.sites) <= MOST_SITES:
         raise ValueError(f"`leave_one_site_out` takes 2 to {MOST_SITES} sites, not {len(context.sites):,}")
 
@@ -83,6 +88,12 @@ def scored_at_own_sites(without: Sequence[Steps]) -> Steps:
         replace(_together(dict(enumerate(own)), lambda site, model: site == model), leaves=sent, people="all")
         for own in zip(*without, strict=True)
     ]
+
+
+def metrics_by_site(findings: Findings, context: Context) -> dict[str, Metrics]:
+    return {
+        site: own.metrics for site, own in zip(context.sites, findings.left_out, strict=False) if own.metrics
+    }
 
 
 def _together(steps: dict[int, Step[Findings]], serves: Callable[[int, int], bool]) -> Step[Findings]:

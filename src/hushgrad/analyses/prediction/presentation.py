@@ -115,6 +115,27 @@ def section(task: Task, metrics: Metrics | None, chosen: Sequence[float]) -> Seq
     return [_unbroken(each) if isinstance(each, Table) else each for each in blocks]
 
 
+def left_out_lines(task: Task, sites: Mapping[str, Metrics]) -> list[str]:
+    chief = task.score_names[0]
+    return [
+        f"{SCORE_NAMES[chief]} at {site!r} when it is left out: {shown_estimate(own.scores, chief)}"
+        for site, own in sites.items()
+    ]
+
+
+def left_out_table(task: Task, sites: Mapping[str, Metrics]) -> Table:
+    title = "Leave-one-site-out: each site's people, under a model of the other sites"
+    return _unbroken(_by_group("Site left out", title, sites, (task.score_names[0], *_OF_A_GROUP)))
+
+
+def left_out_scores(task: Task, sites: Mapping[str, Metrics]) -> list[pl.DataFrame]:
+    """More rows for `score_table`."""
+    return [
+        score_table(task, own).filter(group="all").with_columns(group=pl.lit(f"left_out={site}"))
+        for site, own in sites.items()
+    ]
+
+
 def _unbroken(table: Table) -> Table:
     """A narrow cell wraps before its interval, and not within it."""
     rows = [

@@ -59,9 +59,18 @@ def new(
         list[str] | None, in_panel("Analyses", "A kind of analysis. Repeat it. Default: prediction.", "KIND")
     ] = None,
     model: Annotated[
-        str | None, in_panel("Analyses", "The prediction's: linear (default) or mlp.", "NAME")
+        str | None, in_panel("Analyses", "The prediction's: linear (default), trees or mlp.", "NAME")
     ] = None,
     rounds: Annotated[int | None, in_panel("Analyses", "The most rounds of the prediction.", "N")] = None,
+    leave_one_site_out: Annotated[
+        bool,
+        in_panel(
+            "Analyses",
+            "With --no-epsilon, score each site by a model of the others.",
+            None,
+            "--leave-one-site-out",
+        ),
+    ] = False,
     bits: Annotated[float | None, in_panel("Analyses", "With --no-epsilon, the bits a value.", "B")] = None,
     *,
     reading: dict[str, Any],
@@ -95,7 +104,8 @@ def new(
     text = drafted_study(
         drafted,
         analysis or ["prediction"],
-        {name: arguments[name] for name in ("model", "rounds") if arguments[name] is not None},
+        {name: arguments[name] for name in ("model", "rounds") if arguments[name] is not None}
+        | ({"leave_one_site_out": True} if leave_one_site_out else {}),
         title=title,
         epsilon=None if no_epsilon else DEFAULT_EPSILON if epsilon is None else epsilon,
         delta=delta,

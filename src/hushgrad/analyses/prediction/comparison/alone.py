@@ -1,13 +1,13 @@
 """Models that are trained in one place, on exact rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 from msgspec import structs
 
-from hushgrad.analyses.analysis import Total, Weights
+from hushgrad.analyses.analysis import Context, Total, Weights
 from hushgrad.analyses.column_statistics.steps import ColumnFindings
 from hushgrad.analyses.prediction.architectures import architecture_named
 from hushgrad.analyses.prediction.learner import Learner
@@ -49,7 +49,9 @@ class Alone:
     def trained(self, rows: Rows) -> Trained:
         """On `rows`, which all have a label."""
         joint, name = self.learner, self.model.architecture.name
-        context = replace(joint.context, sites=("",), epsilon=None, share=1.0, local=False, per_row=False)
+        context = Context(
+            schema=joint.context.schema, sites=("",), epsilon=None, outcomes=joint.context.outcomes
+        )
         options = TrainOptions(known=self.statistics)
         kind = learner_for(name, context, options, joint.task)
         if issubclass(kind, Descent):

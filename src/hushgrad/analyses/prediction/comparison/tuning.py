@@ -30,8 +30,12 @@ class Blend(NamedTuple):
 
 @dataclass(frozen=True)
 class Tuning:
+    """`simplest` has the first rival's outputs for the training rows that were `held_out` from it."""
+
     own: Trained
     blend: Blend
+    held_out: Rows
+    simplest: F64
 
 
 def tuned(rivals: list[Alone], joint: Trained, rows: Rows) -> Tuning:
@@ -44,13 +48,10 @@ def tuned(rivals: list[Alone], joint: Trained, rows: Rows) -> Tuning:
         outputs = [rival.trained(rows.take(kept)).outputs(rows.take(out)) for kept, out in split]
         return np.concatenate(outputs)[order]
 
-    def score(outputs: F64) -> float:
-        return task.scores(outputs, checked)[task.score_names[0]] or -np.inf
-
-    rival, outputs = max(((each, held_out_outputs(each)) for each in rivals), key=lambda pair: score(pair[1]))
-    return Tuning(
-        rival.trained(rows), best_blend(task, outputs, joint.outputs(checked), task.targets(checked))
-    )
+    outputs = list(map(held_out_outputs, rivals))
+    best = int(np.argmax([task.chief_score(each, checked) or -np.inf for each in outputs]))
+    blend = best_blend(task, outputs[best], joint.outputs(checked), task.targets(checked))
+    return Tuning(rivals[best].trained(rows), blend, checked, outputs[0])
 
 
 def best_blend(task: Task, own: F64, joint: F64, targets: Array) -> Blend:

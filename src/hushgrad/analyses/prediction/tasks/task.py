@@ -102,6 +102,9 @@ class Task(ABC):
     def stored(self) -> dict[str, Any]:
         """Its fields in a model file."""
 
+    def chief_score(self, outputs: F64, rows: Rows) -> float | None:
+        return self.scores(outputs, rows)[self.score_names[0]]
+
     def start(self) -> F64 | None:
         """The outputs of a model that knows only how common each label is, if that is known."""
         return None

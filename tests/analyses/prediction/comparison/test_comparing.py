@@ -87,3 +87,16 @@ def test_honest_sites_with_a_weak_signal_and_levels_of_their_own_are_not_warned(
         for seed, (count, effect, shift) in enumerate(sites)
     ]
     assert warnings_of(task, files, *privacy) == []
+
+
+def test_a_reversed_site_with_a_column_of_its_own_is_warned_though_the_joint_model_beats_chance(tmp_path):
+    files = []
+    for seed, (name, sign) in enumerate({"north": 1, "south": 1, "reversed": -1}.items()):
+        random = np.random.default_rng(seed)
+        dose, scan = random.standard_normal((2, 600))
+        ill = np.where(random.logistic(size=600) < sign * 2 * (dose + scan), "yes", "no")
+        frame = pl.DataFrame({"dose": dose, "scan": np.where(sign < 0, scan, np.nan), "y": ill})
+        frame.fill_nan(None).write_csv(tmp_path / f"{name}.csv")
+        files.append(tmp_path / f"{name}.csv")
+    warnings = warnings_of("classes", files, "--method", "secure")
+    assert any(each.startswith("reversed: The joint model is far worse") for each in warnings)
