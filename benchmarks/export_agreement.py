@@ -38,7 +38,7 @@ ROWS, NEW_ROWS = 4000, 2000
 def tasks(folder):
     bank = pl.read_csv(folder / "bank-full.csv", separator=";").sample(ROWS + NEW_ROWS, seed=0, shuffle=True)
     cohort = pl.read_csv(folder / "flchain.csv", infer_schema_length=None, null_values="NA")
-    cause = pl.when(pl.col("chapter") == "Circulatory").then(1).otherwise(2 * pl.col("death"))
+    cause = (pl.col("death") == "dead") * (1 + pl.col("sample.yr") % 2)  # made up, since the table gives none
     cohort = cohort.with_columns(death=cause).select("age", "sex", "kappa", "creatinine", "futime", "death")
     yield "two classes", bank, {"label": "y"}
     yield "three classes", bank, {"label": "marital"}

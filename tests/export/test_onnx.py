@@ -127,7 +127,8 @@ def assert_agrees(model, frame, path):
 
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 @pytest.mark.parametrize("name", ["linear", "mlp", "trees", "tuned"])
-def test_every_model_agrees_on_awkward_rows(name, task, tmp_path):
+def test_every_model_agrees_on_awkward_rows(name, task, tmp_path, monkeypatch):
+    monkeypatch.setattr("hushgrad.export.trees._SETS_AT_ONCE", 40)
     added = {"share": 0.3, "plus": random_model("trees", task, OTHER, share=0.7)} if name == "tuned" else {}
     model = hg.Model(random_model("linear" if added else name, task, **added))
     model.export(tmp_path / "m.onnx", data=pl.DataFrame({"town": TOWNS, "ward": "east"}))

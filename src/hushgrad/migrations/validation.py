@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, Self
 
 import msgspec
@@ -30,7 +31,7 @@ from hushgrad.data.rows import Rows
 
 _CUTS = tuple(1 / (1 + math.exp(-x)) for x in (0, -1, 1, -2, 2, -3, 3, -4, -0.5, 0.5, -1.5, -5))
 _GRID = Grid(predictions=(-2.5, 1.5, 4.0), cuts=_CUTS)
-_RISK = RiskCells(_GRID)
+_risk = cache(partial(RiskCells, _GRID))
 _NUMBER_EDGES, _REACH = np.array([-1.25, -0.75, -0.25, 0.25, 0.75, 1.25]), 4.0
 
 
@@ -56,20 +57,20 @@ class _SumsThen(BlockQuery):
     @property
     def widths(self) -> Sequence[int]:
         if isinstance(self.task, Time):
-            return [2 * 11 * len(_RISK)]
+            return [2 * 11 * len(_risk())]
         if isinstance(self.task, Classes):
-            return [2, *[2 * len(_RISK)] * self.task.outputs * (self.task.outputs <= MOST_RANKED_CLASSES)]
+            return [2, *[2 * len(_risk())] * self.task.outputs * (self.task.outputs <= MOST_RANKED_CLASSES)]
         return [1, 1, 1, 1, *[len(_NUMBER_EDGES) + 1] * 3]
 
     def entries(self, rows: Rows, site: int) -> Iterator[Sequence[Entry]]:
         outputs, labels = self.predict(rows)
         if isinstance(self.task, Time):
-            cells = _RISK.indices(logit(risks(outputs, 1)[:, -1].clip(0, 1)))
-            yield [Entry((labels[:, 2] * 11 + labels[:, 1]) * len(_RISK) + cells)]
+            cells = _risk().indices(logit(risks(outputs, 1)[:, -1].clip(0, 1)))
+            yield [Entry((labels[:, 2] * 11 + labels[:, 1]) * len(_risk()) + cells)]
         elif isinstance(self.task, Classes):
             yield [Entry((outputs.argmax(1) == labels).astype(np.int64))]
             for label in range(len(self.widths) - 1):
-                yield [Entry((labels == label) * len(_RISK) + _RISK.indices(log_odds(outputs, label)))]
+                yield [Entry((labels == label) * len(_risk()) + _risk().indices(log_odds(outputs, label)))]
         else:
             y, p = (
                 np.nan_to_num(each / _REACH).clip(-1, 1) for each in (labels.astype(float), outputs[:, 0])
@@ -87,7 +88,7 @@ class _SumsThen(BlockQuery):
         if isinstance(self.task, Time):
             scores = LifeTables(np.ones(2), np.zeros(11), guessed=True).scores(cells(first, 11))
         elif isinstance(self.task, Classes) and (right := cells(first)).visible():
-            scores = mean_auc([Outcomes.of_classes(cells(each), _RISK) for each in others])
+            scores = mean_auc([Outcomes.of_classes(cells(each), _risk()) for each in others])
             scores["accuracy"] = right.moments(ratio(second, np.ones(()), right.values)).estimate(0, 1)
         elif not isinstance(self.task, Classes):
             people, label, square, error = total[:4]
