@@ -1,7 +1,7 @@
 """A site's rows, as analyses see them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -33,13 +33,17 @@ class Rows:
     embeddings: F32 | None = None
     excluded: int = 0
     notes: tuple[str, ...] = ()
+    # Matching text is slow beside the arithmetic on a small site's rows, and every round asks for the label.
+    _levels: dict[tuple[str, ...], I64] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.persons)
 
     def levels(self, name: str, values: Sequence[str]) -> I64:
         """Each row's index in a category's declared `values`, or -1 where it has none of them."""
-        return indices_in(self.categories[name], values, -1)
+        if (key := (name, *values)) not in self._levels:
+            self._levels[key] = indices_in(self.categories[name], values, -1)
+        return self._levels[key].copy()
 
     @staticmethod
     def joined(parts: "Sequence[Rows]") -> "Rows":
@@ -71,7 +75,7 @@ class Rows:
     def take(self, rows: I64) -> "Rows":
         """These rows, in an order that keeps each person's together. People are numbered anew."""
         kept, persons = np.unique(self.persons[rows], return_inverse=True)
-        return replace(
+        taken = replace(
             self,
             numbers={name: values[rows] for name, values in self.numbers.items()},
             categories={name: values.gather(rows) for name, values in self.categories.items()},
@@ -80,6 +84,8 @@ class Rows:
             images=None if self.images is None else self.images[rows],
             embeddings=None if self.embeddings is None else self.embeddings[rows],
         )
+        taken._levels.update({key: levels[rows] for key, levels in self._levels.items()})
+        return taken
 
 
 def _stacked(parts: Sequence[Array | None]) -> Array | None:
