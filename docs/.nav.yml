@@ -7,6 +7,7 @@ nav:
   - Guides:
       - guides/study.md
       - guides/train.md
+      - guides/prediction.md
       - guides/python.md
       - guides/export.md
       - guides/*.md
