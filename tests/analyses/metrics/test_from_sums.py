@@ -7,13 +7,14 @@ import pytest
 import statsmodels.api as sm
 from lifelines import AalenJohansenFitter, KaplanMeierFitter
 from lifelines.utils import concordance_index
+from msgspec import structs
 from scipy.special import expit, logit, softmax
 from sklearn import metrics as sk
 
 from hushgrad.analyses.analysis import Total
+from hushgrad.analyses.counting.estimates import Estimate
 from hushgrad.analyses.counting.grouping import Groups
 from hushgrad.analyses.follow_up import FollowUp
-from hushgrad.analyses.metrics import exact_scores as exact
 from hushgrad.analyses.metrics.from_sums import Predicted
 from hushgrad.analyses.metrics.grid import Grid
 from hushgrad.analyses.metrics.risk_scores import auc, average_precision
@@ -200,22 +201,29 @@ def test_a_gradient_is_that_of_its_statistic(statistic, shape, tolerance):
     )
 
 
-@pytest.mark.parametrize(
-    ("base", "deviation", "noise"),
-    [(-1, 0.15, 0), (-6.5, 1.2, 0), (-1, 1.5, EPSILON_3), (-1, 0.15, EPSILON_3)],
-)
-def test_with_20_000_test_people_the_interval_of_auc_covers(base, deviation, noise):
-    """If each covers 94% of the time, all four pass 99 times in 100. Fixed bins covered 34% to 84%."""
+@pytest.mark.parametrize("noise", [0, 1e-3], ids=["exact", "coarser"])
+@pytest.mark.parametrize(("base", "deviation"), [(-1, 1.5), (-1, 0.15), (-6.5, 1.2), (None, None)])
+def test_with_20_000_test_people_the_cells_bias_is_small_and_allowed_for(base, deviation, noise):
+    """Fixed cells were off by up to three standard errors, for a weak model, a rare class or a time."""
     random = np.random.default_rng(0)
-    everyone = two_classes(random, 100_000, base, deviation)
+    task, rows = (TWO, two_classes(random, 20_000, base, deviation)) if base else spells(random, 20_000)
+    name, truth = task.score_names[0], task.scores(rows.numbers["outputs"], rows)
+    found = scored(task, rows, noise, random).scores[name]
+    assert abs(found.value - truth[name]) < (found.high - found.low) / 15
+
+
+@pytest.mark.parametrize("noise", [0, EPSILON_3])
+def test_intervals_cover_the_population_s_scores_and_are_not_much_wider(noise):
+    """Of 60 true 95% intervals, under 51 cover once in 1,400 times."""
+    random = np.random.default_rng(0)
+    everyone = two_classes(random, 30_000, -1)
     outputs, labels = everyone.numbers["outputs"], everyone.levels("y", TWO.names)
-    truth, covered = exact.auc(outputs, labels), []
-    for _ in range(30):
-        drawn = random.integers(0, 100_000, 20_000)
-        rows = rows_of(outputs=outputs[drawn], y=labels[drawn])
-        found = scored(TWO, rows, noise, random).scores["auc"]
-        covered.append(found.low <= truth <= found.high and abs(found.value - truth) < found.high - found.low)
-    assert sum(covered) >= 24
+    draws = (random.integers(0, 30_000, 500) for _ in range(60))
+    found = [scored(TWO, rows_of(outputs=outputs[at], y=labels[at]), noise, random).scores for at in draws]
+    for name, true in of_risks(labels, outputs[:, 1]).items():
+        value, low, high = np.array([structs.astuple(each.get(name, Estimate())) for each in found], float).T
+        assert np.sum(~(low > true) & ~(high < true)) >= 51, name
+        assert np.nanmedian(high - low) < 8 * np.nanstd(value), name
 
 
 def cases():

@@ -15,7 +15,7 @@ from hushgrad.analyses.counting.grouping import Groups
 from hushgrad.analyses.counting.histograms import Encoding, Histogram, Histograms, cumulative_encoding
 from hushgrad.analyses.counting.suppression import withheld_cells
 from hushgrad.analyses.metrics.delta_method import Cells
-from hushgrad.analyses.metrics.grid import Grid, Rough
+from hushgrad.analyses.metrics.grid import LEAST_SIGNAL, Grid, Rough
 from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.query import Entry
 from hushgrad.base.buffers import F64, Array
@@ -100,7 +100,7 @@ class MetricSums(Histograms):
     def placed(self, total: Total) -> Grid | None:
         """From the sum of `rough`. None if that is mostly noise."""
         roughs = list(map(Rough, self.rough().read(total), self._frames()))
-        return self._placed(*roughs) if all(each.informative for each in roughs) else None
+        return self._placed(*roughs) if all(each.holds(LEAST_SIGNAL) for each in roughs) else None
 
     def metrics(self, total: F64, deviation: float, counted: bool = True) -> Metrics:
         """`deviation` is that of the noise in each value. Unless `counted`, the total is not of people."""

@@ -17,7 +17,7 @@ MOST_EDGES, MOST_CUTS = 1100, 12
 # Thresholds are at least this far apart, as a share of the people and of the predicted cases together.
 _CUTS_APART = 0.075
 # A rough histogram is of use if it holds this many deviations of its noise.
-_LEAST_SIGNAL = 8.0
+LEAST_SIGNAL = 5.0
 # From the roundest: a half, then those like 2%, then all of one digit, of two and of three.
 _DIGITS = (
     [50],
@@ -45,12 +45,14 @@ class Grid(Struct, frozen=True, kw_only=True):
         cuts: Round probabilities that the model reaches, the roundest first. They are edges too.
         outcomes: The edges for a time, or the knots for a number's errors.
         ties: For each cell of times, the share of its pairs that are tied.
+        earlier: Whether the horizons before the last get histograms of their own.
     """
 
     predictions: tuple[float, ...]
     cuts: tuple[float, ...] = ()
     outcomes: tuple[float, ...] = ()
     ties: tuple[float, ...] = ()
+    earlier: bool = True
 
 
 class RiskCells:
@@ -117,9 +119,9 @@ class Rough:
     def _noise(self) -> float:
         return math.sqrt(self.counts.variance(np.ones(len(self.frame) + 1)))
 
-    @property
-    def informative(self) -> bool:
-        return self.people >= max(_LEAST_SIGNAL * self._noise, 1)
+    def holds(self, deviations: float) -> bool:
+        """Whether its people are so many times its noise."""
+        return self.people >= max(deviations * self._noise, 1)
 
     def quantile(self, share: float) -> float:
         at = int(np.searchsorted(self.shares, share).clip(1, len(self.frame) - 1))

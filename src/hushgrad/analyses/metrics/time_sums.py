@@ -34,6 +34,8 @@ from hushgrad.data.rows import Rows
 _MOST_TIMES, _FIXED_CELLS = 64, 16
 # The part of the budget for the last horizon, whose histogram also gives the concordance.
 _LAST_SHARE = 0.6
+# With fewer people, in deviations of the rough histogram's noise, the earlier horizons' would show nothing.
+_FOR_EARLIER = 40
 # A time is past the end of follow-up if under this share of people can have reached it.
 _HARDLY_ANY = 0.03
 _NUDGE = 1e-4
@@ -160,11 +162,11 @@ class Times(MetricSums):
     def _rough_values(self, rows: Rows) -> list[list[tuple[F64, float]]]:
         odds, entry, time, _ = self._values(rows)
         times = [(time, 0.5), (np.where(entry > 0, entry, time), 0.5)]
-        return [list(zip(odds, self._shares, strict=True)), times]
+        return [list(zip(odds, self._shares, strict=False)), times]
 
     @property
     def _shares(self) -> list[float]:
-        earlier = len(self.horizons) - 1
+        earlier = (len(self.horizons) - 1) * (self.grid is None or self.grid.earlier)
         return [_LAST_SHARE, *[(1 - _LAST_SHARE) / earlier] * earlier] if earlier else [1.0]
 
     def _placed(self, *roughs: Rough) -> Grid:
@@ -178,12 +180,13 @@ class Times(MetricSums):
         fine = np.diff(np.concatenate([[0], times.shares, [1]]))
         cell = np.searchsorted(edges, np.append(times.frame, np.inf))
         ties = np.bincount(cell, fine**2) / (np.bincount(cell, fine) ** 2).clip(1e-300)
-        grid = placed_risk_grid(odds, self._fineness(people, 160, 0.25, 10, 40))
+        grid = placed_risk_grid(odds, self._fineness(people, 160, 0.25, 17, 40))
+        grid = structs.replace(grid, earlier=odds.holds(_FOR_EARLIER))
         return structs.replace(grid, outcomes=tuple(edges.tolist()), ties=tuple(ties.clip(0, 1).tolist()))
 
     def _shapes(self) -> list[Shape]:
         cells = [len(self._times) + 1, *(self._cell_after(time) + 1 for time in self.horizons[-2::-1])]
-        pairs = zip(cells, self._shares, strict=True)
+        pairs = zip(cells, self._shares, strict=False)
         norm = math.sqrt(1 + bool(self.follow_up.entry))
         return [Shape(len(self._signs), count, len(self._risk), share, norm) for count, share in pairs]
 
@@ -197,7 +200,9 @@ class Times(MetricSums):
                 Entry((series * count + cell.clip(max=count - 1)) * width + risk, weight)
                 for series, cell, weight in parts
             ]
-            for risk, (_, count, width, *_) in zip(map(self._risk.indices, odds), self._shapes(), strict=True)
+            for risk, (_, count, width, *_) in zip(
+                map(self._risk.indices, odds), self._shapes(), strict=False
+            )
         ]
 
     def _people(self, cells: Cells) -> F64:
@@ -219,27 +224,24 @@ class Times(MetricSums):
     def _scored(self, tables: Sequence[Cells], detailed: bool) -> Metrics:
         whole = tables[0]
         scores = self._life_tables(whole.outcomes).scores(whole)
-        horizons = {
-            time: self._by(time, cells, whole, detailed)
-            for time, cells in sorted(
-                zip(self.horizons[::-1], tables, strict=False), key=lambda pair: pair[0]
-            )
-        }
+        own = dict(zip(self.horizons[::-1], tables, strict=False))
+        times = self.horizons if detailed else self.horizons[-1:]
+        horizons = {time: self._by(time, own.get(time), whole, detailed) for time in times}
         until = self._followed_until(whole) if detailed else None
         return Metrics(scores=scores, noisy=whole.noisy, horizons=horizons, followed_until=until)
 
-    def _by(self, time: float, cells: Cells, whole: Cells, detailed: bool) -> Metrics:
+    def _by(self, time: float, cells: Cells | None, whole: Cells, detailed: bool) -> Metrics:
         """The scores of the risk by one horizon. The observed risk has least noise in the `whole` table."""
-        last, nothing = self._cell_after(time), Metrics(scores={}, noisy=cells.noisy)
+        last, nothing = self._cell_after(time), Metrics(scores={}, noisy=whole.noisy)
         everyone = self._life_tables(whole.outcomes).outcomes(whole, self._risk, self._first, last)
         if not (whole.visible(self._lasting(last)) and everyone.printable() and self._apart(whole, last)):
             return nothing
         metrics = nothing
-        if cells.visible(self._lasting(last)[:, : cells.outcomes]):
+        if cells and cells.visible(self._lasting(last)[:, : cells.outcomes]):
             own = self._life_tables(cells.outcomes).outcomes(cells, self._risk, self._first, last)
             metrics = own.metrics(detailed)
         scores = {name: each for name, each in metrics.scores.items() if name != "prevalence"}
-        if scores and not self.follow_up.entry:
+        if cells and scores and not self.follow_up.entry:
             # Everyone was there at the start, so their mean needs no weights.
             plain = Outcomes(cells, self._risk, OTHERS[..., None] * np.ones(cells.values.shape[:2]))
             scores["mean_predicted"] = plain.moments(mean_predicted(plain.table, self._risk)).estimate(0, 1)

@@ -29,7 +29,7 @@ CAUSES: dict[Cause, str] = {
 }
 
 
-class Estimate(NamedTuple):
+class WaldEstimate(NamedTuple):
     """A coefficient in natural units and its standard error, or else why they are withheld."""
 
     value: float = math.nan
@@ -63,7 +63,7 @@ class Conclusion(Struct, frozen=True, kw_only=True):
         counts: Those of a fit without an epsilon.
     """
 
-    estimates: list[Estimate]
+    estimates: list[WaldEstimate]
     freedom: float = math.inf
     dispersion: float = 1.0
     counts: RowCounts = RowCounts()

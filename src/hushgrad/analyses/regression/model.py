@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from hushgrad.analyses.analysis import Settings
 from hushgrad.analyses.follow_up import EVENT, UNUSABLE, FollowUp
-from hushgrad.analyses.regression.conclusion import Estimate
+from hushgrad.analyses.regression.conclusion import WaldEstimate
 from hushgrad.analyses.regression.terms import Factor, Terms, centre_and_scale, standardised
 from hushgrad.base.buffers import F64, Array
 from hushgrad.base.lazy_scipy import expit
@@ -169,13 +169,13 @@ class Model:
         mean = np.exp(predictor.clip(None, _LARGEST_LOG))
         return mean, mean
 
-    def in_natural_units(self, point: F64, covariance: F64, statistics: Statistics) -> list[Estimate]:
+    def in_natural_units(self, point: F64, covariance: F64, statistics: Statistics) -> list[WaldEstimate]:
         """Every coefficient, the intercept first, from those of the standardised columns and outcome."""
         centre, scale = self.outcome_moments(statistics)
         natural = self.terms.to_natural(statistics) * scale
         values = natural @ point + centre * (np.arange(len(point)) == 0)
         errors = np.sqrt(variances_along(natural, covariance))
-        return [Estimate(*pair) for pair in zip(values.tolist(), errors.tolist(), strict=True)]
+        return [WaldEstimate(*pair) for pair in zip(values.tolist(), errors.tolist(), strict=True)]
 
 
 def variances_along(contrasts: F64, covariance: F64) -> F64:

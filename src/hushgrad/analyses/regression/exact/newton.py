@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from hushgrad.analyses.counting.suppression import LEAST_COUNT, is_small
-from hushgrad.analyses.regression.conclusion import Cause, Conclusion, Estimate, RowCounts
+from hushgrad.analyses.regression.conclusion import Cause, Conclusion, RowCounts, WaldEstimate
 from hushgrad.analyses.regression.exact.queries import Counts, Evaluation, LikelihoodQuery
 from hushgrad.analyses.regression.model import Model, check_numbers, variances_along
 from hushgrad.base.buffers import F64, Array
@@ -122,16 +122,16 @@ def _dispersion(model: Model, fit: ExactFit) -> float:
     return 1.0 if fit.best is None else fit.best.pearson / max(_residual_freedom(model, fit), 1)
 
 
-def _estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[Estimate]:
+def _estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[WaldEstimate]:
     """Every coefficient, the intercept first."""
     counts, best, freedom = fit.counts, fit.best, _residual_freedom(model, fit)
     if counts is None or best is None or fit.basis is None or fit.earlier is None:
         few_people = counts is None or counts.people < LEAST_COUNT
-        return [Estimate(withheld="few rows" if few_people else "few outcomes")] * len(
+        return [WaldEstimate(withheld="few rows" if few_people else "few outcomes")] * len(
             model.terms.coefficients
         )
     if freedom < 1 or (model.clustered and counts.people <= fit.basis.shape[1]):
-        return [Estimate(withheld="few rows")] * len(best.point)
+        return [WaldEstimate(withheld="few rows")] * len(best.point)
     inverse = _inverse(best.information, fit.basis)
     step, spread = inverse @ best.score, _dispersion(model, fit) if model.family == "linear" else 1.0
     covariance = inverse @ best.meat @ inverse if model.clustered else inverse * spread
@@ -155,7 +155,7 @@ def _estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[Esti
     }
     found = model.in_natural_units(best.point + step, covariance, statistics)
     notes = [next((note for note in reasons if reasons[note][index]), None) for index in range(len(found))]
-    return [Estimate(withheld=note) if note else each for each, note in zip(found, notes, strict=True)]
+    return [WaldEstimate(withheld=note) if note else each for each, note in zip(found, notes, strict=True)]
 
 
 def _basis(information: F64, rows: int) -> F64:

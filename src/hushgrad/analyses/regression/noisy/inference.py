@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hushgrad.analyses.regression.conclusion import Estimate
+from hushgrad.analyses.regression.conclusion import WaldEstimate
 from hushgrad.analyses.regression.model import Model, variances_along
 from hushgrad.analyses.regression.noisy.findings import NoisyFit, Probe, Release
 from hushgrad.base.buffers import F64, Array
@@ -93,7 +93,7 @@ def solved(model: Model, fit: NoisyFit, mean: Release, prior: float) -> F64:
     return np.asarray(mean.point + step)
 
 
-def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estimate]:
+def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[WaldEstimate]:
     """Every coefficient, the intercept first."""
     mean, bend = pooled(model, fit, fit.probe.point)
     point = solved(model, fit, mean, PRIOR)
@@ -111,7 +111,9 @@ def estimates(model: Model, statistics: Statistics, fit: NoisyFit) -> list[Estim
     widest = _WIDEST**2 * variances_along(contrasts, np.diag(priors[:count] ** 2))
     hidden = ~(variances_along(contrasts, covariance) < widest)
     found = model.in_natural_units(point[:count], covariance, statistics)
-    return [Estimate(withheld="noise") if hide else each for each, hide in zip(found, hidden, strict=True)]
+    return [
+        WaldEstimate(withheld="noise") if hide else each for each, hide in zip(found, hidden, strict=True)
+    ]
 
 
 def allowance(width: int, weight: float, people: float) -> float:
