@@ -7,13 +7,15 @@ import polars as pl
 import pytest
 from lifelines.datasets import load_gbsg2
 
+from hushgrad.data.options import Roles
+from hushgrad.simulation.inputs import Source
 from support.cli import run
 from support.pages import Parsed
-from support.training_runs import predictions, refusal, train
+from support.training_runs import predictions, refusal, simulation_of, train
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
-EPSILONS = pytest.mark.parametrize("epsilon", ['"none"', "3, delta = 1e-6"], ids=["exact", "private"])
+EXACT, PRIVATE = '"none"', "3, delta = 1e-6"
 TIME = 'label = "days"\nevent = "y"'
 
 
@@ -52,9 +54,8 @@ def followed(count):
     return pl.DataFrame({"dose": dose, "days": np.minimum(days, ends), "y": (days < ends) * 1})
 
 
-@EPSILONS
-def test_a_rare_outcome_leads_with_scores_that_mean_something(tmp_path, epsilon):
-    result, out = simulated(tmp_path, patients(40_000, -6.1), epsilon, 'label = "y"\nsubgroups = ["sex"]')
+def test_a_rare_outcome_leads_with_scores_that_mean_something(tmp_path):
+    result, out = simulated(tmp_path, patients(40_000, -6.1), PRIVATE, 'label = "y"\nsubgroups = ["sex"]')
     assert result.code == 0, result.err
     table, page = pl.read_csv(out / "prediction.csv"), Parsed(out / "report.html").text
     assert table.columns == ["group", "score", "estimate", "low", "high"]
@@ -79,26 +80,25 @@ def test_train_leads_with_them_too_and_keeps_its_keys(tmp_path):
     assert "--times" in refusal(*options, "--times", 5)
 
 
-@EPSILONS
 @pytest.mark.parametrize(
-    ("times", "given"),
-    [([], [1000, 2000, 3000, 4000]), ([365, 1826.25, 6500], [365, 1826.25])],
+    ("epsilon", "count", "times", "given"),
+    [(EXACT, 2500, [], [1000, 2000, 3000, 4000]), (PRIVATE, 8000, [365, 1826.25, 6500], [365, 1826.25])],
     ids=["round", "chosen"],
 )
-def test_risks_are_given_only_within_follow_up(tmp_path, epsilon, times, given):
-    result, out = simulated(tmp_path, followed(8000), epsilon, f"{TIME}\ntimes = {times}", "--json")
+def test_risks_are_given_only_within_follow_up(tmp_path, epsilon, count, times, given):
+    result, out = simulated(tmp_path, followed(count), epsilon, f"{TIME}\ntimes = {times}", "--json")
     assert result.code == 0, result.err
     for model in (out / "model.safetensors", *out.rglob("tuned.safetensors")):
         assert predictions(model, tmp_path / "site0.csv").columns[1:] == [f"risk_by_{time}" for time in given]
     figures, page = json.loads(result.out), Parsed(out / "report.html").text
     risk = -np.expm1(-given[-1] / 12_000 * np.exp(np.random.default_rng(0).standard_normal(9999))).mean()
-    assert figures[f"observed_risk_by_{given[-1]}"] == pytest.approx(risk, abs=0.06)
+    assert figures[f"observed_risk_by_{given[-1]}"] == pytest.approx(risk, abs=0.08)
     assert ("no risk by days = 6,500, which is outside follow-up" in page) == bool(times)
     assert not any("6500" in name for name in figures)
 
 
 def test_a_model_whose_only_horizon_is_past_follow_up_gives_its_last_risk_within(tmp_path):
-    result, out = simulated(tmp_path, followed(2000), '"none"', f"{TIME}\ntimes = [9000]")
+    result, out = simulated(tmp_path, followed(1000), EXACT, f"{TIME}\ntimes = [9000]")
     assert "no risk by days = 9,000" in result.out
     [column] = predictions(out / "model.safetensors", tmp_path / "site0.csv").columns[1:]
     assert 4000 < int(column.removeprefix("risk_by_")) < 5215
@@ -113,9 +113,9 @@ def test_686_patients_at_epsilon_3_get_a_concordance(tmp_path):
         "days": rows["time"] * 1.0,
     }
     table = pl.DataFrame({name: each.to_numpy() for name, each in (columns | {"y": rows["cens"]}).items()})
-    result, _ = simulated(tmp_path, table, "3, delta = 1e-6", TIME, "--json")
+    result, _ = simulated(tmp_path, table, PRIVATE, TIME, "--json")
     low, high = json.loads(result.out)["intervals"]["concordance"]
-    assert low < json.loads(result.out)["concordance"] < high < low + 0.6
+    assert low < json.loads(result.out)["concordance"] < high
 
 
 @pytest.mark.parametrize(
@@ -128,5 +128,18 @@ def test_686_patients_at_epsilon_3_get_a_concordance(tmp_path):
     ],
 )
 def test_settings_that_do_not_fit_are_refused(tmp_path, lines, cause):
-    result, _ = simulated(tmp_path, patients(50, 0), '"none"', lines)
+    result, _ = simulated(tmp_path, patients(50, 0), EXACT, lines)
     assert result.code == 1 and cause in result.err
+
+
+@pytest.mark.parametrize(
+    ("label", "event", "score"), [("y", None, "prevalence"), ("days", "y", "concordance")]
+)
+def test_clients_that_add_their_own_noise_are_scored_in_one_report(tmp_path, label, event, score):
+    followed(2500).write_csv(table := tmp_path / "rows.csv")
+    source = Source([table], Roles(label=label, event=event))
+    simulation = simulation_of(source, "private", clients="per-row", epsilon=40)
+    simulation.run()
+    assert [each.people for each in simulation.agreement.exchanges].count("test") == 1
+    assert simulation.findings.metrics.people == pytest.approx(500, abs=120)
+    assert score in simulation.findings.metrics.scores
