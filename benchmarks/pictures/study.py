@@ -29,7 +29,7 @@ from hushgrad.data.options import Reading, Roles
 from hushgrad.data.reading import read_rows
 from hushgrad.data.schema.schema_file import read_schema
 
-SITES, EACH, TESTED, EPSILON, DELTA = ("north", "south", "east"), 2000, 2000, 3, 1e-6
+SITES, EACH, TESTED, EPSILON, DELTA = ("north", "south", "east"), 1500, 1500, 3, 1e-6
 # The constants were chosen on the pictures before this one.
 FIRST = 6000
 # Whether features are centred by their exact mean, at no cost; the sampling and steps; the clip; the rate.

@@ -14,6 +14,7 @@ from msgspec import structs
 from hushgrad.analyses.analysis import Context, Total, Weights
 from hushgrad.analyses.metrics.from_sums import Predict
 from hushgrad.analyses.prediction.learner import Steps, training_step
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.query import BlockQuery, Entry
 from hushgrad.analyses.sgd.descent import Descent, Findings
 from hushgrad.analyses.sgd.server_optimiser import fixed_length
@@ -23,13 +24,13 @@ from hushgrad.base.rowwise import softmax
 from hushgrad.data.preprocess.whitening import NORM
 from hushgrad.data.rows import Rows
 
-# A row's error has a norm of up to 1.4, and counts in full from this on.
-_FULL_ERROR = 0.5
+# A row's error has a norm of up to 1.4. It is never clipped to less than this.
+_LEAST_CLIP = 0.25
 # What a round spends, so that the other steps can have less.
 _ROUND = 20
 # What the other steps spend, beside all the rounds together.
 _STATISTICS, _SHARPNESS, _INTERCEPTS = 0.2, 0.02, 0.02
-_FACTORS = np.geomspace(0.125, 2, 5)
+_FACTORS = np.geomspace(0.25, 4, 5)
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,14 @@ class Sharpness(BlockQuery):
     def factor(self, total: F64, deviation: float) -> float:
         """Where the slope is 0. It rises with the factor, so the noise's dips are smoothed out."""
         slopes = (np.maximum.accumulate(total) + np.minimum.accumulate(total[::-1])[::-1]) / 2
-        return math.exp(np.interp(0, slopes, np.log(_FACTORS)))
+        # Where the noise hides the slopes, the factor stays near 1.
+        return math.exp(np.interp(0, slopes + deviation * np.log2(_FACTORS), np.log(_FACTORS)))
 
 
 class Probe(Descent):
     """It ends by calibrating, since clipping makes a model too sure, and too slow to name a rare class."""
 
-    usual_rounds = 8
+    usual_rounds = 6
 
     @classmethod
     def statistics_spend(cls, rounds: int, context: Context) -> int:
@@ -88,7 +90,11 @@ class Probe(Descent):
         return fixed_length(self._trainer(findings), findings.weights, findings.memory, total)
 
     def _clip(self, findings: Findings, trainer: Trainer) -> float:
-        return _FULL_ERROR * NORM
+        """A tight clip learns most, but favours a common class over the others."""
+        task = self.model(findings).task
+        assert isinstance(task, Classes)
+        # Rounded, so that every machine gets the same.
+        return round(NORM * max(_LEAST_CLIP, math.sqrt(2) * max(task.shares)), 1)
 
 
 def _spend(share: float, rounds: int) -> int:
