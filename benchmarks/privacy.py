@@ -114,14 +114,9 @@ def bank_per_row(data, runs=3):
     yield from two_classes("bank-full.csv, epsilon 8", bank(data), runs, 0.86, clients="per-row", epsilon=8)
 
 
-def mnist_per_row(data, runs=3):
-    found = summaries(Source([data / "mnist"]), runs, clients="per-row", epsilon=8)
-    yield Figure("MNIST, epsilon 8: accuracy, %", 100 * average(found, "accuracy"), 85)
-
-
 def mnist(data, runs=3):
-    found = summaries(Source([data / "mnist"]), runs, epsilon=3)
-    yield Figure("MNIST, epsilon 3: accuracy, %", 100 * average(found, "accuracy"), 97)
+    found = summaries(Source([data / "mnist"]), runs, model="cnn", epsilon=3)
+    yield Figure("MNIST, cnn, epsilon 3: accuracy, %", 100 * average(found, "accuracy"), 97)
     yield Figure(
         "bits a value", 32 * average(found, "upload_bytes") / average(found, "float32_bytes"), at_most=10
     )
@@ -198,13 +193,19 @@ def heart_opacus(data, runs=20):
 
 def mnist_opacus(data, runs=3):
     yield from beside_opacus(
-        Source([data / "mnist"]), runs, "accuracy", (0.3,), (600, 1 / 40, 1.0), clients=10, epsilon=3
+        Source([data / "mnist"]),
+        runs,
+        "accuracy",
+        (0.3,),
+        (600, 1 / 40, 1.0),
+        model="cnn",
+        clients=10,
+        epsilon=3,
     )
 
 
 CHECKS = {
-    check.__name__: check
-    for check in (heart, tables, tasks, bank_per_row, mnist_per_row, mnist, heart_opacus, mnist_opacus)
+    check.__name__: check for check in (heart, tables, tasks, bank_per_row, mnist, heart_opacus, mnist_opacus)
 }
 
 

@@ -8,6 +8,7 @@ nav:
       - guides/study.md
       - guides/train.md
       - guides/prediction.md
+      - guides/pictures.md
       - guides/python.md
       - guides/export.md
       - guides/*.md

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -22,7 +23,7 @@ COMMANDS = [
     *(f"files.{name}" for name in ("keygen", "group", "round", "pack", "merge", "answer", "inspect")),
 ]
 COMPILING = "Compiling kernels for this machine. Later runs reuse them."
-_STUDY_EXTRA = ("jinja2", "matplotlib", "onnx", "polars", "python_calamine", "sklearn", "tomli_w")
+_STUDY_EXTRA = ("PIL", "jinja2", "matplotlib", "onnx", "polars", "python_calamine", "sklearn", "tomli_w")
 _EXTRAS = dict.fromkeys(_STUDY_EXTRA, "study") | {"torch": "train"}
 # Typer exports only this subclass of the error for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__
@@ -67,6 +68,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Imports make many objects and no garbage. Searching them, then and at exit, slows a short run.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
+        # Reading pictures can take minutes, before any command has a progress bar.
+        progress = logging.getLogger("hushgrad.progress")
+        progress.setLevel(logging.INFO)
+        progress.addHandler(logging.StreamHandler())
     settle_encodings()
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words in ([], ["study"]):

@@ -212,10 +212,7 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
     rows, tested = pictures.own_split(rows)
     dealing.check_split(tested := dealing.split(rows, classes, settings) if tested is None else tested)
     if encoder:
-        outcomes = {name: each for name, each in schema.columns.items() if name in (label, event, entry)}
-        schema = structs.replace(
-            schema, columns=outcomes, pictures=schema.pictures if encoder.encode else None
-        )
+        schema = schema if encoder.encode else pictures.for_pixels(schema, [label, event, entry])
         free = pictures.free_statistics(schema, rows) if private else None
     if names and not settings.per_row:
         data = dealing.at_sites(rows, tested, sites, names, keep_empty=private or len(files) > 1)
@@ -317,7 +314,7 @@ def _described(drafted: Draft, source: Source, private: bool, free: bool, divide
         notes += [f"{title}: {quoted(names, 60)}."] * bool(names)
     notes += [*dropped, *[f"Dropped (`drop`): {quoted(source.roles.drop)}."] * bool(source.roles.drop)]
     notes += ["The folders say which pictures are for testing."] * divided
-    if schema.columns.keys() <= {label, event, entry}:
+    if schema.pictures or schema.columns.keys() <= {label, event, entry}:
         origin = pictures.described(schema, private)
     elif not private:
         origin = "The scaling and categories that no schema declares come from the training rows."

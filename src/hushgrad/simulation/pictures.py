@@ -1,5 +1,6 @@
 """What `train` does differently where its rows are pictures."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,6 +36,12 @@ def encoder_for(schema: Schema, model: str | None, backbone: Path | None) -> Enc
     if schema.pictures and takes_pixels(model, backbone):
         return Encoder.of_pixels()
     return encoder_of(schema.pictures, backbone)
+
+
+def for_pixels(schema: Schema, outcomes: Collection[str | None]) -> Schema:
+    """As that of IDX images, once the files have been read."""
+    columns = {name: each for name, each in schema.columns.items() if name in outcomes}
+    return structs.replace(schema, columns=columns, pictures=None)
 
 
 def free_statistics(schema: Schema, rows: Rows) -> Statistics | None:

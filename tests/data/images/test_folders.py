@@ -79,6 +79,12 @@ def test_a_class_may_be_called_train(folder):
     assert load(folder).schema.columns["label"].values == ("across", "train")
 
 
+def test_subfolders_with_numbers_for_names_are_classes(tmp_path):
+    write_folder(tmp_path, 130, name="{person}/{number}.png")
+    inputs = load_inputs(Source([tmp_path]), Settings(model="lenet").completed())
+    assert inputs.schema.columns["label"].values == tuple(map(str, range(33)))
+
+
 def table_of(folder, *more):
     files = [path.relative_to(folder) for path in sorted(folder.glob("*/*.png"))]
     lines = [f"{path.parent}\\{path.name},{path.parent},{at // 2},a note" for at, path in enumerate(files)]

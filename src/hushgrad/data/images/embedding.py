@@ -1,7 +1,9 @@
 """Turns the pictures that a table names into embeddings: once, and each by itself."""
 
 import hashlib
+import logging
 import os
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +26,8 @@ from hushgrad.errors import DataError
 
 # As float32, 4 GB.
 MAX_VALUES = 2**30
-_AT_ONCE, _FAULTS_SHOWN = 16, 5
+_AT_ONCE, _FAULTS_SHOWN, _SECONDS_BETWEEN_NEWS = 16, 5, 15
+_LOG = logging.getLogger("hushgrad.progress")
 
 
 class Encoder(NamedTuple):
@@ -126,7 +129,13 @@ def _with_pictures(
         raise DataError(f"there are {count:,} pictures, and the limit for their features is {most:,}")
     encoded = np.empty((count, *encoder.shape), np.float32 if encoder.encode else np.uint8)
 
+    told = time.monotonic()
+
     def work(start: int) -> None:
+        nonlocal told
+        if time.monotonic() > told + _SECONDS_BETWEEN_NEWS:
+            told = time.monotonic()
+            _LOG.info("Reading pictures: %s of %s.", f"{start:,}", f"{count:,}")
         span = slice(start, min(start + _AT_ONCE, count))
         batch = np.stack([read(row) for row in range(span.start, span.stop)])
         digests[span] = [hashlib.blake2b(each.tobytes(), digest_size=16).hexdigest() for each in batch]

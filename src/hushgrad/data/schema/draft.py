@@ -90,6 +90,8 @@ def draft_tables(
     first, table = tables[0], stacked(tables)
     roles = _with_usual_roles(roles, declared, first)
     role_of, label_kind = resolve_roles(table, roles)
+    # Subfolders are classes, even where many are named by numbers.
+    label_kind = label_kind or ("category" if first.listing else None)
     each_row = roles.rows_are_people or declared.rows_are_people
     if not (table.private or each_row or first.listing or "person" in role_of.values()):
         used = [name for name, role in role_of.items() if role != "drop"]
@@ -162,13 +164,9 @@ def _with_usual_roles(roles: Roles, declared: Schema, first: Table) -> Roles:
 def _pictures(column: str | None, declared: Schema, backbone: Path | None) -> Pictures | None:
     if column is None and backbone:
         raise ValueError("`backbone` is for a folder of pictures, or for a table with `pictures`")
-    if column is None:
-        return None
-    return (
-        structs.replace(declared.pictures, column=column)
-        if declared.pictures
-        else pictures_in(column, backbone)
-    )
+    if column and declared.pictures and (declared.pictures.digest or not backbone):
+        return structs.replace(declared.pictures, column=column)
+    return pictures_in(column, backbone) if column else None
 
 
 def resolve_roles(table: Table, roles: Roles) -> tuple[dict[str, str], str | None]:
