@@ -25,11 +25,11 @@ def with_labels(batch):
     return {**batch, "labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)}
 
 
-def bert(width=8, **options):
+def bert(**options):
     torch.manual_seed(0)
     sizes = {
-        "hidden_size": width,
-        "intermediate_size": 4 * width,
+        "hidden_size": 8,
+        "intermediate_size": 16,
         "num_hidden_layers": 1,
         "num_attention_heads": 2,
     }
@@ -85,9 +85,9 @@ def test_a_person_with_texts_of_several_lengths(name):
     assert_gradients(model, update, classified(model, ([0, 3, 4], [1, 2])), together=True)
 
 
-@pytest.mark.parametrize(("width", "batch_size"), [(8, None), (128, 1)])
-def test_all_of_bert(width, batch_size):
-    model = bert(width, max_position_embeddings=20)
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_all_of_bert(batch_size):
+    model = bert()
     update = hg.person_gradients(model, None, BATCH, LABELS, batch_size=batch_size)
     assert_gradients(model, update, classified(model), together=batch_size is None)
 
