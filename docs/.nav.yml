@@ -20,6 +20,7 @@ nav:
           - guides/library.md
           - guides/secure-aggregation.md
           - guides/person-privacy.md
+          - guides/private-fine-tuning.md
           - guides/local-privacy.md
           - guides/models.md
           - guides/files.md

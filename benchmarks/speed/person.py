@@ -61,7 +61,7 @@ def sending(model, update, batch):
     return lambda: senders[0].send(update, rounds.pop())
 
 
-def stepping(model, inputs, targets, mode):
+def stepping(model, inputs, targets, mode, **keywords):
     loss = nn.CrossEntropyLoss()
     model, optimiser, *rest = PrivacyEngine().make_private(
         module=model,
@@ -77,7 +77,7 @@ def stepping(model, inputs, targets, mode):
 
     def step():
         optimiser.zero_grad()
-        loss(model(inputs) if torch.is_tensor(inputs) else model(**inputs).logits, targets).backward()
+        loss(model(inputs, **keywords).logits if keywords else model(inputs), targets).backward()
         optimiser.step()
 
     return step
@@ -125,12 +125,13 @@ def text_rows(lora):
     modes, labels = MODES, torch.arange(TEXTS) % 2
     for batch in text_batches():
         # Opacus needs positions for each row, where the model would broadcast them.
-        inputs, calls, first = {**batch, "position_ids": torch.arange(TOKENS).repeat(TEXTS, 1)}, {}, {}
+        keywords = {**batch, "position_ids": torch.arange(TOKENS).repeat(TEXTS, 1)}
+        inputs, calls, first = keywords.pop("input_ids"), {}, {}
         for mode in modes:
             try:
-                calls[mode] = stepping(copy.deepcopy(model).train(), inputs, labels, mode)
+                calls[mode] = stepping(copy.deepcopy(model).train(), inputs, labels, mode, **keywords)
                 first |= median_seconds({mode: calls[mode]}, 1, 1)
-            except (RuntimeError, NotImplementedError) as error:
+            except Exception as error:
                 print(f"Opacus's `{mode}` fails: {error!s:.80}", file=sys.stderr)
         # A mode that is far behind at its first step is not worth minutes and gigabytes.
         modes = [mode for mode in first if first[mode] < 1.5 * min(first.values())]
