@@ -24,9 +24,9 @@ from benchmarks.person.sites import new_sites, tanh_network
 from benchmarks.timing import Row
 from benchmarks.updates import TEXT
 
-FEATURES, MEMBERS, TURNS, CALLS_A_TURN = 100, 10, 12, 5
+FEATURES, MEMBERS, TURNS, CALLS_A_TURN = 100, 10, 6, 3
 MODES = ("hooks", "ghost", "ew", "functorch")
-MINILM, TEXTS, TOKENS, TEXT_TURNS = "sentence-transformers/all-MiniLM-L6-v2", 32, 64, 4
+MINILM, TEXTS, TOKENS, TEXT_TURNS = "sentence-transformers/all-MiniLM-L6-v2", 32, 64, 3
 
 
 def linear():

@@ -24,7 +24,7 @@ from hushgrad.model.gradients.secret_seeds import shared_draws
 
 # A block's forward pass makes about so many values. Larger blocks waste more on empty places, and smaller on
 # overhead (benchmarks/speed/person.py). For an accelerator the bound is one of memory.
-_BLOCK_VALUES, _DEVICE_BLOCK_VALUES = 2**18, 2**27
+_BLOCK_VALUES, _DEVICE_BLOCK_VALUES = 2**20, 2**27
 # A pass reads every weight, and this many of them take as long as making one value.
 _WEIGHTS_TO_A_VALUE = 16
 _LEAST_PLACES, _MOST_PLACES = 4, 256
@@ -87,7 +87,7 @@ class Backprop:
                 nobody = False
                 if isinstance(alike, Case):
                     yield self._alone(alike)
-                elif (plan := self.plan(alike.take(0))).places == 1:
+                elif (plan := self._plan(alike.take(0))).places == 1:
                     yield from (self._alone(alike.take(person)) for person in range(len(alike.table)))
                 else:
                     yield from self._in_blocks(alike, plan)
@@ -128,21 +128,21 @@ class Backprop:
         with self._fresh():
             return Together(self.call, self._weights, block.beside(self._like), expected)
 
-    def plan(self, person: Case) -> Plan:
+    def _plan(self, person: Case) -> Plan:
         self.check(person)
         if (form := person.form) not in self._plans:
-            self._plans[form] = Plan()
+            plan = Plan()
             # Whatever `vmap` cannot do, such as a branch on a value, is found here and not on real rows.
             with warnings.catch_warnings(action="ignore"), suppress(Exception):
-                self._plans[form] = self._tried(person)
+                plan = self._tried(person)
+            self._plans[form] = plan
         return self._plans[form]
 
     def _tried(self, person: Case) -> Plan:
         weights = sum(weight.numel() for weight in self._model.parameters())
         most = self._batch_size // len(leaves(person)[0])
-        if most < _LEAST_PLACES or (
-            self._like.is_cpu and person.mask is not None and weights >= _LARGE_MODEL
-        ):
+        fills_a_block = self._like.is_cpu and person.mask is not None and weights >= _LARGE_MODEL
+        if most < _LEAST_PLACES or fills_a_block:
             return Plan()
         case = self._made_up_pass(person)
         with self._fresh(), _Counter() as counter:

@@ -77,7 +77,7 @@ def check_loss(loss: Loss, example: Any, targets: Tensor, grouped: bool) -> None
         fault = fault or (_CANCELS if not grouped and probe.cancels_weights() else None)
     except SetupError as error:
         fault = None if grouped else str(error)
-    except Exception:  # The loss rejects made-up rows, so the probe cannot tell.
+    except Exception:  # The loss rejects made-up rows, or they are too large, so the probe cannot tell.
         return
     if fault:
         raise SetupError(fault)
@@ -91,6 +91,8 @@ class _Probe:
         self._nest, self._example = example, list(filter(_is_output, leaves(example)))
         values = sum(output.numel() for output in self._example)
         self._tolerance = 32 * max(torch.finfo(output.dtype).eps for output in self._example)
+        if values > _PROBE_VALUES:
+            raise ValueError("a batch of such outputs would take more memory than training does")
         self._rows = min(max(_PROBE_VALUES // values, 2), _PROBE_ROWS)
 
     def compares(self, grouped: bool) -> bool:
