@@ -1,7 +1,7 @@
 """A `Forest` as ONNX's ensembles of trees, which compare and add in double precision as it does.
 
 Every test is "at most", and a set of categories becomes a column of 0 and 1. ONNX has a test of membership,
-but onnxruntime 1.21 gives wrong values with it, or takes minutes to load the file.
+but with large sets onnxruntime 1.21 then runs for minutes.
 """
 
 from typing import Any
@@ -53,11 +53,14 @@ def _with_sets(
 
 
 def _ensemble(weights: Weights, tested: Array, leaves: Array, used: Array) -> dict[str, Any]:
-    """It numbers the nodes that branch and the leaves separately."""
+    """Leaves have a list of their own, with unused ones first.
+
+    Up to 1.23, onnxruntime gives wrong values if a leaf can have the number of a node that branches.
+    """
     is_leaf = tested < 0
     nodes, ends = np.flatnonzero(used & ~is_leaf), np.flatnonzero(used & is_leaf)
     places = np.zeros(len(used), np.int64)
-    places[nodes], places[ends] = np.arange(len(nodes)), np.arange(len(ends))
+    places[nodes], places[ends] = np.arange(len(nodes)), len(nodes) + np.arange(len(ends))
     left, right = weights["left"][nodes], weights["right"][nodes]
     return {
         "n_targets": 1,
@@ -70,6 +73,6 @@ def _ensemble(weights: Weights, tested: Array, leaves: Array, used: Array) -> di
         "nodes_trueleafs": is_leaf[left].astype(int).tolist(),
         "nodes_falsenodeids": places[right].tolist(),
         "nodes_falseleafs": is_leaf[right].astype(int).tolist(),
-        "leaf_targetids": [0] * len(ends),
-        "leaf_weights": leaves[ends],
+        "leaf_targetids": [0] * (len(nodes) + len(ends)),
+        "leaf_weights": np.append(np.zeros(len(nodes)), leaves[ends]),
     }
