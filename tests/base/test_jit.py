@@ -60,7 +60,7 @@ def command(*_, **__):
     from hushgrad.base.jit import kernel
     kernel(lambda: 1)(), kernel(lambda: 2)()
 
-cli.build_app = lambda: command
+cli.build_app = lambda _: command
 cli.main(["any"])
 """
 

@@ -53,13 +53,17 @@ def _wrap(command: Any) -> None:
         command.callback = wrapped
 
 
-def build_app() -> typer.Typer:
+def build_app(word: str = "") -> typer.Typer:
+    """With only the command `word`, if there is one of that name: building the others takes time."""
     app = typer.Typer(cls=_Commands, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Small, confidential and private federated-learning updates.")(lambda: None)
-    for module in COMMANDS:
-        name = module.rpartition(".")[2]
-        app.command(name)(getattr(import_module(f"hushgrad.cli.{module}"), name))
-    app.add_typer(import_module("hushgrad.cli.study.commands").study, name="study")
+    modules = {module.rpartition(".")[2]: module for module in COMMANDS}
+    wanted = [word] if word in (*modules, "study") else [*modules, "study"]
+    for name in wanted:
+        if name == "study":
+            app.add_typer(import_module("hushgrad.cli.study.commands").study, name=name)
+        else:
+            app.command(name)(getattr(import_module(f"hushgrad.cli.{modules[name]}"), name))
     return app
 
 
@@ -78,7 +82,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         words.append("--help")
     try:
         with on_first_compile(lambda: print(COMPILING, file=sys.stderr, flush=True)):
-            sys.exit(build_app()(words, prog_name="hushgrad", standalone_mode=False))
+            sys.exit(build_app(words[0])(words, prog_name="hushgrad", standalone_mode=False))
     except _UsageError as error:
         _fail(error.format_message(), error.exit_code)
     except typer.Abort:

@@ -19,11 +19,10 @@ def auc(outputs: F64, labels: I64) -> float | None:
 
 
 def _area(scores: F64, positive: Array) -> float:
-    """By Mann and Whitney's sum of ranks."""
-    from scipy.stats import rankdata  # takes half a second, and `predict` seldom needs it
-
-    count = int(positive.sum())
-    return float(rankdata(scores)[positive].mean() - (count + 1) / 2) / (len(positive) - count)
+    """The share of pairs of a positive and a negative that are in order. A tie counts half."""
+    others = np.sort(scores[~positive])
+    below, up_to = (np.searchsorted(others, np.sort(scores[positive]), side) for side in ("left", "right"))
+    return float((below + up_to).mean()) / (2 * len(others))
 
 
 def average_precision(scores: F64, cases: Array) -> float | None:
