@@ -16,6 +16,7 @@ CODES = [
     *(float(f"{nines}.{decimals}") for nines in _NINES for decimals in (0, 9, 99)),
     *(code for nines in _NINES[1:] for code in (nines - 1, nines - 2, nines // 9 * 7, nines // 9 * 8)),
 ]
+_IN_ORDER = np.sort(CODES)
 # A point mass has this share of the values, and at least so many. Fewer are typing errors.
 RARE_SHARE, FEWEST = 0.002, 5
 # It is far from the rest at this many times their range.
@@ -26,7 +27,7 @@ _MOST = 3
 
 def is_code(values: F64) -> NDArray[np.bool_]:
     """Whether each value looks like a code for a missing value. It is one only if it is far from the rest."""
-    return np.isin(abs(values), CODES)
+    return np.asarray(_IN_ORDER.take(_IN_ORDER.searchsorted(abs(values)), mode="clip") == abs(values))
 
 
 def without_placeholders(values: F64, plausible: Range | None, placeholders: Sequence[Range]) -> F64:

@@ -185,8 +185,9 @@ class Sample:
         column = NumberCells.of(self.table, name, _common_unit(cells))
         # A few values such as "<30" are better kept apart, as categories.
         limits = worded(cells).str.contains(LIMIT).any() and cells.values.n_unique() <= _FEW_NUMBERS
-        values = column.values(".")
-        if limits or column.words().any() or np.isnan(values).all() or (values == values[0]).all():
+        if limits or column.words().any():
+            return None
+        if np.isnan(values := column.values(".")).all() or (values == values[0]).all():
             return None
         counts = _counts_rows(values) or _counts_rows(values[: in_first_file(self.table)])
         return "a row number" if counts and not column.unit else self._number(name)
