@@ -11,7 +11,7 @@ from benchmarks.study.runs import command, log_of, run_study
 from tests.support.studies import Parties, write_patients
 
 
-def main(rounds: str = "100") -> None:
+def main(rounds: str = "20") -> None:
     for count in (5, 50):
         with tempfile.TemporaryDirectory(prefix="study-") as folder:
             tables = {f"site-{at}": write_patients(Path(folder, f"{at}.csv"), at, 200) for at in range(count)}
