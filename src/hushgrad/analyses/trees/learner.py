@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import structs
 
+from hushgrad.analyses.analysis import Weights
+from hushgrad.analyses.prediction.architecture import Architecture
 from hushgrad.analyses.prediction.learner import Learner
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.analyses.sections import Block
@@ -21,12 +23,16 @@ class TreeLearner(Learner):
         "bin of its own, and so had all rare categories together."
     )
 
+    # Findings never change, and a step is asked several times of the same ones.
+    _binning: Binning | None = None
+    _forest: tuple[Architecture, Weights] | None = None
+
     @property
     def effects(self) -> int:
         return Objective(self.task).width
 
     def drivers(self, findings: PredictionFindings) -> Sequence[Block]:
-        weights = self.model(findings).architecture.checked(findings.weights)
+        weights = self.forest(findings)
         binning, shares = self.binning(findings), findings.trees.shares
         return drivers(self.objective(findings), weights, binning, shares, self.context.private)
 
@@ -34,7 +40,17 @@ class TreeLearner(Learner):
         return Objective(self.model(findings).task)
 
     def binning(self, findings: PredictionFindings) -> Binning:
-        return Binning(self.model(findings).preprocessor, findings.trees.edges)
+        preprocessor, edges, last = self.model(findings).preprocessor, findings.trees.edges, self._binning
+        if last is None or last.preprocessor is not preprocessor or last.edges is not edges:
+            self._binning = last = Binning(preprocessor, edges)
+        return last
+
+    def forest(self, findings: PredictionFindings) -> Weights:
+        """The weights, checked."""
+        architecture, last = self.model(findings).architecture, self._forest
+        if last is None or last[0] is not architecture or last[1] is not findings.weights:
+            self._forest = last = architecture, architecture.checked(findings.weights)
+        return last[1]
 
 
 def with_trees(findings: PredictionFindings, **changes: Any) -> PredictionFindings:

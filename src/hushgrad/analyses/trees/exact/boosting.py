@@ -81,7 +81,7 @@ class Boosting(TreeLearner):
 
     def _histograms(self, findings: Findings) -> Histograms | None:
         binning, growth = self.binning(findings), findings.trees.growth
-        weights = self.model(findings).architecture.checked(findings.weights)
+        weights = self.forest(findings)
         if findings.trees.idle >= len(self._windows(binning)):
             return None
         nodes = growth.nodes if growth else ()

@@ -19,7 +19,6 @@ from hushgrad.base.jit import kernel
 from hushgrad.data.rows import Rows
 
 
-
 @dataclass
 class _Progress:
     """What a site has worked out for a forest's finished trees.

@@ -137,7 +137,7 @@ class NoisyFit(TreeLearner):
         ]
 
     def _query(self, kind: type[Q], findings: Findings) -> Q:
-        bias = self.model(findings).architecture.checked(findings.weights)["bias"]
+        bias = self.forest(findings)["bias"]
         return kind(self.objective(findings), self.binning(findings), _fit(findings).for_sites(), bias)
 
     def _stepped(self, stage: range, turn: int, findings: Findings, total: Total) -> Findings:
