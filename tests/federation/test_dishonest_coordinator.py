@@ -36,6 +36,7 @@ TERMS = ["ward", "weight"]
 ANALYSES_OF_ALL_KINDS = """
     { kind = "prediction", label = "outcome", rounds = 10, features = ["pressure", "years", "ward"] },
     { kind = "prediction", name = "time", label = "years", event = "outcome", rounds = 2, model = "mlp" },
+    { kind = "prediction", name = "trees", label = "outcome", rounds = 3, model = "trees" },
     { kind = "table", by = "outcome" },
     { kind = "survival", time = "years", event = "outcome", by = "ward" },
 """ + "".join(
@@ -260,6 +261,16 @@ def test_a_linear_model_s_steps_hold_under_forged_weights_and_whiteners(world):
     added = [(120.0, 55.0, "alpha", "unwell")]
     assert play(world, first, [(1, "weights", 1e12, seed) for seed in range(10)], added) == 10
     assert play(world, first, [(1, "findings", 1e30, seed) for seed in range(10)], added) > 0
+
+
+def test_the_steps_of_trees_hold_under_forged_bins_and_tables(world):
+    numbers = [hg.Round.from_bytes(each.round).number for each in world.honest]
+    steps = [world.study.agreement.exchanges[number].parts[0].step for number in numbers]
+    first = next(at for at, step in enumerate(steps) if "trees' leaves" in step.leaves)
+    for trick, value in [("findings", 7.5), ("findings", 1e8), ("shapes", 0.0)]:
+        # Most forgeries are refused, so each step is tried several times.
+        moves = [(int(seed % 4 == 0), trick, value, seed) for seed in range(20)]
+        assert play(world, first, [*moves, (0, "none", 0.0, 0)], [(1e300, 55.0, "zulu", "unwell")]) > 0
 
 
 def play(world, first, moves, added):

@@ -77,7 +77,6 @@ def planned(fit: Fit, deviation: float, numeric: bool) -> Fit:
     power *= power > 1e-4
     power /= power.sum()
     ridge = (sampling + noise / power.clip(1e-9)[:, None]) / variances[:, None]
-    ridge[0] = 0
     still = np.zeros(ridge.shape)
     return structs.replace(
         fit,
