@@ -5,8 +5,13 @@ import polars as pl
 import pytest
 from polars import col
 
+from hushgrad.data.fit.joint import unlike_the_others
 from hushgrad.data.mapping.site_map import with_map
 from hushgrad.data.options import Reading
+from hushgrad.data.preprocess.hashed import HashedColumn, hashes_of
+from hushgrad.data.preprocess.statistics import Statistics
+from hushgrad.data.rows import Rows
+from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.study.checking import SiteTable, check_table, checked_rows
 from hushgrad.study.study import Study
 from support.cli import run
@@ -192,6 +197,16 @@ def test_with_nothing_declared_the_odd_site_is_told_first(fault, tmp_path):
     page = (tmp_path / "out/sites/south/local-report.html").read_text()
     assert page.index("recorded here as at the other sites") < page.index("For south alone")
     assert "recorded here" not in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(("sure_share", "warned"), [(0.3, False), (0.9, True)])
+def test_a_site_is_not_told_that_it_lacks_categories_that_noise_made(sure_share, warned):
+    states = pl.Series([f"state {at % 10}" for at in range(1000)])
+    buckets = [*hashes_of(states[:3], cased=False).tolist(), *range(6)]
+    joint = HashedColumn("state", [0.1] * 9, buckets, sure_share=sure_share)
+    schema = Schema(columns={"state": ColumnSchema(kind="category")})
+    rows = Rows({}, {"state": states}, np.arange(1000), pl.int_range(1000, eager=True).cast(str))
+    assert bool(unlike_the_others(rows, Statistics(columns={"state": joint}, people=3000), schema)) == warned
 
 
 def test_join_refuses_what_check_does(parties, tmp_path):

@@ -63,7 +63,8 @@ def _categories(counts: dict[str, int], joint: Column, part: float) -> str:
     people, values = sum(counts.values()), pl.Series(["", *counts], dtype=pl.String)
     lacking = np.append(joint.shares, 0.0)
     lacking[joint.indices(values)] = 0
-    share = float(lacking.sum())
+    # Nobody anywhere has the categories that noise made.
+    share = float(lacking.sum()) - (sum(joint.shares) - joint.listed_share)
     if share < max(_OF_THE_OTHERS * (1 - part), _OF_ALL) or share * people < _NOT_CHANCE:
         return ""
     return (
