@@ -77,6 +77,8 @@ def _opening_line(simulation: Simulation) -> str:
 def print_tables(summaries: Sequence[dict[str, Any]]) -> None:
     console = Console(color_system=None, markup=False, emoji=False, highlight=False)
     console.print("", _results(summaries), "", sep="\n")
+    if cases := dict.fromkeys(repr(line["case"]) for line in summaries if "case" in line):
+        console.print(f"Average precision is that of {' or '.join(cases)}.")
     console.print("Bytes are real, for all clients; smaller compares the upload with float32.")
     protection = _table("method")
     protection.add_column("what is hidden, and from whom")

@@ -43,7 +43,13 @@ class _TimeThen(Time):
         return replace(self, ends=ends, shares=shares_in(statistics, self.follow_up.event))
 
 
+class _ClassesThen(Classes):
+    case = 1
+
+
 def task_then(task: Task) -> Task:
+    if isinstance(task, Classes):
+        return _ClassesThen(task.label, task.names)
     return _TimeThen(task.label, task.follow_up) if isinstance(task, Time) else task
 
 

@@ -16,6 +16,7 @@ from hushgrad.analyses.prediction.comparison.alone import the_same
 from hushgrad.analyses.prediction.comparison.comparing import Compared, Comparison, compare
 from hushgrad.analyses.prediction.left_out import metrics_by_site
 from hushgrad.analyses.prediction.predictor import Model
+from hushgrad.analyses.prediction.presentation import case_figure
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.data.fit.joint import unlike_the_others
 from hushgrad.data.rows import Rows
@@ -110,6 +111,7 @@ class Simulation:
             "epsilon": agreement.epsilon,
             "delta": agreement.delta,
             **self._scores(self.findings.weights),
+            **case_figure(self._model.task),
             "noisy_scores": noisy and {name: msgspec.structs.asdict(each) for name, each in noisy.items()},
             "epsilon_per_report": agreement.schedule.epsilon if agreement.context.local else None,
             "seconds": self._seconds,

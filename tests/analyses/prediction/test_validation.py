@@ -67,6 +67,20 @@ def test_a_rare_outcome_leads_with_scores_that_mean_something(tmp_path):
     assert "and an accuracy of 99." in page and "sex=male" in page
 
 
+@pytest.mark.parametrize(
+    ("model", "direction"), [("linear", "Higher with higher"), ("trees", "log odds of 'fraud'")]
+)
+def test_a_rare_outcome_is_the_case_though_it_comes_first(tmp_path, model, direction):
+    table = patients(6000, -3).with_columns(pl.col("y").replace_strict({1: "fraud", 0: "legitimate"}))
+    result, out = simulated(tmp_path, table, EXACT, f'label = "y"\nmodel = "{model}"', "--json")
+    found, page = json.loads(result.out), Parsed(out / "report.html").text
+    assert found["case"] == "fraud" and "the probability of 'fraud'" in page and direction in page
+    assert found["prevalence"] == pytest.approx((table["y"] == "fraud").mean(), abs=0.04)  # 5 deviations
+    assert found["mean_predicted"] < 0.15 < found["average_precision"] < 0.6 < found["auc"]
+    line = train(tmp_path / "site0.csv", "--label", "y", "--method", "plain", "--model", model, "--rounds", 3)
+    assert line["plain"]["case"] == "fraud" and 0.15 < line["plain"]["average_precision"] < 0.6
+
+
 def test_train_leads_with_them_too_and_keeps_its_keys(tmp_path):
     patients(4000, -4).write_csv(table := tmp_path / "rows.csv")
     options = table, "--label", "y", "--method", "plain", "--model", "linear", "--rounds", 3, "--clients", 2

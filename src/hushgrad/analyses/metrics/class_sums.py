@@ -61,8 +61,9 @@ def mean_auc(classes: Sequence[Outcomes]) -> dict[str, Estimate]:
 
 @dataclass(frozen=True, kw_only=True)
 class TwoClasses(MetricSums):
-    """A histogram of the predicted log odds for each class. `prevalence` is what the training people had."""
+    """For each class, a histogram of the log odds of `case`. `prevalence` is the training people's share."""
 
+    case: int = 1
     prevalence: float = 0.5
 
     @cached_property
@@ -74,7 +75,7 @@ class TwoClasses(MetricSums):
     def _contests(self, rows: Rows) -> list[tuple[F64, Array]]:
         """For each histogram, the rows' log odds and whether they are cases."""
         outputs, labels = self.predict(rows)
-        return [(outputs[:, 1] - outputs[:, 0], labels == 1)]
+        return [(outputs[:, self.case] - outputs[:, 1 - self.case], labels == self.case)]
 
     def _frames(self) -> list[F64]:
         return [risk_frame(self.noisy)]

@@ -201,9 +201,8 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return presentation.summary(task, findings.metrics, self.settings.times) + sites
 
     def figures(self, findings: Findings) -> Mapping[str, Any]:
-        return presentation.figures(self.task, findings.metrics) | {
-            "rounds": self.learner.rounds_played(findings)
-        }
+        scores = presentation.figures(self.model(findings).task, findings.metrics)
+        return scores | {"rounds": self.learner.rounds_played(findings)}
 
     def forecast(self, people: int, deviation: Callable[[Step[Findings]], float]) -> Sequence[str]:
         return self.learner.forecast(people, deviation)

@@ -71,7 +71,7 @@ def _relative(task: Task, weights: F64) -> tuple[F64, F64]:
     if not isinstance(task, Classes):
         return weights[:1], np.ones(1)
     if task.outputs == 2:
-        return weights[1:] - weights[0], np.ones(1)
+        return weights[[task.case]] - weights[1 - task.case], np.ones(1)
     shares = np.array(task.shares or [1 / task.outputs] * task.outputs)
     return weights - shares @ weights, shares
 

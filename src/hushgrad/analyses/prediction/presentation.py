@@ -69,7 +69,13 @@ def figures(task: Task, metrics: Metrics | None) -> dict[str, Any]:
     usual = dict.fromkeys([*task.score_names, *["accuracy"] * isinstance(task, Classes)])
     rows = table.select("score", "estimate", "low", "high").rows()
     intervals = {name: None if low is None else [low, high] for name, _, low, high in rows}
-    return usual | {name: value for name, value, *_ in rows} | {"intervals": usual | intervals}
+    found = usual | {name: value for name, value, *_ in rows}
+    return found | {"intervals": usual | intervals} | case_figure(task)
+
+
+def case_figure(task: Task) -> dict[str, str]:
+    """Of two classes, which one the scores are of."""
+    return {"case": task.names[task.case]} if isinstance(task, Classes) and task.outputs == 2 else {}
 
 
 def summary(task: Task, metrics: Metrics | None, chosen: Sequence[float]) -> list[str]:
@@ -86,7 +92,8 @@ def summary(task: Task, metrics: Metrics | None, chosen: Sequence[float]) -> lis
     found = list(lines(metrics))
     for time, each in [pair for pair in metrics.horizons.items() if pair[1].scores][-1:]:
         found += lines(each, f" by {_time(time)}:")
-    return (found or [NO_SCORE]) + _unchecked(task, metrics, chosen)
+    named = [f"A case is {name!r}." for name in case_figure(task).values()]
+    return (found + named if found else [NO_SCORE]) + _unchecked(task, metrics, chosen)
 
 
 def section(task: Task, metrics: Metrics | None, chosen: Sequence[float]) -> Sequence[Block]:

@@ -93,7 +93,7 @@ def _scale_of(objective: Objective) -> tuple[str, float, Sequence[str]]:
     if not isinstance(task, Classes):
         return "log odds of the event in an interval", 1.0, [task.label]
     if objective.binary:
-        return f"log odds of {task.names[1]!r}", 1.0, task.names[1:]
+        return f"log odds of {task.names[task.case]!r}", 2.0 * task.case - 1, [task.names[task.case]]
     return "classes' logits", 1.0, task.names
 
 

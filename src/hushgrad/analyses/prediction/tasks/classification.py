@@ -17,6 +17,8 @@ from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 
 _CLASSES_SHOWN = 10
+# Past this share, as with 'fraud' and 'legitimate', the second class is not the one that a user looks for.
+_USUAL = 0.75
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Classes(Task):
     @property
     def outputs(self) -> int:
         return len(self.names)
+
+    @property
+    def case(self) -> int:
+        """Of two classes, the one that the scores and the report speak of."""
+        return int(not self.shares or self.shares[1] <= _USUAL)
 
     def fitted(self, statistics: Statistics) -> Self:
         return replace(self, shares=shares_in(statistics, self.label))
@@ -63,13 +70,14 @@ class Classes(Task):
         labels = rows.levels(self.label, self.names)
         scores = {"auc": exact.auc(outputs, labels)}
         if self.outputs == 2:
-            odds = np.nan_to_num(outputs[:, 1] - outputs[:, 0])
-            scores["average_precision"] = exact.average_precision(odds, labels == 1)
+            odds = np.nan_to_num(outputs[:, self.case] - outputs[:, 1 - self.case])
+            scores["average_precision"] = exact.average_precision(odds, labels == self.case)
         return scores | {"accuracy": exact.accuracy(outputs, labels)}
 
     def metric_sums(self, predict: Predict, grid: Grid | None = None) -> MetricSums:
         if self.outputs == 2:
-            return TwoClasses(predict=predict, grid=grid, prevalence=self.shares[1] if self.shares else 0.5)
+            prevalence = self.shares[self.case] if self.shares else 0.5
+            return TwoClasses(predict=predict, grid=grid, case=self.case, prevalence=prevalence)
         return ManyClasses(predict=predict, grid=grid, names=self.names)
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
@@ -82,7 +90,8 @@ class Classes(Task):
         return f"{self.label!r} ({' or '.join(map(repr, self.names)) if few else f'{self.outputs} classes'})"
 
     def prediction_in_words(self) -> str:
-        return f"the probability of {repr(self.names[1]) if self.outputs == 2 else 'the likeliest class'}"
+        which = repr(self.names[self.case]) if self.outputs == 2 else "the likeliest class"
+        return f"the probability of {which}"
 
     def stored(self) -> dict[str, Any]:
         return {"classes": self.names, "class_shares": self.shares}
