@@ -293,6 +293,8 @@ def test_slips_are_named():
         hg.person_gradients(model.state_dict(), cross_entropy, rows, rows)
     with pytest.raises(TypeError, match="`loss` must be"):
         hg.person_gradients(model, nn.CrossEntropyLoss, rows, rows)
+    with pytest.raises(TypeError, match=r"not a Tensor$"):  # and none of its values
+        hg.person_gradients(model, rows, rows, cross_entropy)
     with pytest.raises(ValueError, match=r"fails on made-up inputs of shape \[1\]"):
         hg.person_gradients(model, cross_entropy, rows[0], rows[0])
     with pytest.raises(ValueError, match="no parameter"):

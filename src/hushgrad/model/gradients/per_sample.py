@@ -69,7 +69,8 @@ def person_gradients(
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"`model` must be a torch.nn.Module, not a {type(model).__name__}")
     if isinstance(loss, type) or not (loss is None or callable(loss)):
-        raise TypeError(f"`loss` must be a function, or an instance such as CrossEntropyLoss(), not {loss!r}")
+        given = f"the class {loss.__name__}" if isinstance(loss, type) else f"a {type(loss).__name__}"
+        raise TypeError(f"`loss` must be a function, or an instance such as CrossEntropyLoss(), not {given}")
     for name, number in (("batch_size", batch_size), ("padded_to", padded_to)):
         if number is not None:
             whole_number_in(name, number, 1, 2**31)

@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import mse_loss
+from torch.utils.data import TensorDataset
 
 import hushgrad as hg
 from support.gradients import assert_gradients, each_gradient
@@ -35,6 +36,25 @@ def test_a_model_that_writes_to_its_tensors_is_refused_and_put_back(name, rememb
     with pytest.raises(ValueError, match=f"changes '{name}'"):
         hg.person_gradients(model, mse_loss, ROWS, ROWS)
     assert not getattr(model, name).any()
+
+
+def test_a_buffer_that_a_pass_fills_for_the_first_time_is_refused_and_emptied():
+    model = Remembering(lambda layer, row: setattr(layer, "late", row))
+    model.register_buffer("late", None)
+    with pytest.raises(ValueError, match="changes 'late'"):
+        each_gradient(model, hg.person_gradients(model, mse_loss, TensorDataset(ROWS, ROWS)))
+    assert model.late is None
+
+
+@pytest.mark.parametrize("batch_size", [1, None])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_caller_that_turned_gradients_off_still_gets_them(mode, batch_size):
+    model = nn.Linear(3, 3)
+    with mode():
+        update = hg.person_gradients(model, mse_loss, ROWS, ROWS, batch_size=batch_size)
+        batches = list(update.batches(np.arange(4)))
+    losses = (mse_loss(model(row), row) for row in ROWS)
+    assert_gradients(model, hg.PerPerson(4, lambda _: batches), losses, together=True)
 
 
 def test_a_write_that_only_real_rows_cause_stops_the_send():

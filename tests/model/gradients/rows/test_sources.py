@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from scipy.sparse import csr_array
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pack_sequence
@@ -47,6 +48,7 @@ ITEMS = [{"rows": ROWS[i].tolist(), "flags": bool(FLAGS[i]), "labels": int(LABEL
 # The model, the inputs, the targets and the collate function.
 FORMS = {
     "pandas": (nn.Linear, FRAME, pd.Series(LABELS.numpy()), None),
+    "a category's codes": (nn.Linear, FRAME, pd.Series(list("abbaba"), dtype="category").cat.codes, None),
     "polars": (nn.Linear, pl.DataFrame(WHOLE.numpy()), pl.Series(LABELS.numpy()), None),
     "lists": (nn.Linear, WHOLE.tolist(), LABELS.tolist(), None),
     "series of arrays": (nn.Linear, pd.Series(list(WHOLE.numpy())), LABELS, None),
@@ -54,6 +56,8 @@ FORMS = {
     "tuple with targets": (Two, (ROWS, FLAGS, LABELS), None, None),
     "dict": (Two, {"flags": FLAGS, "rows": ROWS}, LABELS, None),
     "dict with labels": (Two, {"flags": FLAGS, "rows": ROWS, "labels": LABELS}, None, None),
+    "dict with label": (Two, {"flags": FLAGS, "rows": ROWS, "label": LABELS}, None, None),
+    "sparse items": (nn.Linear, range(6), None, lambda rows: (WHOLE[rows].to_sparse(), LABELS[rows])),
     "one dict": (Whole, {"a": ROWS, "b": FLAGS}, LABELS, None),
     "one tuple": (Whole, (ROWS, FLAGS), LABELS, None),
     "dataset": (nn.Linear, TensorDataset(WHOLE, LABELS), None, None),
@@ -72,7 +76,7 @@ def test_every_form_of_rows_gives_the_same_gradients(name):
         model, cross_entropy, inputs, targets, people=pd.Series(PEOPLE), collate=collate
     )
     losses = (cross_entropy(nn.Linear.forward(model, WHOLE[rows]), LABELS[rows]) for rows in OWN)
-    assert_gradients(model, update, losses, together=True)
+    assert_gradients(model, update, losses, together=name != "sparse items")
 
 
 def test_a_dataset_is_read_only_for_the_people_drawn_and_collated_for_one_at_a_time():
@@ -121,6 +125,8 @@ def test_a_gru_reads_series_of_any_length(packed):
     ("inputs", "targets", "options", "cause"),
     [
         (DataLoader(TensorDataset(ROWS)), None, {}, "is a DataLoader"),
+        (ROWS.to_sparse(), LABELS, {}, "is a sparse matrix"),
+        (csr_array(ROWS.numpy()), LABELS, {}, "is a sparse matrix"),
         (iter(ROWS), LABELS, {}, "must have a length"),
         ({"input": ROWS, "text": list("abcdef")}, LABELS, {}, "'text' must hold only numbers"),
         (FRAME.assign(name="ann"), LABELS, {}, "'inputs' must hold only numbers"),
@@ -136,6 +142,16 @@ def test_a_gru_reads_series_of_any_length(packed):
 def test_what_cannot_work_is_refused_when_it_is_set_up(inputs, targets, options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         hg.person_gradients(nn.Linear(3, 2), cross_entropy, inputs, targets, **options)
+
+
+def test_a_model_with_a_loss_of_its_own_is_given_the_targets_as_its_labels():
+    class Own(nn.Linear):
+        def forward(self, rows, scale=1, labels=None):
+            return cross_entropy(super().forward(scale * rows), labels)
+
+    model = Own(3, 2)
+    losses = (model(ROWS[[row]], labels=LABELS[[row]]) for row in range(6))
+    assert_gradients(model, hg.person_gradients(model, None, ROWS, LABELS), losses)
 
 
 def test_a_model_without_a_loss_of_its_own_needs_one():

@@ -39,7 +39,7 @@ def fresh_pass(layers: list[nn.Module], device: torch.device) -> Iterator[None]:
     """A pass has its own random draws, and whatever it sets on a layer is forgotten before the next."""
     attributes = [(vars(layer), dict(vars(layer))) for layer in layers]
     try:
-        with torch.enable_grad(), secret_seeds(device):
+        with torch.inference_mode(False), torch.enable_grad(), secret_seeds(device):
             yield
     finally:
         for now, before in attributes:
@@ -59,10 +59,14 @@ def refusing_changes(model: nn.Module) -> Iterator[None]:
         and tensor.layout is torch.strided
         and not (tensor.is_meta or tensor.requires_grad)
     ]
-    changed = []
+    changed, buffers = [], dict(model.named_buffers(remove_duplicate=False))
     try:
         yield
     finally:
+        for path in dict(model.named_buffers(remove_duplicate=False)).keys() - buffers.keys():
+            changed.append(path)  # it was None, or not there
+            owner, _, name = path.rpartition(".")
+            setattr(model.get_submodule(owner), name, None)
         for path, layer, name, tensor, before in kept:
             if not _same(getattr(layer, name, None), before):
                 changed.append(path)

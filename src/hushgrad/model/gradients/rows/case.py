@@ -23,8 +23,8 @@ class Case(NamedTuple):
 
     @property
     def form(self) -> Hashable | None:
-        """Equal for people who can share a pass. None where this holds more than tensors."""
-        if not all(isinstance(leaf, Tensor) for leaf in leaves(self)):
+        """Equal for people who can share a pass. None where this holds more than dense tensors."""
+        if not all(isinstance(leaf, Tensor) and leaf.layout is torch.strided for leaf in leaves(self)):
             return None
         return repr(mapped(lambda tensor: (tensor.shape, tensor.dtype), self)), self.hides_nothing
 

@@ -21,6 +21,8 @@ Collate = Callable[[list[Any]], Any]
 Arrange = Callable[[Any, Any], Case]
 # A made-up text has at most so many tokens, and so many real ones are cut on trial.
 _TRIAL_TOKENS, _TRIAL_ROWS = 8, 16
+# Hugging Face's data sets call their labels so.
+_LABEL = "label"
 
 
 def source_of(
@@ -30,6 +32,10 @@ def source_of(
         raise TypeError(
             "`inputs` is a DataLoader, but the sender draws the sample; pass its `dataset`, and its "
             "`collate_fn` as `collate`"
+        )
+    if hasattr(inputs, "toarray") or getattr(inputs, "is_sparse", False):
+        raise TypeError(
+            "`inputs` is a sparse matrix; make it dense, or give a Dataset that does so for a row"
         )
     if isinstance(inputs, IterableDataset) or not all(
         hasattr(inputs, f"__{name}__") for name in ("len", "getitem")
@@ -146,7 +152,12 @@ def arranger(parameters: list[str], own_loss: bool) -> Arrange:
                 inputs, targets = inputs[0] if len(inputs) == 2 else inputs[:-1], inputs[-1]
         if type(inputs) is tuple and MASK in parameters[: len(inputs)] and len(inputs) <= len(parameters):
             inputs = dict(zip(parameters, inputs, strict=False))
+        wanted = targets is None and (LABELS in parameters or not own_loss)
+        if wanted and isinstance(inputs, dict) and LABELS not in inputs:
+            inputs = {LABELS if name == _LABEL else name: each for name, each in inputs.items()}
         if own_loss and targets is not None:
+            if not isinstance(inputs, dict) and LABELS in parameters:
+                inputs = dict(zip(parameters, inputs if type(inputs) is tuple else [inputs], strict=False))
             if not isinstance(inputs, dict):
                 raise SetupError("with no `loss`, put the targets among the `inputs` that the model takes")
             return Case(inputs | {LABELS: targets}, None)
@@ -183,6 +194,8 @@ def _columns(name: str, given: Any) -> Any:
         return tuple(_columns(name, column) for column in given)
     if not isinstance(given, Tensor | list) and hasattr(given, "__array__"):
         array = np.asarray(given)
+        if array.ndim == 1 and array.dtype.kind == "i":
+            array = array.astype(np.int64)  # pandas has a category's codes in 8 bits, which no loss takes
         given = array.tolist() if array.dtype == object and array.ndim == 1 else array
     if isinstance(given, list) and any(hasattr(row, "__len__") for row in given[:1]):
         return _Ragged(name, [_tensor(name, row) for row in given])
