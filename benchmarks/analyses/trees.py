@@ -44,6 +44,14 @@ BUNDLED = {
     "jobs": ("modeldata", "hpc_data", Roles(label="class"), []),
     "diamonds": ("ggplot2", "diamonds", Roles(label="price", numbers=("price",)), []),
     "rotterdam": ("survival", "rotterdam", Roles(label="dtime", event="death"), ["pid", "rtime", "recur"]),
+    "lending": ("modeldata", "lending_club", Roles(label="Class"), []),
+    # No constant was chosen on the rest.
+    "telco": ("modeldata", "wa_churn", Roles(label="churn"), []),
+    "spam": ("DAAG", "spam7", Roles(label="yesno"), []),
+    "caravan": ("ISLR", "Caravan", Roles(label="Purchase"), []),
+    "arrests": ("carData", "Arrests", Roles(label="released"), []),
+    "wages": ("AER", "CPS1988", Roles(label="wage"), []),
+    "wilms": ("survival", "nwtco", Roles(label="edrel", event="rel"), ["seqno", "in.subcohort"]),
 }
 
 

@@ -79,10 +79,12 @@ def check_named(columns: Sequence[tuple[Categories, Names]], has_tables: bool, a
     for column, names in hashed:
         if unnamed := np.delete(column.shares, list(names.known)).tolist():
             note = f"{len(unnamed)} of the {column.width} in {column.name!r}"
-            note += f", about {sum(unnamed):.1%} of the rows"
-            notes.append(f"Categories with no name, which read as new ones if they come: {note}.")
             # Noise makes a few hashes that no category has, and the model knows about what share they hold.
-            real += [note] * (sum(unnamed) > 2 * (sum(column.shares) - column.listed_share))
+            if sum(unnamed) > 2 * (sum(column.shares) - column.listed_share):
+                real.append(note := f"{note}, about {sum(unnamed):.1%} of the rows")
+            else:
+                note += ", which the noise probably made"
+            notes.append(f"Categories with no name, which read as new ones if they come: {note}.")
     if real and not allowed:
         raise DataError(
             f"no table has some categories that the model knows by their hashes: {'; '.join(real)}. Give one "

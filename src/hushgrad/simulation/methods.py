@@ -15,6 +15,7 @@ from hushgrad.analyses.sgd.networks.network import CNN_PIXELS
 from hushgrad.analyses.sgd.trainer import SgdSettings
 from hushgrad.analyses.trees.forest import TREES
 from hushgrad.codecs.registry import METHODS
+from hushgrad.data.parsing.cells import quoted
 from hushgrad.data.preprocess.columns import CategoryColumn
 from hushgrad.data.preprocess.statistics import Statistics, declared
 from hushgrad.data.schema.schema import Schema
@@ -171,7 +172,9 @@ def _naming_subgroups(inputs: Inputs, subgroups: Sequence[str], private: bool) -
     """Without an epsilon, the rows may name the categories of a subgroup's column."""
     columns = dict(inputs.schema.columns)
     for name in subgroups:
-        if (column := inputs.schema.column(name, "a subgroup's column")).kind == "number":
+        if (column := columns.get(name)) is None:
+            raise ValueError(f"`subgroup={name}` is none of the columns in use: {quoted(columns)}")
+        if column.kind == "number":
             raise ValueError(f"`subgroup={name}` holds numbers; if they are codes, add `category={name}`")
         if private and not column.values:
             raise ValueError(

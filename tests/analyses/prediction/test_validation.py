@@ -92,6 +92,7 @@ def test_train_leads_with_them_too_and_keeps_its_keys(tmp_path):
     assert "--category dose" in refusal(*options, "--subgroup", "dose")
     assert "names of its categories" in refusal(table, "--label", "y", "--epsilon", 3, "--subgroup", "sex")
     assert "--times" in refusal(*options, "--times", 5)
+    assert "none of the columns in use: 'dose', 'sex'" in refusal(*options, "--subgroup", "sec")
 
 
 @pytest.mark.parametrize(
