@@ -1,5 +1,6 @@
 import io
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,7 @@ def test_a_model_serves_scikit_learn(model, tmp_path):
     assert (model.predict(new) == truth).mean() > 0.7
     model.save(tmp_path / "m.safetensors")
     np.testing.assert_array_equal(hg.load_model(str(tmp_path / "m.safetensors")).predict_proba(new), chances)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(new), chances)
 
 
 def test_every_row_of_a_frame_gets_its_own_answer_in_order(model):

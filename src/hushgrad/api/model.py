@@ -140,6 +140,10 @@ class Model:
         write_atomically(as_path(path), content)
         return notes
 
+    def __reduce__(self) -> tuple[type["Model"], tuple[SavedModel, str | None]]:
+        """For worker processes. What it has built to predict with cannot be pickled, and is built again."""
+        return Model, (self._saved, self._factory)
+
     def __repr__(self) -> str:
         return f"<hushgrad.Model: {self._headline()}>"
 

@@ -29,7 +29,13 @@ def test_any_choice_of_times_leaves_ten_rising_intervals(mean, spread, entered, 
     chosen = checked_horizons(chosen, None)
     origin, ends, horizons = time_axis(NumberColumn("time", mean, spread * mean), entries, chosen)
     assert len(ends) == INTERVALS and (np.diff([origin, *ends]) > 0).all()
-    assert horizons and {time for time in chosen if time > origin} <= set(horizons) <= set(ends)
+    within = {time for time in chosen if origin < time < mean * (1 + 5 * spread)}
+    assert horizons and within <= set(horizons) <= set(ends)
+
+
+def test_a_time_that_hardly_anyone_can_reach_is_no_horizon():
+    times = np.repeat([100.0, 3650.0], [97, 3])
+    assert time_axis(column(times), None, (365, 3650, 18_250))[2] == (365, 3650)
 
 
 def test_horizons_are_round():

@@ -14,6 +14,8 @@ MAX_HORIZONS = 6
 _MOST_ROUND = 4
 # The intervals end this many deviations above the mean time, which covers 95% of most cohorts.
 _DEVIATIONS = 2.0
+# By Cantelli's inequality, under 3% of people are followed this many deviations past the mean.
+_UNREACHED = 6.0
 
 
 def checked_horizons(times: Sequence[float], declared: tuple[float, float] | None) -> tuple[float, ...]:
@@ -40,7 +42,8 @@ def time_axis(
         origin = _rounded(origin, min(origin, last - origin))
     # Someone is followed at least until E[T^2] / E[T], whatever the distribution of the times.
     followed = min(mean + times.scale**2 / mean, last) if mean > origin else last
-    horizons = tuple(time for time in chosen if time > origin) or _round_times(origin, followed)
+    reached = tuple(time for time in chosen if origin < time <= mean + _UNREACHED * times.scale)
+    horizons = reached or _round_times(origin, followed)
     return origin, _ends(origin, last, horizons), horizons
 
 
