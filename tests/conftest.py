@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import hushgrad as hg
+from hushgrad.base import jit
 from support import seeding
 from support.federation import OFFLINE
 
@@ -12,6 +13,8 @@ from support.federation import OFFLINE
 os.environ.update(OFFLINE)
 
 seeding.replace_urandom()
+# Otherwise the order of the tests would decide which form of a kernel they test. See test_uncompiled.py.
+jit._allowance = 0
 
 # There is no deadline, since a first call may compile a kernel.
 settings.register_profile(

@@ -1,12 +1,10 @@
-import inspect
 import subprocess
 import sys
 
 import numba
-import numpy as np
 import pytest
 
-from hushgrad.base import rowwise
+from hushgrad.base import jit
 from hushgrad.base.compiling import on_first_compile
 from hushgrad.base.jit import kernel
 
@@ -70,8 +68,10 @@ def test_the_command_line_says_once_that_it_compiles_and_help_needs_no_numba():
     assert result.stderr.startswith("Compiling kernels") and result.stderr.count("\n") == 1
 
 
-def test_a_kernel_gives_the_same_bits_while_it_is_interpreted():
-    scores = np.random.default_rng(0).normal(size=(50, 3)) * [1, 30, 800]
-    for rows in (scores, scores.astype(np.float32)):
-        softmax = kernel(interpreted=200)(inspect.unwrap(rowwise.softmax))
-        np.testing.assert_array_equal(softmax(rows), softmax(rows))
+def test_a_kernel_is_compiled_once_its_calls_have_used_the_allowance_or_another_was(monkeypatch):
+    def calls(*costs):
+        monkeypatch.setattr(jit, "_allowance", 10)
+        return [kernel(cost=cost and (lambda _, cost=cost: cost), in_numpy=str)(double)(1) for cost in costs]
+
+    assert calls(4, 4, 4, 1) == ["1", "1", 2, 2]
+    assert calls(1, None, 1) == ["1", 2, 2]

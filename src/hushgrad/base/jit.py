@@ -1,4 +1,4 @@
-"""The one way that kernels are compiled. A process that calls none does not import numba."""
+"""The one way that kernels are compiled. A process with little work for them does not import numba."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,26 +6,40 @@ from functools import update_wrapper
 from threading import RLock
 from typing import Any, TypeVar, cast, overload
 
+import numpy as np
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Fields = tuple[Any, ...]
 """What a kernel gives Python in place of a named tuple: numba crashes if Ctrl-C lands as it builds one."""
 
 _lock = RLock()
+# The nanoseconds that kernels may still take uncompiled. At first, about what loading numba takes.
+_allowance = 5e8
 
 
 class _Waiting:
     """A kernel that has not been called yet."""
 
-    def __init__(self, plain: Callable[..., Any], options: dict[str, Any], interpreted: int) -> None:
+    def __init__(
+        self,
+        plain: Callable[..., Any],
+        cost: Callable[..., float] | None = None,
+        in_numpy: Callable[..., Any] | None = None,
+        **options: Any,
+    ) -> None:
         update_wrapper(self, plain)
-        self._plain, self._options, self._interpreted = plain, options, interpreted
+        self._plain, self._options, self._cost, self._uncompiled = plain, options, cost, in_numpy or plain
         self._dispatcher: Any = None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if self._interpreted > 0:
-            self._interpreted -= arguments[0].size
-            if self._interpreted > 0:
-                return self._plain(*arguments, **keywords)
+        global _allowance
+        if self._cost and _allowance > 0:
+            _allowance -= self._cost(*arguments, **keywords)
+            if _allowance > 0:
+                # Compiled code never warns, and a warning could tell on a person.
+                with np.errstate(all="ignore"):
+                    return self._uncompiled(*arguments, **keywords)
+        _allowance = 0
         return (self._dispatcher or self._woken())(*arguments, **keywords)
 
     def _woken(self) -> Any:
@@ -59,14 +73,17 @@ def interruptible() -> Iterator[None]:
 def kernel(function: Function, /) -> Function: ...
 @overload
 def kernel(**options: Any) -> Callable[[Function], Function]: ...
-def kernel(function: Any = None, /, interpreted: int = 0, **options: Any) -> Any:
+def kernel(function: Any = None, /, **options: Any) -> Any:
     """Compile on first use: serial, without the GIL, and cached on disk where a folder is writable.
 
-    A kernel calls others by their bare names. It runs as plain Python until the arrays that it was given
-    first hold `interpreted` values in all, which suits one that gives the same bits either way.
+    A kernel calls others by their bare names. The `options` are numba's, and these two:
+
+    - `cost` takes a call's arguments, and says about how many nanoseconds it would take uncompiled. Such
+      kernels run uncompiled until their calls add up to the time of loading numba, or another one loads it.
+    - `in_numpy` then runs in place of loops that would be too slow. It must give the same bits.
     """
 
     def waiting(plain: Function) -> Function:
-        return cast(Function, _Waiting(plain, options, interpreted))
+        return cast(Function, _Waiting(plain, **options))
 
     return waiting if function is None else waiting(function)

@@ -21,13 +21,12 @@ def product(rows: Array, matrix: Array) -> Array:
     return result
 
 
-# A few rows are done before numba could be imported.
-@kernel(interpreted=20_000)
+@kernel(cost=lambda scores: 900 * scores.size)
 def softmax(scores: Array) -> Array:
     """Along each row."""
     chances = np.empty(scores.shape)
     for row in range(len(scores)):
-        top, total = scores[row].max(), 0.0
+        top, total = max(scores[row]), 0.0
         for index in range(scores.shape[1]):
             chances[row, index] = math.exp(np.float64(scores[row, index]) - top)
             total += chances[row, index]
@@ -47,7 +46,12 @@ def add_outer_products(left: Array, right: Array, owners: Array, sums: Array) ->
                 matrix[across, index] += value * right[row, index]
 
 
-@kernel
+def _add_products_by_term(rows: Array, matrix: Array, result: Array) -> None:
+    for values, weights in zip(rows.T, matrix, strict=True):
+        result += values[:, None] * weights
+
+
+@kernel(cost=lambda _, matrix, result: len(matrix) * (1500 + 2 * result.size), in_numpy=_add_products_by_term)
 def _add_products(rows: Array, matrix: Array, result: Array) -> None:
     terms, outputs = matrix.shape
     for row in range(len(rows)):

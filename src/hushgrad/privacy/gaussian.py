@@ -33,7 +33,7 @@ def rounded_gaussian(centres: F64, deviation: float) -> I64:
     return rounded
 
 
-@kernel
+@kernel(cost=lambda centres, *_: 2500 * centres.size)
 def _round(
     centres: F64, leading: Array, deviation: float, quantiles: F64, rounded: I64, doubtful: Array
 ) -> int:
@@ -58,7 +58,7 @@ def _round(
     return doubts
 
 
-@kernel
+@kernel(cost=lambda _: 2000)
 def _share_below(deviations: float) -> float:
     """The Gaussian's distribution function, in units of the first bits."""
     return math.erfc(-deviations / math.sqrt(2)) * 2.0 ** (_FIRST_BITS - 1)

@@ -94,8 +94,9 @@ class Settings(ScheduleSettings):
     @property
     def unmaskable(self) -> list[str]:
         """The methods that the chosen mask cannot serve."""
-        floats = [name for name, method in METHODS.items() if not method.codec_class.integer_valued]
-        return floats if self.mask == "orthogonal" else []
+        if self.mask != "orthogonal":
+            return []
+        return [name for name, method in METHODS.items() if not method.codec_class.integer_valued]
 
     @property
     def _asks_privacy(self) -> bool:

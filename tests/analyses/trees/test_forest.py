@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from hushgrad.analyses.trees import walking
 from support.forests import leaf_of, patients, trained
 
 
@@ -15,10 +14,8 @@ def fit():
     return model.architecture, findings.weights, model.preprocessor.values(rows)[:150]
 
 
-@pytest.mark.parametrize("few", [0, 10**9], ids=["compiled", "plain"])
-def test_outputs_are_the_sums_of_the_leaves(fit, few, monkeypatch):
+def test_outputs_are_the_sums_of_the_leaves(fit):
     forest, weights, inputs = fit
-    monkeypatch.setattr(walking, "_FEW", few)
     assert (weights["set"] >= 0).any() and np.isnan(inputs).any()
     leaves = [[leaf_of(weights, root, cells) for root in weights["roots"]] for cells in inputs]
     expected = weights["value"][leaves].sum(axis=1) + weights["bias"]

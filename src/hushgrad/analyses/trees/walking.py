@@ -1,15 +1,11 @@
 """Takes rows down the trees of a forest."""
 
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
 
 from hushgrad.analyses.analysis import Weights
 from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.base.jit import kernel
 
-# Up to so many rows times trees, plain Python is done before numba could be imported.
-_FEW = 20_000
 # So many rows go down a level together. They do not wait for each other, so the processor overlaps them.
 _TOGETHER = 128
 
@@ -21,8 +17,7 @@ def effects_of(weights: Weights, inputs: Array) -> F64:
     children = np.stack([np.where(leaves, own, weights[side]) for side in ("right", "left")], axis=1)
     tests = weights["threshold"], weights["missing_left"], np.where(leaves, -1, weights["set"])
     effects = np.zeros((len(inputs), weights["value"].shape[1]))
-    walk = _walk if len(inputs) * len(weights["roots"]) <= _FEW else _compiled()
-    walk(
+    _walk(
         np.asfortranarray(inputs, np.float64).T,
         weights["roots"].astype(np.uint32),
         _depths(weights["roots"], children),
@@ -42,13 +37,7 @@ def _depths(roots: Array, children: Array) -> I64:
     return depths
 
 
-@cache
-def _compiled() -> Callable[..., None]:
-    from hushgrad.base.jit import kernel
-
-    return kernel(_walk)
-
-
+@kernel(cost=lambda cells, _, depths, *__: 800 * cells.shape[1] * int((depths + 1).sum()))
 def _walk(
     cells: Array,
     roots: Array,

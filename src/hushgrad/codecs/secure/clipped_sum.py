@@ -141,7 +141,9 @@ def _squared_norms(part: Part) -> F64:
     return squares
 
 
-@kernel(fastmath={"reassoc", "contract"})
+# Uncompiled, the squares add in another order. That is for at most 2**22 values in a process, so whether one
+# more person brings on the compiled kernel moves a sum by under 2**22 * 2**-52 clips.
+@kernel(cost=lambda rows, _: 250 * rows.size, fastmath={"reassoc", "contract"})
 def _add_squares(rows: Array, squares: F64) -> None:
     for person in range(len(rows)):
         total = 0.0
@@ -159,7 +161,7 @@ def _accumulate(chunk: F64, total: F64, lost: F64) -> None:
         lost[index], total[index] = (after - total[index]) - term, after
 
 
-@kernel
+@kernel(cost=lambda rows, *_: 170 * rows.size)
 def _add_scaled(rows: Array, factors: F64, total: F64) -> None:
     """Whoever has the factor 0 is left out, finite or not."""
     for person in range(len(rows)):
@@ -169,7 +171,7 @@ def _add_scaled(rows: Array, factors: F64, total: F64) -> None:
                 total[index] += factor * rows[person, index]
 
 
-@kernel
+@kernel(cost=lambda _, __, values: 250 * values.size)
 def _merge_repeats(rows: I64, orders: I64, values: F64) -> None:
     """Move all of a person's values for one row into the last, so that their norm is that of the table."""
     for person in range(len(rows)):
@@ -181,7 +183,7 @@ def _merge_repeats(rows: I64, orders: I64, values: F64) -> None:
                     values[person, last, index] = 0.0
 
 
-@kernel
+@kernel(cost=lambda _, values, *__: 450 * values.size)
 def _add_lookups(rows: I64, values: F64, factors: F64, total: F64) -> None:
     for person in range(len(rows)):
         if factors[person]:

@@ -105,7 +105,7 @@ def _space_out(eights: Array, bits: int) -> None:
         eights[index] = spaced
 
 
-@kernel
+@kernel(cost=lambda words, _: 700 * words.size)
 def _pack(words: Array, bits: int) -> Bytes:
     limbs = np.empty(words.size * bits // 64 + 1, np.uint64)
     low_bits = (u64(1) << u64(bits)) - u64(1)
@@ -121,9 +121,10 @@ def _pack(words: Array, bits: int) -> Bytes:
     return limbs.view(np.uint8)[: (words.size * bits + 7) // 8]
 
 
-@kernel
+@kernel(cost=lambda _, __, words: 1300 * words.size)
 def _unpack(limbs: Array, bits: int, words: Array) -> None:
+    low_bits = (u64(1) << u64(bits)) - u64(1)
     for index in range(words.size):
         at, shift = u64(index * bits) >> u64(6), u64(index * bits) & u64(63)
         # Two shifts, since one of 64 bits is undefined.
-        words[index] = limbs[at] >> shift | limbs[at + u64(1)] << u64(1) << (u64(63) - shift)
+        words[index] = (limbs[at] >> shift | limbs[at + u64(1)] << u64(1) << (u64(63) - shift)) & low_bits
