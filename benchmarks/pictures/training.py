@@ -1,6 +1,6 @@
 """`train` on a folder of pictures at its defaults: for 10 sites, and with a device for each picture.
 
-    python -m benchmarks.pictures.training FOLDER [--runs N] [--rounds N]... [--only sites|devices]
+    python -m benchmarks.pictures.training FOLDER [--runs N] [--only sites|devices]
 
 The pictures are read once for all runs. To choose constants, name FOLDER/train, of which a fifth is held out.
 """
@@ -23,6 +23,14 @@ KINDS = {
     "sites": Settings(epsilon=3).completed(),
     "devices": Settings(epsilon=8, clients="per-row").completed(),
 }
+COLUMNS = (
+    "Accuracy, %",
+    "Mean top probability, %",
+    "Largest error in a class's share, points",
+    "AUC",
+    "kB from a client",
+    "Processor seconds",
+)
 
 
 def dealt_again(inputs, settings):
@@ -35,24 +43,27 @@ def dealt_again(inputs, settings):
 
 
 def measured(inputs, settings):
+    """A run's figures, in the order of `COLUMNS`."""
     started = time.process_time()
     simulation = Simulation(MethodRun(settings.methods[0], inputs, settings), {})
     simulation.run()
     seconds, summary, findings = time.process_time() - started, simulation.summary(), simulation.findings
     tested = inputs.data.rows.take(np.sort(inputs.data.test.order))
-    chances = softmax(simulation.prediction.model(findings).outputs(findings.weights, tested))
-    upload = summary["upload_bytes"] / summary["clients"] / 1e6
-    return (
-        f"{summary['rounds']} | {summary['exchanges']} | {summary['accuracy']:.2%} | "
-        f"{chances.max(axis=1).mean():.1%} | {upload:.3g} | {seconds:.0f}"
-    )
+    outputs, labels = simulation.prediction.model(findings).predicted(findings.weights, tested)
+    chances = softmax(outputs)
+    bias = np.abs(chances.mean(axis=0) - np.bincount(labels) / len(labels)).max()
+    shares = 100 * np.array([summary["accuracy"], chances.max(axis=1).mean(), bias])
+    return *shares, summary["auc"], summary["upload_bytes"] / summary["clients"] / 1e3, seconds
+
+
+def show(kind, run, figures):
+    print(f"| {kind} | {run} | {' | '.join(f'{each:.4g}' for each in figures)} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--rounds", type=int, action="append", help="for the sites")
     parser.add_argument("--only", choices=KINDS)
     arguments = parser.parse_args()
     started = time.process_time()
@@ -60,15 +71,13 @@ def main():
     print(
         f"Read {len(inputs.data.rows):,} pictures in {time.process_time() - started:.0f} processor seconds.\n"
     )
-    print(
-        "| Clients | Rounds | Exchanges | Accuracy | Mean top probability | MB a client | Processor seconds |"
-    )
-    print("|---" * 7 + "|")
+    print(f"| Clients | Run | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 2)}|")
     for kind in [arguments.only] if arguments.only else KINDS:
-        own = dealt_again(inputs, KINDS[kind])
-        for rounds in (kind == "sites" and arguments.rounds) or [None]:
-            for _ in range(arguments.runs):
-                print(f"| {kind} | {measured(own, replace(KINDS[kind], rounds=rounds))} |", flush=True)
+        own, runs = dealt_again(inputs, KINDS[kind]), []
+        for number in range(arguments.runs):
+            runs.append(measured(own, KINDS[kind]))
+            show(kind, number + 1, runs[-1])
+        show(kind, "Mean", np.mean(runs, axis=0))
 
 
 if __name__ == "__main__":
