@@ -9,7 +9,9 @@ import torch
 from torch.nn.functional import cross_entropy, linear
 
 from hushgrad.analyses.sgd import local_training
-from support.training_runs import on_digits, training_examples, updates
+from hushgrad.simulation.inputs import Source
+from support.idx_files import write_idx
+from support.training_runs import on_digits, simulation_of, training_examples, updates
 
 
 def flat(update):
@@ -49,6 +51,18 @@ def test_a_person_s_direction_is_the_mean_of_their_rows_own(method, full_error):
     people = np.split(np.arange(160), [1, 2, 5, *range(6, 130, 2), 150])
     for rows, direction in zip(people, updates(simulation, data.rows, people), strict=True):
         np.testing.assert_allclose(flat(direction), np.mean([*map(expected, rows)], axis=0), atol=1e-6)
+
+
+def test_devices_with_pictures_of_a_rare_class_balance_the_others(tmp_path):
+    """A model starts at the shares, so the errors are as 4 to 1. Cut off, they would count alike."""
+    write_idx(tmp_path / "train-images-idx3-ubyte", np.random.default_rng(0).integers(0, 256, (300, 14, 14)))
+    write_idx(tmp_path / "train-labels-idx1-ubyte", np.arange(300) % 5 == 0)
+    simulation = simulation_of(Source([tmp_path]), "private", clients="per-row", epsilon=500, rounds=2)
+    simulation.coordinator.play(simulation)
+    rows = simulation.method.inputs.data.rows
+    rare, common = ((rows.categories["label"] == label).arg_true().to_numpy()[:1] for label in "10")
+    lengths = [np.linalg.norm(flat(each)) for each in updates(simulation, rows, [rare, common])]
+    assert lengths[0] / lengths[1] > 2
 
 
 @pytest.mark.parametrize("clients", [10, "per-row"])

@@ -17,6 +17,7 @@ from hushgrad.analyses.prediction.learner import Learner, Steps, training_step
 from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
+from hushgrad.analyses.prediction.tasks.task import Task
 from hushgrad.analyses.sections import Block
 from hushgrad.analyses.sgd.intercepts import Miscalibration
 from hushgrad.analyses.sgd.local_training import ModelUpdate, RunningStatistics
@@ -36,6 +37,8 @@ _AMPLE_SIGNAL, _WIDEST_CLIP = 400, 1.7
 
 # Under local noise, the share of the rounds that measures the columns, or the mean of pictures.
 _LOCAL_STATISTICS, _LOCAL_MEAN = 0.2, 0.1
+# The least `Trainer.full_error`, for classes of images, and the usual one. Both were found by trial.
+_LEAST_FULL_ERROR, _FULL_ERROR = 0.2 / math.sqrt(2), 0.8
 
 Findings = PredictionFindings
 
@@ -161,8 +164,16 @@ class Descent(Learner):
             rounds=self.rounds,
             inputs=NORM**2 if pictures else len(model.preprocessor.columns) or model.preprocessor.width,
             people=(statistics.people if statistics else 0) or 0,
-            on_images=self.options.on_images or pictures,
+            full_error=self._full_error(model.task),
         )
+
+    def _full_error(self, task: Task) -> float:
+        """A low one learns most from images, but cuts off the large errors of all but a common class."""
+        if not self.context.private:
+            return 1.0
+        if isinstance(task, Classes) and (self.options.on_images or self.context.schema.pictures):
+            return min(max([_LEAST_FULL_ERROR, *task.shares]), _FULL_ERROR)
+        return _FULL_ERROR
 
     def _clip(self, findings: Findings, trainer: Trainer) -> float:
         """A linear model's gradient is its error times its input, and a column adds about 1 to its square."""

@@ -15,9 +15,6 @@ from hushgrad.data.rows import Rows
 from hushgrad.model.weights.layout import Layout
 from hushgrad.tools.private_rule import PrivateRule
 
-# Under noise, a row whose error is this share of the largest reports at full length. In a table, a rare class
-# has the large errors, and the model would predict too few of it if they were cut off.
-_FULL_IMAGE_ERROR, _FULL_TABLE_ERROR = 0.2 / math.sqrt(2), 0.8
 # These were found by trial.
 BATCH, _PRIVATE_BATCH = 64, 32
 # A client's SGD rate when it sends its change in weights, and when it sends only that change's direction.
@@ -115,8 +112,7 @@ class ModelUpdate(Question):
         A length set by the error needs no clipping threshold, which would depend on the model and features.
         """
         trainer, network = self.trainer, self.trainer.network
-        share = _FULL_IMAGE_ERROR if trainer.on_images else _FULL_TABLE_ERROR
-        full_length_error = network.objective.largest_error * (share if trainer.context.private else 1)
+        full_length_error = network.objective.largest_error * trainer.full_error
         at_once = max(_VALUES_AT_ONCE // self.layout.size, 1)
         for start in range(0, len(rows), at_once):
             features, targets = examples[rows[start : start + at_once]]

@@ -28,7 +28,7 @@ class Trainer:
         rounds: How many rounds train the model.
         inputs: About a row's squared norm. A column adds about 1, however many categories it has.
         people: How many are trained on, or 0 if that is not known.
-        on_images: Whether the features are pixels or pictures' embeddings.
+        full_error: A device reports at full length if its row's error is this share of the largest.
     """
 
     network: Network
@@ -37,4 +37,4 @@ class Trainer:
     rounds: int
     inputs: int
     people: float
-    on_images: bool
+    full_error: float
