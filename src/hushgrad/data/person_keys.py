@@ -75,7 +75,8 @@ def _check_subfolders(table: Table) -> None:
     if (name := table.named(SUBFOLDER)) and table.columns[name].cells().is_duplicated().any():
         raise DataError(
             f"the classes of {table.file} have subfolders, so a person may have several pictures. If each "
-            f"subfolder is a person, pass `person={SUBFOLDER}`; if each picture is, `rows_are_people`"
+            f"subfolder is a person, pass `person={SUBFOLDER}`; if each picture is, `rows_are_people`. If "
+            f"{table.file} holds a folder for each site, name those folders instead"
         )
 
 

@@ -11,6 +11,7 @@ from torch.nn import functional
 import hushgrad as hg
 from hushgrad.data.images import backbone
 from hushgrad.data.images.backbone import Backbone
+from hushgrad.data.images.embedding import pictures_in
 from support.cli import run
 from support.pictures import write_folder
 
@@ -100,6 +101,15 @@ def test_absent_weights_are_not_made_up(resnet, tmp_path):
     path.rename(path.with_name("pytorch_model.bin"))
     with pytest.raises(hg.DataError, match=r"has no model\.safetensors"):
         Backbone(path.parent)
+
+
+def test_a_network_that_cannot_give_features_is_refused_before_any_picture_is_read(resnet, tmp_path):
+    path = tmp_path / "net/model.safetensors"
+    save_file({name: each * np.nan for name, each in load_file(path).items()}, path)
+    saved(transformers.ResNetModel(transformers.ResNetConfig(num_channels=1, **SMALL)), tmp_path / "grey")
+    for name, message in (("net", "not finite"), ("grey", "does not take")):
+        with pytest.raises(hg.DataError, match=message):
+            pictures_in("file", tmp_path / name)
 
 
 def test_a_study_and_its_model_take_only_the_backbone_that_they_pin(resnet, tmp_path, no_charts):

@@ -43,6 +43,12 @@ def test_a_photograph_is_turned_upright(orientation, turns, tmp_path):
     np.testing.assert_allclose(quadrants(path), COLOURS, atol=4)
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_spoilt_exif_data_does_no_harm(name, tmp_path):
+    path = save(tmp_path / name, RGB, exif=b"Exif\0\0spoilt by an editor", quality=95)
+    np.testing.assert_allclose(quadrants(path), COLOURS, atol=4)
+
+
 @pytest.mark.parametrize("factor", [257, 16, 4, 1])
 def test_sixteen_bits_keep_their_shades_however_many_are_used(factor, tmp_path):
     path = save(tmp_path / "a.png", RAMP.astype(np.uint16) * factor)

@@ -74,6 +74,15 @@ def test_folders_for_training_and_testing_are_kept_unless_they_could_part_a_pers
     assert len(trained | tested) == 12 and not trained & tested
 
 
+def test_a_path_that_is_too_deep_or_too_shallow_is_told_what_to_name(folder):
+    for path in (folder / "down", folder / "down/1.png"):
+        with pytest.raises(DataError, match="name the folder that holds the classes"):
+            load(path)
+    write_folder(folder.with_name("other"), 10, seed=1)
+    with pytest.raises(DataError, match="a folder for each site, name those"):
+        load(folder.parent)
+
+
 def test_a_class_may_be_called_train(folder):
     (folder / "down").rename(folder / "train")
     assert load(folder).schema.columns["label"].values == ("across", "train")

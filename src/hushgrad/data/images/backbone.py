@@ -60,7 +60,15 @@ class Backbone:
 
     @cached_property
     def width(self) -> int:
-        return self.embedded(np.zeros((1, 3, self.side, self.side), np.uint8)).shape[1]
+        try:
+            row = self.embedded(np.zeros((1, 3, self.side, self.side), np.uint8))[0]
+        except DataError:
+            raise
+        except (RuntimeError, ValueError) as error:
+            raise DataError(f"{self._name} does not take its own size of picture: {error!s:.300}") from error
+        if not np.isfinite(row).all():
+            raise DataError(f"{self._name} is damaged: its features are not finite")
+        return len(row)
 
     def embedded(self, pictures: Array) -> F32:
         """A row for each picture of shape (3, side, side). In a batch, its bits could depend on its place."""
@@ -98,7 +106,10 @@ class Backbone:
     @cached_property
     def _network(self) -> Any:
         if not (find_spec("torch") and find_spec("transformers")):
-            raise DataError("a backbone needs PyTorch and transformers: pip install 'hushgrad[backbone]'")
+            raise DataError(
+                "a backbone needs PyTorch and transformers: install hushgrad with its backbone extra, "
+                "as in '.[backbone]'"
+            )
         import safetensors.torch
         import torch
         import transformers

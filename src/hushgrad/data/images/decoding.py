@@ -1,5 +1,7 @@
 """Reads a PNG or JPEG file as a viewer would show it: upright, in 8-bit colour, and at a given size."""
 
+import struct
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +30,9 @@ def read_picture(path: Path, height: int, width: int) -> Array:
                 size = f"{picture.width:,} by {picture.height:,}"
                 raise DataError(f"has {size} pixels, and the limit is {MAX_PIXELS:,} in all")
             picture.load()
-            ImageOps.exif_transpose(picture, in_place=True)
+            # A viewer shows a picture whose EXIF data is spoilt.
+            with suppress(SyntaxError, TypeError, ValueError, struct.error):
+                ImageOps.exif_transpose(picture, in_place=True)
             return _resized(_opaque(picture), height, width)
     except (DataError, MemoryError):
         raise

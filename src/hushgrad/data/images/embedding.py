@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from hushgrad.data.parsing.cells import as_text
 from hushgrad.data.preprocess.whitening import unit_rows
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.pictures import MAX_BACKBONE_WIDTH, Pictures
-from hushgrad.errors import DataError
+from hushgrad.errors import DataError, MisfitError
 
 # As float32, 4 GB.
 MAX_VALUES = 2**30
@@ -104,18 +105,20 @@ def with_files(rows: Rows, column: str, folder: Path | None, encoder: Encoder) -
             )
             return np.zeros((3, *encoder.size), np.uint8)
 
-    encoded = _with_pictures(rows, column, read, encoder, faults)
+    with warnings.catch_warnings():
+        # They are about a file's EXIF data, and do not say which file's.
+        warnings.filterwarnings("ignore", module="PIL")
+        encoded = _with_pictures(rows, column, read, encoder, faults)
     if faults:
         listed = [f"  {fault}" for fault in sorted(faults)[:_FAULTS_SHOWN]]
         more = [f"  and {len(faults) - len(listed):,} more"] * (len(faults) > len(listed))
         heading = f"pictures{f' in {folder}' if folder else ''} cannot be used. Mend or remove them:"
-        raise DataError("\n".join([heading, *listed, *more]))
+        raise MisfitError("\n".join([heading, *listed, *more]))
     return encoded
 
 
 def with_arrays(rows: Rows, column: str, images: Array, encoder: Encoder) -> Rows:
     """The like for grey or RGB bytes of shape (count, channels, height, width)."""
-
     from hushgrad.data.images.decoding import from_array
 
     return _with_pictures(rows, column, lambda row: from_array(images[row], *encoder.size), encoder, ())

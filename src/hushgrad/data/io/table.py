@@ -15,7 +15,7 @@ from hushgrad.data.io.delimited import read_delimited
 from hushgrad.data.io.grid import Grid, any_filled, any_true
 from hushgrad.data.io.header import end_of_data, find_header, first_data_row
 from hushgrad.data.io.parquet import read_parquet
-from hushgrad.data.io.picture_folder import read_folder
+from hushgrad.data.io.picture_folder import SUFFIXES, read_folder
 from hushgrad.data.io.statistical import FORMATS, Labels, read_statistical
 from hushgrad.data.io.workbook import choose_sheet, read_sheets
 from hushgrad.data.options import Reading
@@ -208,6 +208,8 @@ class TableFile(TableSource):
             raise DataError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
         if path.name.lower().endswith(_ARCHIVES):
             raise DataError(f"{path.name} is an archive; unpack it, and name the table inside")
+        if suffix in SUFFIXES:
+            raise DataError(f"{path.name} is one picture; name the folder that holds the classes' subfolders")
         if suffix in _PARQUET:
             columns, left_out = self._parquet()
             table = table_of_columns(path.name, columns.items(), left_out, reading)

@@ -89,6 +89,8 @@ def draft_tables(
     """`draft`, for the rows of all `tables` together. To `describe` is to copy values and ranges too."""
     first, table = tables[0], stacked(tables)
     roles = _with_usual_roles(roles, declared, first)
+    if first.listing and roles.label == LABEL and not table.categories(LABEL).filled().any():
+        raise DataError(f"{first.file} has pictures but no classes; name the folder that holds the classes")
     role_of, label_kind = resolve_roles(table, roles)
     # Subfolders are classes, even where many are named by numbers.
     label_kind = label_kind or ("category" if first.listing else None)
