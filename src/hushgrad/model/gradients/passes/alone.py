@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hushgrad.model.gradients.passes.thin import use_onednn
 from hushgrad.model.gradients.per_person import Lookups
 from hushgrad.model.gradients.rows.case import Case
 from hushgrad.model.weights.arrays import to_numpy
@@ -15,6 +16,8 @@ def alone(
     loss_of: Callable[[Case], Tensor], weights: dict[str, Tensor], case: Case, layers: list[nn.Module]
 ) -> dict[str, Any]:
     """A batch of that one person. Call it in a `fresh_pass`, which undoes what is set on the layers."""
+    if case.mask is not None:
+        use_onednn(layers)
     for layer in layers:
         # A whole table for each person could take longer than all the rest.
         if type(layer) is nn.Embedding and isinstance(layer.weight, nn.Parameter):
