@@ -37,6 +37,8 @@ _HARMLESS = 0.1
 # Narrowing once can make a cut several times as large, so it stops at this share of a harmless cut.
 _NEXT_TO_NOTHING = 0.1
 _IN_CACHE = 2**13
+# Drawn all at once, the noise would take 13 more bytes for each value of the model.
+_NOISE_BLOCK = 2**16
 _REACH = struct.Struct("<d")
 # The noisy count, the noisy norm of what was cut off, and a word that names the noise.
 _TALLIES = Lane(3, 64)
@@ -111,12 +113,14 @@ class NoisyWords:
 
     def encode(self, update: ClippedSum, weight: float, pending: F32 | None) -> list[Array]:
         centres = self.centres(update)
-        centres /= self._noise.step
-        noisy = rounded_gaussian(centres, float(self._noise.steps))
-        return [
-            noisy[:-2].astype(self.lanes[0].dtype),
-            np.array([*noisy[-2:].tolist(), self._stamp], np.int64),
-        ]
+        values, words = centres[:-2], np.empty(self.lanes[0].length, self.lanes[0].dtype)
+
+        def noisy(block: F64) -> Array:
+            return rounded_gaussian(block / self._noise.step, float(self._noise.steps))
+
+        for start in range(0, values.size, _NOISE_BLOCK):
+            words[start : start + _NOISE_BLOCK] = noisy(values[start : start + _NOISE_BLOCK])
+        return [words, np.array([*noisy(centres[-2:]).tolist(), self._stamp], np.int64)]
 
     def take_back(self, words: list[Array], residual: F32) -> None:
         """There is no residual: it would carry a person into later rounds."""
