@@ -15,7 +15,10 @@ def effects_of(weights: Weights, inputs: Array) -> F64:
     leaves, own = weights["column"] < 0, np.arange(len(weights["column"]))
     # A leaf leads to itself.
     children = np.stack([np.where(leaves, own, weights[side]) for side in ("right", "left")], axis=1)
-    tests = weights["threshold"], weights["missing_left"], np.where(leaves, -1, weights["set"])
+    # Copies, since each layout and each array that is read-only would compile a kernel of its own.
+    copies = {
+        name: np.array(weights[name], order="C") for name in ("threshold", "missing_left", "sets", "value")
+    }
     effects = np.zeros((len(inputs), weights["value"].shape[1]))
     _walk(
         np.asfortranarray(inputs, np.float64).T,
@@ -23,7 +26,11 @@ def effects_of(weights: Weights, inputs: Array) -> F64:
         _depths(weights["roots"], children),
         weights["column"].clip(0).astype(np.uint32),
         children.astype(np.uint32),
-        *(np.array(each, order="C") for each in (*tests, weights["sets"], weights["value"])),
+        copies["threshold"],
+        copies["missing_left"],
+        np.where(leaves, -1, weights["set"]),
+        copies["sets"],
+        copies["value"],
         effects,
     )
     return effects

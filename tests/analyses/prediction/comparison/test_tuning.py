@@ -8,9 +8,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import hushgrad as hg
+from hushgrad.analyses.prediction.comparison import comparing
 from hushgrad.analyses.prediction.comparison.comparing import verdict
 from hushgrad.analyses.prediction.comparison.jackknife import Jackknife
-from hushgrad.analyses.prediction.comparison.tuning import best_blend
+from hushgrad.analyses.prediction.comparison.tuning import best_blend, contest
 from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.data.rows import Rows
 
@@ -98,3 +99,13 @@ def test_the_tuned_model_is_advised_unless_another_is_clearly_better(errors, exp
     rows = Rows({}, {}, np.arange(400), pl.Series(range(400)))
     outputs = {name: size * np.random.default_rng(0).standard_normal(400) for name, size in errors.items()}
     assert verdict(Jackknife(lambda said, _: -np.square(said).mean(), outputs, rows)) == expected
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_sites_own_model_is_fitted_once_for_all_methods(tables, monkeypatch):
+    held = []
+    monkeypatch.setattr(comparing, "contest", lambda *given: held.append(contest(*given)) or held[-1])
+    run = hg.train(list(tables.values()), label="outcome", method=["plain", "secure"], rounds=2)
+    assert len(held) == len({each.held_out.numbers["years"].sum() for each in held}) == len(tables)
+    plain, secure = ([site["own"] for site in each["sites"]] for each in run.summaries)
+    assert plain == secure

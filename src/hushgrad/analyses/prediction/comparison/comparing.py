@@ -1,6 +1,7 @@
 """The joint model, a site's own and their blend, on the site's test rows; and which of them to use."""
 
 from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -8,12 +9,15 @@ from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.comparison.alone import Trained, rivals
 from hushgrad.analyses.prediction.comparison.contradiction import contradiction
 from hushgrad.analyses.prediction.comparison.jackknife import Jackknife
-from hushgrad.analyses.prediction.comparison.tuning import Tuning, tuned
+from hushgrad.analyses.prediction.comparison.tuning import Contest, Tuning, contest, tuned
 from hushgrad.analyses.prediction.learner import Learner
 from hushgrad.analyses.prediction.settings import PredictionFindings
+from hushgrad.data.rows import Rows
 from hushgrad.data.site_data import SiteData
 
 Choice = Literal["own", "joint", "tuned"]
+# `train` runs several methods on one table, and a site's own model is the same under each.
+_contests: WeakKeyDictionary[Rows, dict[tuple[bytes, str], Contest]] = WeakKeyDictionary()
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,9 +55,18 @@ def compare(
     rows, test = (
         data.rows.take(own[usable[own]]) for own in (data.training.rows_of(site), data.test.rows_of(site))
     )
-    outputs, found = {"joint": joint.outputs(test)}, dict[str, Any]()
-    tuning = tuned(rivals(learner, findings, rows), joint, rows) if train and len(rows) else None
-    if tuning:
+    outputs, found, tuning = {"joint": joint.outputs(test)}, dict[str, Any](), None
+    if train and len(rows):
+        known = _contests.setdefault(data.rows, {}) if joint.model.preprocessor.columns else {}
+        given = (
+            task,
+            learner.context.schema,
+            learner.settings.inputs(learner.context),
+            learner.options.reading,
+        )
+        if (key := (data.training.rows_of(site).tobytes(), repr(given))) not in known:
+            known[key] = contest(rivals(learner, findings, rows), rows)
+        tuning = tuned(known[key], joint)
         outputs["own"] = tuning.own.outputs(test)
         outputs["tuned"] = tuning.blend.outputs(outputs["own"], outputs["joint"])
         use, worth_joining = verdict(Jackknife(task.chief_score, outputs, test))

@@ -29,18 +29,23 @@ class Blend(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tuning:
-    """`simplest` has the first rival's outputs for the training rows that were `held_out` from it."""
+class Contest:
+    """The best rival, and the outputs of the `best` and of the first for the rows `held_out` from them."""
 
     own: Trained
-    blend: Blend
     held_out: Rows
+    best: F64
     simplest: F64
 
 
-def tuned(rivals: list[Alone], joint: Trained, rows: Rows) -> Tuning:
-    """The best of the `rivals` by cross-validation, and the blend that fits its held-out outputs best."""
-    task, split = joint.model.task, list(folds(rows))
+@dataclass(frozen=True)
+class Tuning(Contest):
+    blend: Blend
+
+
+def contest(rivals: list[Alone], rows: Rows) -> Contest:
+    """By cross-validation."""
+    task, split = rivals[0].model.task, list(folds(rows))
     held = np.concatenate([out for _, out in split])
     order, checked = np.argsort(held), rows.take(np.sort(held))
 
@@ -50,8 +55,13 @@ def tuned(rivals: list[Alone], joint: Trained, rows: Rows) -> Tuning:
 
     outputs = list(map(held_out_outputs, rivals))
     best = int(np.argmax([task.chief_score(each, checked) or -np.inf for each in outputs]))
-    blend = best_blend(task, outputs[best], joint.outputs(checked), task.targets(checked))
-    return Tuning(rivals[best].trained(rows), blend, checked, outputs[0])
+    return Contest(rivals[best].trained(rows), checked, outputs[best], outputs[0])
+
+
+def tuned(held: Contest, joint: Trained) -> Tuning:
+    """With the blend that fits the held-out outputs best."""
+    task, rows = joint.model.task, held.held_out
+    return Tuning(**vars(held), blend=best_blend(task, held.best, joint.outputs(rows), task.targets(rows)))
 
 
 def best_blend(task: Task, own: F64, joint: F64, targets: Array) -> Blend:

@@ -157,7 +157,7 @@ class Histograms(Query):
         """Each node's column, the node that each of its bins leads to, and the tree's depth."""
         weights, depths = self._weights, np.zeros(end - root, int)
         following = np.arange(end - root, dtype=np.uint32)[:, None].repeat(256, axis=1)
-        for node in np.flatnonzero(weights["column"][root:end] >= 0):
+        for node in np.flatnonzero(weights["column"][root:end] >= 0).tolist():
             left = bins_going_left(weights, self._binning, root + node)
             children = [weights[side][root + node] - root for side in ("left", "right")]
             following[node, : len(left)], depths[children] = np.where(left, *children), depths[node] + 1
