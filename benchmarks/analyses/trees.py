@@ -16,10 +16,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from scipy.special import expit
+from scipy.stats import CensoredData, ecdf
 from sklearn.linear_model import LogisticRegression
 
 from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.number import Number
+from hushgrad.analyses.prediction.tasks.time_to_event import Time
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.preprocess.columns import NumberColumn
 from hushgrad.data.preprocess.preprocessor import Preprocessor
@@ -96,7 +98,7 @@ def sides(simulation):
 
 
 def figures(simulation):
-    """The test score; and for two classes the calibration slope, and all rows' mean risk over their rate."""
+    """The test score and calibration slope, and all rows' mean risk over their rate or Kaplan-Meier risk."""
     model, weights = simulation.prediction.model(simulation.findings), simulation.findings.weights
     (_, test), everyone = sides(simulation), simulation.method.inputs.data.rows
     found = {"score": model.scores(weights, test)[model.task.score_names[0]]}
@@ -107,6 +109,12 @@ def figures(simulation):
         found["mean"] = (
             risks.mean() / labels.mean() if labels.mean() < 0.5 else (1 - risks.mean()) / (1 - labels.mean())
         )
+    if isinstance(task := model.task, Time):
+        _, times, status = task.follow_up.spells(everyone)
+        curve = ecdf(CensoredData.right_censored(times, status <= 0)).cdf
+        risks = task.risks(model.outputs(weights, everyone)).mean(axis=0)
+        ratios = risks / curve.evaluate(list(task.reported))
+        found |= {"first_mean": ratios[0], "mean": ratios[-1]}
     return found
 
 
@@ -192,7 +200,8 @@ def main():
                     found = figures(simulation) | {"seconds": seconds}
                     found["exchanges"] = simulation.coordinator.state.totals.sums
                     if given.linear:
-                        found["linear"] = figures(trained(source, "linear", epsilon, seed)[0])["score"]
+                        linear = figures(trained(source, "linear", epsilon, seed)[0])
+                        found |= {f"linear_{name}": each for name, each in linear.items()}
                     results.append(found | ({} if given.alone else peers(simulation, epsilon)))
             shown = (
                 f"{each.name} {each.mean():.4g} ({each.min():.4g} to {each.max():.4g})"
