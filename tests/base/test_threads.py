@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -40,3 +41,18 @@ def test_bad_thread_counts_are_refused(monkeypatch):
     monkeypatch.setenv("HUSHGRAD_THREADS", "many")
     with pytest.raises(ValueError, match="HUSHGRAD_THREADS"):
         run_all(str, [1], LARGE)
+
+
+def test_ctrl_c_leaves_the_remaining_items_undone():
+    hg.set_threads(2)
+    done = []
+
+    def job(item):
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        time.sleep(0.01)
+        done.append(item)
+
+    with pytest.raises(KeyboardInterrupt):
+        run_all(job, range(1000), LARGE)
+    assert len(done) < 999

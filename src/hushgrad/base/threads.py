@@ -80,8 +80,12 @@ def run_all(function: Callable[[Item], Result], items: Iterable[Item], values: i
     # A pool per call: one that outlived the call would be dead in a forked child. The caller works too, and
     # threads take their own items, since waking a thread for each would cost as much as a short item does.
     with ThreadPoolExecutor(count - 1) as pool:
-        helpers = [pool.submit(work) for _ in range(min(count, len(waiting)) - 1)]
-        work()
+        try:
+            helpers = [pool.submit(work) for _ in range(min(count, len(waiting)) - 1)]
+            work()
+        finally:
+            # Ctrl-C reaches only the caller, who must not wait for the helpers to do all that is left.
+            waiting.clear()
     for helper in helpers:
         helper.result()
     return [results[index] for index in range(len(results))]
