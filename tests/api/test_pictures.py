@@ -32,7 +32,11 @@ def test_folders_train_a_private_model_that_takes_pictures_in_any_form(sites, tm
     model, file = hg.load_model(tmp_path), sites[2] / "across/0.png"
     assert accuracy(model, sites[2]) > 0.9
     expected = model.predict_proba(sites[2])[:1]
-    for form in (file, file.parent, pd.DataFrame({"path": [str(file)]})):
+    # The first row is all words, as a header is.
+    (table := sites[2].with_name("new.csv")).write_text(
+        "file,age\nnew/across/0.png,unknown\nnew/down/1.png,50\nnew/down/3.png,60"
+    )
+    for form in (file, file.parent, table, pd.DataFrame({"path": [str(file)]})):
         np.testing.assert_allclose(model.predict_proba(form)[:1], expected, atol=1e-5)
 
 

@@ -44,7 +44,7 @@ def read_new_pictures(
     if path and path.name.lower().endswith(SUFFIXES) and not path.is_dir():
         table = table_of_columns(path.name, [(FILE, Coded(pl.Series([str(path)])))], [], reading)
     else:
-        table = read_mapped(file, reading)
+        table = read_mapped(file, reading, [pictures.column if pictures else FILE])
     column = table.named(pictures.column if pictures and not table.listing else FILE) or _only_column(table)
     names = [column, *(table.find(name, "keep") for name in keep)]
     kept = {name: as_text(table.columns[name].cells()) for name in names}
