@@ -103,10 +103,19 @@ def _own_rows(rows: Rows, client: int, indices: I64) -> Rows:
 
 @dataclass(frozen=True)
 class Entry:
-    """For each row, a value and its index in a block of the vector."""
+    """For each row, a value and its index in a block of the vector. With `rows`, all others have a 0."""
 
     indices: I64 | int
     values: F64 | float = 1.0
+    rows: I64 | None = None
+
+    def of_all(self, count: int) -> "Entry":
+        """With the rows that are left out."""
+        if self.rows is None:
+            return self
+        indices, values = np.zeros(count, np.int64), np.zeros(count)
+        indices[self.rows], values[self.rows] = self.indices, self.values
+        return Entry(indices, values)
 
 
 class BlockQuery(Query):
@@ -138,8 +147,13 @@ class BlockQuery(Query):
 
     def total(self, rows: Rows, site: int) -> F64:
         total = np.zeros(self.size)
-        for indices, values in self._weighted(rows, site):
-            total += np.bincount(indices, values, self.size)
+        for sums, entries in zip(self.blocks(total), self.entries(rows, site), strict=True):
+            for entry in entries:
+                values = entry.values * (rows.weights if entry.rows is None else rows.weights[entry.rows])
+                if np.ndim(entry.indices):
+                    sums += np.bincount(entry.indices, values, len(sums))
+                else:
+                    sums[entry.indices] += values.sum()
         return total
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
@@ -163,10 +177,9 @@ class BlockQuery(Query):
             yield batch
 
     def _weighted(self, rows: Rows, site: int) -> Iterator[tuple[I64, F64]]:
-        weights = 1 / np.bincount(rows.persons)[rows.persons]
         for start, block in zip(np.cumsum([0, *self.widths[:-1]]), self.entries(rows, site), strict=True):
-            for entry in block:
-                yield np.broadcast_to(start + entry.indices, len(weights)), entry.values * weights
+            for entry in (each.of_all(len(rows)) for each in block):
+                yield np.broadcast_to(start + entry.indices, len(rows)), entry.values * rows.weights
 
 
 def spans_of(rows: Rows, people: int) -> Iterator[tuple[int, int, slice]]:

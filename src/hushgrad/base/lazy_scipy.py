@@ -10,7 +10,7 @@ _HOMES = {
     "fft": ("dct", "idct", "next_fast_len"),
     "linalg.blas": ("get_blas_funcs",),
     "ndimage": ("uniform_filter1d",),
-    "optimize": ("brentq", "isotonic_regression"),
+    "optimize": ("isotonic_regression",),
     "sparse": ("csr_array",),
     "sparse.csgraph": ("dijkstra",),
 }

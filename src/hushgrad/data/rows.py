@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -63,6 +64,13 @@ class Rows:
     def firsts(self) -> I64:
         """Each person's first row."""
         return np.flatnonzero(np.diff(self.persons, prepend=-1))
+
+    @cached_property
+    def weights(self) -> F64:
+        """Each row's share of its person, who counts once however many rows they have."""
+        weights: F64 = 1 / np.bincount(self.persons)[self.persons]
+        weights.flags.writeable = False
+        return weights
 
     def grouped(self, who: pl.Series) -> "Rows":
         """With `who` as each row's identity. People are in the order of their first rows."""

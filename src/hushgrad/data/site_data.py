@@ -58,5 +58,6 @@ class SiteData:
 
     def rows_of(self, client: int, people: People) -> I64:
         if people == "all":
-            return np.union1d(self.training.rows_of(client), self.test.rows_of(client))
+            # No row is on both sides, and a stable sort merges two ascending runs in one pass.
+            return np.sort(np.append(self.training.rows_of(client), self.test.rows_of(client)), kind="stable")
         return (self.test if people == "test" else self.training).rows_of(client)

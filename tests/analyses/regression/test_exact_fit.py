@@ -3,12 +3,14 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 from msgspec import structs
+from scipy.special import expit
 
 from benchmarks.analyses.direct import run_analysis
 from benchmarks.analyses.regression_agreement import pooled
 from hushgrad.analyses.regression.conclusion import CAUSES
 from hushgrad.analyses.regression.exact import newton
-from hushgrad.analyses.regression.exact.likelihood import partial_likelihood
+from hushgrad.analyses.regression.exact.cox import RiskSets
+from hushgrad.analyses.regression.exact.likelihood import _shift_to
 from support.regressions import FAMILIES, TERMS, cohort, finished, notes_of, prepared, table_of
 
 AGE, ARM, INDEX = pl.col("age"), pl.col("arm") == "yes", pl.int_range(pl.len())
@@ -80,7 +82,9 @@ def test_a_rows_score_under_ties_and_entry_is_that_of_the_definition():
             risks = np.exp(predictor) * ((entry < moment) & (moment <= time)) * (1 - gone * dying)
             shares = risks / risks.sum()
             expected += (dying / dying.sum() - shares)[:, None] * (design - shares @ design)
-    np.testing.assert_allclose(partial_likelihood(design, events, predictor, entry, time).scores, expected)
+    found = RiskSets(events, entry, time).likelihood(design, predictor, by_row=True)
+    np.testing.assert_allclose(found.scores, expected)
+    np.testing.assert_allclose(found.score, expected.sum(axis=0))
 
 
 @every_family
@@ -189,3 +193,12 @@ def test_a_site_refuses_trials_that_the_study_cannot_imply(trials):
     analysis, findings = finished(cohort(), "logistic")
     with pytest.raises(ValueError, match="cannot belong"):
         analysis.steps()[-1].ask(structs.replace(findings, exact_fit=newton.ExactFit(trials=trials)))
+
+
+@pytest.mark.parametrize("spread", [0, 1, 30, 1e3, 1e9])
+@pytest.mark.parametrize("events", [1, 150, 499])
+def test_a_sites_own_intercept_gives_it_its_number_of_events(spread, events):
+    log_odds = spread * (np.random.default_rng(0).standard_t(2, 500) + 3)
+    with np.errstate(all="ignore"):
+        shift = _shift_to(events, log_odds)
+    assert expit(log_odds + shift).sum() == pytest.approx(events, abs=1e-9)

@@ -14,8 +14,10 @@ from hushgrad.data.schema.schema import Range
 
 # A bin holds the magnitudes above one of these powers of two, up to the next. Far from 1, bins are wider.
 _EXPONENTS = np.r_[-76:-16:2, -16:32, 32:77:2]
-_EDGES = 2.0**_EXPONENTS
-_BINS = len(_EDGES) - 1
+_BINS = len(_EXPONENTS) - 1
+# By a float's first 12 bits, which are its sign and exponent: the bin of the values above that power of two.
+_BIN_ABOVE = np.searchsorted(_EXPONENTS[1:-1], np.arange(2048) - 1023, "right")
+_BIN_ABOVE = np.append(_BIN_ABOVE, _BIN_ABOVE + _BINS)
 # A bin widens the range only if it holds more than one deviation of the noise, and this share of the
 # people besides. The share keeps a typing error from flattening a column when there is little noise.
 _TAIL_SHARE = 0.002
@@ -62,8 +64,9 @@ class Magnitudes(Block):
         return 2 * _BINS + 1
 
     def entries(self, rows: Rows, name: str) -> Sequence[Entry]:
-        values = rows.numbers[name]
-        bins = np.searchsorted(_EDGES[1:-1], abs(values)) + _BINS * (values < 0)
+        values = np.asarray(rows.numbers[name], np.float64)
+        # One step towards 0 puts a power of two itself in the bin below.
+        bins = _BIN_ABOVE.take((values.view(np.uint64) - np.uint64(1) >> np.uint64(52)).view(np.int64))
         counted = ~(np.isnan(values) | is_code(values))
         return [Entry(np.where(values == 0, 2 * _BINS, bins), counted.astype(np.float64))]
 

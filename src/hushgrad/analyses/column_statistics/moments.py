@@ -37,16 +37,16 @@ class Moments(Block):
     def entries(self, rows: Rows, name: str) -> Sequence[Entry]:
         window = self.window
         values = without_placeholders(rows.numbers[name], window.plausible, window.placeholders)
-        gaps, furthest = np.isnan(values), tails.DISTANCES[-1]
         with np.errstate(over="ignore"):
-            places = np.nan_to_num((values - window.middle) / window.reach).clip(-furthest, furthest)
+            gaps, places = np.isnan(values), (values - window.middle) / window.reach
+        places[np.isnan(places)] = 0
         t = places.clip(-1, 1)
         entries = [
             Entry(0, self._inside * t),
             Entry(1, (1 - t * t) * ~gaps),
             Entry(2, gaps.astype(np.float64)),
         ]
-        return entries + (tails.entries(abs(places), 3 + tails.WIDTH * (places < 0)) if window.tails else [])
+        return entries + (tails.entries(places, 3) if window.tails else [])
 
     def column(self, name: str, sums: F64, people: float, deviation: float) -> NumberColumn:
         window, noise = self.window, deviation / self._inside

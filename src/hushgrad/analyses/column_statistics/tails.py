@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.analyses.query import Entry
-from hushgrad.base.buffers import F64, I64
+from hushgrad.base.buffers import F64
 from hushgrad.data.preprocess.placeholders import FEWEST, RARE_SHARE
 from hushgrad.data.schema.schema import Range
 
@@ -37,18 +37,19 @@ class Tail(NamedTuple):
     between: Range = (0.0, 0.0)
 
 
-def entries(distances: F64, start: I64) -> list[Entry]:
-    """For values so many reaches from the middle, up to the last knot. Each one's tail begins at `start`."""
-    distances = distances.clip(1)
+def entries(places: F64, first: int) -> list[Entry]:
+    """For values so many reaches above the middle. The upper tail begins at `first`. The lower follows."""
+    rows = np.flatnonzero(abs(places) > 1)
+    distances, start = abs(places[rows]).clip(max=DISTANCES[-1]), first + WIDTH * (places[rows] < 0)
     inner = np.log2(distances).astype(np.int64).clip(max=_KNOTS - 1)
     share, before = (distances / 2.0**inner - 1).clip(0, 1), (inner - 1).clip(0)
     lower, upper = _WEIGHTS[before] * (1 - share) * (inner > 0), _WEIGHTS[inner] * share
     far, phases = lower * (before >= FAR) + upper * (inner >= FAR), 1e6 * np.log(distances)
     return [
-        Entry(start + before, lower),
-        Entry(start + inner, upper),
-        Entry(start + _KNOTS, far * np.cos(phases)),
-        Entry(start + _KNOTS + 1, far * np.sin(phases)),
+        Entry(start + before, lower, rows),
+        Entry(start + inner, upper, rows),
+        Entry(start + _KNOTS, far * np.cos(phases), rows),
+        Entry(start + _KNOTS + 1, far * np.sin(phases), rows),
     ]
 
 

@@ -14,7 +14,9 @@ import numpy as np
 from msgspec import Struct
 
 from hushgrad.analyses.query import Query, spans_of
-from hushgrad.base.buffers import F64
+from hushgrad.base.buffers import F64, Array
+from hushgrad.base.casts import f32
+from hushgrad.base.jit import kernel
 from hushgrad.data.preprocess.placeholders import is_code
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Range
@@ -36,6 +38,8 @@ _SLACK_WHOLE, _SLACK_FADED, _FADED = 0.07, 0.27, 0.25
 _NARROW, _EVIDENCE = 0.03, 6.0
 # A spread that is far too large flattens a column, which is worse than cutting it. So this quantile is taken.
 _CAUTION = 0.3
+# From so many cells on, an exact sum is worth loading numba for.
+_MANY_CELLS = 500_000
 
 
 class Located(NamedTuple):
@@ -78,13 +82,23 @@ class Ladder(Struct, frozen=True):
 
     def vectors(self, values: F64) -> F64:
         """For each value, the cosine and sine of each wave."""
+        places, counted = self._places(values)
+        turns = np.outer(places, self.frequencies)
+        waves = np.exp(2j * np.pi * (turns - turns.round())) * np.outer(counted, self.weights)
+        return np.asarray(waves.view(np.float64))
+
+    def total(self, values: F64, weights: F64) -> F64:
+        """The weighted sum of the `vectors`, to single precision."""
+        places, counted = self._places(values)
+        sums = np.zeros((len(self.weights), 2))
+        _add_waves(places, (weights * counted).astype(np.float32), self.frequencies, sums)
+        return np.asarray((sums * self.weights[:, None]).ravel())
+
+    def _places(self, values: F64) -> tuple[F64, Array]:
+        """From 0 to 1 over the span, and whether each value counts."""
         low, high = self.span
         counted = (values >= low) & (values <= high) & (values != 0) & ~is_code(values)
-        turns = np.outer((np.where(counted, values, low) - low) / (high - low), self.frequencies)
-        waves: F64 = (np.exp(2j * np.pi * (turns - turns.round())) * np.outer(counted, self.weights)).view(
-            np.float64
-        )
-        return waves
+        return (np.fmin(np.fmax(values, low), high) - low) / (high - low), counted
 
     def located(self, sums: F64, deviation: float) -> Located:
         """Fit a normal distribution: its spread to the waves' strengths, then its centre to their phases."""
@@ -134,7 +148,7 @@ class Waves(Query):
         return math.sqrt(len(self.ladders))
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
-        weights = 1 / np.bincount(rows.persons)[rows.persons]
+        weights = rows.weights
         for first, last, span in spans_of(rows, people):
             starts = np.searchsorted(rows.persons[span], np.arange(first, last))
             vectors = (ladder.vectors(rows.numbers[name][span]) for name, ladder in self.ladders.items())
@@ -142,9 +156,42 @@ class Waves(Query):
                 vectors = (np.add.reduceat(each * weights[span, None], starts) for each in vectors)
             yield np.hstack(list(vectors))
 
+    def total(self, rows: Rows, site: int) -> F64:
+        if len(rows) * len(self.ladders) < _MANY_CELLS:
+            return super().total(rows, site)
+        return np.hstack(
+            [each.total(rows.numbers[name], rows.weights) for name, each in self.ladders.items()]
+        )
+
     def by_name(self, total: F64) -> dict[str, F64]:
         return dict(zip(self.ladders, np.split(total, np.cumsum(self._widths, dtype=int)), strict=False))
 
     @property
     def _widths(self) -> list[int]:
         return [2 * (ladder.waves + 1) for ladder in self.ladders.values()]
+
+
+# Polynomials in the square of an angle of up to half a turn, which err by 1e-7. The sine is times the angle.
+_COSINE = np.array([6.585542, -26.012029, 60.180781, -85.451961, 64.939234, -19.739207, 1], np.float32)
+_SINE = np.array([-12.280881, 41.212508, -76.582057, 81.596428, -41.341435, 6.283183], np.float32)
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _add_waves(places: F64, weights: Array, frequencies: F64, sums: F64) -> None:
+    """The library's sine would take one angle at a time. Short runs keep the sums' rounding small."""
+    for first in range(0, len(places), 1024):
+        some, own = places[first : first + 1024], weights[first : first + 1024]
+        for wave in range(len(frequencies)):
+            frequency, cosines, sines = frequencies[wave], f32(0), f32(0)
+            for index in range(len(some)):
+                turns = some[index] * frequency
+                angle = f32(turns - np.rint(turns))
+                square, cosine, sine = angle * angle, _COSINE[0], _SINE[0]
+                for power in range(1, 7):
+                    cosine = cosine * square + _COSINE[power]
+                for power in range(1, 6):
+                    sine = sine * square + _SINE[power]
+                cosines += own[index] * cosine
+                sines += own[index] * angle * sine
+            sums[wave, 0] += cosines
+            sums[wave, 1] += sines

@@ -12,7 +12,6 @@ from hushgrad.analyses.follow_up import EVENT, UNUSABLE, FollowUp
 from hushgrad.analyses.regression.conclusion import WaldEstimate
 from hushgrad.analyses.regression.terms import Factor, Terms, centre_and_scale, standardised
 from hushgrad.base.buffers import F64, Array
-from hushgrad.base.lazy_scipy import expit
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Schema
@@ -164,8 +163,10 @@ class Model:
         if self.family == "linear":
             return predictor, np.ones_like(predictor)
         if self.family == "logistic":
-            mean = expit(predictor)
-            return mean, mean * expit(-predictor)
+            # Past 700 either way, the chances are 0 and 1 to 300 places.
+            odds = np.exp(-predictor.clip(-700, 700))
+            mean = 1 / (1 + odds)
+            return mean, mean * odds * mean
         mean = np.exp(predictor.clip(None, _LARGEST_LOG))
         return mean, mean
 

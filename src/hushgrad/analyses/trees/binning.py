@@ -70,11 +70,6 @@ class Binning:
         return kept[self.digest]
 
 
-def row_weights(rows: Rows) -> F64:
-    """A person counts once, however many rows they have."""
-    return np.asarray(1 / np.bincount(rows.persons)[rows.persons])
-
-
 def _rise(edges: Sequence[F64], most: int) -> bool:
     if not all(each.dtype == np.float64 and each.ndim == 1 and len(each) <= most for each in edges):
         return False

@@ -17,6 +17,10 @@ CODES = [
     *(code for nines in _NINES[1:] for code in (nines - 1, nines - 2, nines // 9 * 7, nines // 9 * 8)),
 ]
 _IN_ORDER = np.sort(CODES)
+# Whether a code starts with these bits of a float64, which rules out most values faster than a search.
+_SHIFT = np.uint64(44)
+_STARTS_A_CODE = np.zeros(2**20, bool)
+_STARTS_A_CODE[np.append(_IN_ORDER, -_IN_ORDER).view(np.uint64) >> _SHIFT] = True
 # A point mass has this share of the values, and at least so many. Fewer are typing errors.
 RARE_SHARE, FEWEST = 0.002, 5
 # It is far from the rest at this many times their range.
@@ -27,7 +31,11 @@ _MOST = 3
 
 def is_code(values: F64) -> NDArray[np.bool_]:
     """Whether each value looks like a code for a missing value. It is one only if it is far from the rest."""
-    return np.asarray(_IN_ORDER.take(_IN_ORDER.searchsorted(abs(values)), mode="clip") == abs(values))
+    values = np.asarray(values, np.float64)
+    found = np.asarray(_STARTS_A_CODE.take((values.view(np.uint64) >> _SHIFT).view(np.int64)))
+    near = abs(values[found])
+    found[found.copy()] = _IN_ORDER.take(_IN_ORDER.searchsorted(near), mode="clip") == near
+    return found
 
 
 def without_placeholders(values: F64, plausible: Range | None, placeholders: Sequence[Range]) -> F64:

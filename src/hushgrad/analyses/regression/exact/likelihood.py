@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.analyses.regression.model import Model
-from hushgrad.base.buffers import F64, I64
-from hushgrad.base.lazy_scipy import brentq, expit, logit, logsumexp
+from hushgrad.base.buffers import F64
+from hushgrad.base.lazy_scipy import logsumexp
 
-# Keeps a risk set's sum above 0, and its reciprocal finite.
-_LEAST_LOG_RISK = -300.0
+# So many values of a design stay in the processor's cache from one pass to the next.
+_IN_CACHE = 2**15
+# The error after one of Halley's steps is about the step's cube. Halving alone would end within the steps.
+_LAST_STEP, _MOST_STEPS = 1e-5, 200
 
 
 class Likelihood(NamedTuple):
@@ -18,38 +20,54 @@ class Likelihood(NamedTuple):
     Attributes:
         value: The log-likelihood, up to a constant. A linear model's is for a variance of 1.
         pearson: The sum of the squared Pearson residuals.
-        scores: Each row's part of the gradient.
+        score: The gradient.
         information: The negative Hessian.
+        scores: Each row's part of the gradient, if that was asked for.
     """
 
     value: float
     pearson: float
-    scores: F64
+    score: F64
     information: F64
+    scores: F64 | None = None
 
     @classmethod
     def flat(cls, design: F64) -> "Likelihood":
-        return cls(0.0, 0.0, np.zeros(design.shape), np.zeros((design.shape[1],) * 2))
+        return cls(0.0, 0.0, np.zeros(design.shape[1]), np.zeros((design.shape[1],) * 2))
+
+
+def products(design: F64, centre: F64, residuals: F64, weights: F64) -> tuple[F64, F64]:
+    """With the `centre` taken off each row: the design times the residuals, and its weighted square."""
+    width, roots = design.shape[1], np.sqrt(weights)
+    score, square, step = np.zeros(width), np.zeros((width, width)), max(_IN_CACHE // width, 512)
+    for span in (slice(first, first + step) for first in range(0, len(design), step)):
+        block = design[span].T - centre[:, None]
+        score += block @ residuals[span]
+        block *= roots[span]
+        square += block @ block.T
+    return score, square
 
 
 def generalised_linear(model: Model, design: F64, outcome: F64, predictor: F64) -> Likelihood:
     """Adjusted for site, it is the profile likelihood: the site's intercept is fitted here and stays here."""
-    if model.settings.adjust_for_site:
+    if adjusted := model.settings.adjust_for_site:
         intercept = _own_intercept(model.family, outcome, predictor)
         if intercept is None:
             return Likelihood.flat(design)
         predictor = predictor + intercept
     mean, variance = model.mean_and_variance(predictor)
     variance, residuals = variance.clip(1e-200), outcome - mean
-    if model.settings.adjust_for_site:
-        # The Schur complement of the intercept, without its cancellation.
-        design = design - variance @ design / variance.sum()
+    # This gives the Schur complement of the intercept, without its cancellation.
+    centre = variance @ design / variance.sum() if adjusted else np.zeros(design.shape[1])
     if model.family == "linear":
-        values = -(residuals**2) / 2
+        value = -(residuals @ residuals) / 2
+    elif model.family == "poisson":
+        value = (outcome * predictor - mean).sum()
     else:
-        values = outcome * predictor - (np.logaddexp(0, predictor) if model.family == "logistic" else mean)
-    pearson = (residuals**2 / variance).sum()
-    return Likelihood(values.sum(), pearson, design * residuals[:, None], design.T * variance @ design)
+        value = (outcome * predictor - predictor.clip(0) + np.log(np.maximum(mean, 1 - mean))).sum()
+    scores = (design - centre) * residuals[:, None] if model.clustered else None
+    pearson = residuals @ (residuals / variance)
+    return Likelihood(value, pearson, *products(design, centre, residuals, variance), scores)
 
 
 def _own_intercept(family: str, outcome: F64, predictor: F64) -> float | None:
@@ -61,51 +79,25 @@ def _own_intercept(family: str, outcome: F64, predictor: F64) -> float | None:
         return None
     if family == "poisson":
         return float(np.log(total) - logsumexp(predictor))
-    middle = logit(total / len(outcome))
-    low, high = middle - 2 * abs(predictor).max() - 1, middle + 2 * abs(predictor).max() + 1
-    return float(
-        brentq(lambda shift: expit(predictor + shift).sum() - total, low, high, xtol=1e-14, disp=False)
-    )
+    return _shift_to(total, predictor)
 
 
-def partial_likelihood(design: F64, events: F64, predictor: F64, entry: F64, time: F64) -> Likelihood:
-    """Cox's, with Efron's ties. A row is at risk after its `entry`, or from the start if that is 0."""
-    died = np.flatnonzero(events)
-    if not len(died):
-        return Likelihood.flat(design)
-    died = died[np.argsort(time[died], kind="stable")]
-    times, firsts, at, ties = np.unique(
-        time[died], return_index=True, return_inverse=True, return_counts=True
-    )
-    # A row is at risk at `times[joins:leaves]`.
-    joins = np.where(entry > 0, np.searchsorted(times, entry, side="right"), 0)
-    leaves = np.searchsorted(times, time, side="right")
-    design = design - design.mean(axis=0)
-    predictor = (predictor - predictor.max()).clip(_LEAST_LOG_RISK)
-    risks = np.exp(predictor)
-    weighted = np.column_stack([risks, design * risks[:, None]])
-
-    # Each of the tied events sees a risk set from which a further fraction of all of them has gone.
-    gone = ((np.arange(len(died)) - firsts[at]) / ties[at])[:, None]
-    at_risk = _beyond(leaves, weighted, len(times)) - _beyond(joins, weighted, len(times))
-    sets = at_risk[at] - gone * np.add.reduceat(weighted[died], firsts)[at]
-    totals = np.maximum(sets[:, :1], risks[died, None] / ties[at, None])
-    means = sets[:, 1:] / totals
-
-    # The baseline hazard that each row has met, then the same with each step weighted by the set's mean.
-    steps = np.column_stack([np.ones(len(died)), means]) / totals
-    running = np.vstack([np.zeros(steps.shape[1]), np.add.reduceat(steps, firsts).cumsum(axis=0)])
-    met = running[leaves] - running[joins]
-    met[died] -= np.add.reduceat(gone * steps, firsts)[at]
-    met *= risks[:, None]
-
-    scores = met[:, 1:] - design * met[:, :1]
-    scores[died] += design[died] - (np.add.reduceat(means, firsts) / ties[:, None])[at]
-    information = design.T * met[:, 0] @ design - means.T @ means
-    return Likelihood(predictor[died].sum() - np.log(totals).sum(), 0.0, scores, information)
-
-
-def _beyond(places: I64, values: F64, count: int) -> F64:
-    """For each index under `count`, the sum of the rows whose place is greater."""
-    sums = np.column_stack([np.bincount(places, column, count + 1) for column in values.T])
-    return sums[:0:-1].cumsum(axis=0)[::-1]
+def _shift_to(events: float, log_odds: F64) -> float:
+    """What makes the chances add up to the `events`: by Halley's method, kept between two bounds."""
+    middle = np.log(events / (len(log_odds) - events))
+    low, high, last = middle - log_odds.max(), middle - log_odds.min(), np.inf
+    shift, odds = middle - log_odds.mean(), np.exp(-log_odds)
+    moderate = high - low < 300 and abs(shift) < 300
+    for _ in range(_MOST_STEPS):
+        chances = 1 / (1 + (odds * np.exp(-shift) if moderate else np.exp(-shift - log_odds)))
+        variances = chances * (1 - chances)
+        excess, slope = chances.sum() - events, variances.sum()
+        step = excess / (slope - excess * (0.5 - variances @ chances / slope))
+        if abs(step) < _LAST_STEP and abs(excess) < 2 * _LAST_STEP * slope:
+            return float(shift - step)
+        low, high = (low, shift) if excess > 0 else (shift, high)
+        following = shift - step if low < shift - step < high and abs(step) < last / 2 else (low + high) / 2
+        if following == shift:
+            break
+        shift, last = following, abs(following - shift)
+    return float(shift)

@@ -18,6 +18,9 @@ STEPS = 9
 _LENGTHS = np.array([1, 1.5, 2.5, 0.6, 0.3, 0.1])
 # Newton's decrement: the squared length of the step, in standard errors.
 _NEAR, _CONVERGED = 0.1, 1e-13
+# If no variance changed by more than this share in the last step, the plain step is long enough. With many
+# rows that is so long before the decrement is small.
+_STEADY = 0.2
 # An eigenvalue of the terms' correlations, under which rounding would spoil a standard error.
 _COLLINEAR = 1e-10
 
@@ -66,12 +69,15 @@ def advanced(model: Model, statistics: Statistics, fit: ExactFit, total: F64) ->
         shorter = np.outer(_LENGTHS, fit.trials[-1] - fit.best.point) / 10
         return structs.replace(fit, trials=fit.best.point + shorter, steps=fit.steps + 1)
     basis = _basis(best.information, fit.counts.rows) if fit.basis is None else fit.basis
-    step = _inverse(best.information, basis) @ best.score
+    inverse = _inverse(best.information, basis)
+    step = inverse @ best.score
     decrement = (
         step @ best.score / (best.pearson / fit.counts.rows + 1e-12 if model.family == "linear" else 1)
     )
     lengths = _LENGTHS[: 0 if decrement < _CONVERGED else 1]
-    if decrement > _NEAR and model.family != "linear":
+    before = fit.best and _inverse(fit.best.information, basis).diagonal()
+    steady = before is not None and np.allclose(inverse.diagonal(), before, rtol=_STEADY, atol=0)
+    if decrement > _NEAR and not steady and model.family != "linear":
         lengths = _LENGTHS
     return ExactFit(
         trials=(best.point + np.outer(lengths, step)).clip(-1e12, 1e12),

@@ -4,16 +4,18 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from msgspec import Struct
 
 from hushgrad.analyses.counting.suppression import is_small
 from hushgrad.analyses.query import Query
-from hushgrad.analyses.regression.exact.likelihood import generalised_linear, partial_likelihood
+from hushgrad.analyses.regression.exact.cox import RiskSets
+from hushgrad.analyses.regression.exact.likelihood import Likelihood, generalised_linear
 from hushgrad.analyses.regression.model import Model
 from hushgrad.analyses.regression.terms import Coefficient
-from hushgrad.base.buffers import F64, Array
+from hushgrad.base.buffers import F64, I64, Array
 from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 
@@ -80,11 +82,12 @@ class CountsQuery(_OfWholeSites):
         persons, outcome = rows.persons[kept], observed.outcome[kept]
 
         def people(cells: Array, count: int) -> Array:
-            return np.bincount(np.unique(persons * count + cells) % count, minlength=count)
+            once = cells if len(rows) == len(rows.people) else np.unique(persons * count + cells) % count
+            return np.bincount(once, minlength=count)
 
         events = 0 if model.family == "linear" else outcome.sum()
         exposure = observed.exposure[kept].clip(0, _LARGEST).sum() if model.has_intercept else 0
-        sums = [events, exposure, kept.sum(), (~kept).sum(), len(np.unique(persons)), len(rows.people)]
+        sums = [events, exposure, kept.sum(), (~kept).sum(), len(_firsts(persons)), len(rows.people)]
         parts = [np.array([*sums, kept.any(), *np.bincount(observed.positive[~kept], minlength=2)])]
         parts.append(people((outcome > 0) | (model.family == "linear"), 2))
         for table in self._tables:
@@ -136,6 +139,35 @@ class Evaluation(Struct, frozen=True):
     meat: np.ndarray
 
 
+class _Complete:
+    """A site's complete rows, as every step of a fit needs them."""
+
+    def __init__(self, model: Model, statistics: Statistics, rows: Rows) -> None:
+        observed, self._model = model.observed(rows), model
+        kept = slice(None) if observed.complete.all() else observed.complete
+        values = {name: each[kept] for name, each in observed.values.items()}
+        self.design, self.firsts = model.terms.design(values, statistics), _firsts(rows.persons[kept])
+        self._outcome = model.response(observed, statistics)[kept]
+        if model.family == "cox":
+            self.design -= self.design.sum(axis=0) / max(len(self.design), 1)
+            self._sets = RiskSets(self._outcome, observed.entry[kept], observed.time[kept])
+        else:
+            self._offsets = np.log(observed.exposure[kept])
+
+    def likelihood(self, predictor: F64) -> Likelihood:
+        if self._model.family == "cox":
+            return self._sets.likelihood(self.design, predictor, self._model.clustered)
+        return generalised_linear(self._model, self.design, self._outcome, predictor + self._offsets)
+
+
+# For each table, the last fit that it was asked about.
+_complete: WeakKeyDictionary[Rows, tuple[object, _Complete]] = WeakKeyDictionary()
+
+
+def _firsts(persons: I64) -> I64:
+    return np.flatnonzero(np.diff(persons, prepend=-1))
+
+
 @dataclass
 class LikelihoodQuery(_OfWholeSites):
     """An `Evaluation` at each of a few `points`. The meat is 0 unless the study names a `person`."""
@@ -150,23 +182,19 @@ class LikelihoodQuery(_OfWholeSites):
         return count * (2 + width + 2 * math.comb(width + 1, 2))
 
     def total(self, rows: Rows, site: int) -> F64:
-        model, observed = self.model, self.model.observed(rows)
-        kept = observed.complete
-        design = model.terms.design(observed.values, self.statistics)[kept]
-        outcome = model.response(observed, self.statistics)[kept]
-        starts = np.unique(rows.persons[kept], return_index=True)[1]
-        upper, parts = np.triu_indices(design.shape[1]), []
+        fit = self.model.settings, self.model.schema, self.statistics.columns
+        if _complete.get(rows, [None])[0] != fit:
+            _complete.pop(rows, None)
+            _complete[rows] = fit, _Complete(self.model, self.statistics, rows)
+        own = _complete[rows][1]
+        upper, parts = np.triu_indices(own.design.shape[1]), []
         with np.errstate(all="ignore"):
-            for point in self.points:
-                if model.family == "cox":
-                    spells = observed.entry[kept], observed.time[kept]
-                    found = partial_likelihood(design, outcome, design @ point, *spells)
-                else:
-                    predictor = design @ point + np.log(observed.exposure[kept])
-                    found = generalised_linear(model, design, outcome, predictor)
-                by_person = np.add.reduceat(found.scores, starts) if model.clustered else found.scores[:0]
+            for found in map(own.likelihood, self.points @ own.design.T):
+                by_person = (
+                    own.design[:0] if found.scores is None else np.add.reduceat(found.scores, own.firsts)
+                )
                 matrices = found.information[upper], (by_person.T @ by_person)[upper]
-                parts += [np.array([found.value, found.pearson]), found.scores.sum(axis=0), *matrices]
+                parts += [np.array([found.value, found.pearson]), found.score, *matrices]
         sums: F64 = np.nan_to_num(np.concatenate(parts), nan=-_LARGEST)
         return sums.clip(-_LARGEST, _LARGEST)
 

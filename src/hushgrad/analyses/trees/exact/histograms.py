@@ -10,7 +10,7 @@ import numpy as np
 
 from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.query import Query
-from hushgrad.analyses.trees.binning import KEPT, TOGETHER, Binning, row_weights
+from hushgrad.analyses.trees.binning import KEPT, TOGETHER, Binning
 from hushgrad.analyses.trees.building import bins_going_left
 from hushgrad.analyses.trees.forest import OF_NODES
 from hushgrad.analyses.trees.objective import Objective
@@ -103,7 +103,7 @@ class Histograms(Query):
         done = next((count for count, key in self._keys.items() if key in kept), 0)
         if (progress := kept.pop(self._keys.get(done, b""), None)) is None:
             terms = np.empty((len(rows), self._shape[2]))
-            terms[:, 0] = row_weights(rows)
+            terms[:, 0] = rows.weights
             effects = np.zeros((len(rows), objective.width))
             progress = _Progress(objective.targets(rows), effects, terms, np.zeros(0))
         for tree in range(done, self._finished):

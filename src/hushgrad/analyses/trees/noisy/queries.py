@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from hushgrad.analyses.query import Query, spans_of
-from hushgrad.analyses.trees.binning import Binning, row_weights
+from hushgrad.analyses.trees.binning import Binning
 from hushgrad.analyses.trees.findings import Fit
 from hushgrad.analyses.trees.noisy.tables import Tables, summed
 from hushgrad.analyses.trees.objective import Objective
@@ -63,7 +63,7 @@ class Gradients(FitQuery):
     def total(self, rows: Rows, site: int) -> F64:
         cells = self.tables.cells(self._binning.codes(rows))
         gradients, weights = self._factors(cells, self.objective.targets(rows))
-        shares = row_weights(rows)[:, None]
+        shares = rows.weights[:, None]
         sums = np.zeros(self.tables.values.shape)
         _add_to_cells(cells, gradients * shares * weights[:, None], sums)
         parts = np.split(sums, self.tables.starts[1:-1])
