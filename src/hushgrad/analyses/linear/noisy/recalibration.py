@@ -98,8 +98,11 @@ class Recalibration(BlockQuery):
         change = -gain @ np.linalg.solve(jacobian @ gain + np.diag(noise**2), errors)
         stretch = np.clip(change[-1], _LEAST_STRETCH, _MOST_STRETCH) if self.stretch else 0.0
         # A rare outcome's chance grows exponentially, so Newton's step upwards is too long.
-        shift = np.minimum(change[:count], np.log1p(abs(change[:count]))).reshape(intercepts.shape)
-        intercepts = intercepts + stretch * (intercepts - self._centre) + shift
+        shift = np.minimum(change[:count], np.log1p(abs(change[:count])))
+        if design.intervals > 1:
+            # A hazard is always rare, so the step downwards is too short.
+            shift = np.log1p(change[:count].clip(-0.8))
+        intercepts = intercepts + stretch * (intercepts - self._centre) + shift.reshape(intercepts.shape)
         return design.weights(np.hstack([intercepts, (1 + stretch) * slopes]))
 
     @cached_property
