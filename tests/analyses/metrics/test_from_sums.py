@@ -226,6 +226,31 @@ def test_intervals_cover_the_population_s_scores_and_are_not_much_wider(noise):
         assert np.nanmedian(high - low) < 8 * np.nanstd(value), name
 
 
+def test_a_small_sample_s_mean_risk_allows_for_high_risks_that_it_lacks():
+    """If 1% of people have a risk of 50%, one sample of 200 in seven has none of them."""
+    rows = rows_of(outputs=np.tile([0, logit(0.001)], (200, 1)), y=np.zeros(200, int))
+    assert scored(TWO, rows).scores["mean_predicted"].high > 0.99 * 0.001 + 0.01 * 0.5
+
+
+def test_an_intercept_s_interval_reaches_the_truth_where_noise_has_added_cases():
+    rows = rows_of(outputs=np.tile([0, logit(0.005)], (10_000, 1)), y=(np.arange(10_000) < 50) * 1)
+    random = np.random.default_rng(0)
+    found = [scored(TWO, rows, 9.0, random).scores.get("calibration_intercept") for _ in range(60)]
+    lows = np.array([each.low for each in found if each])
+    # At the 2.5% that is allowed, more than four of 60 are too high once in 60 times.
+    assert len(lows) > 10 and (lows > 0).sum() <= 4
+    assert all(each.value - each.low > each.high - each.value for each in found if each)
+
+
+def test_a_number_s_calibration_plot_covers_a_line_that_is_far_from_the_diagonal():
+    random = np.random.default_rng(0)
+    predicted = random.standard_normal(5000)
+    rows = rows_of(outputs=2 * predicted[:, None], y=50 + 5 * predicted + random.standard_normal(5000))
+    points = [each for _ in range(8) for each in scored(NUMBER, rows, EPSILON_3, random).calibration]
+    covered = [each.observed.low < 50 + (each.predicted - 50) / 4 < each.observed.high for each in points]
+    assert len(points) > 30 and np.mean(covered) > 0.85  # at 95%, a false alarm has a chance of 1%
+
+
 def cases():
     random = np.random.default_rng(0)
     yield from ((TWO, two_classes(random, 4000)), (THREE, three_classes(random, 4000)))

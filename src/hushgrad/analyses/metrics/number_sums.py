@@ -115,12 +115,18 @@ class Numbers(MetricSums):
                 break
         else:
             return
+        # Those who are split to a knot lie nearer the middle, so they lack some of the errors' trend there.
+        away = predicted - np.average(predicted, weights=people)
+        spread = max(np.average(away**2, weights=people), 1e-12)
+        trend = errors @ cells.plausible[0] @ away / people.sum() / spread
+        lacking = trend * _added_variance(predicted) * away / spread
         for mask in masks:
+            bias = float(np.average(lacking, weights=people * mask))
             place = ratio(predicted * mask, mask * 1.0, cells.values)
             mean = np.clip(place.value, *predicted[mask][[0, -1]])
             observed = ratio((errors[:, None] + mean) * mask, mask * 1.0, cells.values)
             # The point's place along the axis of predictions is noisy too.
-            observed = observed._replace(rounding=cells.noise(place.gradient))
+            observed = observed._replace(rounding=cells.noise(place.gradient), bias=bias)
             yield Bin(float(mean * self.scale + self.centre), self._estimate("mean_label", cells, observed))
 
 

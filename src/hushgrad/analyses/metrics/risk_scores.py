@@ -1,6 +1,7 @@
 """The scores of a predicted probability, from how many cases and others there are in each of its cells."""
 
 import bisect
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from msgspec import structs
 
-from hushgrad.analyses.counting.estimates import Estimate
+from hushgrad.analyses.counting.estimates import Estimate, Z
 from hushgrad.analyses.counting.suppression import is_small
 from hushgrad.analyses.metrics.delta_method import (
     VISIBLE,
@@ -130,13 +131,13 @@ class Outcomes:
             return {}
         scores = {
             "prevalence": self.share(CASES, BOTH),
-            "mean_predicted": self.moments(mean_predicted(table, risk)).estimate(0, 1),
+            "mean_predicted": self._mean_predicted(),
             "brier": self.moments(brier(table, risk)).estimate(0, 1),
         }
         if self.has_both():
             scores["auc"] = self.moments(with_bias(auc, table)).estimate(0, 1)
             scores["average_precision"] = self._average_precision()
-            scores["calibration_intercept"] = self._moments(fit.intercept()).estimate()
+            scores["calibration_intercept"] = self._intercept(fit)
         if self.has_both(_FOR_A_SLOPE):
             scores["calibration_slope"] = self._slope(fit)
         return scores
@@ -160,6 +161,18 @@ class Outcomes:
             by_weight = np.tensordot(statistic.gradient, self.cells.values, (1, 2))
             by_cell += np.tensordot(self.weights_gradient, by_weight, 3)[..., None]
         return self.cells.moments(statistic._replace(gradient=by_cell))
+
+    def _mean_predicted(self) -> Estimate:
+        """A few people with high risks can make most of a rare outcome's mean, and a sample may lack them."""
+        found = self.moments(mean_predicted(self.table, self.risk))
+        return found._replace(highest=(1 - found.value) / self.table.sum()).estimate(0, 1)
+
+    def _intercept(self, fit: Recalibration) -> Estimate:
+        """It moves as the logarithm of the rarer count, and so further where noise has raised that count."""
+        counts = self._sums.sum(axis=1)
+        rarer, side = (CASES, 1) if counts[1] < counts[0] else (OTHERS, -1)
+        reach = min(Z * self.cells.noise(self._by_cell(rarer * np.ones(len(self.risk)))) / counts.min(), 0.9)
+        return self._moments(fit.intercept()._replace(bias=side * (math.log1p(-reach) + reach))).estimate()
 
     def _average_precision(self) -> Estimate:
         # Noise can put cases above everyone else, each with a precision of 1, which no gradient foresees.
