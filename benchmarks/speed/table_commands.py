@@ -2,6 +2,7 @@
 
     python -m benchmarks.speed.table_commands FOLDER            # predict and check
     python -m benchmarks.speed.table_commands FOLDER --study    # a study, first with no kernel compiled
+    python -m benchmarks.speed.table_commands FOLDER --train    # `train`, likewise
 
 FOLDER has a CSV file for each site. To time another release, put its source on PYTHONPATH. Compile the
 source first (python -m compileall), as pip does.
@@ -61,11 +62,24 @@ def study(folder, files, label):
             f"--key={name}.key",
             "--via=store",
             f"--out={name}",
-            "--timeout=500",
+            "--timeout=200",
         ]
 
-    joining = [party(file.stem, "join", "study.toml", file) for file in files]
+    joining = [party(file.stem, "join", "study.toml", file, f"--state={file.stem}.state") for file in files]
     return seconds(folder, party("hub", "run", "study.toml"), *joining)
+
+
+def train(folder, files, label, *options):
+    folder.mkdir()
+    return seconds(folder, [*HUSHGRAD, "train", *files, "--label", label, "--out", "run", *options])
+
+
+def first_and_later(folder, name, run, *given):
+    """The first run has no compiled kernel to load."""
+    folder.mkdir()
+    os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
+    first, *later = (run(folder / str(turn), *given) for turn in range(3))
+    print(f"| {name} | {first:.1f} s | {min(later):.1f} s |", flush=True)
 
 
 def main():
@@ -73,15 +87,18 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--label", default="disease")
     parser.add_argument("--study", action="store_true")
+    parser.add_argument("--train", action="store_true")
     given = parser.parse_args()
     files = sorted(given.folder.resolve().glob("*.csv"))
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CONFIG_HOME"] = folder
-        if not given.study:
-            return short_commands(Path(folder), files, given.label)
-        os.environ["NUMBA_CACHE_DIR"] = str(Path(folder, "kernels"))
-        for run in ("first", "second"):
-            print(f"| The {run} study | {study(Path(folder, run), files, given.label):.1f} s |", flush=True)
+        if given.study:
+            first_and_later(Path(folder, "study"), "The study", study, files, given.label)
+        for at, options in enumerate(["--epsilon 1", ""] * given.train):
+            name = f"`train {options}`".replace(" `", "`")
+            first_and_later(Path(folder, str(at)), name, train, files, given.label, *options.split())
+        if not (given.study or given.train):
+            short_commands(Path(folder), files, given.label)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,13 @@ import msgspec
 import numpy as np
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from msgspec import structs
 
 from hushgrad.analyses.analysis import Findings
 from hushgrad.base.markers import MARKER_BYTES, SITE_REQUEST
 from hushgrad.errors import MessageError
 from hushgrad.federation.agreement import Agreement
-from hushgrad.model.weights.arrays import numpy_dtype
+from hushgrad.model.weights.arrays import name_of, numpy_dtype
 from hushgrad.transport.envelope import SIGNATURE_BYTES
 from hushgrad.transport.keys import SecretKey
 
@@ -109,6 +110,14 @@ def read_reply(data: bytes) -> Reply:
         raise MessageError("the reply is damaged") from None
 
 
+class _Array(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """A struct, since msgspec would work out the type of a tuple anew for each array."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    content: bytes
+
+
 def write_findings(findings: Findings) -> bytes:
     return msgspec.msgpack.encode(findings, enc_hook=_plain)
 
@@ -119,11 +128,13 @@ def read_findings(data: bytes, kind: type[F]) -> F:
 
 
 def _plain(value: Any) -> Any:
-    return (value.dtype.name, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value.item()
+    if not isinstance(value, np.ndarray):
+        return value.item()
+    return name_of(value.dtype), value.shape, value.tobytes()
 
 
 def _array(_: type, plain: Any) -> Any:
-    dtype, shape, content = msgspec.convert(plain, tuple[str, tuple[int, ...], bytes])
+    dtype, shape, content = structs.astuple(msgspec.convert(plain, _Array))
     return np.frombuffer(content, numpy_dtype(dtype)).reshape(shape).copy()
 
 

@@ -12,7 +12,8 @@ def accuracy(scores: F64, labels: I64) -> float | None:
 
 def auc(outputs: F64, labels: I64) -> float | None:
     """The mean over the classes present of each one's AUC against the rest. None if there is only one."""
-    scores = log_softmax(outputs, axis=1)
+    # Column by column in memory, since NumPy is slow along a short last axis.
+    scores = log_softmax(np.asfortranarray(outputs), axis=1)
     classes = [label for label in np.unique(labels[labels >= 0]) if (labels != label).any()]
     areas = [_area(np.nan_to_num(scores[:, label]), labels == label) for label in classes]
     return float(np.mean(areas)) if areas else None
@@ -20,8 +21,8 @@ def auc(outputs: F64, labels: I64) -> float | None:
 
 def _area(scores: F64, positive: Array) -> float:
     """The share of pairs of a positive and a negative that are in order. A tie counts half."""
-    others = np.sort(scores[~positive])
-    below, up_to = (np.searchsorted(others, np.sort(scores[positive]), side) for side in ("left", "right"))
+    others, own = np.sort(scores[~positive]), np.sort(scores[positive])
+    below, up_to = (np.searchsorted(others, own, side) for side in ("left", "right"))
     return float((below + up_to).mean()) / (2 * len(others))
 
 

@@ -74,6 +74,9 @@ class Classes(Task):
             scores["average_precision"] = exact.average_precision(odds, labels == self.case)
         return scores | {"accuracy": exact.accuracy(outputs, labels)}
 
+    def chief_score(self, outputs: F64, rows: Rows) -> float | None:
+        return exact.auc(outputs, rows.levels(self.label, self.names))
+
     def metric_sums(self, predict: Predict, grid: Grid | None = None) -> MetricSums:
         if self.outputs == 2:
             prevalence = self.shares[self.case] if self.shares else 0.5

@@ -1,6 +1,7 @@
 """A site's part of a round: histograms of its rows' gradients and curvatures, in some of a tree's leaves."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,12 +72,12 @@ class Histograms(Query):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self._shape)) + 1 + 2 * self._objective.baseline
+        return math.prod(self._shape) + 1 + 2 * self._objective.baseline
 
     def read(self, total: F64) -> tuple[F64, float, F64]:
         """The histograms by node, bin and term; the squared gradients; and the intervals' two sums."""
-        histograms, squares, baseline = np.split(total, np.prod(self._shape) + np.arange(2))
-        return histograms.reshape(self._shape), float(squares[0]), baseline.reshape(2, -1)
+        end = math.prod(self._shape)
+        return total[:end].reshape(self._shape), float(total[end]), total[end + 1 :].reshape(2, -1)
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
         """No noise is added to these sums, so nothing but a check needs each person's part."""

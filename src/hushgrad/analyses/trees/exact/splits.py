@@ -62,7 +62,7 @@ class Split(NamedTuple):
 def terms_of(sums: F64) -> tuple[F64, F64, F64]:
     """The people, the gradients and the curvatures."""
     width = sums.shape[-1] // 2
-    return sums[..., 0], sums[..., 1 : 1 + width], sums[..., 1 + width :].clip(0)
+    return sums[..., 0], sums[..., 1 : 1 + width], np.maximum(sums[..., 1 + width :], 0)
 
 
 class Candidates:
@@ -87,24 +87,25 @@ class Candidates:
         ordered = numeric[self._column]
         last = np.arange(len(ordered)) == (self._starts + sizes - 1)[self._column]
         self._loose = np.where(ordered, last, people < ENOUGH)
-        self._order = self._ordering(histograms, ordered, rules)
-        firm = np.take_along_axis(histograms * ~self._loose[..., None], self._order[..., None], axis=1)
-        spare = self._by_column(histograms * self._loose[..., None])[:, self._column]
-        running = firm.cumsum(axis=1)
-        running -= (running - firm)[:, self._starts][:, self._column]
+        # From here on the terms come first, since NumPy is slow along a short last axis.
+        sums = np.ascontiguousarray(histograms.transpose(2, 0, 1))
+        self._order = self._ordering(sums, ordered, rules)
+        places = self._order + len(ordered) * np.arange(len(people))[:, None]
+        firm = (sums * ~self._loose).reshape(len(sums), -1).take(places, axis=1)
+        spare = self._by_column(sums * self._loose).repeat(sizes, axis=-1)
+        running = firm.cumsum(axis=-1)
+        running -= (running[..., self._starts] - firm[..., self._starts]).repeat(sizes, axis=-1)
         self._whole = histograms[:, : sizes[0]].sum(axis=1)
-        self._left = np.stack([running, running + spare], axis=1)
-        right = self._whole[:, None, None] - self._left
+        self._left = left = np.stack([running, running + spare], axis=2)
+        right = self._whole.T[..., None, None] - left
 
-        counts = np.stack([self._left[..., 0], right[..., 0]])
-        allowed = (counts.min(axis=0) >= ENOUGH) & (firm[:, None, :, 0] > 1e-9)
-        larger = np.stack(
-            [counts[1, :, 0] > counts[0, :, 1] - 1e-9, counts[1, :, 0] <= counts[0, :, 1] - 1e-9], 1
-        )
-        allowed &= larger | (spare[:, None, :, 0] >= ENOUGH)
-        gains = rules.score(self._left) + rules.score(right) - rules.score(self._whole)[:, None, None]
-        chance = _chance_gains(self._by_column(people > 1e-9), numeric, histograms.shape[2] // 2)
-        gains -= rules.caution * dispersion * chance[:, None, self._column]
+        allowed = (np.minimum(left[0], right[0]) >= ENOUGH) & (firm[0, :, None] > 1e-9)
+        right_is_larger = right[0, :, 0] > left[0, :, 1] - 1e-9
+        allowed &= np.stack([right_is_larger, ~right_is_larger], axis=1) | (spare[0, :, None] >= ENOUGH)
+        gains = rules.score(left.transpose(1, 2, 3, 0)) + rules.score(right.transpose(1, 2, 3, 0))
+        gains -= rules.score(self._whole)[:, None, None]
+        chance = _chance_gains(self._by_column(people > 1e-9), numeric, len(sums) // 2)
+        gains -= (rules.caution * dispersion * chance).repeat(sizes, axis=-1)[:, None]
         self._gains = np.where(allowed, gains, -np.inf)
         self.gains: F64 = np.maximum.reduceat(self._gains.max(axis=1), self._starts, axis=1)
 
@@ -117,19 +118,22 @@ class Candidates:
         start, left = self._starts[column], np.zeros(self._sizes[column], bool)
         left[self._order[node, start : place + 1] - start] = True
         left[self._loose[node, start : start + len(left)]] = loose_left
-        sums = self._left[node, loose_left, place]
-        return Split(column, left, np.stack([sums, self._whole[node] - sums]))
+        sums = self._left[:, node, loose_left, place]
+        return Split(column, left, np.array([sums, self._whole[node] - sums]))
 
     def _by_column(self, values: Array) -> F64:
-        return np.add.reduceat(values, self._starts, axis=1, dtype=np.float64)
+        return np.add.reduceat(values, self._starts, axis=-1, dtype=np.float64)
 
-    def _ordering(self, histograms: F64, ordered: Array, rules: Rules) -> I64:
+    def _ordering(self, sums: F64, ordered: Array, rules: Rules) -> I64:
         """Numbers keep their order. Categories take that of the effect in which they differ most."""
-        _, gradients, curvatures = terms_of(histograms)
-        steps = gradients / (curvatures + rules.ridge)
-        chief = self._by_column(steps * gradients).argmax(axis=2)[:, self._column, None]
-        keys = np.where(ordered, 0, np.take_along_axis(steps, chief, axis=2)[..., 0])
-        return np.lexsort([keys, np.broadcast_to(self._column, keys.shape)], axis=1)
+        order = np.tile(np.arange(len(ordered)), (sums.shape[1], 1))
+        if len(listed := np.flatnonzero(~ordered)):
+            _, gradients, curvatures = (each.T for each in terms_of(sums.T))
+            steps = gradients / (curvatures + rules.ridge)
+            chief = self._by_column(steps * gradients).argmax(axis=0)[:, self._column[listed]]
+            keys = steps[chief, np.arange(len(order))[:, None], listed]
+            order[:, listed] = listed[np.lexsort([keys, np.broadcast_to(self._column[listed], keys.shape)])]
+        return order
 
 
 def _chance_gains(bins: F64, numeric: Array, effects: int) -> F64:
