@@ -5,8 +5,11 @@ import polars as pl
 import pytest
 from msgspec import structs
 from scipy.optimize import minimize
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss
 
+from hushgrad.analyses.analysis import Total
 from hushgrad.analyses.linear.findings import LinearFit
 from support.linear_models import patients, prediction_of, trained
 
@@ -78,6 +81,32 @@ def test_a_model_too_large_for_its_hessian_converges_with_a_larger_penalty(monke
     prediction, findings, features, labels = fit(patients(600, columns=58), "many", rounds=100)
     assert prediction.learner.steps()[0].ask(prediction.start()).size < 400 + values / 2 + 10
     assert_is_logistic_regression(findings, features, labels, penalty=(60 - 30) / 6, tolerance=1e-3)
+
+
+def fit_with_gaps(frame, missed):
+    """At three sites, of which the last `missed` these rounds."""
+    prediction, rows = prediction_of(frame, "two")
+    sites, findings = [rows.take(np.arange(at, len(rows), 3)) for at in range(3)], prediction.start()
+    for turn, step in enumerate(prediction.learner.steps()):
+        if query := step.ask(findings.for_sites()):
+            present = (0, 1) if turn in missed else (0, 1, 2)
+            sums = sum(query.total(sites[at], at) for at in present)
+            findings = step.conclude(findings, Total({"sums": sums}, 0.0, sites=present))
+    model = prediction.model(findings)
+    return findings, model.preprocessor.features(rows).astype(float), model.task.targets(rows)
+
+
+@pytest.mark.parametrize("missed", [[0], [1], [0, 2], [1, 2, 4]])
+def test_a_site_that_misses_rounds_leaves_the_pooled_fit_as_it_is(missed):
+    assert_is_logistic_regression(*fit_with_gaps(patients(600), missed))
+
+
+def test_steps_that_overshoot_are_shortened_while_a_site_comes_and_goes(monkeypatch):
+    monkeypatch.setattr("hushgrad.analyses.linear.penalised._HESSIAN_VALUES", 1)
+    findings, features, labels = fit_with_gaps(patients(1500, columns=20), range(0, 20, 2))
+    ours = softmax(features @ findings.weights["output.weight"].T + findings.weights["output.bias"], axis=1)
+    theirs = LogisticRegression().fit(features, labels).predict_proba(features)
+    assert log_loss(labels, ours) < log_loss(labels, theirs) + 0.02
 
 
 def test_too_few_rounds_are_reported():

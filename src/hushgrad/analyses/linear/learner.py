@@ -80,7 +80,7 @@ class Linear(Learner):
         def newton(turn: int, findings: Findings, total: Total) -> Findings:
             query = likelihood(turn, findings)
             assert query is not None  # or the step would have been skipped
-            best, trial, memory = advanced(query, findings.memory, total.values)
+            best, trial, memory = advanced(query, findings.memory, total)
             fit = structs.replace(findings.linear, trial=trial, rounds=turn + 1)
             return structs.replace(findings, weights=query.design.weights(best), linear=fit, memory=memory)
 

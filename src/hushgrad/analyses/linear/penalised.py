@@ -11,7 +11,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from hushgrad.analyses.analysis import Weights
+from hushgrad.analyses.analysis import Total, Weights
 from hushgrad.analyses.linear.design import Design
 from hushgrad.analyses.query import Query
 from hushgrad.analyses.regression.model import check_numbers
@@ -141,19 +141,21 @@ def _weighted_square(features: F64, weights: F64, columns: slice) -> F64:
     return np.block([[np.diag(weights[:, columns].sum(axis=0)), across], [across.T, within]])
 
 
-def advanced(query: Likelihood, memory: Weights, total: F64) -> tuple[F64, F64 | None, Weights]:
+def advanced(query: Likelihood, memory: Weights, total: Total) -> tuple[F64, F64 | None, Weights]:
     """The best point so far, the one to try next unless that has converged, and the new `memory`."""
-    point, (loss, gradient, solved) = query.point, query.read(total)
+    point, (loss, gradient, solved) = query.point, query.read(total.values)
     moves = changes = np.zeros((0, *point.shape))
     if memory:
         best, move = memory["point"], point - memory["point"]
-        rise, slope = loss - float(memory["loss"]), float(np.vdot(memory["gradient"], move))
+        slope, same = float(np.vdot(memory["gradient"], move)), tuple(memory["sites"]) == total.sites
+        # Losses over other sites cannot be compared. A convex loss has risen by at most its last slope.
+        rise = loss - float(memory["loss"]) if same else float(np.vdot(gradient, move))
         if not rise <= 1e-12 * abs(loss):
             # The step overshot. The parabola through both ends has its minimum here.
-            return best, best + np.clip(slope / (slope - rise) / 2, 0.1, 0.5) * move, memory
+            return best, best + np.clip(slope / (slope - rise) / 2, 0.1, 0.5) * move, memory if same else {}
         change = gradient - memory["gradient"]
         moves, changes = memory["moves"], memory["changes"]
-        if block_length(point.size) < point.size and np.vdot(move, change) > 0:
+        if same and block_length(point.size) < point.size and np.vdot(move, change) > 0:
             moves, changes = (
                 np.append(moves, [move], 0)[-_REMEMBERED:],
                 np.append(changes, [change], 0)[-_REMEMBERED:],
@@ -167,6 +169,7 @@ def advanced(query: Likelihood, memory: Weights, total: F64) -> tuple[F64, F64 |
         "gradient": gradient,
         "moves": moves,
         "changes": changes,
+        "sites": np.array(total.sites, np.int64),
     }
     return point, point - step, kept
 
