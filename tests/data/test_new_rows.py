@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hushgrad.data.options import Reading
-from hushgrad.data.preprocess.columns import indices_in
+from hushgrad.data.preprocess.columns import CategoryColumn, indices_in
 from hushgrad.data.preprocess.new_rows import read_new_rows
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.errors import DataError
@@ -45,6 +45,13 @@ def test_the_model_remembers_how_its_table_was_read(values, dialect, settings, t
     path = save(tmp_path / "t.csv", table(values), **dialect)
     preprocessor, expected = train(path, **settings)
     np.testing.assert_array_equal(features_of(path, preprocessor), expected)
+
+
+def test_noisy_shares_that_add_up_to_more_than_all_refuse_no_known_category(tmp_path):
+    preprocessor = Preprocessor(columns=(CategoryColumn("x", [0.6, 0.6, 0.6], ["a", "b", "c"]),))
+    assert features_of(save(tmp_path / "t.csv", table("abc" * 9)), preprocessor).shape == (27, 3)
+    with pytest.raises(DataError, match="does not know in 67%"):
+        features_of(save(tmp_path / "t.csv", table("aef" * 9)), preprocessor)
 
 
 def test_a_new_file_may_be_saved_in_another_way(tmp_path):

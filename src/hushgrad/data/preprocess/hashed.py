@@ -46,7 +46,7 @@ class HashedColumn(OneHot, frozen=True, tag="hashed"):
 
     @property
     def listed_share(self) -> float:
-        return sum(self.shares) if self.sure_share is None else self.sure_share
+        return super().listed_share if self.sure_share is None else self.sure_share
 
     def indices(self, values: pl.Series) -> I64:
         """Each value's feature, or `width` for a value that has none."""

@@ -22,8 +22,8 @@ class OneHot(Struct, frozen=True, dict=True, tag_field="kind"):
 
     @property
     def listed_share(self) -> float:
-        """The share of the training rows that have a feature."""
-        return sum(self.shares)
+        """The share of the training rows that have a feature. Noisy shares can add up to more than all."""
+        return min(sum(self.shares), 1.0)
 
     def write(self, indices: I64, out: F32) -> None:
         # With a row's features as one item, NumPy copies them in one step.
