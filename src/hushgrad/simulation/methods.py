@@ -182,9 +182,7 @@ def _naming_subgroups(inputs: Inputs, subgroups: Sequence[str], private: bool) -
                 "`schema`, or give a `public` table"
             )
         if inputs.exact and isinstance(found := inputs.exact.columns[name], CategoryColumn):
-            columns[name] = structs.replace(
-                column, values=column.values or tuple(filter(None, found.categories))
-            )
+            columns[name] = structs.replace(column, values=column.values or tuple(found.categories))
     return structs.replace(inputs.schema, columns=columns)
 
 

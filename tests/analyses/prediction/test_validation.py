@@ -95,6 +95,17 @@ def test_train_leads_with_them_too_and_keeps_its_keys(tmp_path):
     assert "none of the columns in use: 'dose', 'sex'" in refusal(*options, "--subgroup", "sec")
 
 
+def test_people_with_no_value_are_in_no_subgroup_of_train(tmp_path):
+    rows = patients(300, 0).with_columns(sex=pl.when(pl.int_range(300) % 4 > 0).then("sex"))
+    rows.write_csv(table := tmp_path / "rows.csv")
+    source = Source([table], Roles(label="y"))
+    simulation = simulation_of(source, "secure", model="linear", clients=2, subgroups=("sex",))
+    simulation.run()
+    metrics = simulation.findings.metrics
+    assert list(metrics.subgroups) == ["sex=female", "sex=male"]
+    assert 30 < sum(each.people for each in metrics.subgroups.values()) < metrics.people
+
+
 @pytest.mark.parametrize(
     ("epsilon", "count", "times", "given"),
     [(EXACT, 2500, [], [1000, 2000, 3000, 4000]), (PRIVATE, 8000, [365, 1826.25, 6500], [365, 1826.25])],

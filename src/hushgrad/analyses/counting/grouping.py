@@ -39,7 +39,9 @@ class Groups:
 
 def subgroups_of(schema: Schema, columns: Sequence[str]) -> list[Groups]:
     """Raises ValueError unless they are categories, with not too many declared values in all."""
-    found = [Groups(name, schema.levels(name, "a subgroup's column")) for name in dict.fromkeys(columns)]
+    listed = {name: schema.levels(name, "a subgroup's column") for name in columns}
+    # A missing value may be listed too, as the empty text.
+    found = [Groups(name, tuple(filter(None, values))) for name, values in listed.items()]
     if (count := sum(map(len, found))) > MAX_SUBGROUPS:
         raise ValueError(f"the subgroups' columns have {count:,} values, past the limit of {MAX_SUBGROUPS}")
     return found
