@@ -109,3 +109,13 @@ def test_a_finished_run_of_the_second_release_stays_as_it_is(name, stored, monke
         assert_frame_equal(
             predictions(model, "new.csv"), pl.read_csv(f"{name}/predictions.csv"), abs_tol=1e-5
         )
+
+
+def test_a_run_that_took_its_rounds_from_its_budget_goes_on(stored):
+    """That release gave an epsilon of 48 six rounds unasked, so only its record's `--rounds` differs."""
+    record = Path("declared/middle/checkpoints/run.json")
+    record.write_text(record.read_text().replace('"--rounds": 6', '"--rounds": null'))
+    assert RUNS["declared"][-2:] == ["--rounds", "6"]
+    result = run("train", *RUNS["declared"][:-2], "--out", "declared/middle", "--json")
+    assert result.code == 0 and "; resuming after round" in result.err, result.err
+    assert ledgers("declared/middle") == ledgers("declared/finished")

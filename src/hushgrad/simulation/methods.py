@@ -67,8 +67,9 @@ class MethodRun:
         model = draft.model_for(self._known or _likely_statistics(inputs))
         self.architecture, learner = model.architecture, draft.learner_type()
         self.layout = model.network.layout if issubclass(learner, Descent) else None
-        usual = _SAMPLED_ROUNDS if self._sampled else None if learner is Descent else learner.usual_rounds
-        rounds = settings.rounds or usual
+        # Outside a group, the rounds of descent follow from the method, the model's size and the budget.
+        usual = None if self.layout and not self._grouped else learner.usual_rounds
+        rounds = settings.rounds or (_SAMPLED_ROUNDS if self._sampled else usual)
         asked: ScheduleSettings = replace(
             settings, rounds=rounds and learner.useful_rounds(rounds, draft.context)
         )
