@@ -35,7 +35,7 @@ def audit(
     confidence: Annotated[float, typer.Option(help="Of the lower bound.")] = 0.999,
     bits: Annotated[float, typer.Option(help="Bits a value for multilevel.")] = 0.1,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Save the picture (PNG, SVG or PDF; extra train).")
+        Path | None, typer.Option("--out", "-o", help="Save the picture (PNG, SVG or PDF; extra study).")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:

@@ -15,7 +15,7 @@ from hushgrad.cli.wording import in_options
 
 @with_reading
 def predict(
-    saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A model that 'train --out' saved.")],
+    saved: Annotated[Path, typer.Argument(metavar="MODEL", help="A model that 'train' or a study saved.")],
     data: Annotated[Path, typer.Argument(help="A table of new rows, or a picture or a folder of them.")],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The CSV file to write, instead of standard output.")

@@ -39,9 +39,12 @@ def train(
     model: Annotated[
         str | None, in_panel("Training", "linear, trees, mlp, lenet, cnn or MODULE:FACTORY.", "NAME")
     ] = None,
-    rounds: Annotated[int | None, in_panel("Training", "Usually 100.", "N")] = None,
+    rounds: Annotated[
+        int | None, in_panel("Training", "The most rounds. Default: by model and method.", "N")
+    ] = None,
     bits: Annotated[
-        float | None, in_panel("Training", "Bits a value for multilevel and secure (default 0.25).", "B")
+        float | None,
+        in_panel("Training", "Bits a value for multilevel (default 0.25), or secure with no epsilon.", "B"),
     ] = None,
     compress_download: Annotated[
         bool, in_panel("Training", "Compress the model on its way down too.", None, "--compress-download")
@@ -68,10 +71,16 @@ def train(
     ] = None,
     subgroup: Annotated[
         list[str] | None,
-        in_panel("Output", "Report the scores by this column too. May be repeated.", "COLUMN"),
+        in_panel("Output", "Report the scores by this column too. May be repeated.", "COL"),
     ] = None,
     leave_one_site_out: Annotated[
-        bool, in_panel("Output", "Score each site by a model of the others.", None, "--leave-one-site-out")
+        bool,
+        in_panel(
+            "Output",
+            "With no epsilon, score each site by a model of the others.",
+            None,
+            "--leave-one-site-out",
+        ),
     ] = False,
     times: Annotated[
         list[float] | None,

@@ -14,7 +14,7 @@ def answer(
     output: Output,
     group: Annotated[Path, typer.Option(help="Your own copy of the group's file.", show_default=False)],
     identity: Annotated[Path, typer.Option(help="Your secret key, NAME.key.", show_default=False)],
-    to: Annotated[Path, typer.Option(help="The receiver's public key, NAME.pub.", show_default=False)],
+    to: Annotated[Path, typer.Option(help="The coordinator's public key, NAME.pub.", show_default=False)],
     state: State = None,
 ) -> None:
     """As a group's keeper, unlock the sum of the members that a request names."""

@@ -15,12 +15,12 @@ def group(
         list[str], typer.Argument(metavar="MEMBER...", help="Each one's public key: NAME.pub, or NAME=FILE.")
     ],
     output: Output,
-    keeper: Annotated[list[str] | None, typer.Option(help="A keeper's public key, in the same way.")] = None,
+    keeper: Annotated[list[str] | None, typer.Option(help="A keeper's key: NAME.pub, or NAME=FILE.")] = None,
     quorum: Annotated[
         int | None, typer.Option(help="With keepers, the fewest members in a sum. Default: a majority.")
     ] = None,
 ) -> None:
-    """Write the file of a group, whose receiver learns only the members' sum."""
+    """Write the file of a group, whose coordinator learns only the members' sum."""
     from hushgrad.transport.group import Group
     from hushgrad.transport.keys import PublicKey
 

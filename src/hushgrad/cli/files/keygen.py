@@ -11,7 +11,7 @@ def keygen(
         Path, typer.Option("--output", "-o", help="Writes NAME.key and NAME.pub.", metavar="NAME")
     ],
 ) -> None:
-    """Make a key pair, for a receiver or as a sender's identity."""
+    """Make a key pair, for a coordinator, a site or a keeper."""
     from hushgrad.transport.keys import SecretKey
 
     if name.name in ("", ".."):

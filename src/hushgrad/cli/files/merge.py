@@ -16,14 +16,18 @@ from hushgrad.errors import MessageError
 
 
 def merge(
-    round_file: Annotated[Path, typer.Argument(metavar="ROUND")],
-    messages: Annotated[list[Path], typer.Argument(metavar="MESSAGE...")],
+    round_file: Annotated[Path, typer.Argument(metavar="ROUND", help="The file that 'round' wrote.")],
+    messages: Annotated[
+        list[Path], typer.Argument(metavar="MESSAGE...", help="The files that 'pack' wrote.")
+    ],
     output: Output,
-    key: Annotated[Path | None, typer.Option(help="The receiver's secret key, NAME.key.")] = None,
+    key: Annotated[Path | None, typer.Option(help="The coordinator's secret key, NAME.key.")] = None,
     weights: Annotated[str | None, typer.Option(help="One weight a message, in order: 1200,800.")] = None,
     base: Annotated[Path | None, typer.Option(help="Write these model weights plus the mean.")] = None,
     is_update: IsUpdate = False,
-    sender: Annotated[list[Path] | None, typer.Option(help="Admit only senders listed so: NAME.pub.")] = None,
+    sender: Annotated[
+        list[Path] | None, typer.Option(help="Admit only these sites: NAME.pub. Repeat it.")
+    ] = None,
     rule_channel: Channel = None,
     min_messages: Annotated[int, typer.Option(min=1, help="With fewer accepted, write nothing.")] = 1,
     request: Annotated[bool, typer.Option("--request", help="Write the request to keepers instead.")] = False,

@@ -19,7 +19,7 @@ def pack(
     update: Annotated[Path, typer.Argument(help="An update, or with --base the trained weights.")],
     round_file: Annotated[Path, typer.Option("--round", help="The round to answer.", show_default=False)],
     output: Output,
-    to: Annotated[Path | None, typer.Option(help="The receiver's public key, NAME.pub.")] = None,
+    to: Annotated[Path | None, typer.Option(help="The coordinator's public key, NAME.pub.")] = None,
     base: Annotated[Path | None, typer.Option(help="The weights that training started from.")] = None,
     is_update: IsUpdate = False,
     per_person: Annotated[

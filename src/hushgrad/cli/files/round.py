@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def round(
     model: Annotated[Path, typer.Argument(help="The model: safetensors, npz, or a checkpoint's folder.")],
-    method: Annotated[Method, typer.Option(show_default=False)],
+    method: Annotated[Method, typer.Option(help="How updates travel.", show_default=False)],
     output: Output,
     bits: Annotated[float | None, typer.Option(help="multilevel, secure: the most bits a value.")] = None,
     epsilon: Annotated[
@@ -33,10 +33,10 @@ def round(
     tied: Annotated[list[str] | None, typer.Option(metavar="COPY=SOURCE", help="Send these once.")] = None,
     after: Annotated[Path | None, typer.Option(help="Continue the run of this round or mean.")] = None,
     give_up: Annotated[Path | None, typer.Option(help="Continue after this round, unmerged.")] = None,
-    new_run: Annotated[bool, typer.Option("--new-run", help="Make senders drop their residuals.")] = False,
+    new_run: Annotated[bool, typer.Option("--new-run", help="Make sites drop their residuals.")] = False,
     piece_values: Annotated[int | None, typer.Option(help="Work in pieces of so many values.")] = None,
 ) -> None:
-    """Open a round: write the public file that every sender needs."""
+    """Open a round: write the public file that every site needs."""
     from hushgrad.base.files import write_atomically
     from hushgrad.codecs.registry import codec_named
     from hushgrad.tools.exchange.new_round import open_round

@@ -56,7 +56,8 @@ def new(
     ] = False,
     title: Annotated[str | None, in_panel("Analyses", "The study's name in its report.", "TEXT")] = None,
     analysis: Annotated[
-        list[str] | None, in_panel("Analyses", "A kind of analysis. Repeat it. Default: prediction.", "KIND")
+        list[str] | None,
+        in_panel("Analyses", "table, survival, regression or prediction (default). May be repeated.", "KIND"),
     ] = None,
     model: Annotated[
         str | None, in_panel("Analyses", "The prediction's: linear (default), trees or mlp.", "NAME")
