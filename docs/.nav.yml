@@ -6,6 +6,8 @@ nav:
       - "*.md"
   - Guides:
       - guides/study.md
+      - guides/paper.md
+      - guides/harmonising.md
       - guides/train.md
       - guides/prediction.md
       - guides/pictures.md
@@ -28,7 +30,23 @@ nav:
           - guides/flower-trial.md
           - guides/flower-deployment.md
   - Reference:
-      - reference/*.md
+      - Studies:
+          - reference/study-file.md
+          - reference/expressions.md
+          - reference/site-map.md
+          - reference/misfits.md
+          - reference/stores.md
+          - reference/table-and-survival.md
+          - reference/regression.md
+      - Predictions:
+          - reference/train.md
+          - reference/tables.md
+          - reference/pictures.md
+          - reference/column-statistics.md
+          - reference/linear-model.md
+          - reference/trees.md
+          - reference/validation.md
+          - reference/joining.md
       - Library:
           - reference/api.md
           - reference/library.md
@@ -42,5 +60,6 @@ nav:
       - Formats:
           - reference/formats/messages.md
           - reference/formats/*.md
+      - reference/*.md
       - reference/development.md
   - measurements
