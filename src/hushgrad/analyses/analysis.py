@@ -154,7 +154,7 @@ class Step(Generic[F]):
         people: Whom it sums over. Steps over all people share an exchange with those of other analyses,
             and have the same sites from first to last.
         trains: Whether the answers are updates to the weights of `ModelFindings`, which may be compressed.
-        by_site: Whether the sum shows the coordinator each site's own part.
+        by_site: Whether the sum shows the coordinator each site's own part. Any site may then be absent.
     """
 
     leaves: str

@@ -128,7 +128,7 @@ class Coordinator:
         missing = set(receiver.missing)
         present = tuple(index for index, member in enumerate(members) if member not in missing)
         self._gather(posed, receiver, present)
-        if exchange.people == "all" and not self.agreement.simulated:
+        if exchange.keeps_sites and not self.agreement.simulated:
             state.sites = [self.agreement.parties("members")[index] for index in present]
         totals, before = state.totals, state.totals.attendance or [0] * len(members)
         totals.sums += 1
@@ -237,7 +237,7 @@ class Coordinator:
             receiver.add(message)
             sizes.append(len(message))
         if not kept:
-            sites = state.sites if self._exchange.people == "all" else []
+            sites = state.sites if self._exchange.keeps_sites else []
             needed = len(sites) or (group.quorum if group else 1)
             link.exchange(
                 self._request().signed(agreement, self._key),

@@ -33,6 +33,11 @@ class Exchange(NamedTuple):
     def trains(self) -> bool:
         return self.parts[0].step.trains
 
+    @property
+    def keeps_sites(self) -> bool:
+        """Whether its sum must be over the same sites as that of every other such exchange."""
+        return self.people == "all" and not self.parts[0].step.by_site
+
 
 def exchanges_of(analyses: Sequence[Analysis[Any, Any]]) -> list[Exchange]:
     """Steps over all people share exchanges. Those over the training people follow, and then the test's."""

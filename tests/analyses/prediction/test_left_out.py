@@ -1,5 +1,7 @@
 """Leave-one-site-out, against scikit-learn on the other sites' rows."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import hushgrad as hg
+from hushgrad.study.results import Results
+from support.studies import Parties, write_patients
 
 STUDY = """
 hushgrad_study = 2
@@ -59,6 +63,26 @@ def test_trees_that_know_a_reversed_site_by_its_columns_fail_there_once_it_is_le
     [line] = hg.train(sites, label="y", model="trees", rounds=30, leave_one_site_out=True).summaries
     assert line["left_out"]["reversed"]["auc"] < 0.2 < 0.8 < line["left_out"]["north"]["auc"]
     assert line["sites"][2]["auc"] > 0.5
+
+
+def test_a_site_that_drops_out_after_a_table_does_not_hold_up_the_others(tmp_path):
+    names = "north", "south", "east"
+    tables = {name: write_patients(tmp_path / f"{name}.csv", seed) for seed, name in enumerate(names)}
+    parties = Parties(tmp_path, tables | {"notary": None})
+    analyses = "--analysis", "table", "--analysis", "prediction", "--leave-one-site-out"
+    agreed = parties.draft("--label", "outcome", "--no-epsilon", "--rounds", 2, *analyses)
+    everyone, coordinator = {name: parties.party(name) for name in parties.tables}, parties.coordinator()
+
+    def exchange(request, asked, needed, accept):
+        gone = coordinator.state.index >= len(agreed.agreement.analyses[0].steps())
+        present = [name for name in asked if not (gone and name == "east")]
+        assert len(present) >= needed
+        for name in present:
+            accept(name, everyone[name].answer(request))
+
+    scores = Results(agreed, coordinator.run(SimpleNamespace(exchange=exchange))).tables["prediction"]
+    found = dict(scores.filter(score="auc")["group", "estimate"].rows())
+    assert found["left_out=east"] is None and min(found["left_out=north"], found["left_out=south"]) > 0.8
 
 
 def test_it_is_refused_where_it_cannot_work(tmp_path):
