@@ -202,3 +202,15 @@ def test_a_sites_own_intercept_gives_it_its_number_of_events(spread, events):
     with np.errstate(all="ignore"):
         shift = _shift_to(events, log_odds)
     assert expit(log_odds + shift).sum() == pytest.approx(events, abs=1e-9)
+
+
+@pytest.mark.parametrize("person", [None, "id"])
+@pytest.mark.parametrize("every", [25, 40])
+def test_separation_is_named_also_if_the_first_step_lands_where_the_likelihood_is_flat(every, person):
+    first = INDEX % every == 0
+    frame = cohort().with_columns(
+        arm=pl.when(first).then(pl.lit("yes")).otherwise(pl.lit("no")),
+        died=pl.when(first).then(pl.lit("yes")).otherwise("died"),
+        time=pl.when(first).then((INDEX + 1) * 1e-9).otherwise(pl.col("time") + 1),
+    )
+    assert notes_of(table_of(frame, "cox", person=person))["arm=yes"] == CAUSES["separation"]

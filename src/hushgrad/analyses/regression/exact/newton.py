@@ -23,6 +23,8 @@ _NEAR, _CONVERGED = 0.1, 1e-13
 _STEADY = 0.2
 # An eigenvalue of the terms' correlations, under which rounding would spoil a standard error.
 _COLLINEAR = 1e-10
+# A standardised coefficient's variance times the rows, past which the information in it is only rounding.
+_FLAT = 1e11
 
 
 class ExactFit(Struct, frozen=True, kw_only=True):
@@ -151,6 +153,8 @@ def _estimates(model: Model, statistics: Statistics, fit: ExactFit) -> list[Wald
     variances = variances_along(contrasts, inverse)
     # Where the likelihood has no maximum it flattens out, and the variance grows about e-fold at each step.
     growing = variances > 1.5 * variances_along(contrasts, _inverse(fit.earlier, fit.basis))
+    # One long step can also land where it is flat to the last digit, and only rounding is left to grow.
+    growing |= (variances * counts.rows > _FLAT) & (model.family != "linear")
     moving = (contrasts @ step) ** 2 > 1e-4 * spread * variances
     reasons: dict[Cause, Array] = {
         "small group": np.array(counts.rarest_levels) < LEAST_COUNT,
