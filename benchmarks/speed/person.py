@@ -26,7 +26,7 @@ from benchmarks.updates import TEXT
 
 FEATURES, MEMBERS, TURNS, CALLS_A_TURN = 100, 10, 6, 3
 MODES = ("hooks", "ghost", "ew", "functorch")
-MINILM, TEXTS, TOKENS, TEXT_TURNS = "sentence-transformers/all-MiniLM-L6-v2", 32, 64, 3
+MINILM, TEXTS, TOKENS, TEXT_TURNS = "sentence-transformers/all-MiniLM-L6-v2", 32, 64, 5
 
 
 def linear():
