@@ -50,7 +50,8 @@ def bins_going_left(weights: Weights, binning: Binning, node: int) -> Array:
     if weights["set"][node] >= 0:
         return np.resize(weights["sets"][weights["set"][node]], binning.sizes[column])
     cells = binning.examples(column)
-    return np.where(np.isnan(cells), weights["missing_left"][node], cells <= weights["threshold"][node])
+    below = cells <= weights["threshold"][node]
+    return np.asarray(np.where(np.isnan(cells), weights["missing_left"][node], below))
 
 
 def _with_leaves(weights: Weights, values: F64) -> Weights:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hushgrad.analyses.regression.exact.likelihood import Likelihood, products
-from hushgrad.base.buffers import F64
+from hushgrad.base.buffers import F64, Array
 
 # Keeps a risk set's sum above 0, and the square of its reciprocal finite.
 _LEAST_LOG_RISK = -300.0
@@ -58,7 +58,7 @@ class RiskSets:
         scores[died] -= ((at_risk * steps[0][:, None] - dying * steps[1][:, None]) / self._ties[:, None])[at]
         return found._replace(scores=scores)
 
-    def _sums(self, values: F64) -> tuple[F64, F64]:
+    def _sums(self, values: F64) -> tuple[Array, Array]:
         """For each time, those of the rows at risk, and of the rows with the event."""
         count = len(self._ties) + 1
         censored, dying = np.bincount(self._cells, values, 2 * count).reshape(count, 2).T
@@ -75,9 +75,9 @@ class RiskSets:
         running = np.concatenate([np.zeros_like(steps[:1]), steps.cumsum(axis=0)])
         by_cell = running.repeat(2, axis=0)
         by_cell[3::2] -= spared
-        return by_cell[self._cells] if self._joins is None else by_cell[self._cells] - running[self._joins]
+        return np.asarray(by_cell[self._cells] - (0 if self._joins is None else running[self._joins]))
 
 
-def _beyond(sums: F64) -> F64:
+def _beyond(sums: Array) -> Array:
     """For each index but the last, the sum of all after it."""
     return sums[:0:-1].cumsum()[::-1]

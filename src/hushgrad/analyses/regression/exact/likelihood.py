@@ -66,8 +66,8 @@ def generalised_linear(model: Model, design: F64, outcome: F64, predictor: F64) 
     else:
         value = (outcome * predictor - predictor.clip(0) + np.log(np.maximum(mean, 1 - mean))).sum()
     scores = (design - centre) * residuals[:, None] if model.clustered else None
-    pearson = residuals @ (residuals / variance)
-    return Likelihood(value, pearson, *products(design, centre, residuals, variance), scores)
+    pearson = float(residuals @ (residuals / variance))
+    return Likelihood(float(value), pearson, *products(design, centre, residuals, variance), scores)
 
 
 def _own_intercept(family: str, outcome: F64, predictor: F64) -> float | None:

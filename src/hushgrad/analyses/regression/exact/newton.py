@@ -77,7 +77,7 @@ def advanced(model: Model, statistics: Statistics, fit: ExactFit, total: F64) ->
         step @ best.score / (best.pearson / fit.counts.rows + 1e-12 if model.family == "linear" else 1)
     )
     lengths = _LENGTHS[: 0 if decrement < _CONVERGED else 1]
-    before = fit.best and _inverse(fit.best.information, basis).diagonal()
+    before = None if fit.best is None else _inverse(fit.best.information, basis).diagonal()
     steady = before is not None and np.allclose(inverse.diagonal(), before, rtol=_STEADY, atol=0)
     if decrement > _NEAR and not steady and model.family != "linear":
         lengths = _LENGTHS
