@@ -115,6 +115,7 @@ def bank_per_row(data, runs=3):
 
 
 def mnist(data, runs=3):
+    """A network on pixels. benchmarks.pictures has the default, a linear model of scattering features."""
     found = summaries(Source([data / "mnist"]), runs, model="cnn", epsilon=3)
     yield Figure("MNIST, cnn, epsilon 3: accuracy, %", 100 * average(found, "accuracy"), 97)
     yield Figure(

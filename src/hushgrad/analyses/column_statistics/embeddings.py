@@ -18,7 +18,7 @@ from hushgrad.model.gradients.per_person import Outer, PerPerson
 from hushgrad.model.weights.layout import Layout
 
 # Shares of the statistics' budget. The label and the mean have the rest, and in their sum the mean counts so
-# many times as much. Chosen on the training pictures of benchmarks/pictures.
+# many times as much. Chosen on the training pictures of MNIST, Fashion-MNIST and CIFAR-10.
 _SHARES: dict[Stage, float] = {"channels": 0.18, "directions": 0.55}
 _MEAN_SPEND = 3
 _LEAVES: dict[Stage, str] = {
@@ -91,7 +91,7 @@ def with_whitening(
         return _with(found, blank.centred(embeddings / people, total.deviation / query.scales[1] / people))
 
     def covariance(size: int, findings: ColumnFindings) -> Covariance:
-        whitening = findings.statistics and findings.statistics.whitening
+        whitening = findings.statistics.whitening if findings.statistics else None
         if whitening is None or whitening.pictures != pictures:
             raise ValueError("the whitening is not that of the study's pictures")
         return Covariance(whitening, size)

@@ -1,7 +1,7 @@
 """The learner for a linear classifier of pictures' embeddings, under shared noise.
 
 The features are whitened, so a few long steps on everyone's gradient do what takes DP-SGD hundreds. The
-constants were chosen on the training pictures of benchmarks/pictures.
+constants were chosen on the training pictures of MNIST, Fashion-MNIST and CIFAR-10.
 """
 
 import math

@@ -20,7 +20,7 @@ _STABLE = 3.0
 _SAMPLED_RATE = 0.3
 # The final weights are the mean over this last share of the rounds.
 _LINEAR_TAIL, _NETWORK_TAIL = 0.5, 0.15
-# For whitened embeddings. Chosen on the training pictures of benchmarks/pictures.
+# For whitened embeddings. Chosen on the training pictures of MNIST, Fashion-MNIST and CIFAR-10.
 _STEP_PER_WEIGHT, _NESTEROV, _FULL_STEPS = 0.011, 0.8, 8
 
 

@@ -1,7 +1,8 @@
 """Fixed wavelet features: the scattering transform of Bruna and Mallat (2013), with two scales.
 
 Tramèr and Boneh (2021) showed that under differential privacy a linear model of such features beats a network
-that must learn its own. The constants were chosen on the training pictures of benchmarks/pictures.
+that must learn its own.
+The constants were chosen on the training pictures of MNIST, Fashion-MNIST and CIFAR-10.
 """
 
 import math

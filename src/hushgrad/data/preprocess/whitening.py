@@ -1,7 +1,7 @@
 """How pictures' embeddings become features: centred, and with their strongest directions damped.
 
 Gradient descent then needs few rounds, and the clipping norm is not used up on what all pictures share.
-The constants were chosen on the training pictures of benchmarks/pictures.
+The constants were chosen on the training pictures of MNIST, Fashion-MNIST and CIFAR-10.
 """
 
 import math
