@@ -114,13 +114,14 @@ class Backbone:
         import torch
         import transformers
 
-        logging = transformers.utils.logging
+        logging: Any = transformers.utils.logging
         verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
         # It would list the tensors of the model's own classifier, which is not wanted.
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
             tensors = safetensors.torch.load(self._weights)
+            config: transformers.PretrainedConfig
             if self._timm:
                 config = transformers.ResNetConfig(**_timm_settings(self._config["architecture"]))
                 tensors = {_timm_name(name): each for name, each in tensors.items()}
@@ -129,7 +130,8 @@ class Backbone:
                 usual = transformers.AutoConfig.for_model(self._config["model_type"])
                 listed = usual.to_dict().keys() - transformers.PretrainedConfig().to_dict().keys()
                 config = type(usual)(**{name: each for name, each in self._config.items() if name in listed})
-            network, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+            kind: Any = transformers.MODEL_MAPPING[type(config)]
+            network, report = kind.from_pretrained(
                 None, config=config, state_dict=tensors, dtype=torch.float32, output_loading_info=True
             )
         except Exception as error:

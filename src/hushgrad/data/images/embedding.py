@@ -57,7 +57,7 @@ def encoder_of(pictures: Pictures | None, folder: Path | None) -> Encoder | None
         if folder:
             why = "the pictures get fixed wavelet features" if pictures else "no pictures are used"
             raise DataError(f"`backbone` does not apply here: {why}")
-        return pictures and SCATTERING
+        return SCATTERING if pictures else None
     wanted = f"the pretrained network whose digest is {pictures.digest}"
     if folder is None:
         raise DataError(f"the pictures need {wanted}. Name its folder with `backbone`")

@@ -31,7 +31,7 @@ def scattered(pictures: Array) -> F32:
     Each product is of one picture's matrices, so a row has the same bits wherever its picture stands.
     """
     count = len(pictures)
-    tones = (_TONES @ pictures.reshape(count, 3, -1).astype(np.float32)).reshape(pictures.shape)
+    tones: Array = (_TONES @ pictures.reshape(count, 3, -1).astype(np.float32)).reshape(pictures.shape)
     fine = np.concatenate([tones[:, :1], _edges(tones[:, :1], 1)], axis=1)
     edges = np.sqrt(np.concatenate([_pooled(fine[:, 1:]), _pooled(_edges(fine, 2))], axis=1))
     edges = edges.reshape(count, -1, ANGLES, CELLS**2)

@@ -35,7 +35,7 @@ def read_new_pictures(
         keep: Columns to copy as they are. That of the pictures' files always is.
         label: The column to return as `labels`, if there is one.
     """
-    path, pictures = path_of(file), preprocessor.whitening and preprocessor.whitening.pictures
+    path, pictures = path_of(file), preprocessor.whitening.pictures if preprocessor.whitening else None
     encoder = encoder_of(pictures, reading.backbone)
     if path and (not is_table(path) if path.is_dir() else idx.is_idx(path)):
         if keep:

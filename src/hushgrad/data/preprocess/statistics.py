@@ -45,7 +45,7 @@ def fitted(schema: Schema, rows: Rows, outcomes: Collection[str] = ()) -> Statis
 def declared(schema: Schema) -> Statistics | None:
     """Statistics at no cost, if `schema` declares every column: values are taken to spread evenly."""
     columns = {name: known for name, each in schema.columns.items() if (known := declared_column(name, each))}
-    whitening = schema.pictures and Whitening(schema.pictures)
+    whitening = Whitening(schema.pictures) if schema.pictures else None
     return Statistics(columns=columns, whitening=whitening) if len(columns) == len(schema.columns) else None
 
 

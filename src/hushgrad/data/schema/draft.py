@@ -154,7 +154,7 @@ def draft_tables(
 
 def _with_usual_roles(roles: Roles, declared: Schema, first: Table) -> Roles:
     """With those that the schema or a folder of pictures implies."""
-    pictures = FILE if first.listing else declared.pictures and declared.pictures.column
+    pictures = FILE if first.listing else declared.pictures.column if declared.pictures else None
     return replace(
         roles,
         label=roles.label or (LABEL if first.listing else None),
