@@ -50,7 +50,8 @@ def _fitted(value: Any, annotation: Any) -> Any:
     )
     if Path in allowed and isinstance(value, str | os.PathLike):
         return as_path(value)
-    if tuple in map(get_origin, allowed):
+    origins: list[Any] = [get_origin(each) for each in allowed]
+    if tuple in origins:
         return [_fitted(each, None) for each in (value if isinstance(value, list | tuple | set) else [value])]
     return value
 

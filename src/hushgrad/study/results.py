@@ -7,6 +7,7 @@ from typing import Any
 
 from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.model_file import SavedModel
+from hushgrad.analyses.prediction.settings import PredictionFindings
 from hushgrad.analyses.sections import Block, Bullets, Heading, Paragraph, Table
 from hushgrad.base.files import write_atomically
 from hushgrad.data.fit.joint import unlike_the_others
@@ -89,7 +90,11 @@ class Results:
 
     def models(self) -> dict[str, SavedModel]:
         """Each prediction's, by its name."""
-        return {each.name: each.saved(found) for each, found in self._found if isinstance(each, Prediction)}
+        return {
+            each.name: each.saved(found)
+            for each, found in self._found
+            if isinstance(each, Prediction) and isinstance(found, PredictionFindings)
+        }
 
     def summary(self) -> list[str]:
         """For a terminal."""

@@ -135,7 +135,7 @@ class ManyClasses(TwoClasses):
         }
         noisy, sizes = tables[0].noisy, np.array([each.table[1].sum() for each in classes]).round(4)
         scores |= mean_auc(classes)
-        withheld = withheld_cells(sizes[:, None] * (not noisy)).any(1)
+        withheld = withheld_cells(sizes[:, None] * (not noisy))[:, 0]
         by_class = {
             name: Metrics(scores={} if hidden else each.scores(), noisy=noisy)
             for name, each, hidden in zip(self.names, classes, withheld, strict=False)

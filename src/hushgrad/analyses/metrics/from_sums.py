@@ -182,7 +182,8 @@ class MetricSums(Histograms):
         def by_group(groups: Groups, rows: Rows) -> list[Entry]:
             group = groups.indices(rows)
             start = group.clip(0) * math.prod(shapes[0][:3])
-            return [Entry(start + each.indices, each.values * (group >= 0)) for each in own(0, rows)]
+            grouped = (group >= 0).astype(np.float64)
+            return [Entry(start + each.indices, each.values * grouped) for each in own(0, rows)]
 
         found = [
             Histogram(series, t * k, partial(own, index), self._encoding(t, k), None, share * whole, norm)

@@ -167,7 +167,7 @@ def placed_risk_grid(rough: Rough, cells: int) -> Grid:
 
 def _cuts(log_odds: F64, shares: F64) -> tuple[float, ...]:
     """The roundest probabilities that are well apart in `shares`."""
-    places, cuts = np.interp(logit(_ROUND_PROBABILITIES), log_odds, shares), []
+    places, cuts = np.interp(logit(_ROUND_PROBABILITIES), log_odds, shares), list[float]()
     free = abs(places - 0.5) < 0.5 - _CUTS_APART
     while free.any():
         cut = _ROUND_PROBABILITIES[free.argmax()]

@@ -68,11 +68,11 @@ class Recalibration:
             inverse, _, errors = self._newton(free, line)
             step = np.append(inverse @ self._terms[:free] @ errors, np.zeros(2 - free))
             if not abs(step).max() > _CONVERGED:
-                return line + step
+                return np.asarray(line + step)
             while abs(step).max() > 0.1 and likelihood(line + step) < likelihood(line):
                 step /= 2
             line = line + step
-        return line * math.nan
+        return np.full(2, math.nan)
 
     def _linearised(self, free: int, line: F64) -> Statistic:
         """The last of the `free` coefficients."""

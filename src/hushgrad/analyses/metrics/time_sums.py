@@ -27,7 +27,7 @@ from hushgrad.analyses.metrics.grid import (
 from hushgrad.analyses.metrics.risk_scores import BOTH, CASES, OTHERS, Outcomes, below, mean_predicted
 from hushgrad.analyses.metrics.scores import Metrics
 from hushgrad.analyses.query import Entry
-from hushgrad.base.buffers import F64
+from hushgrad.base.buffers import F64, Array
 from hushgrad.base.lazy_scipy import logit
 from hushgrad.data.rows import Rows
 
@@ -192,7 +192,9 @@ class Times(MetricSums):
 
     def _entries(self, rows: Rows) -> list[list[Entry]]:
         odds, entry, time, status = self._values(rows)
-        parts = [(status, np.searchsorted(self._times, time), 1.0)]
+        parts: list[tuple[Array | int, Array, Array | float]] = [
+            (status, np.searchsorted(self._times, time), 1.0)
+        ]
         if self.follow_up.entry:
             parts.append((len(self._signs) - 1, np.searchsorted(self._times, entry), 1.0 * (entry > 0)))
         return [
@@ -206,7 +208,7 @@ class Times(MetricSums):
         ]
 
     def _people(self, cells: Cells) -> F64:
-        return 1.0 * (self._signs > 0)[:, None, None]
+        return (self._signs > 0)[:, None, None].astype(np.float64)
 
     def _kinds(self, cells: Cells) -> list[float]:
         events = float(cells.values[EVENT, self._first : self._cell_after(self.horizons[-1])].sum())

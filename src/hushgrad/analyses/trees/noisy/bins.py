@@ -21,7 +21,8 @@ def number_bins(
     """The edges that are kept of the `grid`, and the bins' shares. `counts` has no cell for gaps."""
     gaps, faint = people * column.missing_share, counts < _CLEAR * deviation
     # Where the noise hides them, people are taken to be spread as the column's centre and scale say.
-    bell = faint * np.diff(np.tanh((grid - column.centre) / (1.2 * column.scale)), prepend=-1, append=1)
+    steps = np.diff(np.tanh((grid - column.centre) / (1.2 * column.scale)), prepend=-1, append=1)
+    bell = np.where(faint, steps, 0.0)
     bell *= max(people - gaps - counts[~faint].sum(), deviation) / max(bell.sum(), 1e-9)
     cells = np.arange(len(counts))
     window = faint * np.exp(-(((cells[:, None] - cells) / _WIDTH) ** 2) / 2)

@@ -141,12 +141,13 @@ class NoisyFit(TreeLearner):
         return kind(self.objective(findings), self.binning(findings), _fit(findings).for_sites(), bias)
 
     def _stepped(self, stage: range, turn: int, findings: Findings, total: Total) -> Findings:
-        sums, deviations, *squares = self._query(Gradients, findings).read(total.values, total.deviation)
+        query = self._query(Gradients, findings)
+        sums, deviations, squares, squares_deviation = query.read(total.values, total.deviation)
         counted = math.ceil(_AVERAGED * len(stage))
         fit = search.stepped(
             _fit(findings), sums, deviations, self._numeric, (turn >= stage.stop - counted) / counted
         )
-        fit = search.rescaled(fit, *squares, self._numeric)
+        fit = search.rescaled(fit, squares, squares_deviation, self._numeric)
         if turn < stage[-1]:
             return with_trees(findings, fit=fit)
         fit = search.settled(fit, total.deviation / math.sqrt(len(stage)), self._numeric)

@@ -106,10 +106,10 @@ def _coarse(axis: Axis, effects: F64) -> tuple[Array, F64, F64]:
         groups[:-1] = _runs(effect[:-1] + tilt * places, axis.shares[:-1])
         gaps_are_common = axis.shares[-1] > 0.02
         groups[-1] = groups.max() + 1 if gaps_are_common else groups[abs(effect[:-1] - effect[-1]).argmin()]
-    shares = np.bincount(groups, axis.shares)
+    shares = np.bincount(groups, axis.shares).astype(np.float64)
     means = np.eye(len(shares))[groups].T * axis.shares / shares[:, None]
     parts = [_centred(means @ each @ means.T, shares) for each in (axis.covariance, effects @ effects.T)]
-    return groups, shares, np.mean([each / max(shares @ each.diagonal(), 1e-12) for each in parts], axis=0)
+    return groups, shares, np.mean([each / (shares @ each.diagonal()).clip(1e-12) for each in parts], axis=0)
 
 
 def _runs(values: F64, shares: F64) -> Array:

@@ -93,10 +93,12 @@ def _fits(table: Table, binning: Binning) -> bool:
         len(table.columns) == len(table.groups) <= ORDER
         and all(
             0 <= column < len(binning.sizes)
-            and (own.dtype, own.shape) == (np.uint8, (binning.sizes[column],))
+            and own.dtype == np.uint8
+            and own.shape == (binning.sizes[column],)
             for column, own in zip(table.columns, table.groups, strict=True)
         )
-        and (table.shapes.dtype, table.shapes.shape[:-1]) == (np.float32, (math.prod(_sizes(table)),))
+        and table.shapes.dtype == np.float32
+        and table.shapes.shape[:-1] == (math.prod(_sizes(table)),)
         and table.shapes.size > 0
         and bool(abs(table.shapes).max() < _LARGEST)
     )
