@@ -57,6 +57,11 @@ class Context:
     def private(self) -> bool:
         return self.epsilon is not None
 
+    @property
+    def shares_noise(self) -> bool:
+        """Whether there is noise, of which each site adds its part to a secure sum."""
+        return self.private and not self.local
+
 
 class Settings(
     Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"

@@ -71,7 +71,7 @@ class Query(Question):
             return
         for client, indices in clients.items():
             own = _own_rows(rows, client, indices)
-            if context.private and not context.local:
+            if context.shares_noise:
                 yield client, PerPerson({"sums": batch} for batch in self._everyone(own, client)), 1.0
             else:
                 # Local privacy bounds a client's whole report, so it sends its people's mean.

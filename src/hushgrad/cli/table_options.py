@@ -1,4 +1,4 @@
-"""Options that say how a table was saved and what its columns are for, shared by `train` and `predict`."""
+"""Options that say how a table was saved and what its columns are for, which several commands share."""
 
 from collections.abc import Callable, Sequence
 from functools import wraps

@@ -1,6 +1,6 @@
 """A site's rows, as analyses see them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -94,6 +94,11 @@ class Rows:
         )
         taken._levels.update({key: levels[rows] for key, levels in self._levels.items()})
         return taken
+
+    def in_batches(self, width: int, values: int) -> "Iterable[Rows]":
+        """In order, and in runs of which each holds about so many `values`, at `width` to a row."""
+        count = len(self) * width // values + 1
+        return [self] if count == 1 else map(self.take, np.array_split(np.arange(len(self)), count))
 
 
 def _stacked(parts: Sequence[Array | None]) -> Array | None:

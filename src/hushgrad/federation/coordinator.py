@@ -30,7 +30,7 @@ class CoordinatorState(msgspec.Struct, kw_only=True, forbid_unknown_fields=True)
         start: The name of this start.
         index: The exchange that is open, as `round`.
         unlocking: The round's messages, once the keepers may have been asked about them.
-        sites: Those that answered the first step over all people, and so must answer the others.
+        sites: Those that answered the first exchange that `keeps_sites`, and so must answer the others.
         versions: Which model each cohort last downloaded.
         variance: Of the noise in each value of the sum that is being gathered.
     """

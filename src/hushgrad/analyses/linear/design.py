@@ -95,8 +95,7 @@ class Design:
 
     def examples(self, rows: Rows) -> Iterator[tuple[F32, Array]]:
         """The rows' features and targets, in batches."""
-        count = len(rows) * self.width // _BATCH_VALUES + 1
-        for batch in [rows] if count == 1 else map(rows.take, np.array_split(np.arange(len(rows)), count)):
+        for batch in rows.in_batches(self.width, _BATCH_VALUES):
             yield self.model.preprocessor.features(batch), self.model.task.targets(batch)
 
     @property

@@ -61,7 +61,6 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         self.follow_up = self.task.follow_up if isinstance(self.task, Time) else None
         self._subgroups = settings.groups(context.schema)
         self._measured = [*self.task.columns, *self.features]
-        self._shares_noise = context.private and not context.local
         self._usable = lru_cache(1)(self.task.usable)
         self._model: tuple[Statistics, Model] | None = None
         if settings.leave_one_site_out:
@@ -164,8 +163,8 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         preprocessor = Preprocessor.of(self.context.schema, statistics, self.features, self.options.reading)
         if not preprocessor.width:
             raise DataError("the noise hides every category; it takes more people, or the values declared")
-        task, seed = self.task.fitted(statistics), self.options.sgd.seed
-        architecture = architecture_named(self.settings.model, preprocessor, task, seed, self._shares_noise)
+        task, seed, rowwise = self.task.fitted(statistics), self.options.sgd.seed, self.context.shares_noise
+        architecture = architecture_named(self.settings.model, preprocessor, task, seed, rowwise)
         return Model(preprocessor, task, architecture)
 
     def saved(self, findings: Findings) -> SavedModel:

@@ -15,8 +15,7 @@ from hushgrad.analyses.trees.noisy.fitting import NoisyFit
 
 def learner_for(model: str, context: Context, options: TrainOptions, task: Task) -> type[Learner]:
     if context.schema.pictures:
-        shares_noise = context.private and not context.local
-        return Probe if model == "linear" and shares_noise and isinstance(task, Classes) else Descent
+        return Probe if model == "linear" and context.shares_noise and isinstance(task, Classes) else Descent
     if model == TREES:
         return NoisyFit if context.private else Boosting
     # These settings mean something only to gradient descent.

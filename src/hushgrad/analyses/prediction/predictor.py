@@ -59,8 +59,7 @@ class Model:
         return self._examples
 
     def outputs(self, weights: Weights, rows: Rows) -> F64:
-        count = len(rows) * self.preprocessor.width // _BATCH_VALUES + 1
-        batches = [rows] if count == 1 else map(rows.take, np.array_split(np.arange(len(rows)), count))
+        batches = rows.in_batches(self.preprocessor.width, _BATCH_VALUES)
         inputs = (self.architecture.inputs(self.preprocessor, each) for each in batches)
         return np.concatenate([self.architecture.outputs(weights, each) for each in inputs])
 

@@ -82,7 +82,7 @@ class PredictionSettings(Settings, frozen=True, kw_only=True, tag="prediction"):
 
 
 class PredictionFindings(ModelFindings, frozen=True, kw_only=True):
-    """`memory` is the server optimiser's. `outputs` and `line` are the two results of a number's refit."""
+    """Only the coordinator has the learner's `memory`. `outputs` and `line` come of a number's refit."""
 
     columns: ColumnFindings = ColumnFindings()
     memory: dict[str, np.ndarray] = {}  # noqa: RUF012

@@ -56,9 +56,9 @@ class Descent(Learner):
 
     def steps(self) -> Steps:
         steps = self.descent()
-        if self._shares_noise and isinstance(self.task, Classes) and not self.options.on_images:
+        if self.context.shares_noise and isinstance(self.task, Classes) and not self.options.on_images:
             steps += self.intercepts()
-        if self._shares_noise and isinstance(self.task, Number):
+        if self.context.shares_noise and isinstance(self.task, Number):
             steps += self.refit()
         if not self.context.private and self.settings.model not in DENSE_MODELS:
             steps += self.batch_norm()
@@ -70,7 +70,7 @@ class Descent(Learner):
         dp_sgd = "gradient descent on each person's clipped gradient (DP-SGD)"
         return (
             f"A {kind} of {self.task.in_words()} was trained for {self.rounds:,} rounds by "
-            f"{dp_sgd if self._shares_noise else 'federated averaging'}. {self._preparation()}"
+            f"{dp_sgd if self.context.shares_noise else 'federated averaging'}. {self._preparation()}"
         )
 
     def drivers(self, findings: Findings) -> Sequence[Block]:
@@ -86,7 +86,8 @@ class Descent(Learner):
             weights, memory = self._optimised(findings, total, turn)
             return structs.replace(findings, weights=weights, memory=memory)
 
-        sent = "Each person's clipped gradient, added up" if self._shares_noise else "Its change to the model"
+        gradients = "Each person's clipped gradient, added up"
+        sent = gradients if self.context.shares_noise else "Its change to the model"
         return [
             training_step(
                 leaves=sent, ask=partial(update, turn), conclude=partial(descend, turn), trains=True
@@ -134,14 +135,10 @@ class Descent(Learner):
             )
         ]
 
-    @property
-    def _shares_noise(self) -> bool:
-        return self.context.private and not self.context.local
-
     def _optimised(self, findings: Findings, total: Total, turn: int) -> tuple[Weights, Weights]:
         """The next weights, and the server optimiser's memory."""
         trainer = self._trainer(findings)
-        if not self._shares_noise:
+        if not self.context.shares_noise:
             return fedavg(trainer, findings.weights, total, turn), findings.memory
         return dp_sgd(trainer, findings.weights, findings.memory, total, turn)
 
@@ -177,7 +174,7 @@ class Descent(Learner):
 
     def _clip(self, findings: Findings, trainer: Trainer) -> float:
         """A linear model's gradient is its error times its input, and a column adds about 1 to its square."""
-        if not self._shares_noise or trainer.settings.sampled:
+        if not self.context.shares_noise or trainer.settings.sampled:
             # A network's gradients are longer, so all that still have something to say count alike.
             return 1.0
         usual = self.model(findings).task.usual_error

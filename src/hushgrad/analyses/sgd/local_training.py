@@ -65,7 +65,7 @@ class ModelUpdate(Question):
             yield from self._directions(examples, clients)
             return
         for client, own in clients.items():
-            if context.private and not context.local:
+            if context.shares_noise:
                 persons = rows.persons[own] if context.schema.person else None
                 yield client, network.person_gradients(self.weights, examples, own, persons), 1.0
             elif context.private:

@@ -19,9 +19,8 @@ def releases(rounds: int, timed: bool = False) -> list[Release]:
     """One for each round, in order. A model is `timed` if it predicts a time to an event."""
     curvature = [Release("curvature", 25)]
     # The scores move the hazards of all intervals together, so the baseline's shape has to come first.
-    first = [Release("baseline", 30)] * (timed and rounds >= _WITH_ALL) + curvature * (
-        rounds >= _WITH_CURVATURE
-    )
+    baseline = [Release("baseline", 30)] * (timed and rounds >= _WITH_ALL)
+    first = baseline + curvature * (rounds >= _WITH_CURVATURE)
     again = curvature * (rounds >= _WITH_ALL)
     last = [Release("stretch", 55), Release("intercepts", 55)] * (rounds >= _WITH_CALIBRATION)
     turns = rounds - len(first + again + last)

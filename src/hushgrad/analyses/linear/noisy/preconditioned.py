@@ -118,8 +118,7 @@ class Preconditioned:
         """For each effect, about a row's curvature before anything is learnt."""
         design, task = self.design, self.design.model.task
         if isinstance(task, Time):
-            event = task.shares[task.follow_up.values.index(task.follow_up.event_value)]
-            return np.array([event, sum(task.shares[1:]) - event][: task.causes])
+            return task.cause_shares
         start = design.outputs(design.point(design.model.start()), np.zeros((1, design.width)))
         return design.free(task.output_curvatures(start, np.zeros(1, np.int64))).ravel()
 

@@ -65,6 +65,12 @@ class Time(Task):
     def outputs(self) -> int:
         return self.causes * self.intervals
 
+    @property
+    def cause_shares(self) -> F64:
+        """Once it is fitted, the share of people who had the event, and then any competing one."""
+        event = self.shares[self.follow_up.values.index(self.follow_up.event_value)]
+        return np.array([event, sum(self.shares[1:]) - event][: self.causes])
+
     def fitted(self, statistics: Statistics) -> Self:
         entries = scale_in(statistics, self.follow_up.entry) if self.follow_up.entry else None
         origin, ends, horizons = time_axis(scale_in(statistics, self.label), entries, self.horizons)
@@ -134,16 +140,15 @@ class Time(Task):
         return {"concordance": exact.concordance(self.risks(outputs)[:, -1], time, status == EVENT, entry)}
 
     def metric_sums(self, predict: Predict, grid: Grid | None = None) -> MetricSums:
-        own = self.follow_up
         return Times(
             predict=predict,
             grid=grid,
-            follow_up=own,
+            follow_up=self.follow_up,
             risks=self.risks,
             horizons=list(self.reported),
             ends=self.ends,
             origin=self.origin,
-            incidence=self.shares[own.values.index(own.event_value)] if self.shares else 0.5,
+            incidence=float(self.cause_shares[0]) if self.shares else 0.5,
         )
 
     def predictions(self, outputs: F64) -> dict[str, Array]:
@@ -167,12 +172,10 @@ class Time(Task):
     def start(self) -> F64 | None:
         if not self.shares:
             return None
-        event = self.shares[self.follow_up.values.index(self.follow_up.event_value)]
-        shares = np.array([event, sum(self.shares[1:]) - event][: self.causes])
         # The average person is followed for about half of the intervals.
         widths = np.diff([self.origin, *self.ends])
         exposures = (widths / np.median(widths)).clip(max=2) / (self.intervals / 2)
-        return np.asarray(logit(np.outer(shares, exposures)).ravel())
+        return np.asarray(logit(np.outer(self.cause_shares, exposures)).ravel())
 
     def informative(self, rows: Rows) -> int:
         return int((self.follow_up.spells(rows).status == EVENT).sum())
