@@ -98,7 +98,11 @@ class Numbers(MetricSums):
         return Metrics(scores=scores, noisy=cells.noisy, calibration=bins)
 
     def _estimate(self, name: str, cells: Cells, statistic: Statistic) -> Estimate:
-        found = cells.moments(statistic, cells.plausible > 0).estimate(*_BOUNDS.get(name, ()))
+        moments = cells.moments(statistic, cells.plausible > 0)
+        if name == "rmse":
+            # With a long tail, the largest square that a sample lacks is well past the largest that it has.
+            moments = moments._replace(highest=2 * moments.highest)
+        found = moments.estimate(*_BOUNDS.get(name, ()))
         ends = np.array([found.value, found.low, found.high], np.float64)
         scale = 1.0 if name in ("r2", "calibration_slope") else self.scale
         shift = self.centre if name.startswith("mean") else 0.0

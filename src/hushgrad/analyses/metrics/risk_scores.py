@@ -69,7 +69,8 @@ def mean_of(values: F64, slopes: F64, table: F64, risk: RiskCells) -> Statistic:
 
 def mean_predicted(table: F64, risk: RiskCells) -> Statistic:
     chances = expit(risk.log_odds)
-    return mean_of(chances * BOTH, chances * (1 - chances), table, risk)
+    # Most people may be tied at the edge of one wide cell, which is 1.7 deviations from its middle.
+    return mean_of(chances * BOTH, math.sqrt(3) * chances * (1 - chances), table, risk)
 
 
 def brier(table: F64, risk: RiskCells) -> Statistic:
