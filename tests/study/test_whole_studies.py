@@ -6,6 +6,7 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -188,6 +189,16 @@ def test_a_site_whose_table_does_not_fit_is_named_to_the_coordinator_without_the
     assert told.code == 1 and "'south' has declined" in told.err and "years" not in told.err
     whole.write_csv(tables["south"])
     assert parties.play()["hub"].sites == ["east", "north", "south"]
+
+
+def test_a_site_that_declined_is_awaited_while_it_reads_its_table_again(parties, tables, monkeypatch):
+    parties.draft("--label", "outcome", "--rounds", 1)
+    pl.read_csv(tables["south"]).drop("years").write_csv(tables["south"])
+    assert "'years'" in run(*parties.command("south")).err
+    monkeypatch.setattr("hushgrad.study.joining.Party", Mock(side_effect=KeyboardInterrupt))
+    run(*parties.command("south"))
+    told = run(*parties.command("hub", "--timeout", 1))
+    assert "'south'" in told.err and "declined" not in told.err
 
 
 def test_a_key_has_one_state_which_is_found_by_default(parties, tmp_path):

@@ -10,7 +10,7 @@ from hushgrad.study.checking import SiteTable
 from hushgrad.study.folders import check_outside, claim_output, is_claimed, locked
 from hushgrad.study.party import Party
 from hushgrad.study.results import OwnResults, Results
-from hushgrad.study.store.attending import Attendance, decline
+from hushgrad.study.store.attending import Attendance, decline, withdraw_decline
 from hushgrad.study.store.letters import Correspondence
 from hushgrad.study.store.store import Store
 from hushgrad.study.store.waiting import Display, Limits
@@ -45,6 +45,8 @@ def join(
     coordinator = Correspondence(study.digest, key, study.coordinator, coordinating=False)
     with locked(state):
         joined = is_claimed(own.out, study.digest, repr(name))
+        if not joined:
+            withdraw_decline(store, coordinator)
         try:
             party = Party(study, key, own.table, state, own.budget, joined)
         except DataError:

@@ -36,6 +36,12 @@ def decline(store: Store, coordinator: Correspondence) -> None:
         )
 
 
+def withdraw_decline(store: Store, coordinator: Correspondence) -> None:
+    """Reading a site's pictures can take minutes, in which a roll call would take its last word as final."""
+    with suppress(ChannelError):
+        store.remove(coordinator.box, "present")
+
+
 class _Refusal(NamedTuple):
     """Why the request could not be answered, and the seconds of the wait at the first and the latest try."""
 
