@@ -178,10 +178,12 @@ def test_a_table_named_as_public_gives_the_scales_and_costs_no_round(tmp_path):
     assert list(note.categories) == [f"{SECRET}-{end}" for end in ("0", "1", "open")]
 
 
-def test_noise_that_will_swamp_a_run_is_announced_first(tmp_path):
+@pytest.mark.parametrize("model", ["linear", "trees"])
+def test_noise_that_will_swamp_a_run_is_announced_first(tmp_path, model):
     table = write(tmp_path / "rows.csv", people(200))
     weak, strong = (
-        run("train", table, "--label", "y", "--epsilon", e, "--rounds", 2, "--json") for e in (0.02, 8)
+        run("train", table, "--label", "y", "--model", model, "--epsilon", e, "--rounds", 2, "--json")
+        for e in (0.02, 8)
     )
     assert weak.err.index("will swamp") < weak.err.index("round 1") and "swamp" not in strong.err
     assert json.loads(strong.out)["method"] == "secure"

@@ -17,6 +17,7 @@ from hushgrad.federation.state_file import digest
 from hushgrad.migrations.predictions import PredictionThen
 from hushgrad.migrations.run_inputs import inputs_then
 from hushgrad.migrations.runs import settings_of_version_1, upgraded_run
+from hushgrad.model.weights.layout import Layout
 from hushgrad.report.page import Section, write_page
 from hushgrad.simulation.inputs import Source, load_inputs
 from hushgrad.simulation.methods import MethodRun
@@ -96,9 +97,10 @@ class Experiment:
         data = self.inputs.data
         people = len(np.unique(data.rows.persons[data.training.order]))
         for each in self.methods:
-            if not isinstance(network := each.architecture, Network):
-                continue
-            settings, layout = replace(self.settings, rounds=each.schedule.rounds), network.layout
+            settings, network = replace(self.settings, rounds=each.schedule.rounds), each.architecture
+            # Trees need at least the people that a linear model of the columns would.
+            linear = {"weights": np.zeros(len(self.inputs.schema.columns))}
+            layout = network.layout if isinstance(network, Network) else Layout.of(linear)
             sums = None if each.layout else sums_of(layout.size, settings.rounds)
             run = Run(layout, each.schedule.clients, settings, people, not each.on_images, sums)
             if each.schedule.budget and not self.settings.demo and (warning := swamping(run, each.method)):
