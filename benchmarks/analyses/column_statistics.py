@@ -1,4 +1,4 @@
-"""How private models fare on awkward columns. It uses only the command line, so it runs on any release.
+"""How private models fare on awkward columns.
 
     python benchmarks/analyses/column_statistics.py CASE... [--runs N] [--data FOLDER]
 

@@ -23,7 +23,7 @@ from hushgrad.study.simulating import simulate
 from hushgrad.study.study import Study
 
 PAGE = (Path(__file__).parents[2] / "docs" / "guides" / "paper.md").read_text()
-PREDICTION = '[[analyses]]\nkind = "prediction"\nlabel = "death"\nfeatures = ["age", "sex"]\nrounds = 25\n'
+PREDICTION = '[[analyses]]\nkind = "prediction"\nlabel = "death"\nfeatures = ["age", "sex"]\nmodel = "{}"\n'
 
 
 def answered_rounds(text, rows, folder):
@@ -47,7 +47,8 @@ def epsilon_of(rounds):
 if __name__ == "__main__":
     people = pl.read_csv(sys.argv[1], infer_schema=False)
     print("| Analyses | Stated epsilon | Rounds | By `dp-accounting` |\n|---|---|---|---|")
-    for name, more in {"Table, curves and Cox": "", "Those and a prediction": PREDICTION}.items():
+    predictions = {f"Those and `{model}`": PREDICTION.format(model) for model in ("linear", "trees")}
+    for name, more in ({"Table, curves and Cox": ""} | predictions).items():
         for epsilon in (1, 3):
             study = re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1].replace("= 3.0", f"= {epsilon}", 1)
             with tempfile.TemporaryDirectory() as folder:
