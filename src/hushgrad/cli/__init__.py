@@ -28,7 +28,7 @@ _EXTRAS = dict.fromkeys(_STUDY_EXTRA, "study") | {"torch": "train"}
 # Typer exports only this subclass of the error for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__
 _INTERRUPTED = 130
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_OF_IMPORTS, _OBJECTS_BETWEEN_COLLECTIONS = 130_000, 50_000
 
 
 class _Commands(TyperGroup):
@@ -70,7 +70,8 @@ def build_app(word: str = "") -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         # Imports make many objects and no garbage. Searching them, then and at exit, slows a short run.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        gc.set_threshold(_OBJECTS_OF_IMPORTS)
+        gc.callbacks.append(lambda *_: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
         atexit.register(gc.freeze)
         # Reading pictures can take minutes, before any command has a progress bar.
         progress = logging.getLogger("hushgrad.progress")

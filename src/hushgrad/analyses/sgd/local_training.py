@@ -33,7 +33,7 @@ class LocalSgd:
     rate: float
 
     def run(
-        self, network: Network, weights: Weights, examples: Examples, rows: I64, random: np.random.Generator
+        self, network: Network, weights: Weights, examples: Examples, rows: I64, random: "np.random.Generator"
     ) -> Weights:
         """The weights after it. The same arguments give the same weights."""
         seed = int(random.integers(2**62))
@@ -90,7 +90,7 @@ class ModelUpdate(Question):
         rate = RATE * settings.step_scale * (1 - self.turn / trainer.rounds)
         return LocalSgd(settings.local_steps or steps, BATCH, rate)
 
-    def _random(self, client: int) -> np.random.Generator:
+    def _random(self, client: int) -> "np.random.Generator":  # in quotes, as the import takes time
         """For the batches and dropout. Each client has its own, so its row count cannot shift another's."""
         # The 2 keeps these draws apart from those that split and deal the rows under the same seed.
         return np.random.default_rng([self.trainer.settings.seed, 2, self.turn, client])
