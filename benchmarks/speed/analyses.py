@@ -181,10 +181,10 @@ def main():
     parser.add_argument("--only", nargs="+", choices=ANALYSES, default=list(ANALYSES))
     parser.add_argument("--size", nargs=3, type=int, metavar=Size._fields)
     parser.add_argument("--epsilons", nargs="+", type=float, default=[0, 1], help="for scaling; 0 is none")
-    parser.add_argument("--turns", type=int, default=3, help="beside peers; the least time counts")
+    parser.add_argument("--turns", type=int, default=1, help="beside peers; the least time counts")
     given = parser.parse_args()
     if given.part == "scaling":
-        return scaling(given.only, Size(*given.size or (40_000, 4, 10)), given.epsilons)
+        return scaling(given.only, Size(*given.size or (10_000, 3, 8)), given.epsilons)
     with threadpool_limits(1):
         beside_peers(given.only, Size(*given.size or (1_000_000, 4, 20)), given.turns)
 
