@@ -143,7 +143,7 @@ def beside_peers(names, size, turns):
     )
     frame = made_up(size)
     for name in filter(PEERS.__contains__, names):
-        studied(name, frame.head(50_000))  # loads the kernels
+        studied(name, frame.head(150_000))  # loads the kernels
         times = []
         for _ in range(turns):
             taken, *found = studied(name, frame)
