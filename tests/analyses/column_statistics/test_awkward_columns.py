@@ -48,6 +48,15 @@ def measure(request):
     )
 
 
+@pytest.mark.parametrize("values", [RANDOM.poisson(2, 500) * 1.0, np.exp(10 + 0.7 * NORMAL[:500])])
+def test_a_broad_column_is_not_taken_for_a_narrow_peak_under_strong_noise(values):
+    schema, steps = steps_for("number")
+    sites, random = [rows_of(pl.DataFrame({"x": values}), schema)] * 2, np.random.default_rng(0)
+    found = [run_steps(steps, ColumnFindings(), sites, 0.2, random).statistics for _ in range(60)]
+    # One run in 200 fails so, and more than two of 60 then do once in 300 times.
+    assert sum(each.columns["x"].scale < 0.2 * values.std() for each in found) <= 2
+
+
 def features(column, values):
     out = np.empty((len(values), column.width), np.float32)
     column.write(np.array(values, float), out)

@@ -34,6 +34,8 @@ _ODDNESS = 0.1
 _CROWDED = 0.6
 # With this share on one side of 0, the other is no part of the bulk.
 _ONE_SIGN = 0.75
+# Three neighbouring bins are all in use if each has this many deviations of the noise, and this share.
+_IN_USE, _IN_USE_SHARE = 1.2, 0.08
 
 
 class Magnitude(Struct, frozen=True, kw_only=True):
@@ -46,6 +48,7 @@ class Magnitude(Struct, frozen=True, kw_only=True):
         crowded: Whether the values may share a large offset.
         alone: Whether one bin holds them all, but for zeros.
         zeros: How many are 0, likewise, if that shows.
+        broad: Three neighbouring bins that are all in use, if there are such. The column is then not narrow.
     """
 
     range: Range
@@ -54,6 +57,7 @@ class Magnitude(Struct, frozen=True, kw_only=True):
     crowded: bool
     alone: bool
     zeros: float
+    broad: Range | None = None
 
 
 class Magnitudes(Block):
@@ -103,7 +107,17 @@ def magnitude_of(counts: F64, deviation: float, exponents: I64 = _EXPONENTS) -> 
         crowded=crowded,
         alone=bool(people - near[-1] < _SIGNIFICANT_ALONE * deviation + few),
         zeros=zeros * float(counts[-1]) / deviation,
+        broad=_broad(
+            sides[sign], sign * 2.0**exponents, fullest, max(_IN_USE * deviation, _IN_USE_SHARE * people)
+        ),
     )
+
+
+def _broad(counts: F64, edges: F64, fullest: int, least: float) -> Range | None:
+    starts = range(max(fullest - 2, 0), min(fullest, len(counts) - 3) + 1)
+    first = max(starts, key=lambda start: counts[start : start + 3].min())
+    low, high = sorted(edges[[first, first + 3]].tolist())
+    return (low, high) if counts[first : first + 3].min() > least else None
 
 
 def _best_run(gains: F64, deviation: float, exponents: I64) -> tuple[float, slice]:

@@ -18,6 +18,8 @@ _SURE_ZEROS = 3.5
 _PLAUSIBLE_REACHES, _PLAUSIBLE_TAIL = 4, 7
 # Tails are measured where a column has this many people, in deviations of the noise. Else they are hidden.
 _SIGNAL_FOR_TAILS = 40
+# Values that use three bins have a spread of at least this share of those bins' width, and about twice it.
+_LEAST_SPREAD = 0.1
 
 
 class Window(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -64,6 +66,11 @@ def window_of(magnitude: Magnitude, located: Located | None, feature: bool) -> W
         bool(magnitude.zeros) or not magnitude.alone,
     )
     limits = (0.0 if low >= 0 else None, 0.0 if high <= 0 else None)
+    if located and magnitude.broad:
+        # Noise, or whole numbers that come back into phase, can make the waves see one narrow peak.
+        least = _LEAST_SPREAD * float(np.ptp(magnitude.broad))
+        if located.spread < least or not located.faded:
+            located = Located(0.8 * float(np.mean(magnitude.broad)), 2.2 * least, faded=True)
     # Where the waves saw one value and the histogram several, as in a flag, the histogram knows more.
     if located and (located.faded or (magnitude.alone and magnitude.zeros < _SURE_ZEROS)):
         centre, reach, spread = located.centre, _REACH * located.spread, located.faded
