@@ -44,7 +44,7 @@ def test_a_stored_model_predicts_the_same(study, tmp_path):
 @pytest.mark.parametrize("study", FACTS)
 def test_a_finished_study_is_still_finished(study, tmp_path):
     parties = Parties.stored(tmp_path, study, "finished")
-    before = parties.spent("north")
+    before, own = parties.spent("north"), (parties.out("north") / "own.safetensors").read_bytes()
     for name in ("hub", *parties.tables):
         (parties.out(name) / "model.safetensors").unlink()
         result = run(*parties.command(name, via="gone://store"))
@@ -54,6 +54,7 @@ def test_a_finished_study_is_still_finished(study, tmp_path):
             found, pl.read_csv(tmp_path / "models" / f"{study}.csv"), rel_tol=1e-5, abs_tol=1e-6
         )
     assert parties.spent("north") == before
+    assert (parties.out("north") / "earlier-own.safetensors").read_bytes() == own
 
 
 @pytest.mark.parametrize(("study", "stage"), BEGUN)
