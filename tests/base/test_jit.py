@@ -71,7 +71,8 @@ def test_the_command_line_says_once_that_it_compiles_and_help_needs_no_numba():
 def test_a_kernel_is_compiled_once_its_calls_have_used_the_allowance_or_another_was(monkeypatch):
     def calls(*costs):
         monkeypatch.setattr(jit, "_allowance", 10)
-        return [kernel(cost=cost and (lambda _, cost=cost: cost), in_numpy=str)(double)(1) for cost in costs]
+        # Only Python's integers can pass 64 bits.
+        return [kernel(cost=cost and (lambda _, cost=cost: cost))(double)(2**62) == 2**63 for cost in costs]
 
-    assert calls(4, 4, 4, 1) == ["1", "1", 2, 2]
-    assert calls(1, None, 1) == ["1", 2, 2]
+    assert calls(4, 4, 4, 1) == [True, True, False, False]
+    assert calls(1, None, 1) == [True, False, False]

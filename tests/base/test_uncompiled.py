@@ -17,7 +17,6 @@ from hushgrad.codecs.secure.lanes import Lane, pack_words, unpack_words
 from hushgrad.model.gradients.per_person import Lookups
 from hushgrad.model.weights.layout import Layout
 from hushgrad.privacy.gaussian import rounded_gaussian
-from support.forests import outputs, patients, trained
 
 
 def awkward(*shape, dtype=np.float64):
@@ -57,15 +56,8 @@ def clipped_sums():
         yield np.append(summed.total, summed.not_finite)
 
 
-def trees():
-    rows = patients(300, visits=2)
-    for outcome in ("two classes", "three classes"):
-        prediction, findings = trained(rows, outcome=outcome, rounds=9)
-        yield from (*findings.weights.values(), outputs(prediction, findings, rows))
-
-
 # With the difference that each may show: a norm adds up in any order.
-WORK = {rows_times_weights: 0, words: 0, noise: 0, clipped_sums: 1e-14, trees: 0}
+WORK = {rows_times_weights: 0, words: 0, noise: 0, clipped_sums: 1e-14}
 
 
 @pytest.fixture(scope="module")

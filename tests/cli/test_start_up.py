@@ -39,14 +39,6 @@ def test_predict_and_check_load_no_slow_library(tmp_path, monkeypatch):
     assert loaded == []
 
 
-def test_a_small_private_study_needs_no_compiler(tables, tmp_path):
-    command = "train north.csv south.csv --label outcome --epsilon 3"
-    done = subprocess.run(
-        [sys.executable, "-c", COMMANDS, command], capture_output=True, text=True, check=True, cwd=tmp_path
-    )
-    assert "numba" not in done.stdout.splitlines()[-1].split()
-
-
 def test_every_name_that_is_taken_from_scipy_is_there():
     names = {
         each.name

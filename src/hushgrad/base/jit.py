@@ -24,11 +24,10 @@ class _Waiting:
         self,
         plain: Callable[..., Any],
         cost: Callable[..., float] | None = None,
-        in_numpy: Callable[..., Any] | None = None,
         **options: Any,
     ) -> None:
         update_wrapper(self, plain)
-        self._plain, self._options, self._cost, self._uncompiled = plain, options, cost, in_numpy or plain
+        self._plain, self._options, self._cost = plain, options, cost
         self._dispatcher: Any = None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -38,7 +37,7 @@ class _Waiting:
             if _allowance > 0:
                 # Compiled code never warns, and a warning could tell on a person.
                 with np.errstate(all="ignore"):
-                    return self._uncompiled(*arguments, **keywords)
+                    return self._plain(*arguments, **keywords)
         _allowance = 0
         return (self._dispatcher or self._woken())(*arguments, **keywords)
 
@@ -76,11 +75,9 @@ def kernel(**options: Any) -> Callable[[Function], Function]: ...
 def kernel(function: Any = None, /, **options: Any) -> Any:
     """Compile on first use: serial, without the GIL, and cached on disk where a folder is writable.
 
-    A kernel calls others by their bare names. The `options` are numba's, and these two:
-
-    - `cost` takes a call's arguments, and says about how many nanoseconds it would take uncompiled. Such
-      kernels run uncompiled until their calls add up to the time of loading numba, or another one loads it.
-    - `in_numpy` then runs in place of loops that would be too slow. It must give the same bits.
+    A kernel calls others by their bare names. The `options` are numba's, and `cost`. That takes a call's
+    arguments, and says about how many nanoseconds it would take uncompiled. Such kernels run as plain Python
+    until their calls add up to the time of loading numba, or another one loads it.
     """
 
     def waiting(plain: Function) -> Function:

@@ -46,12 +46,7 @@ def add_outer_products(left: Array, right: Array, owners: Array, sums: Array) ->
                 matrix[across, index] += value * right[row, index]
 
 
-def _add_products_by_term(rows: Array, matrix: Array, result: Array) -> None:
-    for values, weights in zip(rows.T, matrix, strict=True):
-        result += values[:, None] * weights
-
-
-@kernel(cost=lambda _, matrix, result: len(matrix) * (1500 + 2 * result.size), in_numpy=_add_products_by_term)
+@kernel(cost=lambda _, matrix, result: 250 * len(matrix) * result.size)
 def _add_products(rows: Array, matrix: Array, result: Array) -> None:
     terms, outputs = matrix.shape
     for row in range(len(rows)):

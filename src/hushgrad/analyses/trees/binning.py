@@ -77,11 +77,7 @@ def _rise(edges: Sequence[F64], most: int) -> bool:
     return bool(np.isfinite(joined).all() and ((joined[1:] > joined[:-1]) | (np.diff(columns) > 0)).all())
 
 
-def _search(values: F64, edges: F64, missing: int, codes: Array) -> None:
-    codes[:] = np.where(np.isnan(values), missing, edges.searchsorted(values))
-
-
-@kernel(cost=lambda values, *_: 10_000 + 50 * len(values), in_numpy=_search)
+@kernel
 def _locate(values: F64, edges: F64, missing: int, codes: Array) -> None:
     """Bisection, of many rows abreast so that none waits. The edges are padded to a power of two."""
     below = np.empty(TOGETHER, np.uint32)

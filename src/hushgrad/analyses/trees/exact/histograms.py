@@ -165,12 +165,7 @@ class Histograms(Query):
         return weights["column"][root:end].clip(0).astype(np.uint32), following, int(depths.max())
 
 
-def _descend_at_once(codes: Array, column: Array, following: Array, depth: int, nodes: Array) -> None:
-    for _ in range(depth):
-        nodes[:] = following[nodes, codes[np.arange(len(codes)), column[nodes]]]
-
-
-@kernel(cost=lambda codes, *_: 12_000 + 40 * len(codes), in_numpy=_descend_at_once)
+@kernel
 def _descend(codes: Array, column: Array, following: Array, depth: int, nodes: Array) -> None:
     for first in range(0, len(codes), TOGETHER):
         some, own = codes[first : first + TOGETHER], nodes[first : first + TOGETHER]
@@ -179,15 +174,7 @@ def _descend(codes: Array, column: Array, following: Array, depth: int, nodes: A
                 own[row] = following[own[row], some[row, column[own[row]]]]
 
 
-def _count(
-    codes: Array, terms: F64, chosen: Array, slots: Array, columns: Array, starts: Array, histograms: F64
-) -> None:
-    places = (slots[chosen, None] * histograms.shape[1] + starts + codes[chosen][:, columns]).ravel()
-    for sums, own in zip(histograms.reshape(-1, terms.shape[1]).T, terms[chosen].T, strict=True):
-        sums += np.bincount(places, own.repeat(len(columns)), len(sums))
-
-
-@kernel(cost=lambda codes, terms, *_: (5_000 + 3 * codes.size) * terms.shape[1], in_numpy=_count)
+@kernel
 def _accumulate(
     codes: Array, terms: F64, chosen: Array, slots: Array, columns: Array, starts: Array, histograms: F64
 ) -> None:
