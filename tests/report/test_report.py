@@ -24,17 +24,17 @@ def test_a_study_report_says_what_a_board_needs(parties, tmp_path):
     (results := Results(study, FailingLink(parties).run())).write(tmp_path)
     page, (low, high) = Parsed(tmp_path / "report.html"), results.figures()["intervals"]["auc"]
     for expected in (
-        *("A real study of 3 sites", study.digest, "by hushgrad 0.", "Who could read it", "DP-SGD"),
+        *("A real study of 3 sites", study.digest, "by hushgrad 0.", "Who could read it", "bounded score"),
         *(parties.key("east").public_key.fingerprint, "2.72 times as likely", "1 in 1,000,000"),
         *(f"({low:.3f} to {high:.3f})", "test people", "Hashed categories have no names"),
         *disclosures(study.agreement),
     ):
         assert expected in page.text
-    assert "simulation" not in page.text and len(page.images) == 2
+    assert "simulation" not in page.text and len(page.images) == 1
 
 
 def test_what_leaves_is_said_once_for_each_kind_of_round_that_is_played(parties, monkeypatch):
-    study, link = parties.draft("--label", "outcome", "--rounds", 3), FailingLink(parties)
+    study, link = parties.draft("--label", "outcome", "--model", "mlp", "--rounds", 3), FailingLink(parties)
     link.run()
     lines, asked = (
         disclosures(study.agreement),

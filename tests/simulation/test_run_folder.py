@@ -175,7 +175,7 @@ def test_a_secure_sum_goes_on_from_its_keys_and_ledgers(tmp_path, interrupt, pri
     interrupt(4, *command)
     interrupt(7, *command)
     line = train(*command)["secure"]
-    assert line["auc"] > 0.9 and line["updates"] == 2 * (6 + 4 * bool(privacy))
+    assert line["auc"] > 0.9 and line["updates"] == 2 * (6 + 3 * bool(privacy))
     record = read_tensors(tmp_path / "out/checkpoints/secure.safetensors")["client/0/record"]
     reserved = json.loads(record.tobytes())["ledger"]["reservations"]
     assert [each["rounds"] - each["used"] for each in reserved] == [0] * bool(privacy)

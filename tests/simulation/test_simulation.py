@@ -19,7 +19,7 @@ def test_each_file_is_a_site_that_learns_whether_to_join(tmp_path):
     result = run("train", *files, "--label", "y", "--method", "secure", "--model", "linear", "--rounds", 5)
     lines = {line.split()[0]: line.split()[1:] for line in result.out.splitlines() if line.strip()}
     assert int(lines["small"][0]) + int(lines["small"][1]) == 60
-    assert min(map(float, lines["big"][2:])) > 0.95 and "pooled training" in result.out
+    assert min(map(float, lines["big"][2:5])) > 0.95 and "pooled training" in result.out
     assert "named twice" in refusal(files[0], files[0], "--label", "y")
     assert "do not apply" in refusal(*files, "--label", "y", "--clients", 3)
 

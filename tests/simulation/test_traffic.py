@@ -21,7 +21,7 @@ def received(monkeypatch):
 
 def test_reported_bytes_are_those_that_reached_the_receiver(received):
     line = train("--method", "ternary", "--model", "linear", "--clients", 4, "--rounds", 3)["ternary"]
-    del received[-4:]  # they score the model
+    del received[-8:]  # two sums score the model
     assert line["updates"] == len(received) == 12
     assert line["upload_bytes"] == sum(length for length, _ in received)
     assert line["float32_bytes"] == 12 * 650 * 4

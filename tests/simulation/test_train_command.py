@@ -159,7 +159,6 @@ def test_a_model_is_found_in_the_current_folder(tmp_path, monkeypatch):
         (("--method", "secure", "--epsilon", 1, "--local-steps", 2), "--local-steps does not"),
         (("--method", "secure", "--epsilon", 1, "--delta", 0), "--delta above 0"),
         (("--method", "secure", "--epsilon-per-round", 1), "no privacy"),
-        (("--model", model(runs.Branching), "--epsilon", 1), "torch.func"),
         (("--model", "cnn"), "at least 14x14"),
         (("--model", "resnet"), "unknown model"),
         (("--model", "lenet"), "at least 12x12"),

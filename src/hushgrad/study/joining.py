@@ -1,5 +1,6 @@
 """A site's or a keeper's part in a study, from its files to those that it writes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,5 +61,14 @@ def join(
         assert party.results is not None  # it attends until it has them
         party.results.write(own.out)
         if local := party.own_results():
+            _move_aside(local.files, own.out)
             local.write(own.out)
         return party.results, local
+
+
+def _move_aside(files: Mapping[str, bytes], out: Path) -> None:
+    """Models that an earlier release fitted may be in use, and this one cannot make them again."""
+    for name, content in files.items():
+        stored, earlier = out / name, out / f"earlier-{name}"
+        if stored.is_file() and not earlier.exists() and stored.read_bytes() != content:
+            stored.rename(earlier)

@@ -39,12 +39,9 @@ class OwnResults:
     figures: Mapping[str, Any]
 
     def write(self, out: Path) -> None:
-        """Only their owner can read these files. Models that an earlier release fitted are moved aside."""
+        """Only their owner can read these files."""
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, content in self.files.items():
-            earlier = out / f"earlier-{name}"
-            if (out / name).is_file() and not earlier.exists() and (out / name).read_bytes() != content:
-                (out / name).rename(earlier)
             write_atomically(out / name, content, private=True)
         write_page(out / LOCAL_REPORT, self.title, self.sections, private=True)
 

@@ -40,12 +40,14 @@ def test_the_trees_are_the_tables_that_were_fitted(outcome, monkeypatch):
 
 
 def test_they_find_a_curve_a_tail_gaps_and_an_interaction_and_are_calibrated():
-    (prediction, findings), new = trained(patients(12_000), EPSILON_3), patients(20_000, seed=1)
+    rows, new = patients(12_000), patients(20_000, seed=1)
+    prediction, findings = trained(rows, EPSILON_3)
     odds, labels = np.diff(outputs(prediction, findings, new)), new.levels("sick", ("0", "1"))
     # No sum of single columns' effects comes under 0.49, the variance of the interaction.
     assert np.mean((odds[:, 0] - new.numbers["risk"]) ** 2) < 0.4
     assert LogisticRegression().fit(odds, labels).coef_.item() == pytest.approx(1, abs=0.08)
-    assert expit(odds).mean() == pytest.approx(labels.mean(), rel=0.03)
+    risks = expit(np.diff(outputs(prediction, findings, rows)))
+    assert risks.mean() == pytest.approx(rows.levels("sick", ("0", "1")).mean(), rel=0.01)
 
 
 @pytest.mark.parametrize(("outcome", "least"), [("three classes", 0.68), ("number", 0.42), ("time", 0.7)])

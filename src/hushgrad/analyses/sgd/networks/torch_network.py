@@ -114,7 +114,7 @@ class TorchNetwork(Network):
             if "vmap" not in str(error):
                 raise
             raise ValueError(
-                "`clients=per-row`, and `epsilon` under a secure sum, need a model that torch.func can "
+                "`clients=per-row` needs a model that torch.func can "
                 f"batch, and {self.name} is not one. PyTorch says: {error}"
             ) from error
         finally:
