@@ -16,9 +16,14 @@ from hushgrad.analyses.column_statistics.moments import Moments
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, column_steps
 from hushgrad.analyses.column_statistics.waves import Ladder
 from hushgrad.analyses.column_statistics.windows import Window
+from hushgrad.api.arguments import source_of
+from hushgrad.data.options import Reading
 from hushgrad.data.preprocess.columns import NumberColumn
 from hushgrad.data.preprocess.hashed import hashes_of
+from hushgrad.data.preprocess.new_rows import read_new_rows
+from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.schema.schema import ColumnSchema, Schema
+from hushgrad.errors import MisfitError
 
 COUNT = 4000
 RANDOM = np.random.default_rng(0)
@@ -55,6 +60,22 @@ def test_a_broad_column_is_not_taken_for_a_narrow_peak_under_strong_noise(values
     found = [run_steps(steps, ColumnFindings(), sites, 0.2, random).statistics for _ in range(60)]
     # One run in 200 fails so, and more than two of 60 then do once in 300 times.
     assert sum(each.columns["x"].scale < 0.2 * values.std() for each in found) <= 2
+
+
+def test_new_rows_are_not_held_to_a_scale_that_noise_made():
+    def measured(values, low, high):
+        schema, moments = steps_for("number")[0], Moments(Window(range=(low, high)))
+        entries = moments.entries(rows_of(pl.DataFrame({"x": values}), schema), "x")
+        return moments.column("x", np.array([each.values.sum() for each in entries]), len(values), 50.0)
+
+    assert measured(BMI, 16, 64).located and measured(1.0 * (CHANCE < 0.05), 0, 1).located
+    assert not measured(BMI[:200], 16, 64).located
+    lost, new = measured(BMI, 1024, 2048), source_of(pl.DataFrame({"x": BMI}))
+    assert not read_new_rows(new, Preprocessor(columns=(lost,)), Reading(), noisy=True).notes
+    with pytest.raises(MisfitError, match="another scale"):
+        read_new_rows(
+            new, Preprocessor(columns=(msgspec.structs.replace(lost, located=True),)), Reading(), noisy=True
+        )
 
 
 def features(column, values):

@@ -18,7 +18,9 @@ from hushgrad.data.rows import Rows
 # The part of the norm that a value's place in the window has, where its place in a tail has the rest.
 _INSIDE = math.sqrt(1 - tails.NORM**2)
 # In deviations of the noise.
-_SIGNIFICANT_GAPS = 2.0
+_SIGNIFICANT_GAPS, _FEWEST_TO_LOCATE = 2.0, 6.0
+# The window has missed the values if their mean place in it is this near an edge.
+_MISSED = 0.6
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Moments(Block):
             ends.append(end if limit is None or tail.first else sign * min(sign * end, sign * limit))
         # Where the noise in a mean of t rivals t's own range, the middle of the window is the better guess.
         mean = first / present / (1 + 3 * (noise / present) ** 2)
+        # Zeros may well be at an edge.
+        missed = abs(mean) > _MISSED and window.range[int(mean > 0)] != 0
         centre = float(np.clip(window.middle + window.reach * mean, ends[1], ends[0]))
         variance = max(second / present - ((centre - window.middle) / window.reach) ** 2, 0)
         if not window.tails:
@@ -86,6 +90,7 @@ class Moments(Block):
             plausible=window.plausible
             and (min(window.plausible[0], ends[1]), max(window.plausible[1], ends[0])),
             placeholders=tuple(placeholders),
+            located=window.tails or bool(present > _FEWEST_TO_LOCATE * deviation and not missed),
         )
 
     @property

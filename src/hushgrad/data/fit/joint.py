@@ -40,7 +40,7 @@ def unlike_the_others(rows: Rows, statistics: Statistics, schema: Schema) -> dic
 
 
 def _numbers(values: F64, joint: NumberColumn, part: float) -> str:
-    if len(values) < QUORUM:
+    if len(values) < QUORUM or not joint.located:
         return ""
     centre, zeros, others = joint.centre, int((values == 0).sum()), values[values != 0]
     own, usual = NumberColumn.trimmed("", others), f"over all sites it is around {centre:.3g}"

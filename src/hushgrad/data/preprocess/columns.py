@@ -45,6 +45,8 @@ class NumberColumn(Struct, frozen=True, tag="number", tag_field="kind"):
 
     `range` holds nearly all values, a heavy tail included, and a feature is held within it. Two kinds of
     number read as missing: a usual code such as 999 that is not `plausible`, and any within `placeholders`.
+
+    Unless it is `located`, noise hid where the values are, so its centre says nothing of new rows' units.
     """
 
     name: str
@@ -56,6 +58,7 @@ class NumberColumn(Struct, frozen=True, tag="number", tag_field="kind"):
     range: Range | None = None
     plausible: Range | None = None
     placeholders: tuple[Range, ...] = ()
+    located: bool = True
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.centre) and 0 < self.scale < math.inf and 0 <= self.missing_share <= 1):

@@ -101,7 +101,7 @@ def read_new_rows(
         if isinstance(column, NumberColumn):
             values = numbers[column.name]
             notes += _check_numbers(table, column, values)
-            if all_far(values[~np.isnan(values)], column.centre, column.scale):
+            if column.located and all_far(values[~np.isnan(values)], column.centre, column.scale):
                 notes.append(
                     f"Check the units of {column.name!r}: in training it was around {column.centre:.3g}."
                 )
@@ -171,7 +171,7 @@ def _misfits(
     found = list(mostly_words(table, name, column.unit, rows))
     found = found or list(against_range(name, values, declared.range) if declared and declared.range else ())
     values = values[~is_code(values)]
-    if not found and against_scale(values, column.centre, column.scale, rough=noisy):
+    if not found and column.located and against_scale(values, column.centre, column.scale, rough=noisy):
         found = [other_units(name, values, column.centre, "in training")]
     yield from found
 
