@@ -107,8 +107,3 @@ class Objective:
         if isinstance(self.task, Time):
             return 1 + 2 * float(self.usual_squares().sum())
         return 1.0 if self.binary else 2**0.5
-
-
-def hazard_step(newton: F64) -> F64:
-    """The logarithm of events over those expected. Newton's own step would overshoot where they are many."""
-    return np.asarray(np.log1p(newton.clip(-0.8, 4)))

@@ -15,6 +15,7 @@ import numpy as np
 from hushgrad.analyses.analysis import Total, Weights
 from hushgrad.analyses.linear.design import LEAST_PENALTY, Design
 from hushgrad.analyses.linear.noisy.queries import norms
+from hushgrad.analyses.prediction.tasks.time_to_event import hazard_step
 from hushgrad.analyses.query import BlockQuery, Entry
 from hushgrad.base.buffers import F64
 from hushgrad.data.rows import Rows
@@ -97,11 +98,11 @@ class Recalibration(BlockQuery):
         gain = prior @ jacobian.T
         change = -gain @ np.linalg.solve(jacobian @ gain + np.diag(noise**2), errors)
         stretch = np.clip(change[-1], _LEAST_STRETCH, _MOST_STRETCH) if self.stretch else 0.0
-        # A rare outcome's chance grows exponentially, so Newton's step upwards is too long.
-        shift = np.minimum(change[:count], np.log1p(abs(change[:count])))
         if design.intervals > 1:
-            # A hazard is always rare, so the step downwards is too short.
-            shift = np.log1p(change[:count].clip(-0.8))
+            shift = hazard_step(change[:count], most=math.inf)
+        else:
+            # A rare outcome's chance grows exponentially, so Newton's step upwards is too long.
+            shift = np.minimum(change[:count], np.log1p(abs(change[:count])))
         intercepts = intercepts + stretch * (intercepts - self._centre) + shift.reshape(intercepts.shape)
         return design.weights(np.hstack([intercepts, (1 + stretch) * slopes]))
 

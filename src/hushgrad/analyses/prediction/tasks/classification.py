@@ -68,7 +68,7 @@ class Classes(Task):
 
     def scores(self, outputs: F64, rows: Rows) -> Scores:
         labels = rows.levels(self.label, self.names)
-        scores = {"auc": exact.auc(outputs, labels)}
+        scores = {"auc": self.chief_score(outputs, rows)}
         if self.outputs == 2:
             odds = np.nan_to_num(outputs[:, self.case] - outputs[:, 1 - self.case])
             scores["average_precision"] = exact.average_precision(odds, labels == self.case)

@@ -186,3 +186,8 @@ class Time(Task):
         first, survived, status = targets[:, :1], targets[:, 1:2], targets[:, 2:]
         ended = (places == survived) & (status > CENSORED)
         return ((places >= first) & (places < survived)) | ended, ended
+
+
+def hazard_step(newton: F64, most: float = 4.0) -> F64:
+    """The logarithm of events over those expected. Newton's own step would overshoot where they are many."""
+    return np.asarray(np.log1p(newton.clip(-0.8, most)))

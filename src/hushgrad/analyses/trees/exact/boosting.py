@@ -9,6 +9,7 @@ from msgspec import structs
 from hushgrad.analyses.analysis import Context, Total
 from hushgrad.analyses.prediction.learner import Steps, training_step
 from hushgrad.analyses.prediction.settings import PredictionFindings
+from hushgrad.analyses.prediction.tasks.time_to_event import hazard_step
 from hushgrad.analyses.trees.binning import Binning
 from hushgrad.analyses.trees.building import Branch, branched, planted
 from hushgrad.analyses.trees.edges import ENOUGH, FEWEST_PEOPLE, BinCounts, cuts_of, fine_grid
@@ -16,7 +17,7 @@ from hushgrad.analyses.trees.exact.histograms import Histograms
 from hushgrad.analyses.trees.exact.splits import Candidates, Rules, terms_of
 from hushgrad.analyses.trees.findings import Growth
 from hushgrad.analyses.trees.learner import TreeLearner, with_trees
-from hushgrad.analyses.trees.objective import Objective, hazard_step
+from hushgrad.analyses.trees.objective import Objective
 from hushgrad.base.buffers import F64, I64
 
 Findings = PredictionFindings

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from hushgrad.analyses.analysis import Total
+from hushgrad.analyses.prediction.tasks.time_to_event import hazard_step
 from hushgrad.analyses.trees.noisy.queries import FitQuery
-from hushgrad.analyses.trees.objective import hazard_step
 from hushgrad.base.buffers import F64, Array
 
 # How far off these are expected to be: a level, an interval's hazard, and the calibration slope.
