@@ -10,12 +10,26 @@ from lifelines import AalenJohansenFitter
 
 from hushgrad.analyses.follow_up import FollowUp
 from hushgrad.analyses.prediction.model_file import load_model
+from hushgrad.analyses.prediction.tasks.classification import Classes
 from hushgrad.analyses.prediction.tasks.time_to_event import Time
+from hushgrad.data.preprocess.columns import CategoryColumn
+from hushgrad.data.preprocess.statistics import Statistics
 from hushgrad.data.rows import Rows
 from support.cli import run
 from support.training_runs import predictions, train
 
 pytestmark = pytest.mark.usefixtures("no_charts")
+
+
+def test_a_class_that_noise_has_hidden_starts_as_common_as_the_noise_allows():
+    def share(found, noise):
+        columns = {"y": CategoryColumn("y", [1 - found, found], ["no", "yes"])}
+        statistics = Statistics(columns=columns, people=5000, share_noise=noise)
+        return Classes("y", ("no", "yes")).fitted(statistics).shares[1]
+
+    assert share(0, 0.04) == pytest.approx(0.04, rel=0.05)
+    assert share(0.06, 0.04) == pytest.approx(0.06)
+    assert share(0, 0) == pytest.approx(1e-4, rel=0.01)
 
 
 def spells(entry, time, status):

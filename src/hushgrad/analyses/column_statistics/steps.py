@@ -153,7 +153,10 @@ class _Survey:
         return ColumnSums(blocks, counts=True)
 
     def after_last(self, findings: ColumnFindings, total: Total) -> ColumnFindings:
-        return ColumnFindings(statistics=statistics_of(self._columns, self.last(findings), total))
+        found = statistics_of(self._columns, self.last(findings), total)
+        return ColumnFindings(
+            statistics=structs.replace(found, share_noise=total.deviation / (found.people or 1))
+        )
 
     def _windows(
         self, magnitudes: Mapping[str, Magnitude], located: Mapping[str, Located]

@@ -19,12 +19,14 @@ class Statistics(Struct, frozen=True, kw_only=True):
     Attributes:
         columns: By their names in the schema. A hashed category with no bucket has a width of 0.
         people: How many people they rest on, if that is known.
+        share_noise: The deviation of the noise in a category's share.
         pixels: How images are scaled.
         whitening: Or what is done to their embeddings.
     """
 
     columns: dict[str, Column]
     people: float | None = None
+    share_noise: float = 0.0
     pixels: Pixels | None = None
     whitening: Whitening | None = None
 

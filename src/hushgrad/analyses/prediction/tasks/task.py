@@ -115,10 +115,11 @@ class Task(ABC):
 
 
 def shares_in(statistics: Statistics, name: str) -> tuple[float, ...]:
-    """None is 0, since a model starts from their logarithms."""
+    """None is 0, or less than its noise: a model starts from their logarithms, and cannot climb far."""
     column = statistics.columns[name]
     assert isinstance(column, CategoryColumn)  # an outcome's values are declared
-    shares = np.maximum(column.shares, 0.5 / max(statistics.people or 1e6, 1))
+    hidden = np.fmin(statistics.share_noise, 0.5 / len(column.shares))
+    shares = np.maximum(column.shares, max(0.5 / max(statistics.people or 1e6, 1), hidden))
     return tuple((shares / shares.sum()).tolist())
 
 
