@@ -47,7 +47,7 @@ BUNDLED = {
     "diamonds": ("ggplot2", "diamonds", Roles(label="price", numbers=("price",)), []),
     "rotterdam": ("survival", "rotterdam", Roles(label="dtime", event="death"), ["pid", "rtime", "recur"]),
     "lending": ("modeldata", "lending_club", Roles(label="Class"), []),
-    # No constant was chosen on the rest.
+    # No constant was chosen on the rest, though caravan and wilms each showed a fault.
     "telco": ("modeldata", "wa_churn", Roles(label="churn"), []),
     "spam": ("DAAG", "spam7", Roles(label="yesno"), []),
     "caravan": ("ISLR", "Caravan", Roles(label="Purchase"), []),
