@@ -3,6 +3,7 @@ import sys
 
 import numba
 import pytest
+from filelock import FileLock
 
 from hushgrad.base import jit
 from hushgrad.base.compiling import on_first_compile
@@ -44,6 +45,45 @@ def test_a_cache_that_cannot_be_written_costs_only_a_compilation(cache):
         path.unlink()
         path.mkdir()
     assert compilations() == 1
+
+
+KERNELS = """
+import sys
+import numpy as np
+from hushgrad.base.jit import kernel
+
+@kernel
+def ramp(count):
+    return np.arange(count) * 2.0
+
+@kernel
+def total(count):
+    return ramp(count).sum()
+
+import numba
+print(flush=True), sys.stdin.readline()
+print(total(4), len(total.stats.cache_misses), "numba.np.random.generator_methods" in sys.modules)
+"""
+
+
+def test_processes_side_by_side_compile_a_kernel_once_and_the_others_load_no_compiler(tmp_path):
+    (script := tmp_path / "kernels.py").write_text(KERNELS)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    both = [subprocess.Popen([sys.executable, script], **pipes) for _ in range(2)]
+    for each in both:
+        each.stdout.readline()
+    for each in both:
+        print(file=each.stdin, flush=True)
+    assert sorted(each.communicate()[0] for each in both) == ["12.0 0 False\n", "12.0 1 True\n"]
+
+
+def test_a_failed_compilation_ends_its_turn_and_a_turn_that_never_ends_is_not_waited_out(cache, monkeypatch):
+    failing = kernel(double)
+    with pytest.raises(numba.TypingError):
+        failing(None)
+    monkeypatch.setattr("hushgrad.base.dispatchers._LONGEST_WAIT", 0.01)
+    with FileLock(failing._dispatcher._cache._lock_file, timeout=0):
+        assert compilations() == 1
 
 
 COMMAND = """
