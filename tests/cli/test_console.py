@@ -7,11 +7,10 @@ from contextlib import suppress
 import pytest
 import typer
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Table
 
 from hushgrad import cli
-from hushgrad.cli.console import plain_console
+from hushgrad.cli.screen import passing_bars, plain_console
 
 # Sets the window's title, hides what follows, clears the screen in eight bits, and reverses the line.
 HOSTILE = "a\x1b]0;title\x07\x1b[8m\x9b2J\r\u202eb"
@@ -50,8 +49,13 @@ def fail(text):
 
 
 def under_a_bar(text):
-    with Progress(console=(console := plain_console(stderr=True)), transient=True):
-        console.print(text)
+    with passing_bars() as bars:
+        bars.console.print(text)
+
+
+def printed_under_a_bar(text):
+    with passing_bars():
+        print(text, file=sys.stderr)
 
 
 WAYS = {
@@ -62,6 +66,7 @@ WAYS = {
     "table": lambda text: Console(markup=False).print(table(text)),
     "console": lambda text: plain_console(stderr=True).print(text),
     "under a bar": under_a_bar,
+    "printed under a bar": printed_under_a_bar,
     "error": fail,
 }
 
@@ -75,7 +80,7 @@ def test_escapes_stay_text(shown, way):
 
 def test_a_progress_bar_still_draws(shown):
     def draw():
-        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        with passing_bars() as bar:
             bar.add_task("packing")
 
     text = shown(draw)

@@ -28,7 +28,7 @@ _EXTRAS = dict.fromkeys(_STUDY_EXTRA, "study") | {"torch": "train"}
 # Typer exports only this subclass of the error for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__
 _INTERRUPTED = 130
-_OBJECTS_OF_IMPORTS, _OBJECTS_BETWEEN_COLLECTIONS = 130_000, 50_000
+_OBJECTS_OF_IMPORTS, _OBJECTS_BETWEEN_COLLECTIONS = 400_000, 50_000
 
 
 class _Commands(TyperGroup):

@@ -5,11 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from typing import IO, Any
-
-from rich.console import Console
-from rich.file_proxy import FileProxy
-from rich.segment import Segment
+from typing import IO
 
 from hushgrad.base.files import naming
 
@@ -20,11 +16,6 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 def as_text(text: str) -> str:
     """Control characters are spelt out, as in \\x1b."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def plain_console(stderr: bool) -> Console:
-    """Names from users' files stay text."""
-    return _PlainConsole(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def settle_encodings() -> None:
@@ -50,12 +41,6 @@ def guarded_output() -> Iterator[None]:
         yield
 
 
-class _PlainConsole(Console):
-    def render(self, *arguments: Any, **options: Any) -> Iterator[Segment]:
-        for part in super().render(*arguments, **options):
-            yield part if part.control else Segment(as_text(part.text), part.style)
-
-
 class _Guarded(io.TextIOBase):
     """It is no terminal to those who ask, so that they send it no styles."""
 
@@ -74,18 +59,12 @@ class _Guarded(io.TextIOBase):
             self.stream.flush()
 
 
-class _GuardedErrors(_Guarded, FileProxy):
-    """Rich draws on the stream behind a `FileProxy`, and puts no proxy of its own around one."""
+class _GuardedErrors(_Guarded):
+    """Rich draws on the stream behind it."""
 
     @property
     def rich_proxied_file(self) -> IO[str]:
         return self.stream
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name)
-
-    def flush(self) -> None:
-        """Each write is flushed."""
 
     def fileno(self) -> int:
         return self.stream.fileno()

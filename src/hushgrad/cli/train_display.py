@@ -6,11 +6,11 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 from hushgrad.analyses.metrics.scores import shown_score
-from hushgrad.cli.console import plain_console
+from hushgrad.cli.screen import passing_bars
 from hushgrad.report.protection import WEAK_EPSILON, hidden
 from hushgrad.simulation.simulation import MOST_COMPARED, Simulation
 
@@ -22,17 +22,12 @@ class ProgressBars:
     """One bar a method. Away from a terminal, such as in a log, a line for every fourth score."""
 
     def __init__(self) -> None:
-        self._console = plain_console(stderr=True)
-        columns = [TextColumn("{task.description:10}"), BarColumn(), MofNCompleteColumn()]
-        self.bars = Progress(
-            *columns,
+        self.bars = passing_bars(
+            *(TextColumn("{task.description:10}"), BarColumn(), MofNCompleteColumn()),
             TimeRemainingColumn(elapsed_when_finished=True),
             TextColumn("{task.fields[score]}"),
-            console=self._console,
-            disable=not self._console.is_terminal,
-            redirect_stdout=False,
-            transient=True,
         )
+        self._console = self.bars.console
         self._tasks: dict[str, TaskID] = {}
         self._points = 0
 

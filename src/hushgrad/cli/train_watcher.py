@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from hushgrad.cli.console import plain_console
+from hushgrad.cli.screen import plain_console
 from hushgrad.cli.train_display import ProgressBars, print_tables
 from hushgrad.cli.wording import in_options
 from hushgrad.simulation.experiment import Experiment, Watcher

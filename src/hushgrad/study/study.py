@@ -15,7 +15,6 @@ from hushgrad.base.toml_files import parse_toml, read_toml
 from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError, StateError
 from hushgrad.federation.agreement import EDITION, Agreement
-from hushgrad.migrations.predictions import PredictionThen
 from hushgrad.migrations.study_files import digest_then, upgraded_study
 from hushgrad.protocol.round import Round
 from hushgrad.protocol.sending.member import check_keepers
@@ -119,6 +118,8 @@ class Study:
 
     @cached_property
     def _agreement_then(self) -> Agreement:
+        from hushgrad.migrations.predictions import PredictionThen  # it imports all that a party runs
+
         return replace(
             self.agreement,
             analyses=[PredictionThen(each.settings, each.context) for each in self.agreement.analyses],

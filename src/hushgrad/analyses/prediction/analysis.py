@@ -20,7 +20,6 @@ from hushgrad.analyses.column_statistics.embeddings import with_whitening
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_statistics, column_steps
 from hushgrad.analyses.prediction import left_out, presentation
 from hushgrad.analyses.prediction.architectures import architecture_named
-from hushgrad.analyses.prediction.comparison.write_up import local_results
 from hushgrad.analyses.prediction.learner import Learner, Steps
 from hushgrad.analyses.prediction.learners import learner_for
 from hushgrad.analyses.prediction.model_file import MODEL_FILE, SavedModel
@@ -215,6 +214,8 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return findings.columns.statistics
 
     def at_site(self, findings: Findings, data: SiteData) -> LocalResults:
+        from hushgrad.analyses.prediction.comparison.write_up import local_results  # only a site needs it
+
         return local_results(self.learner, findings, self.saved(findings), data)
 
     def _of_labelled(self, ask: Callable[[Findings], Question | None], findings: Findings) -> Question | None:

@@ -13,14 +13,13 @@ _LONG_JOB = 1 << 26
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """Bars on standard error, where that is a terminal. They go when the block ends."""
-    from rich import console, progress
+    from hushgrad.cli.screen import passing_bars
 
-    screen = console.Console(stderr=True)
-    bars = progress.Progress(console=screen, transient=True, redirect_stdout=False)
+    bars = passing_bars()
     with ExitStack() as shown:
 
         def start(stage: str, steps: int) -> Callable[[int], object]:
-            if steps >= _LONG_JOB and screen.is_terminal:
+            if steps >= _LONG_JOB and not bars.disable:
                 shown.enter_context(bars)
             return partial(bars.advance, bars.add_task(stage, total=steps))
 

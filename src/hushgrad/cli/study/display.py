@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 
-from hushgrad.cli.console import plain_console
+from hushgrad.cli.screen import passing_bars, plain_console
 from hushgrad.cli.wording import in_options
 from hushgrad.report.page import REPORT
 
@@ -24,14 +24,8 @@ class _Progress:
     """A bar. Away from a terminal, such as in a log, a line for each tenth of the study."""
 
     def __init__(self) -> None:
-        self._console, self._tenth, self._told = plain_console(stderr=True), 0, ""
-        self.bar = Progress(
-            *(TextColumn("step"), BarColumn(), MofNCompleteColumn()),
-            console=self._console,
-            disable=not self._console.is_terminal,
-            redirect_stdout=False,
-            transient=True,
-        )
+        self._tenth, self._told = 0, ""
+        self.bar = passing_bars(TextColumn("step"), BarColumn(), MofNCompleteColumn())
         self._task = self.bar.add_task("", total=None)
 
     def advance(self, done: int, total: int) -> None:
@@ -42,7 +36,7 @@ class _Progress:
 
     def tell(self, text: str) -> None:
         if text != self._told:
-            self._console.print(in_options(text))
+            self.bar.console.print(in_options(text))
         self._told = text
 
 
