@@ -10,6 +10,7 @@ import numpy as np
 
 from hushgrad.analyses.linear.forecast import sums_of
 from hushgrad.analyses.prediction.analysis import Prediction
+from hushgrad.analyses.prediction.comparison.comparing import OwnModels
 from hushgrad.analyses.prediction.model_file import SavedModel
 from hushgrad.analyses.sgd.networks.network import Network
 from hushgrad.base.files import write_atomically
@@ -108,7 +109,7 @@ class Experiment:
 
     def run(self, watch: Callable[[Simulation], None] = lambda _: None) -> Iterator[dict[str, Any]]:
         """Yield each method's summary. `watch` sees a method before its first step and after each."""
-        finished, folder = [], self._folder
+        finished, folder, own_models = [], self._folder, OwnModels()
 
         def after_step(simulation: Simulation) -> None:
             if folder:
@@ -119,7 +120,7 @@ class Experiment:
             state = folder.load(method.name) if folder else {}
             if state and method.layout:
                 state = upgraded_run(state, method.agreement(b""), method.layout.size)
-            simulation = Simulation(method, state)
+            simulation = Simulation(method, state, own_models)
             watch(simulation)
             simulation.run(after_step)
             summary = simulation.summary() | {"notes": list(self.notes)}

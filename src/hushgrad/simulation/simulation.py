@@ -13,7 +13,7 @@ from hushgrad.analyses.analysis import Weights
 from hushgrad.analyses.metrics.scores import Scores
 from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.comparison.alone import the_same
-from hushgrad.analyses.prediction.comparison.comparing import Compared, Comparison, compare
+from hushgrad.analyses.prediction.comparison.comparing import Compared, Comparison, OwnModels, compare
 from hushgrad.analyses.prediction.left_out import metrics_by_site
 from hushgrad.analyses.prediction.predictor import Model
 from hushgrad.analyses.prediction.presentation import case_figure
@@ -38,11 +38,14 @@ _COUNTERS = ("updates", "upload_bytes", "download_bytes", "float32_bytes")
 class Simulation:
     """It is its own link. `state` is what an earlier one's `state()` gave.
 
+    Methods that run on the same inputs can share their sites' `own_models`.
+
     Exact scores and comparisons are known only to the holder of all the rows. No epsilon covers them.
     """
 
-    def __init__(self, method: MethodRun, state: Weights) -> None:
+    def __init__(self, method: MethodRun, state: Weights, own_models: OwnModels | None = None) -> None:
         self.method, self.name, self._data = method, method.name, method.inputs.data
+        self._own_models = own_models or OwnModels()
         self._secret = state["secret"].tobytes() if state else urandom(32)
         self._seconds = float(state["seconds"]) if state else 0.0
         self.history = msgspec.json.decode(state["history"].tobytes(), type=list[Point]) if state else []
@@ -133,7 +136,10 @@ class Simulation:
     def compared(self) -> list[Compared]:
         data, learner = self._data, self.prediction.learner
         largest = set(np.argsort(-data.training.sizes(), kind="stable")[:MOST_COMPARED])
-        return [compare(learner, self.findings, data, at, at in largest) for at in range(len(data.names))]
+        return [
+            compare(learner, self.findings, data, at, self._own_models if at in largest else None)
+            for at in range(len(data.names))
+        ]
 
     @cached_property
     def pooled(self) -> Scores | None:

@@ -1,7 +1,6 @@
 """The joint model, a site's own and their blend, on the site's test rows; and which of them to use."""
 
 from typing import Any, Literal, NamedTuple
-from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -16,8 +15,6 @@ from hushgrad.data.rows import Rows
 from hushgrad.data.site_data import SiteData
 
 Choice = Literal["own", "joint", "tuned"]
-# `train` runs several methods on one table, and a site's own model is the same under each.
-_contests: WeakKeyDictionary[Rows, dict[tuple[bytes, str], Contest]] = WeakKeyDictionary()
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,27 +43,34 @@ class Compared(NamedTuple):
     warnings: list[str]
 
 
+class OwnModels:
+    """Trains the own models of one table's sites. Joint models of the same task and columns share them."""
+
+    def __init__(self) -> None:
+        self._trained: dict[tuple[int, str], Contest] = {}
+
+    def of(self, site: int, rows: Rows, learner: Learner, findings: PredictionFindings) -> Contest:
+        """From the site's labelled training `rows`."""
+        joint, context = learner.model(findings), learner.context
+        key = site, repr((joint.task, context.schema, learner.settings.inputs(context)))
+        # A model of pictures takes its scales and its architecture from the joint one.
+        if key not in self._trained or not joint.preprocessor.columns:
+            self._trained[key] = contest(rivals(learner, findings, rows), rows)
+        return self._trained[key]
+
+
 def compare(
-    learner: Learner, findings: PredictionFindings, data: SiteData, site: int, train: bool = True
+    learner: Learner, findings: PredictionFindings, data: SiteData, site: int, own_models: OwnModels | None
 ) -> Compared:
-    """For one site. Unless it is to `train`, only the joint model is scored."""
+    """For one site. Without `own_models`, only the joint model is scored."""
     joint = Trained(learner.model(findings), findings.weights)
     task, usable = joint.model.task, joint.model.task.usable(data.rows)
     rows, test = (
         data.rows.take(own[usable[own]]) for own in (data.training.rows_of(site), data.test.rows_of(site))
     )
     outputs, found, tuning = {"joint": joint.outputs(test)}, dict[str, Any](), None
-    if train and len(rows):
-        known = _contests.setdefault(data.rows, {}) if joint.model.preprocessor.columns else {}
-        given = (
-            task,
-            learner.context.schema,
-            learner.settings.inputs(learner.context),
-            learner.options.reading,
-        )
-        if (key := (data.training.rows_of(site).tobytes(), repr(given))) not in known:
-            known[key] = contest(rivals(learner, findings, rows), rows)
-        tuning = tuned(known[key], joint)
+    if own_models and len(rows):
+        tuning = tuned(own_models.of(site, rows, learner, findings), joint)
         outputs["own"] = tuning.own.outputs(test)
         outputs["tuned"] = tuning.blend.outputs(outputs["own"], outputs["joint"])
         use, worth_joining = verdict(Jackknife(task.chief_score, outputs, test))

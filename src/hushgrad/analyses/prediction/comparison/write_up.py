@@ -7,7 +7,7 @@ import msgspec
 
 from hushgrad.analyses.analysis import LocalResults
 from hushgrad.analyses.metrics.scores import SCORE_NAMES, meanings, shown_score
-from hushgrad.analyses.prediction.comparison.comparing import Comparison, compare
+from hushgrad.analyses.prediction.comparison.comparing import Comparison, OwnModels, compare
 from hushgrad.analyses.prediction.comparison.tuning import Tuning
 from hushgrad.analyses.prediction.learner import Learner
 from hushgrad.analyses.prediction.model_file import MODEL_FILE, SavedModel
@@ -21,7 +21,7 @@ _FILES = {"own": "own.safetensors", "joint": MODEL_FILE, "tuned": "tuned.safeten
 def local_results(
     learner: Learner, findings: PredictionFindings, joint: SavedModel, data: SiteData
 ) -> LocalResults:
-    comparison, tuning, warnings = compare(learner, findings, data, 0)
+    comparison, tuning, warnings = compare(learner, findings, data, 0, OwnModels())
     names = joint.task.score_names
     verdict = _verdict(comparison, names[0])
     return LocalResults(
