@@ -66,9 +66,9 @@ def predicted(
     """`apply` is what `model.applied` gave."""
     task = model.task
     if model.preprocessor.columns:
-        rows = read_new_rows(
-            file, model.preprocessor, reading, keep, task.label, noisy=model.epsilon is not None
-        )
+        noisy = any(part.epsilon is not None for part in model.parts)
+        added = model.plus.preprocessor if model.plus else None
+        rows = read_new_rows(file, model.preprocessor, reading, keep, task.label, noisy=noisy, added=added)
     else:
         rows = read_new_pictures(file, model.preprocessor, reading, keep, task.label)
     with np.errstate(all="ignore"):

@@ -1,15 +1,16 @@
 """Reads new rows as the preprocessor of a saved model expects them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from functools import partial
+from itertools import combinations, compress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushgrad.base.buffers import F64
+from hushgrad.base.buffers import F64, Array
 from hushgrad.data.fit.categories import recoding
 from hushgrad.data.fit.evidence import one_each, people_by_value
 from hushgrad.data.fit.examining import mostly_words
@@ -50,6 +51,27 @@ class NewRows:
     notes: tuple[str, ...] = ()
 
 
+class _Trained:
+    """One column, as each part of a model found it in training."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._located = [each for each in columns if isinstance(each, NumberColumn) and each.located]
+        self._categories = [each for each in columns if not isinstance(each, NumberColumn)]
+
+    @property
+    def listed_share(self) -> float:
+        return max(each.listed_share for each in self._categories)
+
+    def is_new(self, values: pl.Series) -> Array:
+        """Whether each category is known to no part."""
+        return np.asarray(np.all([each.indices(values) == each.width for each in self._categories], axis=0))
+
+    def missed(self, misses: Callable[[float, float], bool]) -> NumberColumn | None:
+        """The first part's column, if `misses` holds for the centre and the scale of every part's."""
+        missed_all = self._located and all(misses(each.centre, each.scale) for each in self._located)
+        return self._located[0] if missed_all else None
+
+
 def read_new_rows(
     file: Path | TableSource,
     preprocessor: Preprocessor,
@@ -58,6 +80,7 @@ def read_new_rows(
     label: str | None = None,
     *,
     noisy: bool = False,
+    added: Preprocessor | None = None,
 ) -> NewRows:
     """Read the rows that a model is to be applied to.
 
@@ -68,6 +91,7 @@ def read_new_rows(
         keep: Columns to copy as they are.
         label: The column to return as `labels`, if the table has it.
         noisy: Whether the model was trained under an epsilon, so that its scales are rough.
+        added: That of another model within it, as in a tuned one. A column need fit only one of the two.
 
     Raises:
         DataError: A column is absent, or is written unlike the model's.
@@ -85,10 +109,12 @@ def read_new_rows(
         preprocessor.usual_decimal if same_export else None,
         [column.name for column in numeric if not column.text_is_missing],
     )
+    others = {each.name: [each] for each in (added.columns if added else ())}
+    trained = {each.name: _Trained([each, *others.get(each.name, ())]) for each in preprocessor.columns}
     misfits = [
         each
         for column in preprocessor.columns
-        for each in _misfits(table, preprocessor, column, numbers, noisy)
+        for each in _misfits(table, preprocessor, column, trained[column.name], numbers, noisy)
     ]
     if misfits := unconfirmed(misfits, table.reading):
         raise MisfitError(refusal(table, "the model", misfits, table.reading))
@@ -101,12 +127,12 @@ def read_new_rows(
         if isinstance(column, NumberColumn):
             values = numbers[column.name]
             notes += _check_numbers(table, column, values)
-            if column.located and all_far(values[~np.isnan(values)], column.centre, column.scale):
+            if missed := trained[column.name].missed(partial(all_far, values[~np.isnan(values)])):
                 notes.append(
-                    f"Check the units of {column.name!r}: in training it was around {column.centre:.3g}."
+                    f"Check the units of {column.name!r}: in training it was around {missed.centre:.3g}."
                 )
         else:
-            notes += _check_categories(table, column)
+            notes += _check_categories(table, column.name, trained[column.name])
             categories[column.name] = table.categories(column.name).cells()
     rows = Rows(numbers, categories, np.arange(len(table)), pl.Series(dtype=pl.String))
     labels = table.categories(found) if label and (found := table.named(label)) else None
@@ -161,29 +187,35 @@ def _read(
 
 
 def _misfits(
-    table: Table, preprocessor: Preprocessor, column: Column, numbers: Mapping[str, F64], noisy: bool
+    table: Table,
+    preprocessor: Preprocessor,
+    column: Column,
+    trained: _Trained,
+    numbers: Mapping[str, F64],
+    noisy: bool,
 ) -> Iterator[Misfit]:
     name, rows = column.name, np.arange(len(table))
     if not isinstance(column, NumberColumn):
-        yield from _other_codes(column, people_by_value(rows, table.categories(name)))
+        yield from _other_codes(column, trained, people_by_value(rows, table.categories(name)))
         return
     values, declared = one_each(rows, numbers[name]), preprocessor.declared.get(name)
     found = list(mostly_words(table, name, column.unit, rows))
     found = found or list(against_range(name, values, declared.range) if declared and declared.range else ())
     values = values[~is_code(values)]
-    if not found and column.located and against_scale(values, column.centre, column.scale, rough=noisy):
-        found = [other_units(name, values, column.centre, "in training")]
+    if not found and (missed := trained.missed(partial(against_scale, values, rough=noisy))):
+        found = [other_units(name, values, missed.centre, "in training")]
     yield from found
 
 
-def _other_codes(column: CategoryColumn | HashedColumn, counts: dict[str, int]) -> Iterator[Misfit]:
+def _other_codes(
+    column: CategoryColumn | HashedColumn, trained: _Trained, counts: dict[str, int]
+) -> Iterator[Misfit]:
     """Training may have had many rare categories, which the model does not know either."""
-    known = column.indices(pl.Series(list(counts), dtype=pl.String)) < column.width
-    new = {value: count for (value, count), each in zip(counts.items(), known, strict=True) if not each}
+    new = dict(compress(counts.items(), trained.is_new(pl.Series(list(counts), dtype=pl.String))))
     present = sum(counts.values())
     if (
         present >= _ENOUGH_ROWS
-        and (share := sum(new.values()) / present) - (1 - column.listed_share) > _MAX_MORE_UNLISTED
+        and (share := sum(new.values()) / present) - (1 - trained.listed_share) > _MAX_MORE_UNLISTED
     ):
         found = f"has categories that the model does not know in {share:.0%} of the rows ({quoted(new, 5)})"
         if isinstance(column, CategoryColumn):
@@ -204,10 +236,10 @@ def _other_codes(column: CategoryColumn | HashedColumn, counts: dict[str, int]) 
             )
 
 
-def _check_categories(table: Table, column: CategoryColumn | HashedColumn) -> list[str]:
+def _check_categories(table: Table, name: str, trained: _Trained) -> list[str]:
     """Say how many cells the model cannot use."""
-    name, cells = column.name, table.categories(column.name)
-    if not (is_new := column.indices(cells.values) == column.width).any():
+    cells = table.categories(name)
+    if not (is_new := trained.is_new(cells.values)).any():
         return []
     examples = quoted(cells.values.filter(is_new).unique().sort(), 5)
     return [f"New categories in {name!r}, read as the average: {cells.count(is_new):,} ({examples})."]

@@ -85,6 +85,23 @@ def test_the_own_model_is_the_better_kind_and_the_files_are_the_models_that_were
         assert file != "model" and f"Use {file}.safetensors" in (folder / "local-report.html").read_text()
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_tuned_model_takes_the_categories_and_scales_of_the_other_sites_but_no_others(tmp_path, no_charts):
+    (tmp_path / "study.toml").write_text(STUDY)
+    north, south = (
+        site(seed, 400, lambda a, b: a).with_columns(ward=pl.lit(f"ward {seed}")) for seed in (0, 1)
+    )
+    # The one is a children's hospital.
+    north, south = north.with_columns(b=pl.col("b") / 2 + 5), south.with_columns(b=pl.col("b") * 10 + 70)
+    hg.Study.load(tmp_path / "study.toml").simulate({"north": north, "south": south}, out=tmp_path / "out")
+    own, tuned = (hg.load_model(tmp_path / f"out/sites/north/{x}.safetensors") for x in ("own", "tuned"))
+    with pytest.raises(hg.DataError, match=r"(?s)'b'.*another scale.*'ward'.*does not know"):
+        own.apply(south)
+    assert not tuned.apply(south).warnings and not tuned.apply(south.head(2)).warnings
+    with pytest.raises(hg.DataError, match=r"(?s)'b'.*another scale.*'ward'.*does not know"):
+        tuned.apply(south.with_columns(ward=pl.lit("ward 2"), b=pl.col("b") * 100))
+
+
 @pytest.mark.parametrize(
     ("errors", "expected"),
     [
