@@ -1,16 +1,17 @@
 """What a `train` folder of format 1 or 2 records as "the data"."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from hushgrad.base.buffers import Array, raw_bytes
+from hushgrad.base.buffers import Array
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.rows import Rows
+from hushgrad.federation.state_file import digest
 from hushgrad.migrations.descriptions import Description
 from hushgrad.simulation.inputs import Inputs, classes_of
 
@@ -34,7 +35,7 @@ def of_features(version: int, inputs: Inputs, declared: bool = False) -> str:
     named = {"owners": train["order"], "bounds": train["bounds"]}
     for name, side in (("train", train), ("test", test)):
         named |= {name: side["features"], f"{name} labels": side["classes"]}
-    return _digest(named).hex()
+    return digest(named).hex()
 
 
 def of_cells(inputs: Inputs) -> str:
@@ -97,12 +98,4 @@ def _sides(inputs: Inputs, arrays: Callable[[Rows], dict[str, Array]]) -> Iterat
 
 def _hashed(description: Description | None, recipe: dict[str, Any] | None, *sides: dict[str, Array]) -> str:
     start = msgspec.json.encode(description) + msgspec.json.encode([None, recipe, None])
-    return hashlib.sha256(start + b"".join(map(_digest, sides))).hexdigest()
-
-
-def _digest(arrays: Mapping[str, Array]) -> bytes:
-    hashed = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        hashed.update(f"{name!r} {array.dtype} {array.shape}".encode())
-        hashed.update(raw_bytes(array))
-    return hashed.digest()
+    return hashlib.sha256(start + b"".join(map(digest, sides))).hexdigest()

@@ -12,7 +12,7 @@ from hushgrad.transport.group import Group
 from hushgrad.transport.keys import PublicKey, SecretKey
 from hushgrad.transport.masks import MaskKind
 
-# These load numba, which a Flower node that only reads its terms can do without.
+# These load the codecs, which a Flower node that only reads its terms can do without.
 if TYPE_CHECKING:
     from hushgrad.codecs.base import Codec
     from hushgrad.protocol.keeper import Keeper
@@ -60,6 +60,11 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         """Whether these terms say outright that updates may leave with no epsilon."""
         return self.waive_privacy or (self.method is not None and not METHODS[self.method].private)
 
+    @property
+    def total_budget(self) -> float | None:
+        """Without a `budget`, it allows one report or one run at `epsilon`."""
+        return self.epsilon if self.budget is None else self.budget
+
     def total_delta(self, codec: "Codec") -> float:
         """The delta that goes with the budget. Local reports get none unless it is stated."""
         return self.delta or (DEFAULT_TOTAL_DELTA if codec.charge and codec.charge.delta else 0.0)
@@ -74,7 +79,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             to=PublicKey.load(self.to) if self.to else None,
             rule_channel=self.rule_channel,
             mask=self.mask,
-            budget=self.epsilon if self.budget is None else self.budget,
+            budget=self.total_budget,
             delta=self.total_delta(codec),
             state=self.state_folder(),
             identity=SecretKey.load(self.identity) if self.identity else None,

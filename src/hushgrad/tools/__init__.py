@@ -1,1 +1,1 @@
-"""Forecasting a run, auditing a privacy claim, and describing a file."""
+"""Scheduling and forecasting a run, auditing a privacy claim, and rounds by files."""

@@ -1,1 +1,1 @@
-"""Keys, masks, the envelope and the second channel."""
+"""Keys, groups, masks, the envelope, and the folders and servers that carry files."""

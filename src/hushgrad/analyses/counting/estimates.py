@@ -61,6 +61,11 @@ def whole(count: float) -> str:
     return f"{count:,.0f}"
 
 
+def shown_count(count: Estimate, noisy: bool) -> str:
+    """An exact count is written without its interval."""
+    return count.with_interval(whole) if noisy else count.point(whole)
+
+
 def writer(spread: float) -> Callable[[float], str]:
     """Writes numbers to about three digits of this spread."""
     places = 2 - math.floor(math.log10(spread)) if 0 < spread < math.inf else 2

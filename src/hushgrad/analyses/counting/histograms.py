@@ -14,6 +14,10 @@ from hushgrad.base.buffers import F64
 from hushgrad.base.lazy_scipy import csr_array, isotonic_regression
 from hushgrad.data.rows import Rows
 
+# In deviations of its noise, a count that is plainly not 0.
+# Chosen with benchmarks/analyses/table_and_survival_coverage.py.
+PLAINLY_SOME = 3.5
+
 
 class Encoding(NamedTuple):
     """A person in cell `k` sends row `k` of `sent`, whose norm is 1. `read` is the inverse of that matrix."""
@@ -131,6 +135,13 @@ class Histograms(BlockQuery):
 def running_totals(cells: F64) -> F64:
     """How many values lie at or below each edge, made to rise from 0 to the number of people."""
     return np.asarray(isotonic_regression(cells.cumsum()[:-1]).x.clip(0, max(cells.sum(), 0)))
+
+
+def without_negatives(counts: F64) -> F64:
+    """Noisy histograms along the last axis, with about the same running totals."""
+    lines = counts.reshape(-1, counts.shape[-1])
+    totals = [np.concatenate([[0], running_totals(line), [max(line.sum(), 0)]]) for line in lines]
+    return np.diff(totals).reshape(counts.shape)
 
 
 def checked_edges(edges: Sequence[float], most: int) -> F64:

@@ -6,11 +6,13 @@ very narrow cell round the mean of each: if a cell's values are tied, the next h
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
 
+from hushgrad.analyses.analysis import F, Question, Step
 from hushgrad.analyses.counting.histograms import (
     Counts,
     Histogram,
@@ -22,7 +24,7 @@ from hushgrad.analyses.query import Entry
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.rows import Rows
 
-MAX_STEPS = 9
+_STEPS = 9
 MAX_EDGES = 20_000
 # Values this many floats apart, or closer, count as tied: they agree to about 15 digits.
 _TIED = 16
@@ -95,6 +97,16 @@ class Search(Struct, frozen=True):
     def ended(self, counts: Counts) -> "Search":
         """The search, stopped once its grid is counted."""
         return self.after(counts, lambda cells: np.zeros(len(cells.low), bool), 0)
+
+
+def search_steps(
+    leaves: str, ask: Callable[[F], Question | None], conclude: Callable[..., F]
+) -> list[Step[F]]:
+    """As many as a search may take. `conclude` is also told whether its step is the `last`."""
+    return [
+        Step(leaves=leaves, ask=ask, conclude=partial(conclude, last=step == _STEPS - 1))
+        for step in range(_STEPS)
+    ]
 
 
 def tidy(value: float) -> float:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.analyses.counting.estimates import Estimate, Z
-from hushgrad.analyses.counting.histograms import Counts, running_totals, settled
+from hushgrad.analyses.counting.histograms import Counts, settled, without_negatives
 from hushgrad.analyses.counting.suppression import LEAST_COUNT
 from hushgrad.base.buffers import F64, Array
 
@@ -75,13 +75,6 @@ class Moments(NamedTuple):
         variance = self.variance + _UNSEEN * extreme**2
         growth = Z**2 / 2 * max(third + _UNSEEN * extreme**3, 0) / max(variance, 1e-300)
         return growth + math.sqrt(Z**2 * variance + growth**2)
-
-
-def without_negatives(counts: F64) -> F64:
-    """Noisy histograms along the last axis, with about the same running totals."""
-    lines = counts.reshape(-1, counts.shape[-1])
-    totals = [np.concatenate([[0], running_totals(line), [max(line.sum(), 0)]]) for line in lines]
-    return np.diff(totals).reshape(counts.shape)
 
 
 @dataclass(frozen=True)

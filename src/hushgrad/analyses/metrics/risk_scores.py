@@ -11,16 +11,9 @@ import numpy as np
 from msgspec import structs
 
 from hushgrad.analyses.counting.estimates import Estimate, Z
+from hushgrad.analyses.counting.histograms import without_negatives
 from hushgrad.analyses.counting.suppression import is_small
-from hushgrad.analyses.metrics.delta_method import (
-    VISIBLE,
-    Cells,
-    Moments,
-    Statistic,
-    merged,
-    ratio,
-    without_negatives,
-)
+from hushgrad.analyses.metrics.delta_method import VISIBLE, Cells, Moments, Statistic, merged, ratio
 from hushgrad.analyses.metrics.grid import RiskCells
 from hushgrad.analyses.metrics.recalibration import Recalibration
 from hushgrad.analyses.metrics.scores import Bin, Metrics, Threshold

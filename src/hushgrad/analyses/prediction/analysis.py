@@ -206,9 +206,9 @@ class Prediction(Analysis[PredictionSettings, Findings]):
         return self.learner.forecast(people, deviation)
 
     def check_rows(self, rows: Rows) -> Sequence[str]:
-        if (left_out := int((~self._usable(rows)).sum())) == len(rows):
+        if (count := int((~self._usable(rows)).sum())) == len(rows):
             raise DataError(f"no row has a label that fits {self.task.in_words()}")
-        return [f"Rows left out for having no label that fits: {left_out:,}."] if left_out else []
+        return [f"Rows left out for having no label that fits: {count:,}."] if count else []
 
     def column_statistics(self, findings: Findings) -> Statistics | None:
         return findings.columns.statistics

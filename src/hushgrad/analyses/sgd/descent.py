@@ -25,7 +25,6 @@ from hushgrad.analyses.sgd.networks.by_name import DENSE_MODELS
 from hushgrad.analyses.sgd.refit import refit_steps
 from hushgrad.analyses.sgd.server_optimiser import dp_sgd, fedavg
 from hushgrad.analyses.sgd.trainer import Trainer
-from hushgrad.base.buffers import F64
 from hushgrad.codecs.secure.dp import SecureDP
 from hushgrad.data.preprocess.preprocessor import HOW_PREPARED
 from hushgrad.data.preprocess.whitening import NORM
@@ -102,7 +101,7 @@ class Descent(Learner):
             return Miscalibration(self.predict(findings), self.model(findings).task.outputs)
 
         def close(findings: Findings, total: Total) -> Findings:
-            shift = gap(findings).shift(*self._with_people(findings, total))
+            shift = gap(findings).shift(total.values, total.deviation, self._people(findings))
             weights = self.model(findings).network.shifted(findings.weights, shift)
             return structs.replace(findings, weights=weights)
 
@@ -114,9 +113,9 @@ class Descent(Learner):
         ]
 
     def refit(self) -> Steps:
-        """The like for a number, of whose largest labels the model would predict too little."""
+        """Clipping cuts most off the gradients of a number's largest labels, so they would come out low."""
         spends = 1, 2 * Overheads.beside(self.rounds).calibration
-        return refit_steps(self, spends, lambda findings: float(findings.memory["people"]) / self.rounds)
+        return refit_steps(self, spends, self._people)
 
     def batch_norm(self) -> Steps:
         def measure(findings: Findings) -> RunningStatistics | None:
@@ -142,9 +141,9 @@ class Descent(Learner):
             return fedavg(trainer, findings.weights, total, turn), findings.memory
         return dp_sgd(trainer, findings.weights, findings.memory, total, turn)
 
-    def _with_people(self, findings: Findings, total: Total) -> tuple[F64, float, float]:
-        """A sum, its noise, and the mean of the rounds' noisy counts of people."""
-        return total.values, total.deviation, float(findings.memory["people"]) / self.rounds
+    def _people(self, findings: Findings) -> float:
+        """The mean of the rounds' noisy counts."""
+        return float(findings.memory["people"]) / self.rounds
 
     def _preparation(self) -> str:
         if pictures := self.context.schema.pictures:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +11,7 @@ from msgspec import structs
 from hushgrad.analyses.analysis import Step, Total
 from hushgrad.analyses.counting.estimates import Estimate, Z, cohort_size
 from hushgrad.analyses.counting.histograms import Histograms, checked_edges, settled
-from hushgrad.analyses.counting.search import MAX_STEPS, Cells, tidy
+from hushgrad.analyses.counting.search import Cells, search_steps, tidy
 from hushgrad.analyses.counting.suppression import LEAST_COUNT, is_small, spaced, withheld_cells
 from hushgrad.analyses.follow_up import CENSORED, EVENT
 from hushgrad.analyses.survival.cohort import Cohort
@@ -42,14 +41,11 @@ class ExactCurves:
     times: Sequence[float]
 
     def steps(self) -> list[Step[SurvivalFindings]]:
-        searching = [
-            Step(
-                leaves="Histograms of the times, ever finer, until they show each time of an event",
-                ask=self._search,
-                conclude=partial(self._with_search, last=step == MAX_STEPS - 1),
-            )
-            for step in range(MAX_STEPS)
-        ]
+        searching = search_steps(
+            leaves="Histograms of the times, ever finer, until they show each time of an event",
+            ask=self._search,
+            conclude=self._with_search,
+        )
         table = Step(
             leaves="How many people of each group enter, have an event or are censored at those times",
             ask=self._life_table,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from hushgrad.analyses.counting.histograms import Counts, running_totals
+from hushgrad.analyses.counting.histograms import Counts, without_negatives
 from hushgrad.analyses.follow_up import CENSORED, EVENT
 from hushgrad.base.buffers import F64, Array
 from hushgrad.base.lazy_scipy import chdtrc
@@ -77,9 +77,7 @@ class LifeTable:
     def smooth(self) -> F64:
         """The exits and then the entries, with no count below 0."""
         series = np.concatenate([self.exits.values, self.entries])
-        if not self.exits.deviation:
-            return series
-        return np.diff([[0, *running_totals(each), max(each.sum(), 0)] for each in series])
+        return without_negatives(series) if self.exits.deviation else series
 
     def hazards(self, causes: Sequence[int], smooth: bool = False) -> tuple[F64, F64]:
         """Each cell's chance of one of these causes, and of any other."""

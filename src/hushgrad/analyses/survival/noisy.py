@@ -9,6 +9,7 @@ import numpy as np
 from hushgrad.analyses.analysis import Step, Total
 from hushgrad.analyses.counting.estimates import Estimate, Z, cohort_size, wilson
 from hushgrad.analyses.counting.histograms import (
+    PLAINLY_SOME,
     Encoding,
     Histogram,
     Histograms,
@@ -37,14 +38,12 @@ from hushgrad.base.lazy_scipy import chndtrix, isotonic_regression
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Range
 
-# The constants below were chosen with benchmarks/table_and_survival.py.
+# The constants below were chosen with benchmarks/analyses/table_and_survival_coverage.py.
 _ROUGH_SPEND, _MAIN_SPEND = 12, 88
 # Each person's vector is dense, so the life table has at most about this many values.
 _ROOM, _LEAST_CELLS, _MOST_CELLS = 4096, 8, 160
 # The rough histogram misses the last few people, so the grid goes on, by these parts of its span.
 _OVERRUN = np.array([0.05, 0.12, 0.25, 0.5])
-# In deviations of its noise, a number at risk that is plainly not 0.
-_PLAIN = 3.5
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class NoisyCurves:
     def _with_grid(self, _: SurvivalFindings, total: Total) -> SurvivalFindings:
         (counts,), frame = self._rough().read(total), self._frame
         people, totals = max(counts.values.sum(), 1), running_totals(counts.values[0])
-        hidden = min(_PLAIN * math.sqrt(counts.variance(np.ones(len(frame) + 1))), people / 3)
+        hidden = min(PLAINLY_SOME * math.sqrt(counts.variance(np.ones(len(frame) + 1))), people / 3)
         first, last = np.searchsorted(totals[:-1], [hidden, people - max(hidden, LEAST_COUNT)])
         last = max(first, last, 1)
         first = max(first - 1, 0) if self.cohort.delayed else 0
@@ -143,7 +142,7 @@ def encoding_of(cells: int) -> Encoding:
 
 def within_follow_up(table: LifeTable) -> LifeTable:
     """Using only the longest run of cells throughout which the number at risk stands clear of its noise."""
-    clear = table.at_risk > np.maximum(_PLAIN * np.sqrt(table.at_risk_noise), LEAST_COUNT)
+    clear = table.at_risk > np.maximum(PLAINLY_SOME * np.sqrt(table.at_risk_noise), LEAST_COUNT)
     clear &= np.append(clear[1:], False) | (table.spread == 0)
     # The first cell lies before time 0.
     clear[0] = False

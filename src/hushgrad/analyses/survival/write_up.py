@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hushgrad.analyses.analysis import Context
-from hushgrad.analyses.counting.estimates import WITHHELD, Estimate, whole, writer
+from hushgrad.analyses.counting.estimates import WITHHELD, Estimate, shown_count, whole, writer
+from hushgrad.analyses.counting.histograms import PLAINLY_SOME
 from hushgrad.analyses.sections import Block, Figure, Paragraph, Table, colour
 from hushgrad.analyses.survival.cohort import Cohort
 from hushgrad.analyses.survival.findings import Curve, Point, SurvivalFindings
@@ -85,7 +87,7 @@ class WriteUp:
                 "Pointwise 95% intervals are Wilson's, with the delta method's variance for sampling and "
                 "for the privacy noise, widened for the most that the order of times within intervals "
                 "could change. Curves and bands were made monotone, and are given only while the number at "
-                "risk exceeded 3.5 standard deviations of its noise."
+                f"risk exceeded {PLAINLY_SOME:g} standard deviations of its noise."
             )
             if findings.since is not None:
                 parts.append(self._since())
@@ -158,9 +160,7 @@ class WriteUp:
         return curve.median.with_interval(writer(curve.median.value), "not reached")
 
     def _overview(self) -> Table:
-        def count(estimate: Estimate) -> str:
-            return estimate.with_interval(whole) if self.context.private else estimate.point(whole)
-
+        count = partial(shown_count, noisy=self.context.private)
         headings = ["People", "Events", *["Competing events"] * self._competing]
         rows = [
             [

@@ -111,7 +111,7 @@ class BaselineTable(Analysis[TableSettings, TableFindings]):
                 f"{widening(noisy['mean'], error)}, and the median "
                 f"{widening(noisy['median'], error * math.sqrt(math.pi / 2))}."
             )
-        if unranged := [name for name in variables.numbers if not variables.schema.columns[name].range]:
+        if unranged := variables.unranged:
             lines.append(
                 f"Declare a range for {', '.join(map(repr, unranged))}: without one, part of the budget "
                 "goes on finding limits, means have wider intervals, and standard deviations have no upper "

@@ -10,7 +10,7 @@ from msgspec import structs
 from hushgrad.analyses.analysis import Step, Total
 from hushgrad.analyses.counting.estimates import Estimate, Z, cohort_size, count_estimate
 from hushgrad.analyses.counting.histograms import Histogram, Histograms, settled
-from hushgrad.analyses.counting.search import MAX_STEPS, Cells, Search, tidy
+from hushgrad.analyses.counting.search import Cells, Search, search_steps, tidy
 from hushgrad.analyses.counting.suppression import LEAST_COUNT, is_small, withheld_cells
 from hushgrad.analyses.query import Entry
 from hushgrad.analyses.table.findings import (
@@ -47,14 +47,11 @@ class ExactTable:
             ask=lambda _: self._counts(),
             conclude=self._with_counts,
         )
-        searching = [
-            Step(
-                leaves="Histograms of each number by group, each finer than the last near its quartiles",
-                ask=self._searches,
-                conclude=partial(self._with_searches, last=step == MAX_STEPS - 1),
-            )
-            for step in range(MAX_STEPS)
-        ]
+        searching = search_steps(
+            leaves="Histograms of each number by group, each finer than the last near its quartiles",
+            ask=self._searches,
+            conclude=self._with_searches,
+        )
         moments = Step(
             leaves="Sums of the first four powers of each number by group, for means and deviations",
             ask=self._moments,

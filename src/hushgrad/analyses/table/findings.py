@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from msgspec import Struct, field, structs
 
 from hushgrad.analyses.analysis import Findings
@@ -13,7 +12,6 @@ from hushgrad.analyses.counting.grouping import EVERYONE, Groups
 from hushgrad.analyses.counting.histograms import Histogram
 from hushgrad.analyses.counting.search import Search
 from hushgrad.analyses.query import Entry
-from hushgrad.base.buffers import F64
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Range, Schema
 
@@ -74,6 +72,11 @@ class Variables:
         return [name for name in self.names if self.schema.columns[name].kind == "number"]
 
     @property
+    def unranged(self) -> list[str]:
+        """The numbers that declare no range."""
+        return [name for name in self.numbers if not self.schema.columns[name].range]
+
+    @property
     def categories(self) -> list[str]:
         return [name for name in self.names if self.schema.columns[name].kind == "category"]
 
@@ -84,6 +87,11 @@ class Variables:
         while self.groups.by and name in self.groups.names:
             name = f"({name})"
         return name
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the table's columns."""
+        return [self.overall, *(self.groups.names if self.groups.by else ())]
 
     def flow(self) -> Histogram:
         """Its cells: each group, those in none, and the excluded."""
@@ -110,8 +118,3 @@ class Variables:
         levels: Sequence[str | None] = self.schema.columns[name].values or [None]
         lines = [Line(name, level, group, "count", each) for level, each in zip(levels, counts, strict=False)]
         return [*lines, Line(name, None, group, "missing", counts[-1])]
-
-
-def with_overall(values: F64) -> F64:
-    """The sum of the groups' rows, and then those rows."""
-    return np.concatenate([values.sum(axis=0, keepdims=True), values])

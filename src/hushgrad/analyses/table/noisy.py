@@ -12,6 +12,7 @@ from hushgrad.analyses.analysis import Step, Total
 from hushgrad.analyses.column_statistics.steps import check_statistics, column_steps
 from hushgrad.analyses.counting.estimates import Estimate, cohort_size, count_estimate
 from hushgrad.analyses.counting.histograms import (
+    PLAINLY_SOME,
     Counts,
     Encoding,
     Histogram,
@@ -31,7 +32,6 @@ from hushgrad.analyses.table.findings import (
     Line,
     TableFindings,
     Variables,
-    with_overall,
 )
 from hushgrad.analyses.table.noisy_figures import (
     BULGE,
@@ -47,7 +47,7 @@ from hushgrad.data.preprocess.columns import NumberColumn
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.schema import Range
 
-# The constants below were chosen with benchmarks/table_and_survival.py.
+# The constants below were chosen with benchmarks/analyses/table_and_survival_coverage.py.
 _SCALES_SPEND, _ROUGH_SPEND, _MAIN_SPEND = 20, 12, 68
 # Each person's vector is dense, so all the grids of a step have about this many cells.
 _ROOM, _LEAST_CELLS, _MOST_CELLS = 4096, 24, 128
@@ -55,8 +55,6 @@ _ROOM, _LEAST_CELLS, _MOST_CELLS = 4096, 24, 128
 _FRAME = np.sinh(np.linspace(-7, 7, _MOST_CELLS - 1)) / 2
 # Such a number's limits lie this many times as far from its median as the last values that show.
 _BEYOND_SIGHT = 3.0
-# In deviations of its noise, a count that is plainly not 0.
-_PLAIN = 3.5
 # The part of a grid's edges that follow the people. The rest are spread evenly, in case those are wrong.
 _FOLLOWING = 0.8
 
@@ -104,10 +102,7 @@ class NoisyTable:
 
     @property
     def _unscaled(self) -> list[str]:
-        columns = self.variables.schema.columns
-        return [
-            name for name in self.variables.numbers if not (columns[name].range or columns[name].deviation)
-        ]
+        return [name for name in self.variables.unranged if not self.variables.schema.columns[name].deviation]
 
     def _frame(self, findings: TableFindings, name: str) -> F64:
         column = self.variables.schema.columns[name]
@@ -189,9 +184,9 @@ class NoisyTable:
         limits, overflowing = {}, []
         for name, moments, counts in zip(variables.numbers, numbers[::2], numbers[1::2], strict=True):
             edges, limits[name] = self._grid(findings, name)
-            columns = list(zip(self._labels, _columns(moments), _columns(counts), strict=False))
+            columns = list(zip(variables.labels, _columns(moments), _columns(counts), strict=False))
             beyond, noise = past_limits(columns[0][-1])
-            if (beyond > _PLAIN * noise).any():
+            if (beyond > PLAINLY_SOME * noise).any():
                 overflowing.append(name)
             for label, sums, cells in columns:
                 figures = figures_of(sums, cells, edges, limits[name])
@@ -201,11 +196,6 @@ class NoisyTable:
                     figures = allowing_for_tails(figures, cells, limits[name])
                 lines += [Line(name, None, label, *figure) for figure in figures.items()]
         return TableFindings(lines=lines, limits=limits, overflowing=overflowing)
-
-    @property
-    def _labels(self) -> list[str]:
-        groups = self.variables.groups
-        return [self.variables.overall, *(groups.names if groups.by else ())]
 
     def _counts(self, flow: Counts, categories: list[Counts], moments: list[Counts]) -> list[Line]:
         variables, noise = self.variables, flow.deviation**2
@@ -231,11 +221,11 @@ class NoisyTable:
             ANALYSED: cohort_size(cohort, cohort_noise),
         }
         lines = [Line(PEOPLE, level, variables.overall, "count", each) for level, each in steps.items()]
-        for label, size, variance in zip(self._labels[1:], *sizes, strict=False):
+        for label, size, variance in zip(variables.labels[1:], *sizes, strict=False):
             lines.append(Line(PEOPLE, ANALYSED, label, "count", count_estimate(size, cohort, variance)))
         for name, table in zip([*variables.categories, *variables.numbers], tables, strict=True):
             for label, *cells in zip(
-                self._labels, *map(with_overall, table.adding_up_to(sizes)), strict=False
+                variables.labels, *map(_with_overall, table.adding_up_to(sizes)), strict=False
             ):
                 counts = [count_estimate(count, cohort, each) for count, each in zip(*cells, strict=True)]
                 lines += variables.count_lines(name, label, counts)
@@ -247,9 +237,14 @@ def _encoding(cells: int) -> Encoding:
     return cumulative_encoding(cells, 0.2)
 
 
+def _with_overall(values: F64) -> F64:
+    """The sum of the groups' rows, and then those rows."""
+    return np.concatenate([values.sum(axis=0, keepdims=True), values])
+
+
 def _columns(counts: Counts) -> list[Counts]:
     """All the groups together, and then each, as one series."""
-    overall, *groups = (replace(counts, values=series[None]) for series in with_overall(counts.values))
+    overall, *groups = (replace(counts, values=series[None]) for series in _with_overall(counts.values))
     return [replace(overall, deviation=counts.deviation * math.sqrt(len(groups))), *groups]
 
 
@@ -257,11 +252,10 @@ def _limits(frame: F64, counts: Counts) -> Range:
     """Noise hides a tail, so the limits lie well past the last values that show above it."""
     cells = counts.values[0]
     people, totals = max(cells.sum(), 1), running_totals(cells)
-    tail = min(_PLAIN * math.sqrt(counts.variance(np.tri(len(cells))[len(cells) // 4])), people / 4)
+    tail = min(PLAINLY_SOME * math.sqrt(counts.variance(np.tri(len(cells))[len(cells) // 4])), people / 4)
     first, middle, last = np.searchsorted(totals[:-1], [tail, people / 2, people - tail])
     below, above = frame[middle] - frame[max(first - 1, 0)], frame[last] - frame[middle]
     # The scale, since a column that is mostly one value shows no spread.
     least = (frame[-1] - frame[0]) / (_FRAME[-1] - _FRAME[0])
-    return frame[middle] - _BEYOND_SIGHT * max(below, least), frame[middle] + _BEYOND_SIGHT * max(
-        above, least
-    )
+    below, above = (_BEYOND_SIGHT * max(each, least) for each in (below, above))
+    return frame[middle] - below, frame[middle] + above

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from hushgrad.analyses.counting.estimates import WITHHELD, Estimate, whole, writer
+from hushgrad.analyses.counting.estimates import WITHHELD, Estimate, shown_count, writer
 from hushgrad.analyses.sections import Block, Paragraph, Table
 from hushgrad.analyses.table.findings import (
     ANALYSED,
@@ -104,7 +104,7 @@ class WriteUp:
                 "grid. For means and standard deviations, values were cut off at limits "
                 f"({'; '.join(limits)}). Figures that the noise left undetermined were withheld."
             )
-        if unranged := [repr(name) for name in numbers if not self.variables.schema.columns[name].range]:
+        if unranged := list(map(repr, self.variables.unranged)):
             parts.append(
                 f"The limits of {', '.join(unranged)} came from a noisy histogram, so the intervals of means "
                 "were widened for values past them, and those of standard deviations have no upper end."
@@ -126,10 +126,7 @@ class WriteUp:
 
     @cached_property
     def _columns(self) -> list[str]:
-        groups = self.variables.groups
-        if not self._size(self.variables.overall).low:
-            return []
-        return [self.variables.overall, *(groups.names if groups.by else ())]
+        return self.variables.labels if self._size(self.variables.overall).low else []
 
     def _stands_out(self, count: Estimate) -> bool:
         if count.value is None or not self.private:
@@ -137,7 +134,7 @@ class WriteUp:
         return (count.low or 0) > count.value / 3
 
     def _count(self, count: Estimate) -> str:
-        return count.with_interval(whole) if self.private else count.point(whole)
+        return shown_count(count, self.private)
 
     def _counts(self, name: str, level: str | None, statistic: str) -> list[str]:
         def cell(group: str) -> str:

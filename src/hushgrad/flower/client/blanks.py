@@ -32,9 +32,7 @@ class Blanks:
     def __init__(self, node: NodeSettings, sender: Sender, round_: Round) -> None:
         self._sender, self._round, self._path = sender, round_, node.state / BLANKS_FILE
         self._store = FolderStore(node.state)
-        self._budget = Budget(
-            round_.codec, node.budget or node.epsilon, node.total_delta(round_.codec), False
-        )
+        self._budget = Budget(round_.codec, node.total_budget, node.total_delta(round_.codec), False)
 
     def check_budget(self) -> None:
         """Refuse just when, and just as, a node would whose reports had all been real."""

@@ -82,7 +82,7 @@ def _answer(message: Message, node: NodeSettings, call: Callable[[RecordDict], M
     request[instruction.arrays_key] = model
     app = partial(call_either_kind, call, request, instruction.arrays_key, training, instruction.legacy)
     if training or instruction.round_:
-        # Loads numba, which the other kinds of message can do without.
+        # Loads the codecs, which the other kinds of message can do without.
         from hushgrad.flower.client import upload
 
         return (
@@ -119,7 +119,7 @@ def _answer_uninstructed(app: App, category: str, node: NodeSettings) -> RecordD
 def _model(content: RecordDict, state: Path) -> ArrayRecord:
     if records.MODEL in content.array_records:
         return content.array_records[records.MODEL]
-    from hushgrad.protocol.broadcast import Replica  # loads numba
+    from hushgrad.protocol.broadcast import Replica  # loads the codecs
 
     replica, path = Replica(), state / REPLICA_FILE
     # Only a copy of a public model. Without it this download may fail, and the server then sends it whole.

@@ -152,6 +152,7 @@ def _record(parameters: Parameters) -> ArrayRecord:
 
 
 def _numbers(metrics: Metrics) -> MetricRecord:
+    """Adding 0 makes a number of a boolean, which a MetricRecord refuses."""
     return MetricRecord(
         {name: value + 0 for name, value in metrics.items() if isinstance(value, int | float)}
     )

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from hushgrad.analyses.analysis import Answers, Context, Total, Weights
+from hushgrad.analyses.counting.histograms import rows_per_person
 from hushgrad.analyses.linear.design import Design
 from hushgrad.analyses.linear.noisy.whitening import Whitening
 from hushgrad.analyses.query import Query, spans_of
@@ -76,7 +77,7 @@ class _OuterQuery(Query):
 
     def _all_factors(self, rows: Rows) -> tuple[F64, Array]:
         left, right = map(np.concatenate, zip(*self._factors(rows), strict=True))
-        return left / np.bincount(rows.persons)[rows.persons, None], right
+        return left / rows_per_person(rows)[:, None], right
 
 
 class Curvature(_OuterQuery):

@@ -118,14 +118,12 @@ class Time(Task):
 
     def row_losses(self, outputs: F64, targets: Array) -> F64:
         odds = outputs.reshape(len(outputs), self.causes, self.intervals)
-        at_risk, ended = self._exposure(targets, np.arange(self.intervals))
-        happened = ended[:, None] & (targets[:, 2:] == EVENT + np.arange(self.causes))[:, :, None]
+        at_risk, happened = self._events(targets)
         totals = np.logaddexp.reduce(odds, axis=1, initial=0)
         return np.asarray((at_risk * totals - (happened * odds).sum(axis=1)).sum(axis=1))
 
     def output_gradients(self, outputs: Array, targets: Array) -> Array:
-        at_risk, ended = self._exposure(targets, np.arange(self.intervals))
-        happened = ended[:, None] & (targets[:, 2:] == EVENT + np.arange(self.causes))[:, :, None]
+        at_risk, happened = self._events(targets)
         errors: Array = at_risk[:, None] * from_sums.hazards(outputs, self.causes) - happened
         return errors.reshape(outputs.shape)
 
@@ -179,6 +177,11 @@ class Time(Task):
 
     def informative(self, rows: Rows) -> int:
         return int((self.follow_up.spells(rows).status == EVENT).sum())
+
+    def _events(self, targets: Array) -> tuple[Array, Array]:
+        """Whether a row is at risk in an interval, and for each cause whether it has that event there."""
+        at_risk, ended = self._exposure(targets, np.arange(self.intervals))
+        return at_risk, ended[:, None] & (targets[:, 2:] == EVENT + np.arange(self.causes))[:, :, None]
 
     @staticmethod
     def _exposure(targets: Any, places: Any) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""The models that users can name. PyTorch loads only for one that needs it."""
+"""The networks that users can name. PyTorch loads only for one that needs it."""
 
 import math
 
