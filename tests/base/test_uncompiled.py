@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from hushgrad.analyses.column_statistics.waves import Ladder
 from hushgrad.base import jit, rowwise
 from hushgrad.codecs.secure.clipped_sum import ClippedSum
 from hushgrad.codecs.secure.lanes import Lane, pack_words, unpack_words
@@ -56,8 +57,13 @@ def clipped_sums():
         yield np.append(summed.total, summed.not_finite)
 
 
+def waves():
+    values, ladder = awkward(300), Ladder((-2.0, 3.0), 9)
+    return [ladder.vectors(values), ladder.total(values, np.linspace(0, 1, 300))]
+
+
 # With the difference that each may show: a norm adds up in any order.
-WORK = {rows_times_weights: 0, words: 0, noise: 0, clipped_sums: 1e-14}
+WORK = {rows_times_weights: 0, words: 0, noise: 0, waves: 0, clipped_sums: 1e-14}
 
 
 @pytest.fixture(scope="module")

@@ -36,10 +36,21 @@ def test_a_magnitude_is_in_the_bin_up_to_its_power_of_two():
     np.testing.assert_array_equal(entry.indices[known], np.where(values, bins, 2 * len(edges) + 2)[known])
 
 
-def test_the_total_of_a_large_site_is_the_sum_of_its_peoples_vectors(monkeypatch):
-    monkeypatch.setattr(waves, "_MANY_CELLS", 0)
+def test_waves_are_the_librarys_sines_and_never_longer():
+    ladder, values = waves.Ladder((1.0, 2.0), 6), np.linspace(1, 2, 200_001)
+    expected = np.exp(2j * np.pi * np.outer(values - 1, ladder.frequencies))
+    found = np.ascontiguousarray(ladder.vectors(values)).view(complex) / ladder.weights
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
+    assert abs(found).max() <= 1
+
+
+def test_a_site_with_no_value_in_the_span_adds_nothing():
+    assert not waves.Ladder((1.0, 2.0), 6).total(np.array([np.nan, 7]), np.ones(2)).any()
+
+
+def test_the_total_of_a_site_is_the_sum_of_its_peoples_vectors():
     rows = rows_of(np.append(np.random.default_rng(0).standard_cauchy(3000) + 5, beside(np.array([999.0]))))
     moments = ColumnSums({"x": Moments(Window(range=(3.0, 7.0), tails=True))})
-    for query, error in [(waves.Waves({"x": waves.Ladder((0.0, 16.0), 22)}), 1e-3), (moments, 1e-9)]:
+    for query in (waves.Waves({"x": waves.Ladder((0.0, 16.0), 22)}), moments):
         expected = sum(batch.sum(axis=0) for batch in query.batches(rows, 0, 500))
-        np.testing.assert_allclose(query.total(rows, 0), expected, rtol=0, atol=error)
+        np.testing.assert_allclose(query.total(rows, 0), expected, rtol=0, atol=1e-9)

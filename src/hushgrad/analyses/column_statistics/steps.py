@@ -116,6 +116,8 @@ class _Survey:
         ladders = {
             name: ladder
             for name, each in magnitudes.items()
+            # An exact mean and variance need no narrower window than the histogram's, but for an offset.
+            if total.deviation or each.crowded or name in self._features
             if (ladder := Ladder.of(each.bulk, each.signal * math.sqrt(self._ratio), each.crowded))
         }
         prefixes = {

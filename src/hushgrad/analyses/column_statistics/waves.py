@@ -38,8 +38,8 @@ _SLACK_WHOLE, _SLACK_FADED, _FADED = 0.07, 0.27, 0.25
 _NARROW, _EVIDENCE = 0.03, 6.0
 # A spread that is far too large flattens a column, which is worse than cutting it. So this quantile is taken.
 _CAUTION = 0.3
-# From so many cells on, an exact sum is worth loading numba for.
-_MANY_CELLS = 500_000
+# So many running sums of each wave stay in the processor's cache.
+_SLOTS = 256
 
 
 class Located(NamedTuple):
@@ -82,23 +82,23 @@ class Ladder(Struct, frozen=True):
 
     def vectors(self, values: F64) -> F64:
         """For each value, the cosine and sine of each wave."""
-        places, counted = self._places(values)
-        turns = np.outer(places, self.frequencies)
-        waves = np.exp(2j * np.pi * (turns - turns.round())) * np.outer(counted, self.weights)
-        return np.asarray(waves.view(np.float64))
+        return self._in_slots(values, self._counted(values).astype(np.float64), len(values))
 
     def total(self, values: F64, weights: F64) -> F64:
-        """The weighted sum of the `vectors`, to single precision."""
-        places, counted = self._places(values)
-        sums = np.zeros((len(self.weights), 2))
-        _add_waves(places, (weights * counted).astype(np.float32), self.frequencies, sums)
-        return np.asarray((sums * self.weights[:, None]).ravel())
+        """The weighted sum of the `vectors`."""
+        counted = np.flatnonzero(self._counted(values))
+        return np.asarray(self._in_slots(values[counted], weights[counted], _SLOTS).sum(axis=0))
 
-    def _places(self, values: F64) -> tuple[F64, Array]:
-        """From 0 to 1 over the span, and whether each value counts."""
+    def _counted(self, values: F64) -> Array:
         low, high = self.span
-        counted = (values >= low) & (values <= high) & (values != 0) & ~is_code(values)
-        return (np.fmin(np.fmax(values, low), high) - low) / (high - low), counted
+        return np.asarray((values >= low) & (values <= high) & (values != 0) & ~is_code(values))
+
+    def _in_slots(self, values: F64, heights: F64, slots: int) -> F64:
+        """The values' vectors times their `heights`, dealt to so many rows and added up in each."""
+        (low, high), sums = self.span, np.zeros((self.waves + 1, 2, slots))
+        places = (np.fmin(np.fmax(values, low), high) - low) / (high - low)
+        _add_waves(places, heights, self.frequencies, self.weights, sums)
+        return sums.reshape(-1, slots).T
 
     def located(self, sums: F64, deviation: float) -> Located:
         """Fit a normal distribution: its spread to the waves' strengths, then its centre to their phases."""
@@ -157,8 +157,6 @@ class Waves(Query):
             yield np.hstack(list(vectors))
 
     def total(self, rows: Rows, site: int) -> F64:
-        if len(rows) * len(self.ladders) < _MANY_CELLS:
-            return super().total(rows, site)
         return np.hstack(
             [each.total(rows.numbers[name], rows.weights) for name, each in self.ladders.items()]
         )
@@ -171,27 +169,36 @@ class Waves(Query):
         return [2 * (ladder.waves + 1) for ladder in self.ladders.values()]
 
 
-# Polynomials in the square of an angle of up to half a turn, which err by 1e-7. The sine is times the angle.
-_COSINE = np.array([6.585542, -26.012029, 60.180781, -85.451961, 64.939234, -19.739207, 1], np.float32)
-_SINE = np.array([-12.280881, 41.212508, -76.582057, 81.596428, -41.341435, 6.283183], np.float32)
+# Polynomials in the square of an angle of up to half a turn. The sine is times the angle. They err by 1e-6,
+# and so are shrunk by a little more, which keeps every vector within its norm.
+_SHRUNK = 1 - 2e-6
+_COSINE = f32(_SHRUNK * np.array([6.585542, -26.012029, 60.180781, -85.451961, 64.939234, -19.739207, 1]))
+_SINE = f32(_SHRUNK * np.array([-12.280881, 41.212508, -76.582057, 81.596428, -41.341435, 6.283183]))
 
 
-@kernel(fastmath={"reassoc", "contract"})
-def _add_waves(places: F64, weights: Array, frequencies: F64, sums: F64) -> None:
-    """The library's sine would take one angle at a time. Short runs keep the sums' rounding small."""
-    for first in range(0, len(places), 1024):
-        some, own = places[first : first + 1024], weights[first : first + 1024]
+@kernel(cost=lambda places, heights, frequencies, weights, sums: 4000 * len(places) * len(frequencies))
+def _add_waves(places: F64, heights: F64, frequencies: F64, weights: F64, sums: F64) -> None:
+    """The library's sine would take one angle at a time. `sums` is by wave, cosine or sine, and slot."""
+    slots = sums.shape[2]
+    pairs = np.empty((2, slots), np.float32)
+    cosines, sines = pairs[0], pairs[1]
+    for first in range(0, len(places), slots):
+        some, own = places[first : first + slots], heights[first : first + slots]
         for wave in range(len(frequencies)):
-            frequency, cosines, sines = frequencies[wave], f32(0), f32(0)
-            for index in range(len(some)):
-                turns = some[index] * frequency
-                angle = f32(turns - np.rint(turns))
+            frequency, weight = frequencies[wave], weights[wave]
+            # In a single loop, the two precisions would take five times as long.
+            for slot in range(len(some)):
+                turns = some[slot] * frequency
+                sines[slot] = turns - np.rint(turns)
+            for slot in range(len(some)):
+                angle = sines[slot]
                 square, cosine, sine = angle * angle, _COSINE[0], _SINE[0]
                 for power in range(1, 7):
                     cosine = cosine * square + _COSINE[power]
                 for power in range(1, 6):
                     sine = sine * square + _SINE[power]
-                cosines += own[index] * cosine
-                sines += own[index] * angle * sine
-            sums[wave, 0] += cosines
-            sums[wave, 1] += sines
+                cosines[slot], sines[slot] = cosine, angle * sine
+            for side in range(2):
+                found, running = pairs[side], sums[wave, side]
+                for slot in range(len(some)):
+                    running[slot] += weight * own[slot] * found[slot]
