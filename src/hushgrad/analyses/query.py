@@ -70,7 +70,7 @@ class Query(Question):
             yield from ((client, {"sums": each}, 1.0) for client, each in zip(ordered, vectors, strict=True))
             return
         for client, indices in clients.items():
-            own = _own_rows(rows, client, indices)
+            own = own_rows(rows, client, indices)
             if context.shares_noise:
                 yield client, PerPerson({"sums": batch} for batch in self._everyone(own, client)), 1.0
             else:
@@ -91,7 +91,7 @@ class Query(Question):
             yield np.broadcast_to(excluded, (rows.excluded, self.size))
 
 
-def _own_rows(rows: Rows, client: int, indices: I64) -> Rows:
+def own_rows(rows: Rows, client: int, indices: I64) -> Rows:
     """The same object from step to step, so that a query can keep what it has worked out from them."""
     if len(indices) == len(rows):
         return rows

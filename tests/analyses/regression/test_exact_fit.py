@@ -177,6 +177,11 @@ def test_it_stops_early_and_takes_at_most_13_steps(family):
     assert analysis.steps()[-1].ask(findings.for_sites()) is None
 
 
+@every_family
+def test_adjusted_for_site_the_shared_intercept_stays_zero(family):
+    assert run_analysis(*prepared(cohort(), family)).exact_fit.best.point[0] == 0
+
+
 def test_a_sites_answer_holds_nothing_of_its_own_rate():
     analysis, findings = finished(cohort(), "poisson")
     fit = structs.replace(findings.exact_fit, trials=np.array([[0, 0.3, -0.2, 0.1, 0.2]]))

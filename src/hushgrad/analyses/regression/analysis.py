@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from hushgrad.analyses.analysis import Analysis, Context, LocalResults, Settings, Step
+from hushgrad.analyses.query import own_rows
 from hushgrad.analyses.regression import site_checks
 from hushgrad.analyses.regression.coefficients import Results
 from hushgrad.analyses.regression.fitting import Fitting, RegressionFindings
@@ -75,6 +76,6 @@ class Regression(Analysis[RegressionSettings, RegressionFindings]):
         return site_checks.left_out(self.model, rows, self.name)
 
     def at_site(self, findings: RegressionFindings, data: SiteData) -> LocalResults:
-        results, rows = Results(self._fitting, findings), data.rows.take(data.rows_of(0, "all"))
+        results, rows = Results(self._fitting, findings), own_rows(data.rows, 0, data.rows_of(0, "all"))
         warnings = site_checks.disagreements(results, rows, self.name)
         return LocalResults(warnings=warnings, section=[Paragraph(each, warning=True) for each in warnings])

@@ -30,9 +30,11 @@ class Factor(NamedTuple):
 Coefficient: TypeAlias = tuple[Factor, ...]
 
 
-def standardised(values: F64, centre: float, scale: float) -> F64:
+def standardised(values: F64, centre: float, scale: float, out: F64 | None = None) -> F64:
     with np.errstate(over="ignore"):
-        return ((values - centre) / scale).clip(-_FARTHEST, _FARTHEST)
+        found: F64 = np.subtract(values, centre, out=out)
+        found /= scale
+    return found.clip(-_FARTHEST, _FARTHEST, out=found)
 
 
 def centre_and_scale(statistics: Statistics, factor: Factor) -> tuple[float, float]:
@@ -95,19 +97,29 @@ class Terms:
 
     def design(self, values: dict[str, Array], statistics: Statistics) -> F64:
         """A column for each coefficient, of products of standardised factors. A gap stays finite."""
-        factors = {}
-        for name, each in values.items():
-            for factor in self._factors(name):
-                plain = each if factor.level is None else each == factor.level
-                factors[factor] = standardised(plain, *centre_and_scale(statistics, factor))
-        columns = np.ones((len(self.coefficients), len(values[self.columns[0]])))
-        for column, coefficient in zip(columns, self.coefficients, strict=True):
-            for factor in coefficient:
-                column *= factors[factor]
-                if len(coefficient) > 1:
-                    column.clip(-_FARTHEST, _FARTHEST, out=column)
-        columns[np.isnan(columns)] = 0
+        columns = np.empty((len(self.coefficients), len(values[self.columns[0]])))
+        of = dict(zip(self.coefficients, columns, strict=True))
+        of[()][:] = 1
+        # An interaction comes with its main effects, whose columns are its factors.
+        for coefficient in sorted(self.coefficients[1:], key=len):
+            column, first = of[coefficient], coefficient[0]
+            plain = values[first.column] if first.level is None else values[first.column] == first.level
+            standardised(plain, *centre_and_scale(statistics, first), out=column)
+            for factor in coefficient[1:]:
+                column *= of[factor,]
+                column.clip(-_FARTHEST, _FARTHEST, out=column)
+            column[np.isnan(column)] = 0
         return columns.T
+
+    def extents(self, statistics: Statistics) -> F64:
+        """How far from 0 each column of the `design` goes, but for stray values."""
+
+        def extent(factor: Factor) -> float:
+            column, (centre, scale) = statistics.columns[factor.column], centre_and_scale(statistics, factor)
+            ends = column.range if isinstance(column, NumberColumn) else (0, 1)
+            return min(max(abs(end - centre) for end in ends) / scale, _FARTHEST) if ends else _FARTHEST
+
+        return np.array([math.prod(map(extent, each)) for each in self.coefficients], np.float64)
 
     def to_natural(self, statistics: Statistics) -> F64:
         """The matrix that turns coefficients of `design` into those of the plain columns."""

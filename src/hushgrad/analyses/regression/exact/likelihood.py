@@ -9,7 +9,7 @@ from hushgrad.base.buffers import F64
 from hushgrad.base.lazy_scipy import logsumexp
 
 # So many values of a design stay in the processor's cache from one pass to the next.
-_IN_CACHE = 2**15
+_IN_CACHE = 2**17
 # The error after one of Halley's steps is about the step's cube. Halving alone would end within the steps.
 _LAST_STEP, _MOST_STEPS = 1e-5, 200
 
@@ -39,7 +39,7 @@ class Likelihood(NamedTuple):
 def products(design: F64, centre: F64, residuals: F64, weights: F64) -> tuple[F64, F64]:
     """With the `centre` taken off each row: the design times the residuals, and its weighted square."""
     width, roots = design.shape[1], np.sqrt(weights)
-    score, square, step = np.zeros(width), np.zeros((width, width)), max(_IN_CACHE // width, 512)
+    score, square, step = np.zeros(width), np.zeros((width, width)), max(_IN_CACHE // width, 4096)
     for span in (slice(first, first + step) for first in range(0, len(design), step)):
         block = design[span].T - centre[:, None]
         score += block @ residuals[span]

@@ -18,9 +18,10 @@ STEPS = 9
 _LENGTHS = np.array([1, 1.5, 2.5, 0.6, 0.3, 0.1])
 # Newton's decrement: the squared length of the step, in standard errors.
 _NEAR, _CONVERGED = 0.1, 1e-13
-# If no variance changed by more than this share in the last step, the plain step is long enough. With many
-# rows that is so long before the decrement is small.
-_STEADY = 0.2
+# If no term moves anyone's predictor by this much, over the square of the step's number, the plain step
+# serves. With many rows that is so long before the decrement is small. Chosen and then confirmed with two
+# sets of seeds in benchmarks/analyses/regression_convergence.py.
+_GENTLE = 4.0
 # An eigenvalue of the terms' correlations, under which rounding would spoil a standard error.
 _COLLINEAR = 1e-10
 # A standardised coefficient's variance times the rows, past which the information in it is only rounding.
@@ -71,15 +72,13 @@ def advanced(model: Model, statistics: Statistics, fit: ExactFit, total: F64) ->
         shorter = np.outer(_LENGTHS, fit.trials[-1] - fit.best.point) / 10
         return structs.replace(fit, trials=fit.best.point + shorter, steps=fit.steps + 1)
     basis = _basis(best.information, fit.counts.rows) if fit.basis is None else fit.basis
-    inverse = _inverse(best.information, basis)
-    step = inverse @ best.score
+    step = _inverse(best.information, basis) @ best.score
     decrement = (
         step @ best.score / (best.pearson / fit.counts.rows + 1e-12 if model.family == "linear" else 1)
     )
     lengths = _LENGTHS[: 0 if decrement < _CONVERGED else 1]
-    before = None if fit.best is None else _inverse(fit.best.information, basis).diagonal()
-    steady = before is not None and np.allclose(inverse.diagonal(), before, rtol=_STEADY, atol=0)
-    if decrement > _NEAR and not steady and model.family != "linear":
+    gentle = (abs(step) * model.terms.extents(statistics)).max() < _GENTLE / (fit.steps + 1) ** 2
+    if decrement > _NEAR and not gentle and model.family != "linear":
         lengths = _LENGTHS
     return ExactFit(
         trials=(best.point + np.outer(lengths, step)).clip(-1e12, 1e12),
@@ -173,15 +172,20 @@ def _basis(information: F64, rows: int) -> F64:
     varies = information.diagonal() > 1e-14 * rows
     scales = np.sqrt(np.where(varies, information.diagonal(), np.inf))
     values, vectors = np.linalg.eigh(information / np.outer(scales, scales))
-    basis: F64 = np.linalg.qr(vectors[:, values > _COLLINEAR] * np.where(varies, scales, 0)[:, None])[0]
-    return basis
+    return _orthonormal(vectors[:, values > _COLLINEAR] * np.where(varies, scales, 0)[:, None])
+
+
+def _orthonormal(vectors: F64) -> F64:
+    """A row of zeros stays so. Rounding there would be magnified, and move an unfitted coefficient."""
+    found: F64 = np.linalg.qr(vectors)[0] * vectors.any(axis=1, keepdims=True)
+    return found
 
 
 def _inverse(information: F64, basis: F64) -> F64:
     """The inverse within the span of `basis`. It is huge, but finite, where the likelihood has gone flat."""
     scales = np.sqrt(information.diagonal().clip(1e-18))
     # Inverting correlations keeps a column on an odd scale from costing the others their precision.
-    directions = np.linalg.qr(basis / scales[:, None])[0] / scales[:, None]
+    directions = _orthonormal(basis / scales[:, None]) / scales[:, None]
     values, vectors = np.linalg.eigh(directions.T @ information @ directions)
     half = directions @ vectors / np.sqrt(values.clip(1e-15))
     inverse: F64 = half @ half.T
