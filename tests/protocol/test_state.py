@@ -268,3 +268,12 @@ def test_threads_on_one_sender_share_one_budget(key):
     with ThreadPoolExecutor(8) as pool:
         sends = [pool.submit(answer, sender) for _ in range(64)]
     assert sum(send.exception() is None for send in sends) == sender.spent == 20
+
+
+def test_no_residual_is_stored_where_every_value_travels_exactly(key, tmp_path):
+    sender = hg.Sender(hg.Ternary(), to=key.public_key, state=tmp_path)
+    round_ = hg.Round.open(sender.codec, like={"sums": UPDATE}, exact="*")
+    receiver = hg.Receiver(round_, key)
+    receiver.add(sender.send({"sums": UPDATE}, round_))
+    np.testing.assert_array_equal(receiver.mean()["sums"], UPDATE)
+    assert sender.has_answered(round_) and not list(tmp_path.glob("residual-*"))

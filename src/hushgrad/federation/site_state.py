@@ -146,7 +146,10 @@ class SiteState:
             )
         ) != record:
             self._write(taken)
-        return own.resend(round_) if (own := sender()).has_answered(round_) else None
+        # The record is written before each answer, so a step past it has none. Release 0.2 kept no record.
+        if round_.number > record.step >= 0 or not (own := sender()).has_answered(round_):
+            return None
+        return own.resend(round_)
 
     def sender(self, client: int, codec: Codec, ledger: LedgerName, returning: bool) -> Sender:
         if ledger not in self._senders or self._senders[ledger].codec != codec:

@@ -125,7 +125,7 @@ class Sender:
         """The share, in squared norm, of the latest update and the residual before it that is still unsent.
 
         Near 1 round after round, the model gets little of its updates: spend more bits. None before the first
-        send, and under a codec that does not compress.
+        send, and where nothing is compressed.
         """
         if self._codec.private or self._codec.residual_kind is None:
             return None
@@ -276,6 +276,8 @@ class Sender:
         """Each piece is sent as a round of its own would be. All are staged, and then committed at once."""
         codec, pieces, shares = self._codec, round_.pieces, None
         feedback = Feedback(self._residuals, record, round_, known) if codec.residual_kind else None
+        # Where every value travels exactly, no residual is left to store.
+        keeping = feedback if round_.layout.coded_size else None
         if pieces and feedback and isinstance(codec, Compressor) and codec.name == "multilevel":
             from hushgrad.protocol.sending.bit_shares import Shares  # loads numba
 
@@ -291,8 +293,8 @@ class Sender:
                 payload = coder.pack(values, own.frame, pending, mask)
             if shares:
                 shares.spend(payload)
-            if feedback and pending:
-                feedback.stage(pending, words)
+            if keeping and pending:
+                keeping.stage(pending, words)
             return payload
 
         parts: dict[str, Staged] = {"message": (head := fresh_head(len(pieces)))}
@@ -302,7 +304,7 @@ class Sender:
             parts[part] = self._store.stage(part, message)
         if self._identity:
             note_answer(self._state, self._identity.public_key)
-        (feedback or self._store).commit(record, parts)
+        (keeping or self._store).commit(record, parts)
         return None if pieces else message
 
 
