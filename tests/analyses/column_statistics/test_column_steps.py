@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from benchmarks.analyses.direct import rows_of, run_steps
 from hushgrad.analyses.analysis import Total
+from hushgrad.analyses.column_statistics.category_shares import Prefixes
 from hushgrad.analyses.column_statistics.steps import ColumnFindings, check_statistics, column_steps
 from hushgrad.data.preprocess.columns import CategoryColumn, NumberColumn
 from hushgrad.data.schema.schema import ColumnSchema, Schema
@@ -134,3 +135,12 @@ def test_statistics_that_the_schema_cannot_imply_are_refused(change):
     honest = found(FRAME, DECLARED)
     with pytest.raises(ValueError, match="statistics"):
         check_statistics(replace(honest, columns=honest.columns | change), DECLARED, list(DECLARED.columns))
+
+
+@pytest.mark.parametrize(("people", "sure"), [(5, False), (30, True)])
+def test_a_count_that_noise_could_make_is_no_sure_share_of_a_few_people(people, sure):
+    """Else a model would refuse its own training rows, for lacking the categories that noise made."""
+    block = Prefixes(2, [0], cased=False)
+    sums = np.zeros(block.width)
+    sums[7] = people
+    assert (block.column("state", sums, people, deviation=1.0).sure_share > 0.5) == sure

@@ -21,6 +21,8 @@ _SIGNIFICANT = (1.8, 2.2, 2.7)
 _AMPLE, _STRICTER = 50, 0.7
 # A count of this many deviations is as likely to be real as not.
 _SURE = 4.0
+# Noise alone makes one such count in about one column of ten, which would be much of fewer people than this.
+_FEWEST_FOR_SURE = 3 * _SURE
 
 
 @dataclass(frozen=True)
@@ -86,5 +88,6 @@ class Prefixes(Block):
         found = self.found(sums, deviation)
         counts = np.array(list(found.values()))
         sure = float(counts @ expit(_SURE * (counts / deviation - _SURE)))
+        sure *= float(expit(people / deviation - _FEWEST_FOR_SURE))
         shares = (counts / people).clip(max=1).tolist()
         return HashedColumn(name, shares, list(found), self.cased, sure_share=min(sure / people, 1.0))
