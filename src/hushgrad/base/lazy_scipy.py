@@ -8,7 +8,6 @@ from typing import Any
 # Any other name is one of `scipy.special`.
 _HOMES = {
     "fft": ("dct", "idct", "next_fast_len"),
-    "linalg.blas": ("get_blas_funcs",),
     "ndimage": ("uniform_filter1d",),
     "optimize": ("isotonic_regression",),
     "sparse": ("csr_array",),

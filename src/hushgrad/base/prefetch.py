@@ -1,14 +1,18 @@
-"""Asking for memory ahead of its use, where the processor cannot guess the order."""
+"""Asking for memory ahead of its use, where the processor would guess wrongly or too late."""
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from hushgrad.base.buffers import Array
+from hushgrad.base.jit import kernel
+from hushgrad.base.simd import emit_prefetch
 
 LINE = 16
 """The 32-bit values in a line of the cache, which is what one hint fetches."""
+STRETCH, _AHEAD = 256, 4096
+"""A pass in order takes this many values between hints, which reach this many values ahead."""
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -17,9 +21,13 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(array)(context, builder, arguments[0]).data
-        word, pointer = ir.IntType(32), builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, word(0), word(2), word(1)])
+        emit_prefetch(builder, builder.gep(data, [arguments[1]]))
 
     return types.void(array, types.intp), emit
+
+
+@kernel(inline="always")
+def prefetch_after(array: Array, first: int) -> None:
+    """The hints for a pass that is about to read a `STRETCH` from `first`."""
+    for line in range(0, STRETCH, LINE):
+        prefetch(array, first + _AHEAD + line)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hushgrad.base.buffers import Array
 from hushgrad.base.casts import i64, u32, u64
 from hushgrad.base.jit import kernel
+from hushgrad.base.simd import Lanes
 
 MAGNITUDE = 0x7FFFFFFF
 """All bits of a float32 but its sign."""
@@ -20,25 +21,17 @@ _ONES = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(LANES) & 1), kind="
 
 
 def _emit_step(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """Vector instructions that LLVM does not find by itself in plain loops."""
     run, table, out = (
         context.make_array(signature.args[i])(context, builder, arguments[i]) for i in range(3)
     )
     first, found, floor, span = arguments[3:]
-    vector = ir.VectorType(floor.type, LANES)
-
-    def at(array: Any, index: Any) -> Any:
-        return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
-
-    def splat(number: Any) -> Any:
-        single = builder.insert_element(vector(None), number, floor.type(0))
-        return builder.shuffle_vector(single, single, vector(None))
-
-    magnitudes = builder.and_(builder.load(at(run, first), align=4), splat(floor.type(MAGNITUDE)))
-    inside = builder.icmp_unsigned("<=", builder.sub(magnitudes, splat(floor)), splat(span))
+    lanes = Lanes(builder, LANES)
+    magnitudes = builder.and_(lanes.load(builder.gep(run.data, [first])), lanes.splat(floor.type(MAGNITUDE)))
+    inside = builder.icmp_unsigned("<=", builder.sub(magnitudes, lanes.splat(floor)), lanes.splat(span))
     byte = builder.zext(builder.bitcast(inside, ir.IntType(LANES)), first.type)
-    offsets = builder.load(at(table, builder.mul(byte, first.type(LANES))), align=4)
-    builder.store(builder.add(offsets, splat(builder.trunc(first, floor.type))), at(out, found), align=4)
+    offsets = lanes.load(builder.gep(table.data, [builder.mul(byte, first.type(LANES))]))
+    indices = builder.add(offsets, lanes.splat(builder.trunc(first, floor.type)))
+    lanes.store(indices, builder.gep(out.data, [found]))
     return builder.add(found, builder.ctpop(byte))
 
 

@@ -4,13 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
-from hushgrad.codecs.multilevel import thin
-from hushgrad.codecs.multilevel.ans import LIMIT, STATES, Sparse
+from hushgrad.codecs.multilevel.ans import LIMIT, STATES
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.classes import Grouping, arrange, survey
 from hushgrad.codecs.multilevel.planes import Plane
-from hushgrad.codecs.multilevel.products import add_product
-from hushgrad.codecs.multilevel.selection import select_few, select_many
+from hushgrad.codecs.multilevel.selection import select
 from hushgrad.codecs.multilevel.subspace import strongest
 from hushgrad.codecs.multilevel.vectors import Reader, frequencies, to_dense, to_sparse, write_vectors
 
@@ -72,39 +70,9 @@ def test_any_bytes_decode_to_rising_positions_in_range(data, lengths):
         assert (np.diff([-1, *vectors.positions[begin : begin + count], length]) > 0).all()
 
 
-@given(st.integers(1, 40), st.sampled_from([1, 2, 31, 33, 128]), st.sampled_from([1, 31, 32, 70, 1024, 2100]))
-def test_products_are_running_float32_sums(rows, depth, columns):
-    random = np.random.default_rng(rows)
-    factors, weights = (
-        random.standard_normal((depth, rows + columns), np.float32),
-        random.random(depth, np.float32),
-    )
-    expected = np.zeros((rows, columns), np.float32)
-    for k in range(depth):
-        expected += np.outer(factors[k, :rows] * weights[k], factors[k, rows:])
-    total = np.ones((rows + 1, columns))
-    add_product(total[:rows], factors, weights, 0.3, 7.0)
-    np.testing.assert_array_equal(total[:rows], 1 + 7 * (0.3 * expected.astype(np.float64)))
-    assert (total[rows] == 1).all()
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("factor, scale, part", [(1e6, 1e30, 1e38), (1e6, 1e-46, 2e-34)])
-def test_a_product_saturates_and_takes_any_scale(dtype, factor, scale, part):
-    target = np.zeros((8, 64), dtype)
-    add_product(target, np.full((2, 72), factor, np.float32), np.ones(2, np.float32), scale, -1.0)
-    np.testing.assert_allclose(target, -part, rtol=1e-6)
-
-
-@given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 70))
-def test_thin_products_match_numpys(count, rows, columns):
-    random = np.random.default_rng(count)
-    a, b, c = (
-        np.float32(random.integers(-9, 10, s)) for s in [(count, rows), (rows, columns), (count, columns)]
-    )
-    np.testing.assert_array_equal(thin.product(a, b), a @ b)
-    thin.write_dots(a, c, b)
-    np.testing.assert_array_equal(a, c @ b.T)
+def rebuilt(components, rank):
+    left, right, energies = (each[:rank] for each in components)
+    return left.T * np.sqrt(energies) @ right
 
 
 @pytest.mark.parametrize("counts", [[32], [8, 16, 32]])
@@ -114,15 +82,14 @@ def test_the_strongest_components_match_the_svd(shape, counts):
     left, _, right = np.linalg.svd(random.standard_normal(shape), full_matrices=False)
     singular = 0.8 ** np.arange(100)
     matrix, found = (left * singular @ right).astype(np.float32), None
-    squares = np.square(matrix, dtype=np.float64)
     for count in counts:
+        squares = np.square(matrix - (rebuilt(found, count) if found else 0), dtype=np.float64)
         found = strongest(matrix, np.r_[squares.sum(axis=1), squares.sum(axis=0)], count, found)
     np.testing.assert_allclose(np.sqrt(found.energies[:20]), singular[:20], rtol=1e-3)
-    rebuilt = found.vectors[:20, : shape[0]].T * singular[:20] @ found.vectors[:20, shape[0] :]
-    assert np.square(matrix - rebuilt).sum() < 1.01 * np.square(singular[20:]).sum()
+    assert np.square(matrix - rebuilt(found, 20)).sum() < 1.01 * np.square(singular[20:]).sum()
 
 
-@pytest.mark.parametrize("select", [select_few, select_many])
+@pytest.mark.parametrize("few", [True, False])
 @given(
     st.integers(1, 12),
     st.sampled_from([1, 17, 256, 600]),
@@ -130,9 +97,7 @@ def test_the_strongest_components_match_the_svd(shape, counts):
     st.integers(1, 12),
     st.booleans(),
 )
-def test_selection_lists_each_groups_large_values_in_the_formats_order(
-    select, rows, width, first, count, flat
-):
+def test_selection_lists_each_groups_large_values_in_the_formats_order(few, rows, width, first, count, flat):
     random = np.random.default_rng([rows, first, count])
     values, block = np.float32(random.integers(-9, 10, (rows, width))), Block.matrix(0, rows, width)
     row_classes, column_classes = (random.integers(16, size=size, dtype=np.int32) for size in (rows, width))
@@ -140,7 +105,7 @@ def test_selection_lists_each_groups_large_values_in_the_formats_order(
         block, column_classes[:] = block._replace(lengths=random.integers(1, width + 1, rows)), 0
     thresholds = np.float32(random.integers(1, 11, count))
     grouping = Grouping(*arrange(block, row_classes, column_classes, first, count))
-    vectors = Sparse(*select(values.ravel(), grouping, np.abs(values).max(axis=1), thresholds))
+    vectors = select(values.ravel(), grouping, np.abs(values).max(axis=1), thresholds, few)
     order = column_classes.argsort(kind="stable")
     groups = np.clip(row_classes[:, None] + column_classes[order] - first, 0, count - 1)
     for group, threshold in enumerate(thresholds):

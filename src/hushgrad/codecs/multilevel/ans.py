@@ -12,6 +12,7 @@ import numpy as np
 from hushgrad.base.buffers import F32, I32, I64, Bytes
 from hushgrad.base.casts import f32, i32, i64, u32, u64
 from hushgrad.base.jit import Fields, kernel
+from hushgrad.base.scratch import empty, zeros
 
 STATE_BITS = 11
 STATES = 1 << STATE_BITS
@@ -56,10 +57,10 @@ def build_tables(frequencies: I64) -> tuple[I32, I32]:
     read, a byte each: the raw ones and the state's.
     The stride 1283 is Zstandard's, 5/8 of the table plus 3: it is odd, so it visits every state.
     """
-    writing = np.empty((MODELS, _TABLE), np.int32)
-    reading = np.empty((MODELS, STATES), np.int32)
-    owners, seen = np.empty(STATES, np.int64), np.empty(SYMBOLS, np.int64)
-    widths = np.zeros(2 * STATES, np.int64)
+    writing = empty((MODELS, _TABLE), np.int32)
+    reading = empty((MODELS, STATES), np.int32)
+    owners, seen = empty(STATES, np.int64), empty(SYMBOLS, np.int64)
+    widths = zeros(2 * STATES, np.int64)
     for number in range(STATES - 1, 0, -1):
         widths[number] = widths[2 * number] + 1
     for model in range(MODELS):
@@ -144,7 +145,7 @@ def _fetch(tables: I32, run_model: int, size_model: int, desk: I32) -> None:
 def _choose_model(tallies: I64, largest: int, costs: F32) -> int:
     """The model that has a symbol for `largest`, and codes the tallied symbols in the fewest bits."""
     tallies[_symbol(i32(largest))[0]] += 1
-    bits = np.zeros(MODELS, np.float32)
+    bits = zeros(MODELS, np.float32)
     for symbol in range(SYMBOLS):
         for model in range(MODELS if tallies[symbol] else 0):
             bits[model] += f32(tallies[symbol]) * costs[symbol, model]
@@ -162,7 +163,7 @@ def _choose_models(indices: I32, signed: I32, costs: F32) -> tuple[int, int]:
     for index in range(indices.size - 1):
         longest = max(longest, i32(indices[index + 1] - indices[index] - 1))
         largest = max(largest, i32(abs(signed[index + 1])))
-    runs, sizes = np.zeros(SYMBOLS, np.int64), np.zeros(SYMBOLS, np.int64)
+    runs, sizes = zeros(SYMBOLS, np.int64), zeros(SYMBOLS, np.int64)
     stride = indices.size // _SAMPLES | 1
     for index in range(stride, indices.size, stride):
         runs[u64(_symbol(i32(indices[u64(index)] - indices[u64(index - 1)] - 1))[0])] += stride
@@ -226,8 +227,8 @@ def write_vectors(vectors: Sparse, costs: F32, tables: I32) -> Bytes:
     (begins, counts, positions, integers), room = vectors, PADDING
     for count in counts:
         room += _MOST_BYTES_A_VECTOR + _MOST_BYTES_AN_INTEGER * count
-    out = np.empty(room, np.uint8)
-    desk = np.empty(_DESK, np.int32)
+    out = empty(room, np.uint8)
+    desk = empty(_DESK, np.int32)
     at = held = fill = i64(0)
     run_state = size_state = i64(STATES)
     for vector in range(counts.size - 1, -1, -1):
@@ -248,7 +249,7 @@ def write_vectors(vectors: Sparse, costs: F32, tables: I32) -> Bytes:
     # Zeros and a one fill the first byte, and the states follow.
     states = (STATES | run_state - STATES) << STATE_BITS | size_state - STATES
     at, _, fill = _put(out, at, held, fill, states, i64(2 * STATE_BITS + 1))
-    stream = np.empty(at + (fill > 0), np.uint8)
+    stream = empty(at + (fill > 0), np.uint8)
     for index in range(stream.size):
         stream[index] = out[u64(stream.size - 1 - index)]
     return stream
@@ -289,12 +290,12 @@ def _read_integers(
 @kernel
 def read_vectors(data: Bytes, at: int, lengths: I64, tables: I32) -> tuple[Fields, int]:
     """The `Sparse` vectors, and where their stream ends. Any bytes decode, to positions in range."""
-    begins, counts, room = np.zeros(lengths.size, np.int64), np.zeros(lengths.size, np.int64), 0
+    begins, counts, room = zeros(lengths.size, np.int64), zeros(lengths.size, np.int64), 0
     for length in lengths:
         room = min(room + length, 8 * (data.size - PADDING))  # each integer takes at least its sign bit
-    lists = np.empty(2 * room, np.int32)
+    lists = empty(2 * room, np.int32)
     positions, integers = lists[:room], lists[room:]
-    desk = np.empty(_DESK, np.int32)
+    desk = empty(_DESK, np.int32)
     bit = 8 * at + 8 - _octave(max(_get(data, 8 * at, i64(8)), 1))
     states = _get(data, bit, i64(2 * STATE_BITS))
     bit, run_state, size_state, used = bit + 2 * STATE_BITS, states >> STATE_BITS, states & (STATES - 1), 0

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I32, I64
-from hushgrad.base.casts import f32, i32, i64, u32, u64
+from hushgrad.base.casts import f32, i32, u32, u64
 from hushgrad.base.dense_passes import sum_of_squares
 from hushgrad.base.jit import Fields, kernel
+from hushgrad.base.scratch import empty, zeros
 from hushgrad.codecs.multilevel.ans import LIMIT, Sparse
 from hushgrad.codecs.multilevel.blocks import Block
 
@@ -48,8 +49,8 @@ class Grouping(NamedTuple):
 @kernel(fastmath=True)
 def survey(values: F32, block: Block, step: float) -> tuple[F32, F32, F32, float, float]:
     """About the sums of the levels at `step`, by row and by column; the rows' peaks; the peak; the energy."""
-    starts, lengths, by_column = block.starts, block.lengths, np.zeros(block.width, np.float32)
-    by_row, peaks = np.empty(starts.size, np.float32), np.empty(starts.size, np.float32)
+    starts, lengths, by_column = block.starts, block.lengths, zeros(block.width, np.float32)
+    by_row, peaks = empty(starts.size, np.float32), empty(starts.size, np.float32)
     inverse, least, most, energy = f32(1 / step), f32(_LEAST_COUNTED), f32(LIMIT), 0.0
     highest = 0.0
     for index in range(starts.size):
@@ -79,13 +80,13 @@ def choose_classes(sums: F32, lengths: I64) -> I32:
     mean = 1e-9
     for line in range(sums.size):
         mean = max(mean, sums[line] / lengths[line])
-    per_value, per_level = np.empty(CLASSES, np.float32), np.empty(CLASSES, np.float32)
+    per_value, per_level = empty(CLASSES, np.float32), empty(CLASSES, np.float32)
     for class_ in range(CLASSES):
         per_value[class_] = _SIXTEENTHS * np.log2(1 + mean)
         per_level[class_] = _SIXTEENTHS * np.log2(1 + 1 / mean)
         mean /= 2
     # Viterbi's algorithm. An entry is a cost times CLASSES plus the class, so one minimum finds both.
-    paths, best = np.zeros((sums.size + 1, CLASSES), np.int32), np.zeros(sums.size + 1, np.int32)
+    paths, best = zeros((sums.size + 1, CLASSES), np.int32), zeros(sums.size + 1, np.int32)
     price, most = i32(_CHANGE_BITS * _SIXTEENTHS * CLASSES), f32(1 << 25)
     for line in range(sums.size):
         length, total, before, after = f32(lengths[line]), sums[line], paths[line], paths[line + 1]
@@ -96,7 +97,7 @@ def choose_classes(sums: F32, lengths: I64) -> I32:
             after[class_] = entry = i32((carried & -CLASSES) + cost * CLASSES + class_)
             lowest = min(lowest, entry)
         best[line + 1] = lowest
-    classes, class_ = np.empty(sums.size, np.int32), best[sums.size] % CLASSES
+    classes, class_ = empty(sums.size, np.int32), best[sums.size] % CLASSES
     for line in range(sums.size, 0, -1):
         if paths[line, class_] - best[line] >= price:
             class_ = best[line] % CLASSES
@@ -107,7 +108,11 @@ def choose_classes(sums: F32, lengths: I64) -> I32:
 @kernel
 def choose_groups(rows: I32, by_row: F32, lengths: I64, columns: I32, by_column: F32) -> tuple[int, int]:
     """The first and last class sums to keep apart: beyond each lie too few integers for a group."""
-    row_classes, column_classes, total = np.zeros((CLASSES, 2)), np.zeros((CLASSES, 2)), 1e-30
+    row_classes, column_classes, total = (
+        zeros((CLASSES, 2), np.float64),
+        zeros((CLASSES, 2), np.float64),
+        1e-30,
+    )
     for row in range(rows.size):
         row_classes[rows[row], 0] += lengths[row]
         row_classes[rows[row], 1] += by_row[row]
@@ -115,7 +120,7 @@ def choose_groups(rows: I32, by_row: F32, lengths: I64, columns: I32, by_column:
     for column in range(columns.size):
         column_classes[columns[column], 0] += 1 / columns.size
         column_classes[columns[column], 1] += by_column[column] / total
-    expected: F64 = np.zeros(2 * CLASSES - 1)
+    expected: F64 = zeros(2 * CLASSES - 1, np.float64)
     for row in range(CLASSES):
         for column in range(CLASSES if row_classes[row, 0] else 0):
             size = row_classes[row, 0] * column_classes[column, 0]
@@ -134,22 +139,22 @@ def choose_groups(rows: I32, by_row: F32, lengths: I64, columns: I32, by_column:
 @kernel
 def arrange(block: Block, rows: I32, columns: I32, first: int, groups: int) -> Fields:
     """The `Grouping` that these classes make. Group 0 takes the class sums up to `first`."""
-    firsts = np.zeros(CLASSES + 1, np.int64)
+    firsts = zeros(CLASSES + 1, np.int64)
     for class_ in columns:
         firsts[u64(class_ + 1)] += 1
     for class_ in range(CLASSES):
         firsts[class_ + 1] += firsts[class_]
-    edges = np.zeros((CLASSES, groups + 1), np.int64)
+    edges = zeros((CLASSES, groups + 1), np.int64)
     for class_ in range(CLASSES):
         for group in range(1, groups):
             edges[class_, group] = firsts[min(max(first + group - class_, 0), CLASSES)]
         edges[class_, groups] = columns.size
-    order = np.empty(columns.size, np.int32)
+    order = empty(columns.size, np.int32)
     for column in range(columns.size):
         class_ = u32(columns[column])
         order[u64(firsts[class_])] = column
         firsts[class_] += 1
-    sizes = np.zeros(groups, np.int64)
+    sizes = zeros(groups, np.int64)
     for row in range(rows.size):
         edge, length = edges[rows[row]], block.lengths[row]
         for group in range(groups):
@@ -157,7 +162,6 @@ def arrange(block: Block, rows: I32, columns: I32, first: int, groups: int) -> F
     return (block.starts, block.lengths, rows, columns, order, edges, sizes)
 
 
-@kernel
 def classify(block: Block, by_row: F32, by_column: F32, classed: bool) -> tuple[Fields, int]:
     """The `Grouping` that suits lines with these sums of levels, and its first class sum."""
     if classed:
@@ -167,15 +171,15 @@ def classify(block: Block, by_row: F32, by_column: F32, classed: bool) -> tuple[
         first, last = choose_groups(rows, by_row, block.lengths, columns, by_column)
         if first < last:
             return arrange(block, rows, columns, first, last - first + 1), first
-    return arrange(block, np.zeros(by_row.size, np.int32), np.zeros(block.width, np.int32), i64(0), i64(1)), 0
+    return arrange(block, np.zeros(by_row.size, np.int32), np.zeros(block.width, np.int32), 0, 1), 0
 
 
 @kernel
 def changes(rows: I32, columns: I32) -> Fields:
     """The differences between neighbouring rows' classes, and columns', as two `Sparse` vectors."""
-    begins, counts, used = np.zeros(2, np.int64), np.zeros(2, np.int64), 0
-    positions = np.empty(rows.size + columns.size, np.int32)
-    jumps = np.empty_like(positions)
+    begins, counts, used = zeros(2, np.int64), zeros(2, np.int64), 0
+    positions = empty(rows.size + columns.size, np.int32)
+    jumps = empty(positions.size, np.int32)
     for axis, classes in enumerate((rows, columns)):
         begins[axis], before = used, 0
         for line in range(classes.size):

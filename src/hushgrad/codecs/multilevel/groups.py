@@ -10,6 +10,7 @@ from hushgrad.base.buffers import F32, F64, I32, I64, Bytes
 from hushgrad.base.casts import f32, i32, u32, u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.prefetch import prefetch
+from hushgrad.base.scratch import empty, zeros
 from hushgrad.codecs.multilevel.ans import EDGES, LIMIT, RAW_BITS, SYMBOLS, Sparse
 from hushgrad.codecs.multilevel.classes import Grouping
 
@@ -41,8 +42,8 @@ def _depth(peak: float, magnitude: float) -> int:
 def sample_tails(values: F32, grouping: Grouping, peaks: F32, peak: float) -> F32:
     """For each group, about how many magnitudes lie within each depth below `peak`."""
     starts, lengths, row_classes, _, order, edges, sizes = grouping
-    tails = np.zeros((sizes.size, _BINS + 1), np.float32)
-    strides, skips = np.empty(sizes.size, np.int64), np.zeros(sizes.size, np.int64)
+    tails = zeros((sizes.size, _BINS + 1), np.float32)
+    strides, skips = empty(sizes.size, np.int64), zeros(sizes.size, np.int64)
     for group in range(sizes.size):
         strides[group] = min(sizes[group] // _SAMPLES | 1, _LONGEST_STRIDE)
     for index in range(starts.size):
@@ -61,7 +62,7 @@ def sample_tails(values: F32, grouping: Grouping, peaks: F32, peak: float) -> F3
         for depth in range(_BINS + 1):
             tails[group, depth] *= weight
     # A sample can miss every spike, but each row's peak is known. Those that it lacks count in group 0.
-    known = np.zeros(_BINS + 1, np.float32)
+    known = zeros(_BINS + 1, np.float32)
     for row_peak in peaks:
         known[u64(min(1 + (_depth(peak, row_peak) >> _BIN_SHIFT), _BINS))] += 1
     for depth in range(1, _BINS):
@@ -89,7 +90,7 @@ def plan_rounding(tails: F32, sizes: I64, peak: float, step: float) -> tuple[F32
     Sending `x` steps as 1, not 0, removes `2 * x - 1` of error, which pays for `b` more bits from
     `x = 0.5 + BIT_PRICE * b / 2`. `b` depends on how many are sent, so this is iterated, from 0.6.
     """
-    thresholds, total = np.empty(sizes.size, np.float32), 0.0
+    thresholds, total = empty(sizes.size, np.float32), 0.0
     for group in range(sizes.size):
         size, threshold = sizes[group], 0.6
         larger = _above(tails, group, peak, (1 + _ROUND_UP_AT) * step)
@@ -135,7 +136,7 @@ def round_chosen(vectors: Sparse, step: float, leading: I64, other_step: float) 
         the integers lower the squared error.
     """
     begins, counts, _, chosen = vectors
-    codes = np.zeros(counts.size, np.uint8)
+    codes = zeros(counts.size, np.uint8)
     gain = 0.0
     for group in range(counts.size):
         part = chosen[begins[group] :][: counts[group]]
@@ -155,7 +156,7 @@ def scatter(
     """Add each group's integers, times its scale and `weight`, to their positions in `target`."""
     starts, lengths, row_classes, _, order, edges, _ = grouping
     begins, counts, positions, integers = vectors
-    slots, passed = begins.copy(), np.zeros(counts.size, np.int64)
+    slots, passed = begins.copy(), zeros(counts.size, np.int64)
     for index in range(starts.size):
         start, edge, length = starts[index], edges[row_classes[index]], lengths[index]
         row, next_row = target[start:], target[start + length :]

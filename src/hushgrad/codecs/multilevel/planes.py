@@ -24,7 +24,7 @@ from hushgrad.codecs.multilevel.classes import (
     survey,
     undo_changes,
 )
-from hushgrad.codecs.multilevel.selection import select_few, select_many
+from hushgrad.codecs.multilevel.selection import select
 from hushgrad.codecs.multilevel.vectors import Reader, to_dense, to_sparse, write_vectors
 from hushgrad.transport.orthogonal import OrthogonalMask, padded
 
@@ -33,7 +33,7 @@ COARSEST, FINEST = -4 * 125, 4 * 125
 _HEADER = struct.Struct("<HBB")
 _MOST_GROUPS = 2 * CLASSES
 _FEW_BITS = 0.4
-"""Under this many bits a value, `select_few` is the quicker."""
+"""Under this many bits a value, selection is quicker if it pays by the pick."""
 _STREAM_BYTES, _GROUPS_BYTES = 4, 16
 """About what a stream's own states take, and what a few more groups' headers take."""
 
@@ -197,8 +197,8 @@ class Plane:
         step = coded_step(step_code(step_of(min(resolution, self.finest))))
         # A coded step moves in jumps. The thresholds do not, so that a narrow allowance can be met.
         thresholds, size = self._plan(resolution)
-        select = select_few if 8 * size < _FEW_BITS * self.block.size else select_many
-        vectors = Sparse(*select(self.values, self._grouping, self._peaks, thresholds))
+        few = 8 * size < _FEW_BITS * self.block.size
+        vectors = select(self.values, self._grouping, self._peaks, thresholds, few)
         return Selection(vectors, step, vectors.counts, step)
 
     def write(self, selection: Selection, classes: Classes) -> Draft:

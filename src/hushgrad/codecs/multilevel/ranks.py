@@ -60,6 +60,7 @@ class Planner:
         self._histograms = np.zeros((*self._ranks.shape, 2, forecast.BINS, 2))
         self._components: dict[int, Components] = {}
         self._lines, self._totals, peaks, clipped = zip(*self.each(partial(self._measure, cap)), strict=True)
+        self._lines_left = list(self._lines)
         self.energy, self.clipped_energy = sum(self._totals), sum(clipped)
         # Each block has its own limit, so that spare bytes reach a tiny tensor beside a large one.
         self.finest = [finest_resolution(peak**0.5) for peak in peaks]
@@ -120,10 +121,8 @@ class Planner:
     def _factorise(self, job: tuple[int, int]) -> None:
         """Find a block's strongest components, and list its candidate ranks."""
         index, count = job
-        block, lines = self.blocks[index], self._lines[index]
-        found = self._components[index] = strongest(
-            block.view(self.values), lines, count, self._components.get(index)
-        )
-        forecast.fill_histograms(
-            lines, block.rows, *found, _RANKS, self._ranks[index], self._histograms[index]
+        matrix, known = self.blocks[index].view(self.values), self._components.get(index)
+        found = self._components[index] = strongest(matrix, self._lines_left[index], count, known)
+        self._lines_left[index] = forecast.fill_histograms(
+            self._lines[index], *found, _RANKS, self._ranks[index], self._histograms[index]
         )

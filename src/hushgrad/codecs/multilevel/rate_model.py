@@ -6,8 +6,10 @@ A histogram of those variances is `(BINS, 2)`: for each octave, a count of value
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I64
-from hushgrad.base.casts import u64
+from hushgrad.base.casts import i64, u64
 from hushgrad.base.jit import kernel
+from hushgrad.base.prefetch import STRETCH, prefetch_after
+from hushgrad.base.scratch import empty, zeros
 from hushgrad.codecs.multilevel.ans import LIMIT
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.groups import BIT_PRICE
@@ -31,15 +33,18 @@ def measure(values: F32, block: Block, cap: float, histogram: F64) -> tuple[F64,
         Sums of squares: of each row, then each column; of the block; of its strongest line; and of its
         magnitudes clipped to `cap`.
     """
-    lines, whole, clipped, most = np.zeros(block.starts.size + block.width), 0.0, 0.0, cap * cap
+    lines, whole, clipped, most = zeros(block.starts.size + block.width, np.float64), 0.0, 0.0, cap * cap
     by_row, by_column = lines[: block.starts.size], lines[block.starts.size :]
     for index in range(by_row.size):
-        row, total = values[block.starts[index] :][: block.lengths[index]], 0.0
-        for column in range(row.size):
-            square = np.float64(row[column]) * np.float64(row[column])
-            total += square
-            by_column[column] += square
-            clipped += square if square < most else most
+        start, length, total = block.starts[index], block.lengths[index], 0.0
+        row = values[start:]
+        for first in range(0, length, STRETCH):
+            prefetch_after(values, start + first)
+            for column in range(u64(first), u64(min(first + STRETCH, length))):
+                square = np.float64(row[column]) * np.float64(row[column])
+                total += square
+                by_column[column] += square
+                clipped += square if square < most else most
         by_row[index], whole = total, whole + total
     if block.is_matrix:
         _fill_for_matrix(by_row, by_column, np.float64(1), histogram)
@@ -51,9 +56,9 @@ def measure(values: F32, block: Block, cap: float, histogram: F64) -> tuple[F64,
 @kernel
 def _peak(energies: F64) -> float:
     """Bit patterns sort as the energies do, and their maximum vectorises."""
-    patterns, peak = energies.view(np.int64), 0
-    for index in range(patterns.size):
-        peak = max(peak, patterns[index])
+    peak = i64(0)
+    for index in range(energies.size):
+        peak = max(peak, np.float64(energies[index]).view(np.int64))
     return float(np.int64(peak).view(np.float64))
 
 
@@ -78,7 +83,7 @@ def _fill_for_rows(by_row: F64, lengths: I64, histogram: F64) -> None:
 def _profile(energy: F64) -> tuple[F64, float]:
     """The count and energy of the lines in each octave below the strongest, and the whole energy."""
     # Neighbours tend to share an octave, so each of four has its own bins, and need not wait for the others.
-    shared, peak, total = np.zeros((4, _OCTAVES, 2)), _peak(energy), 1e-200
+    shared, peak, total = zeros((4, _OCTAVES, 2), np.float64), _peak(energy), 1e-200
     for line in range(energy.size):
         octave = u64(min(_octaves_below(peak, energy[line]), _OCTAVES - 1))
         shared[line & 3, octave, 0] += 1
@@ -102,36 +107,48 @@ def _fill_for_matrix(by_row: F64, by_column: F64, gain: float, histogram: F64) -
 
 
 @kernel(fastmath=True)
+def _add_squares(vector: F32, energy: float, taken: F64, usage: F64) -> None:
+    # A fourth root, or the first component alone would decide which lines count as busy.
+    weight = np.sqrt(np.sqrt(energy))
+    for line in range(vector.size):
+        square = np.float64(vector[line]) * np.float64(vector[line])
+        taken[line] += energy * square
+        usage[line] += weight * square
+
+
+@kernel
 def fill_histograms(
-    energy: F64, rows: int, factors: F32, energies: F64, grid: I64, ranks: I64, histograms: F64
-) -> None:
-    """List the `ranks` of the `grid` that the factors reach, each with histograms of remainder and factors.
+    energy: F64, left: F32, right: F32, energies: F64, grid: I64, ranks: I64, histograms: F64
+) -> F64:
+    """List the `ranks` of the `grid` that the components reach, with histograms of remainder and factors.
 
-    `energy` lists the rows, then the columns; so does each row of `factors`, as two unit vectors. Rank 0
-    is left as it is.
+    `energy` lists the rows, then the columns. So does the result, which is what all the components leave. A
+    rank that is listed already stays as it is.
     """
-    taken, usage, left, done = np.zeros(energy.size), np.zeros(energy.size), np.empty(energy.size), 0
+    taken, usage, rest = (
+        zeros(energy.size, np.float64),
+        zeros(energy.size, np.float64),
+        empty(energy.size, np.float64),
+    )
+    rows, done = left.shape[1], 0
     for index in range(1, grid.size):
-        if done == len(factors):
-            break
-        ranks[index], histograms[index] = min(grid[index], len(factors)), 0
-        for component in range(done, ranks[index]):
-            # A fourth root, or the first component alone would decide which lines count as busy.
-            weight = np.sqrt(np.sqrt(energies[component]))
+        rank = min(grid[index], energies.size)
+        for component in range(done, rank):
+            _add_squares(left[component], energies[component], taken, usage)
+            _add_squares(right[component], energies[component], taken[rows:], usage[rows:])
+        if ranks[index] < rank > done:
+            ranks[index], histograms[index] = rank, 0
             for line in range(energy.size):
-                square = np.float64(factors[component, line]) ** 2
-                taken[line] += energies[component] * square
-                usage[line] += weight * square
-        done = ranks[index]
-        for line in range(energy.size):
-            # The floor is the rounding noise of float32 factors.
-            left[line] = max(energy[line] - taken[line], 1e-7 * energy[line])
-        _fill_for_matrix(left[:rows], left[rows:], np.float64(1), histograms[index, 0])
-        # A component has two vectors.
-        _fill_for_matrix(energies[:done], usage, np.float64(2), histograms[index, 1])
+                # The floor is the rounding noise of float32 factors.
+                rest[line] = max(energy[line] - taken[line], 1e-7 * energy[line])
+            _fill_for_matrix(rest[:rows], rest[rows:], np.float64(1), histograms[index, 0])
+            # A component has two vectors.
+            _fill_for_matrix(energies[:rank], usage, np.float64(2), histograms[index, 1])
+        done = rank
+    return rest
 
 
-@kernel(fastmath=True)
+@kernel
 def bits_and_error(histogram: F64, step: float) -> tuple[float, float, float]:
     """Bits, squared error, and the share of added noise that would stay in the error.
 
@@ -176,7 +193,11 @@ def best_ranks(histograms: F64, ranks: I64, step: float) -> tuple[I64, F64, floa
     Then come the number of bits in all, and what each of a block's last components is worth, as a share of
     the whole error. A block's choices end at the first negative rank.
     """
-    choices, steps, worth = np.zeros(len(ranks), np.int64), np.zeros(len(ranks)), np.zeros(len(ranks))
+    choices, steps, worth = (
+        zeros(len(ranks), np.int64),
+        zeros(len(ranks), np.float64),
+        zeros(len(ranks), np.float64),
+    )
     all_bits, all_error = 0.0, 1e-200
     for block in range(len(ranks)):
         least, spent, left = np.inf, 0.0, 0.0

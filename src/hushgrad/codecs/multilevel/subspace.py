@@ -1,143 +1,136 @@
 """A matrix's strongest singular vectors, by subspace iteration (Halko, Martinsson and Tropp 2011)."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from hushgrad.base.buffers import F32, F64, I64
-from hushgrad.base.casts import f32, i64
+from hushgrad.base.casts import u64
 from hushgrad.base.jit import kernel
-from hushgrad.base.prefetch import LINE
-from hushgrad.codecs.multilevel.thin import product, write_dots, write_scaled
+from hushgrad.base.prefetch import LINE, prefetch
+from hushgrad.base.scratch import empty
+from hushgrad.base.thin_products import dots, product
 
 _SKETCHED_ROWS = 2
 """The search starts from this many of the strongest rows for each component."""
 _SAMPLED_SHARE, _SAMPLED_COLUMNS = 8, 32
 """A sample has one in so many columns, and at least so many for each component."""
-_STRIP = LINE
+_STRIP, _ROWS_AHEAD = LINE, 4
 """Columns are sampled in strips of one cache line."""
+_MOST_SCALING = 2.0**100
+"""The entries of a unit vector stay normal float32 numbers when they are scaled by this."""
 
 
 class Components(NamedTuple):
-    """A matrix is about the sum, over `vectors`' rows, of `sqrt(energy)` times left times right.
+    """A matrix is about `(left.T * sqrt(energies)) @ right`. Both have a unit vector in each row."""
 
-    `vectors` is `(rank, rows + width)`, two unit vectors a row. `energies` are squared singular values.
-    """
-
-    vectors: F32
+    left: F32
+    right: F32
     energies: F64
 
 
-def strongest(matrix: F32, energies: F64, count: int, known: Components | None = None) -> Components:
+def strongest(matrix: F32, lines: F64, count: int, known: Components | None = None) -> Components:
     """About the `count` strongest components, found by adding to those that are `known`.
 
-    `energies` lists the rows, then the columns. Of two rounds, only the last product reads the whole of a
-    wide matrix: its strongest columns stand for it in the others.
+    `lines` has the energy that those leave in each row, then in each column. Of two rounds, only the last
+    product reads the whole of a wide matrix: its strongest columns stand for it in the others.
     """
-    rows, width = matrix.shape
-    inverse = min(max(energies[:rows].max() ** -0.5, 2.0**-120), 2.0**120)
+    rows, done = len(matrix), known.energies.size if known else 0
+    by_strength = (-lines[:rows]).argsort()
+    # The matrix's scale is divided out, so that no float32 product overflows or vanishes.
+    top = float(known.energies[0] if known else lines[by_strength[0]])
+    inverse = min(max(top**-0.5, 1 / _MOST_SCALING), _MOST_SCALING)
+    basis, sample = np.empty((count, rows), np.float32), _sample(matrix, lines[rows:], count - done)
     if known:
-        energies = energies - np.einsum("k,kl,kl->l", known.energies, known.vectors, known.vectors)
-    else:
-        known = Components(np.empty((0, rows + width), np.float32), np.empty(0))
-    new, sample = count - known.energies.size, matrix
-    strips = max(width // _SAMPLED_SHARE, _SAMPLED_COLUMNS * new) // _STRIP
-    if 2 * strips * _STRIP <= width:
-        by_strip = energies[rows : rows + width - width % _STRIP].reshape(-1, _STRIP).sum(axis=1)
-        # With each strip as one item, the copy is four times as fast.
-        items = matrix[:, : by_strip.size * _STRIP].view(f"V{matrix.itemsize * _STRIP}")
-        sample = np.ascontiguousarray(items[:, np.sort(by_strip.argsort()[-strips:])]).view(np.float32)
-    sketched = (-energies[:rows]).argsort()[: _SKETCHED_ROWS * new]
-    basis, right, gram = _iterate(matrix, sample, sketched, *known, count, inverse)
-    return Components(*_rotated(basis, right, *np.linalg.eigh(gram), inverse))
+        basis[:done] = known.left
+    sketched = sample[by_strength[: _SKETCHED_ROWS * (count - done)]]
+    probes = product(_count_sketch(count - done, len(sketched)) * inverse, sketched)
+    for source in sample, matrix:
+        probes *= inverse**0.5
+        probes = product(_extend_basis(basis, dots(probes, sample), inverse), source)
+    return _rotated(basis, probes, known, inverse)
+
+
+def _rotated(basis: F32, new: F32, known: Components | None, inverse: float) -> Components:
+    """The components within the `basis`, whose last rows times `inverse * matrix` are `new`."""
+    done, lengths = len(basis) - len(new), np.ones(len(basis))
+    right = np.concatenate([known.right, new]) if known else new
+    if known:
+        lengths[:done] = np.sqrt(known.energies) * inverse
+    # `eigh` reads only the lower triangle, where the known components are orthogonal.
+    gram = np.diag(lengths**2)
+    gram[done:] = dots(new, right) * lengths
+    found, axes = np.linalg.eigh(gram)
+    energies, turn = np.maximum(found[::-1], 1e-12 * found[-1] + 1e-30), axes.T[::-1]
+    unit_right = product(turn * lengths / np.sqrt(energies)[:, None], right)
+    return Components(product(turn, basis), unit_right, energies / inverse**2)
+
+
+def _sample(matrix: F32, by_column: F64, components: int) -> F32:
+    """The strongest strips of columns, or the matrix itself if those would be half of it."""
+    width = by_column.size
+    strips = max(width // _SAMPLED_SHARE, _SAMPLED_COLUMNS * components) // _STRIP
+    if 2 * strips * _STRIP > width:
+        return matrix
+    by_strip = by_column[: width - width % _STRIP].reshape(-1, _STRIP) @ np.ones(_STRIP)
+    chosen = by_strip.argpartition(-strips)[-strips:]
+    chosen.sort()
+    _copy_strips(matrix, chosen, sample := np.empty((len(matrix), strips * _STRIP), np.float32))
+    return sample
 
 
 @kernel
-def _iterate(
-    matrix: F32, sample: F32, rows: I64, old: F32, energies: F64, count: int, inverse: float
-) -> tuple[F32, F32, F64]:
-    """An orthonormal basis, its product with `inverse * matrix`, and that product's Gram matrix.
-
-    The basis starts with the `old` components' left vectors, and the search for the rest from these `rows`.
-    """
-    # The matrix's scale is divided out, half at a time, so that no float32 product overflows or vanishes.
-    known, half = len(old), inverse**0.5
-    basis, right = np.empty((count, len(matrix)), np.float32), np.empty((count, matrix.shape[1]), np.float32)
-    for index in range(known):
-        singular = f32(energies[index] ** 0.5 * inverse)
-        for line in range(len(matrix)):
-            basis[index, line] = old[index, line]
-        for line in range(matrix.shape[1]):
-            right[index, line] = singular * old[index, len(matrix) + line]
-    probes = _sketch(sample, rows, count - known, inverse, half)
-    write_dots(basis[known:], probes, sample)
-    write_scaled(probes, i64(0), product(_orthonormalise(basis, known, half), sample), inverse)
-    write_dots(basis[known:], probes, sample)
-    write_scaled(right[known:], i64(0), product(_orthonormalise(basis, known, half), matrix), half)
-    gram = np.empty((count, count), np.float32)
-    write_dots(gram, right, right)
-    return basis, right, gram.astype(np.float64)
+def _copy_strips(matrix: F32, strips: I64, sample: F32) -> None:
+    for row in range(len(matrix)):
+        for place in range(strips.size):
+            first = strips[place] * _STRIP
+            ahead = (row + _ROWS_AHEAD) * matrix.shape[1] + first
+            prefetch(matrix, ahead)
+            prefetch(matrix, ahead + _STRIP - 1)
+            for column in range(_STRIP):
+                sample[row, u64(place * _STRIP + column)] = matrix[row, u64(first + column)]
 
 
-@kernel(fastmath=True)
-def _sketch(matrix: F32, rows: I64, width: int, inverse: float, half: float) -> F32:
-    """Deal the given rows out to `width` sums, with scrambled signs: a count sketch.
+@cache
+def _count_sketch(sums: int, rows: int) -> F32:
+    """The matrix that deals `rows` out to `sums`, with scrambled signs.
 
     The signs come from a hash of the index, with multipliers from xxHash and MurmurHash3.
     """
-    sums = np.zeros((width, matrix.shape[1]), np.float32)
-    for index in range(rows.size):
-        mixed = (index * 0x9E3779B1 ^ index >> 3) * 0x85EBCA6B
-        factor = f32(inverse if (mixed ^ mixed >> 15) & 1 << 16 else -inverse)
-        total, row = sums[index % width], matrix[rows[index]]
-        for column in range(row.size):
-            total[column] += factor * row[column]
-    for index in range(width):
-        for column in range(matrix.shape[1]):
-            sums[index, column] *= f32(half)
-    return sums
+    index, sketch = np.arange(rows), np.zeros((sums, rows), np.float32)
+    mixed = (index * 0x9E3779B1 ^ index >> 3) * 0x85EBCA6B
+    sketch[index % sums, index] = np.where((mixed ^ mixed >> 15) & 1 << 16, 1, -1)
+    return sketch
 
 
 @kernel(fastmath=True)
-def _orthonormalise(rows: F32, done: int, scale: float) -> F32:
-    """Modified Gram-Schmidt, in place, past the rows that are `done`. Returns the new ones times `scale`.
+def _extend_basis(basis: F32, new: F32, scale: float) -> F32:
+    """End `basis` with the `new` rows, by modified Gram-Schmidt. They become `scale` times those of `basis`.
 
     A row that adds no direction becomes zero.
     """
-    (count, length), wide = rows.shape, rows.astype(np.float64)
-    scaled = np.empty((count - done, length), np.float32)
-    for index in range(done, count):
-        row, before, after = wide[index], 0.0, 0.0
+    (count, length), done = basis.shape, len(basis) - len(new)
+    wide = empty((count, length), np.float64)
+    for index in range(count):
+        row, source = wide[index], basis[index] if index < done else new[index - done]
+        before = after = 0.0
         for column in range(length):
+            row[column] = source[column]
             before += row[column] * row[column]
+        if index < done:
+            continue
         # Rows that are done were rounded to float32, so once is not enough to remove them.
         for turn in range(index + done):
-            basis, dot = wide[turn if turn < index else turn - index], 0.0
+            other, dot = wide[turn if turn < index else turn - index], 0.0
             for column in range(length):
-                dot += row[column] * basis[column]
+                dot += row[column] * other[column]
             for column in range(length):
-                row[column] -= dot * basis[column]
+                row[column] -= dot * other[column]
         for column in range(length):
             after += row[column] * row[column]
         factor = after**-0.5 if after > 1e-14 * before else 0.0
         for column in range(length):
             row[column] *= factor
-            rows[index, column], scaled[index - done, column] = row[column], scale * row[column]
-    return scaled
-
-
-@kernel
-def _rotated(basis: F32, right: F32, found: F64, axes: F64, inverse: float) -> tuple[F32, F64]:
-    """The components, strongest first, from the eigenvalues and eigenvectors of the Gram matrix."""
-    (count, rows), energies = basis.shape, np.empty(found.size)
-    to_left, to_right = np.empty((count, count), np.float32), np.empty((count, count), np.float32)
-    for index in range(count):
-        energy = max(found[count - 1 - index], 1e-12 * found[count - 1] + 1e-30)
-        energies[index] = energy / inverse**2
-        for line in range(count):
-            to_left[index, line] = axes[line, count - 1 - index]
-            to_right[index, line] = axes[line, count - 1 - index] / np.sqrt(energy)
-    vectors = np.empty((count, rows + right.shape[1]), np.float32)
-    write_scaled(vectors, i64(0), product(to_left, basis), 1.0)
-    write_scaled(vectors, rows, product(to_right, right), 1.0)
-    return vectors, energies
+            basis[index, column], source[column] = row[column], scale * row[column]
+    return new

@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from hushgrad.base.buffers import F32, Array
-from hushgrad.base.lazy_scipy import get_blas_funcs
 from hushgrad.codecs.secure.bands import Bands
 from hushgrad.codecs.secure.digits import Digits
 
@@ -87,10 +86,13 @@ class Factors(NamedTuple):
         return (self.rank, self.rows), (self.rank, self.columns)
 
     def take(self, pending: F32, turn: int, bases: Sequence[F32], parts: Sequence[Part]) -> list[float]:
+        from hushgrad.base.thin_products import add_product, dots, product  # loads numba
+
         matrix, (p, q) = self._matrix(pending), bases
         with np.errstate(all="ignore"):
-            y, y_magnitude = _rounded((matrix @ q.T).T, self.left, parts[0])
-            z, z_magnitude = _rounded(p @ matrix - (p @ y.T) @ q, self.right, parts[1])
+            y, y_magnitude = _rounded(dots(q, matrix), self.left, parts[0])
+            add_product(z := product(p, matrix), dots(p, y), q, -1.0)
+            z, z_magnitude = _rounded(z, self.right, parts[1])
         _add_product(matrix, -1.0, [y, p], [q, z])
         return [y_magnitude, z_magnitude]
 
@@ -122,6 +124,7 @@ def _rounded(factor: F32, bands: Bands, part: Part) -> tuple[F32, float]:
 
 
 def _add_product(matrix: Array, sign: float, left: list[Array], right: list[Array]) -> None:
-    """`matrix += sign * vstack(left).T @ vstack(right)`, in one pass. BLAS sees each array transposed."""
-    tall, wide = np.vstack(left, dtype=matrix.dtype), np.vstack(right, dtype=matrix.dtype)
-    get_blas_funcs("gemm", [matrix])(sign, wide.T, tall.T, 1.0, matrix.T, trans_b=True, overwrite_c=True)
+    """`matrix += sign * vstack(left).T @ vstack(right)`, in one pass."""
+    from hushgrad.base.thin_products import add_product  # loads numba
+
+    add_product(matrix, np.concatenate(left).T, np.concatenate(right, dtype=matrix.dtype), sign)

@@ -9,6 +9,7 @@ import numpy as np
 
 from hushgrad.base.buffers import F32, Array
 from hushgrad.base.checks import number_in
+from hushgrad.base.threads import run_all
 from hushgrad.codecs.secure import bases, steering, totals
 from hushgrad.codecs.secure import step_sizes as steps
 from hushgrad.codecs.secure.allocation import LEAST_LIMBS, Allocation, allocate
@@ -111,7 +112,8 @@ class _Scheme:
         exact.words[:] = exact.digits.written(totals.weighted_exact(update, weight, exact.digits))
         if norm.words.size:
             norm.words[:] = norm.digits.written([weight * totals.coded_norm(update)])
-        magnitudes = [each for own in self._pieces(parts) for each in self._take(update, pending, *own)]
+        taken = run_all(lambda own: self._take(update, pending, *own), self._pieces(parts), pending.size)
+        magnitudes = [each for own in taken for each in own]
         if squares.words.size:
             relative = np.square(magnitudes / self._given.scales)
             # Only an idle part may report zero.
@@ -185,8 +187,7 @@ class _Scheme:
             yield piece, own_bases, list(islice(all_parts, len(piece.part_lengths)))
 
     def _add(self, parts: list[Part], target: Array) -> None:
-        for piece, own_bases, own_parts in self._pieces(parts):
-            piece.add(target, self._given.turn, own_bases, own_parts)
+        run_all(lambda own: own[0].add(target, self._given.turn, *own[1:]), self._pieces(parts), target.size)
 
 
 def _totals(frame: GroupFrame, allocation: Allocation) -> list[tuple[int, Digits]]:

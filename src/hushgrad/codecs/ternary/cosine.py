@@ -10,6 +10,7 @@ from hushgrad.base.buffers import F32, I64
 from hushgrad.base.casts import i64, u32, u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.scan import MAGNITUDE, indices_within
+from hushgrad.base.scratch import empty, zeros
 from hushgrad.codecs.ternary.magnitude_counts import (
     COUNT_SHIFT,
     FULL_BINS,
@@ -61,8 +62,8 @@ def _inner_bound(kept: int, total: float, count: int, added: float, low: float, 
 @kernel
 def _gather(patterns: Patterns, low: int, high: int, count: int) -> Patterns:
     """The `count` magnitudes from `low` to `high`."""
-    found, filled = np.empty(count, np.uint32), 0
-    indices = np.empty(min(patterns.size, _SCAN), np.uint32)
+    found, filled = empty(count, np.uint32), 0
+    indices = empty(min(patterns.size, _SCAN), np.uint32)
     for start in range(0, patterns.size, _SCAN):
         run = patterns[start : start + _SCAN]
         for index in indices[: indices_within(run, low, high, indices)]:
@@ -74,10 +75,10 @@ def _gather(patterns: Patterns, low: int, high: int, count: int) -> Patterns:
 @kernel
 def _sorted_down(patterns: Patterns, most: int, span: int) -> Patterns:
     """A radix sort of patterns up to `span` below `most`. It is linear even where most values need it."""
-    spare = np.empty(patterns.size, np.uint32)
+    spare = empty(patterns.size, np.uint32)
     digit_bits = 4 if patterns.size < 64 else 8 if patterns.size < 1024 else 11
     digits, shift = (1 << digit_bits) - 1, 0
-    starts = np.empty(digits + 2, np.uint64)
+    starts = empty(digits + 2, np.uint64)
     while span >> shift:
         starts[:] = 0
         for index in range(patterns.size):
@@ -96,7 +97,7 @@ def _sorted_down(patterns: Patterns, most: int, span: int) -> Patterns:
 def best_cut(patterns: Patterns, top: int, shift: int, histograms: Cells) -> tuple[float, float]:
     """The least magnitude to keep and the projected scale, given a histogram of each piece of a tensor."""
     bins = min(histograms.shape[1] - 1, (top >> shift) + 1)
-    bounds, counts, totals = np.zeros(bins), np.empty(bins + 1, np.int64), np.empty(bins + 1)
+    bounds, counts, totals = zeros(bins, np.float64), empty(bins + 1, np.int64), empty(bins + 1, np.float64)
     counts[0], totals[0] = 0, 0.0
     gain, cut, scale = 0.0, _INFINITY, 0.0
     for index in range(bins):
@@ -164,7 +165,7 @@ def best_cut_of_small(patterns: Patterns) -> tuple[float, float]:
     detail = size_bits * 2 // 5
     shift = MANTISSA_BITS - detail
     top = i64(peak) | ((1 << shift) - 1)
-    histograms = np.zeros((1, (octaves << detail) + 1), np.uint64)
+    histograms = zeros((1, (octaves << detail) + 1), np.uint64)
     fill_histogram(patterns, top, shift, histograms[0])
     return best_cut(patterns, top, shift, histograms)
 

@@ -14,6 +14,7 @@ from hushgrad.base.dense_passes import add_run
 from hushgrad.base.jit import kernel
 from hushgrad.base.prefetch import LINE, prefetch
 from hushgrad.base.scan import MAGNITUDE
+from hushgrad.base.scratch import empty
 
 Patterns = NDArray[np.uint32]
 Cells = NDArray[np.uint64]
@@ -36,7 +37,7 @@ _RUN = 512
 def fill_histogram(patterns: Patterns, top: int, shift: int, cells: Cells) -> None:
     """The last cell takes all that lies below the others."""
     last, low_bits = u32(cells.size - 1), u32((1 << shift) - 1)
-    bins, steps = np.empty(_RUN, np.uint32), np.empty(_RUN, np.uint64)
+    bins, steps = empty(_RUN, np.uint32), empty(_RUN, np.uint64)
     for start in range(0, patterns.size, _RUN):
         run = patterns[start : start + _RUN]
         # Apart from the additions, the arithmetic runs on whole vectors.

@@ -7,6 +7,7 @@ from hushgrad.base.buffers import F32, F64, I64, Bytes
 from hushgrad.base.casts import u64
 from hushgrad.base.jit import kernel
 from hushgrad.base.prefetch import prefetch
+from hushgrad.base.scratch import empty
 from hushgrad.codecs.ternary.trits import PER_BYTE, TRITS
 
 _TRIT_WORDS = np.pad(TRITS, ((0, 0), (0, 8 - PER_BYTE))).view("<u8").ravel()
@@ -34,7 +35,7 @@ def take_trits(
 @kernel
 def add_trits(total: F64, bounds: I64, scales: F64, offset: int, packed: Bytes) -> None:
     """Add each tensor's scale times its values, straight from packed bytes that begin at value `offset`."""
-    trits, tensor = np.empty(PER_BYTE * _RUN + 8, np.int8), np.searchsorted(bounds, offset, "right") - 1
+    trits, tensor = empty(PER_BYTE * _RUN + 8, np.int8), np.searchsorted(bounds, offset, "right") - 1
     filled = u64(0)
     for first in range(0, packed.size, _RUN):
         run, start = packed[first : first + _RUN], offset + PER_BYTE * first

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from hushgrad.base.buffers import Bytes
 from hushgrad.base.jit import kernel
+from hushgrad.base.scratch import empty
 
 PER_BYTE = 5
 TRITS = (np.arange(3**PER_BYTE)[:, None] // 3 ** np.arange(PER_BYTE) % 3 - 1).astype(np.int8)
@@ -16,8 +17,8 @@ _RUN = PER_BYTE * 1024
 @kernel
 def pack_trits(trits: NDArray[np.int8]) -> Bytes:
     """Zeros fill up the last byte."""
-    packed, full = np.empty(-(-trits.size // PER_BYTE), np.uint8), trits.size - trits.size % PER_BYTE
-    numbers = np.empty(_RUN, np.uint8)
+    packed, full = empty(-(-trits.size // PER_BYTE), np.uint8), trits.size - trits.size % PER_BYTE
+    numbers = empty(_RUN, np.uint8)
     for start in range(0, full, _RUN):
         run, out = trits[start : min(start + _RUN, full)], packed[start // PER_BYTE :]
         # With vector instructions it is quicker to make the byte for every offset, and keep each fifth.
