@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 from hushgrad.model.gradients import backprop
 from hushgrad.model.gradients.per_person import Lookups, Outer
+from hushgrad.model.weights.arrays import to_numpy
 
 
 def trained(model):
@@ -19,7 +20,7 @@ def by_autograd(model, loss):
     loss.backward()
     parts = [torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in trained(model).values()]
     model.zero_grad()
-    return torch.cat([part.ravel() for part in parts]).double().numpy()
+    return torch.cat([part.ravel() for part in parts]).double().cpu().numpy()
 
 
 def each_gradient(model, update, drawn=None):
@@ -30,13 +31,13 @@ def each_gradient(model, update, drawn=None):
 
 def _flat(part):
     if isinstance(part, Outer):
-        part = part.left[:, :, None] * part.right[:, None]
+        part = part.left.astype(float)[:, :, None] * part.right.astype(float)[:, None]
     elif isinstance(part, Lookups):
-        part = np.eye(part.height)[part.rows].mT @ part.values
-    return np.asarray(part, float).reshape(len(part), -1)
+        part = np.eye(part.height)[part.rows].mT @ part.values.astype(float)
+    return to_numpy(part).astype(float).reshape(len(part), -1)
 
 
-def assert_gradients(model, update, losses, together=None):
+def assert_gradients(model, update, losses, together=None, tolerance=1e-4):
     """`losses` yields each person's. With `together`, also check whether everyone passed in a block."""
     expected = np.array([by_autograd(model, loss) for loss in losses])
     each_gradient(model, update)  # past the trials
@@ -44,4 +45,4 @@ def assert_gradients(model, update, losses, together=None):
         found = each_gradient(model, update)
     assert together in (None, not alone.called)
     errors = cdist(expected, found) / np.linalg.norm(expected, axis=1)[:, None]
-    assert sorted(errors.argmin(1)) == list(range(len(found))) and errors.min(1).max() < 1e-4
+    assert sorted(errors.argmin(1)) == list(range(len(found))) and errors.min(1).max() < tolerance
