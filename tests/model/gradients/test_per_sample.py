@@ -15,7 +15,7 @@ from hushgrad.codecs.secure.clipped_sum import clipped_sum
 from hushgrad.model.gradients import backprop
 from hushgrad.model.gradients.passes import together
 from hushgrad.model.weights.layout import Layout
-from support.gradients import by_autograd, each_gradient, trained
+from support.gradients import assert_gradients, by_autograd, each_gradient, trained
 
 
 class Centred(nn.Module):
@@ -299,6 +299,45 @@ def test_slips_are_named():
         hg.person_gradients(model, cross_entropy, rows[0], rows[0])
     with pytest.raises(ValueError, match="no parameter"):
         hg.person_gradients(model.requires_grad_(False), cross_entropy, rows, rows)
+
+
+@pytest.mark.parametrize(
+    ("loss", "cause"),
+    [
+        (lambda outputs, labels: cross_entropy(outputs.detach(), labels), "has no gradient"),
+        (lambda outputs, labels: (outputs.argmax(1) != labels).float().mean(), "has no gradient"),
+        (lambda *given: torch.tensor(cross_entropy(*given).item(), requires_grad=True), "has no gradient"),
+        (
+            lambda *given: cross_entropy(*given).item(),
+            "must return a tensor that has a gradient, not a float",
+        ),
+    ],
+)
+def test_a_loss_with_no_gradient_is_refused(loss, cause):
+    with pytest.raises(ValueError, match=cause):
+        hg.person_gradients(nn.Linear(4, 2), loss, torch.ones(4, 4), torch.zeros(4).long())
+
+
+@pytest.mark.parametrize("counted", [0, 1])
+def test_a_loss_may_be_constant_for_some_labels(counted):
+    def loss(outputs, labels):
+        kept = labels == counted
+        return cross_entropy(outputs[kept], labels[kept]) if kept.any() else torch.tensor(0.0)
+
+    model = nn.Linear(4, 2)
+    update = hg.person_gradients(model, loss, torch.ones(3, 4), torch.tensor([counted, 1 - counted, counted]))
+    assert each_gradient(model, update).any(1).tolist() == [True, False, True]
+
+
+def test_rows_keep_the_dtype_of_a_frozen_layer():
+    class Adapted(nn.Sequential):
+        def forward(self, rows):
+            return self[1](self[0](rows).float())
+
+    model = Adapted(nn.Linear(4, 4, dtype=torch.bfloat16).requires_grad_(False), nn.Linear(4, 2))
+    rows, labels = torch.randn(4, 4).bfloat16(), torch.arange(4) % 2
+    losses = (cross_entropy(model(rows[[i]]), labels[[i]]) for i in range(4))
+    assert_gradients(model, hg.person_gradients(model, cross_entropy, rows, labels), losses, tolerance=0.05)
 
 
 def test_naming_the_function_does_not_load_pytorch():

@@ -78,10 +78,7 @@ def test_a_coordinator_on_the_processor_serves_a_site_on_the_gpu(dtype, key):
     train(model)
     mean = mean_of(hg.Plain(), key, [hg.subtract(model, weights)], like=weights)
     server.load_state_dict(hg.add(weights, mean))
-    assert all(
-        torch.allclose(a, b.cpu(), atol=1e-6)
-        for a, b in zip(*map(list, (server.parameters(), model.parameters())), strict=True)
-    )
+    torch.testing.assert_close(server.state_dict(), model.state_dict(), check_device=False)
 
 
 @each_form
@@ -94,12 +91,7 @@ def test_a_download(codec, dtype, form):
     train(model)
     broadcaster.publish(form(model))
     replica.apply(broadcaster.download(replica.version))
-    site.load_state_dict(
-        {
-            name: torch.from_numpy(array.astype("float32") if array.dtype.name == "bfloat16" else array)
-            for name, array in replica.weights.items()
-        }
-    )
+    site.load_state_dict({name: torch.tensor(array.astype(float)) for name, array in replica.weights.items()})
     assert_same(broadcaster.weights, site.cpu().state_dict(), model.state_dict())
 
 

@@ -13,9 +13,10 @@ from torch.overrides import TorchFunctionMode
 
 from hushgrad.base.buffers import I64
 from hushgrad.model.gradients.losses import KeptWeights, Loss, check_loss
-from hushgrad.model.gradients.passes.alone import alone
+from hushgrad.model.gradients.passes.alone import alone, as_batch
 from hushgrad.model.gradients.passes.call import Call
 from hushgrad.model.gradients.passes.isolation import check_layers, fresh_pass, refusing_changes
+from hushgrad.model.gradients.passes.on_gpu import in_fixed_order, rehearsing
 from hushgrad.model.gradients.passes.together import GRADIENT_VALUES, Output, Together, power_of_two
 from hushgrad.model.gradients.per_person import SetupError
 from hushgrad.model.gradients.rows.case import Case, leaves, mapped
@@ -32,6 +33,10 @@ _LEAST_PLACES, _MOST_PLACES = 4, 256
 _LARGE_MODEL = 2**22
 # What a model or a loss may raise only because the values were made up.
 _OF_VALUES = ValueError, AssertionError, IndexError, ArithmeticError, torch.linalg.LinAlgError  # type: ignore[attr-defined]
+_NO_GRADIENT = (
+    "the loss has no gradient for any trained weight, so every round would send only noise; look for "
+    "`detach`, `argmax`, `no_grad` or a new `torch.tensor` between the weights and the loss"
+)
 
 
 class Plan(NamedTuple):
@@ -56,18 +61,20 @@ class Backprop:
         if self._checked or example is None or example.form is None:
             return
         with refusing_changes(self._model), warnings.catch_warnings(action="ignore"):
-            case = example.made_up(1).beside(self._like)
+            case = self._moved(example.made_up(1))
             if self.call.loss is not None and isinstance(case.targets, Tensor):
                 outputs = None
-                with self._fresh(), torch.no_grad(), suppress(Exception):
+                with self._fresh(), rehearsing(self._like.device), torch.no_grad(), suppress(Exception):
                     outputs = self.call.outputs(case.inputs)
-                with self._fresh():
+                with self._fresh(), rehearsing(self._like.device):
                     check_loss(self.call.loss, outputs, case.targets, self._grouped)
             try:
                 with KeptWeights() as inside:
                     self.call.weights_inside = False
                     self._made_up_pass(example)
                 self.call.weights_inside = self.call.loss is None and inside.needed
+            except SetupError:
+                raise
             except _OF_VALUES:
                 self.call.weights_inside = self.call.loss is None
             except Exception as error:
@@ -109,6 +116,7 @@ class Backprop:
         if not self._weights:
             raise SetupError("the model has no parameter that requires a gradient")
         self._like = next(iter(self._weights.values()))
+        self._dtypes = {weight.dtype for weight in self._model.parameters()}
         modes = [
             (type(layer), layer.training, getattr(layer, "gradient_checkpointing", None))
             for layer in self._layers
@@ -120,13 +128,20 @@ class Backprop:
     def _fresh(self) -> Any:
         return fresh_pass(self._layers, self._like.device)
 
-    def _alone(self, case: Case) -> dict[str, Any]:
+    def _moved(self, case: Case) -> Case:
+        return case.beside(self._like, self._dtypes)
+
+    def _gradients(self, case: Case) -> dict[str, Tensor]:
         with self._fresh():
-            return alone(self.call, self._weights, case.beside(self._like), self._layers)
+            return alone(self.call, self._weights, self._moved(case), self._layers)
+
+    def _alone(self, case: Case) -> dict[str, Any]:
+        found = self._gradients(case)
+        return {name: as_batch(found.get(name), weight) for name, weight in self._weights.items()}
 
     def _together(self, block: Case, expected: Sequence[Output]) -> Together:
-        with self._fresh():
-            return Together(self.call, self._weights, block.beside(self._like), expected)
+        with self._fresh(), in_fixed_order(self._like.device):
+            return Together(self.call, self._weights, self._moved(block), expected)
 
     def _plan(self, person: Case) -> Plan:
         self.check(person)
@@ -147,7 +162,7 @@ class Backprop:
         case = self._made_up_pass(person)
         with self._fresh(), _Counter() as counter:
             before = shared_draws()
-            self.call(case.beside(self._like))
+            self.call(self._moved(case))
             if shared_draws() != before:
                 return Plan()
         room = _BLOCK_VALUES + weights // _WEIGHTS_TO_A_VALUE if self._like.is_cpu else _DEVICE_BLOCK_VALUES
@@ -162,12 +177,14 @@ class Backprop:
         return Plan(power_of_two(most), together.outputs)
 
     def _made_up_pass(self, like: Case) -> Case:
-        """Made-up rows that pass. Lengths cannot be 0, and a single class has no label 1."""
-        with suppress(Exception):
-            self._alone(case := like.made_up(1))
-            return case
-        self._alone(case := like.made_up(0))
-        return case
+        """Made-up rows that give a gradient. Lengths cannot be 0, and a single class has no label 1."""
+        with rehearsing(self._like.device):
+            with suppress(Exception):
+                if self._gradients(case := like.made_up(1)):
+                    return case
+            if self._gradients(case := like.made_up(0)):
+                return case
+        raise SetupError(_NO_GRADIENT)
 
 
 class _Counter(TorchFunctionMode):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from inspect import currentframe
 from traceback import walk_stack
 from typing import Any
@@ -98,7 +99,7 @@ class _Probe:
     def compares(self, grouped: bool) -> bool:
         """Whether being alone takes a row's gradient away, or turns it."""
         # Targets of 0 and 1 suit classes, probabilities, times and events alike.
-        targets = torch.randint(2, (self._rows, *self._like.shape[1:]), generator=self._random)
+        targets = torch.randint(2, (self._rows, *self._like.shape[1:]), generator=self._random, device="cpu")
         alone, together = self._gradients(targets)
         lengths, own = together.norm(dim=1), alone.norm(dim=1)
         moved = lengths > 1e-3 * lengths.max()
@@ -122,10 +123,8 @@ class _Probe:
 
     def _gradients(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         """At new outputs between 0 and 1, which suit logits and probabilities alike."""
-        outputs = [
-            (0.05 + 0.9 * torch.rand(self._rows, *like.shape[1:], generator=self._random)).to(like)
-            for like in self._example
-        ]
+        uniform = partial(torch.rand, self._rows, generator=self._random, device="cpu")
+        outputs = [(0.05 + 0.9 * uniform(*like.shape[1:])).to(like) for like in self._example]
         targets = targets.to(self._like).contiguous()
 
         def gradients(rows: slice) -> Tensor:

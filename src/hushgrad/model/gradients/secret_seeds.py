@@ -4,6 +4,7 @@ import random
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,15 @@ import torch
 @contextmanager
 def secret_seeds(device: torch.device | None = None) -> Iterator[None]:
     """For the global generators of Python, NumPy and PyTorch. Afterwards the caller's own seeds go on."""
-    generators = [torch.default_generator]
-    if device is not None and device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
+    # A model may span several GPUs, and a data set may augment on one.
+    generators: list[Any] = [torch.default_generator, *torch.cuda.default_generators]
+    if device is not None and device.type not in ("cpu", "cuda"):
+        own = getattr(torch, device.type)  # such as `torch.mps`
+        generators.append(
+            SimpleNamespace(
+                get_state=own.get_rng_state, set_state=own.set_rng_state, manual_seed=own.manual_seed
+            )
+        )
     states = [generator.get_state() for generator in generators]
     of_python, of_numpy = random.getstate(), np.random.get_state(legacy=False)
     for generator in generators:

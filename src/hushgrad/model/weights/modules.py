@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from hushgrad.errors import UpdateError
-from hushgrad.model.weights.arrays import FLOATS, dtype_of, is_array
+from hushgrad.model.weights.arrays import FLOATS, dtype_of, is_array, is_torch
 from hushgrad.model.weights.containers import flatten, is_module
 from hushgrad.model.weights.second_moments import Moments
 
@@ -101,7 +101,7 @@ def _measuring(model: Any) -> Iterator[list[Any]]:
 
 
 def _measure(model: Any, layers: list[Any], batches: Iterable[Any]) -> None:
-    rows = 0
+    rows, device = 0, next(model.buffers()).device
     for batch in [batches] if is_array(batches) else batches:
         inputs: Any = batch[0] if isinstance(batch, list | tuple) else batch
         if not is_array(inputs):
@@ -113,6 +113,6 @@ def _measure(model: Any, layers: list[Any], batches: Iterable[Any]) -> None:
         # With this momentum, a running statistic is the mean over all rows so far.
         for layer in layers:
             layer.momentum = len(inputs) / rows
-        model(inputs)
+        model(inputs.to(device) if is_torch(inputs) else inputs)
     if not rows:
         raise UpdateError("`batches` is empty or holds single rows, so no statistics can be measured")

@@ -14,8 +14,8 @@ from hushgrad.model.weights.arrays import to_numpy
 
 def alone(
     loss_of: Callable[[Case], Tensor], weights: dict[str, Tensor], case: Case, layers: list[nn.Module]
-) -> dict[str, Any]:
-    """A batch of that one person. Call it in a `fresh_pass`, which undoes what is set on the layers."""
+) -> dict[str, Tensor]:
+    """The gradients of the weights that the loss reaches. Call it in a `fresh_pass`: it alters layers."""
     if case.mask is not None:
         use_onednn(layers)
     for layer in layers:
@@ -29,14 +29,16 @@ def alone(
         # `autograd.grad` would fail under reentrant checkpointing.
         if (loss := loss_of(case)).requires_grad:
             torch.autograd.backward(loss)
-        return {name: _entry(weight) for name, weight in weights.items()}
+        return {name: weight.grad for name, weight in weights.items() if weight.grad is not None}
     finally:
         for weight, gradient in zip(weights.values(), before, strict=True):
             weight.grad = gradient
 
 
-def _entry(weight: Tensor) -> Any:
-    gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
+def as_batch(gradient: Tensor | None, weight: Tensor) -> Any:
+    """A weight's entry in a batch of that one person."""
+    if gradient is None:
+        return torch.zeros_like(weight)[None]
     if not gradient.is_sparse:
         return gradient[None]
     if (gradient.sparse_dim(), gradient.dense_dim()) != (1, 1):

@@ -38,7 +38,12 @@ class Call:
             outputs = self.outputs(case.inputs)
         if self.loss is not None:
             with KeptWeights():
-                return self.loss(outputs, case.targets).sum()  # type: ignore[no-any-return]
+                given = self.loss(outputs, case.targets)
+            if not isinstance(given, Tensor):
+                raise TypeError(
+                    f"`loss` must return a tensor that has a gradient, not a {type(given).__name__}"
+                )
+            return given.sum()
         own = outputs.get("loss") if isinstance(outputs, Mapping) else getattr(outputs, "loss", outputs)
         if not isinstance(own, Tensor) or (own is outputs and own.ndim):
             raise TypeError(

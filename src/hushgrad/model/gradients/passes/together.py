@@ -21,6 +21,7 @@ from hushgrad.base.buffers import Array
 from hushgrad.model.gradients.losses import keywords
 from hushgrad.model.gradients.passes.layers import RULES, Rule, bias_gradients
 from hushgrad.model.gradients.passes.masks import MaskQuestions
+from hushgrad.model.gradients.passes.on_gpu import in_fixed_order
 from hushgrad.model.gradients.per_person import SetupError
 from hushgrad.model.gradients.rows.case import Case, leaves, refilled
 from hushgrad.model.weights.arrays import to_numpy
@@ -59,7 +60,7 @@ class Together:
         expected: Sequence[Output],
     ) -> None:
         self._weights, columns, book = weights, leaves(block), _Bookkeeper(weights)
-        self._people = len(columns[0])
+        self._people, self._device = len(columns[0]), columns[0].device
         stand_ins = [self._for_each(weight.detach()) for weight in weights.values()]
         # Added to the outputs, these get their gradient, whatever later layers overwrite.
         zeros = [
@@ -115,12 +116,15 @@ class Together:
         for start in range(0, self._people, most):
             places = slice(start, start + most)
             if (here := taken[places].nonzero()[0]).size:
-                yield {
-                    name: short[name][start + here]
-                    if name in short
-                    else to_numpy(self._whole(name, places))[here]
-                    for name in self._weights
-                }
+                index = torch.from_numpy(here).to(self._device)
+                with in_fixed_order(self._device):
+                    batch = {
+                        name: short[name][start + here]
+                        if name in short
+                        else to_numpy(self._whole(name, places).index_select(0, index))
+                        for name in self._weights
+                    }
+                yield batch
 
     def _for_each(self, tensor: Tensor) -> Tensor:
         return tensor.expand(self._people, *tensor.shape).requires_grad_()

@@ -1,7 +1,7 @@
 """What a model and its loss are given, as tensors in any nest of dicts, tuples and lists."""
 
 import copy
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -32,13 +32,16 @@ class Case(NamedTuple):
     def hides_nothing(self) -> bool:
         return self.mask is not None and bool((self.mask == 1).all())
 
-    def beside(self, weight: Tensor) -> "Case":
-        """A copy on the weight's device, with floats in its dtype. All copies are aligned alike."""
+    def beside(self, weight: Tensor, dtypes: Container[torch.dtype]) -> "Case":
+        """A copy on the weight's device. All copies are aligned alike.
+
+        Floats take the weight's dtype, unless they have another of the model's `dtypes`.
+        """
 
         def moved(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
                 return leaf.to(weight.device) if hasattr(leaf, "to") else leaf
-            dtype = weight.dtype if leaf.is_floating_point() else None
+            dtype = weight.dtype if leaf.is_floating_point() and leaf.dtype not in dtypes else None
             order = torch.preserve_format if leaf.is_sparse else torch.contiguous_format
             return leaf.detach().to(weight.device, dtype, copy=True, memory_format=order)
 
@@ -51,10 +54,9 @@ class Case(NamedTuple):
         def invented(leaf: Tensor) -> Tensor:
             if leaf is self.mask:
                 return torch.ones_like(leaf)
-            floats = leaf.is_floating_point()
-            return (
-                torch.rand(leaf.shape, generator=random) if floats else torch.full(leaf.shape, integer)
-            ).to(leaf)
+            if leaf.is_floating_point():
+                return torch.rand(leaf.shape, generator=random, device="cpu").to(leaf)
+            return leaf.new_full(leaf.shape, integer)
 
         return Case(*mapped(invented, self))
 

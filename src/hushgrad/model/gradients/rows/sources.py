@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from hushgrad.base.buffers import I64
 from hushgrad.model.gradients.per_person import SetupError
@@ -37,11 +37,15 @@ def source_of(
         raise TypeError(
             "`inputs` is a sparse matrix; make it dense, or give a Dataset that does so for a row"
         )
-    if isinstance(inputs, IterableDataset) or not all(
-        hasattr(inputs, f"__{name}__") for name in ("len", "getitem")
-    ):
+    if isinstance(inputs, type | str):
         raise TypeError(
-            f"`inputs` must have a length and give rows by index, unlike this {type(inputs).__name__}"
+            f"`inputs` must be the rows themselves, not a {'class' if callable(inputs) else 'str'}"
+        )
+    indexed = getattr(type(inputs), "__getitem__", Dataset.__getitem__) is not Dataset.__getitem__
+    if isinstance(inputs, IterableDataset) or not (indexed and hasattr(inputs, "__len__")):
+        raise TypeError(
+            f"`inputs` must have a length and give rows by index, unlike this {type(inputs).__name__}, since "
+            "the sender draws the sample; define `__len__` and `__getitem__`, or put the items in a list"
         )
     if isinstance(inputs, Mapping | tuple) or hasattr(inputs, "__array__"):
         if collate is not None:
@@ -214,4 +218,5 @@ def _tensor(name: str, values: Any) -> Tensor:
             return torch.as_tensor(values).detach()
     except (TypeError, ValueError, RuntimeError):
         # PyTorch's own words may quote a value.
-        raise TypeError(f"{name!r} must hold only numbers; encode it, or leave it out") from None
+        found = "" if isinstance(values, list | np.ndarray) else f", but has the type {type(values).__name__}"
+        raise TypeError(f"{name!r} must hold only numbers{found}; encode it, or leave it out") from None
