@@ -32,7 +32,7 @@ def linear():
 
 def cnn():
     first = nn.Conv2d(3, 32, 5, padding=2), nn.GroupNorm(4, 32), nn.Tanh(), nn.AvgPool2d(2)
-    second = nn.Conv2d(32, 32, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(288, 3)
+    second = nn.Conv2d(32, 32, 3), nn.Tanh(), nn.AvgPool2d(4), nn.Flatten(), nn.Linear(288, 3)
     return nn.Sequential(*first, *second), torch.randn(PEOPLE, 3, 32, 32)
 
 
@@ -172,6 +172,15 @@ def test_at_weights_that_cancel_one_more_person_moves_nobody_else(name, precisio
     with PRECISIONS[precision]():
         for batch_size, sizes in (None, (2, 300)), (16, (17, 40)), (1, (9,)):
             assert rounding.largest_move(name, sizes, batch_size) <= 1 + 1e-4
+
+
+def test_people_pass_alone_where_a_kernel_adds_in_any_order():
+    model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.AdaptiveAvgPool2d(3), nn.Flatten()).to(GPU)
+    rows, labels = torch.randn(PEOPLE, 1, 16, 16), torch.arange(PEOPLE)
+    with PRECISIONS["float32"]():
+        update = hg.person_gradients(model, loss, rows, labels)
+        assert_gradients(model, update, losses(model, rows, labels), together=False)
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 def assert_secret_draws(model, update):

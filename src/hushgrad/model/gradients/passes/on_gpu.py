@@ -21,7 +21,7 @@ def rehearsing(device: torch.device) -> AbstractContextManager[Any]:
     return _Rehearsal() if device.type == "cuda" else nullcontext()  # type: ignore[no-untyped-call]
 
 
-class _Rehearsal(TorchDispatchMode):
+class _Rehearsal(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Runs each operator that may assert on the processor first, where it raises an ordinary exception."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
