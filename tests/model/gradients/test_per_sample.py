@@ -302,41 +302,53 @@ def test_slips_are_named():
 
 
 @pytest.mark.parametrize(
-    ("loss", "cause"),
+    "loss",
     [
-        (lambda outputs, labels: cross_entropy(outputs.detach(), labels), "has no gradient"),
-        (lambda outputs, labels: (outputs.argmax(1) != labels).float().mean(), "has no gradient"),
-        (lambda *given: torch.tensor(cross_entropy(*given).item(), requires_grad=True), "has no gradient"),
-        (
-            lambda *given: cross_entropy(*given).item(),
-            "must return a tensor that has a gradient, not a float",
-        ),
+        lambda outputs, labels: cross_entropy(outputs.detach(), labels),
+        lambda outputs, labels: (outputs.argmax(1) != labels).float().mean(),
+        lambda *given: torch.tensor(cross_entropy(*given).item(), requires_grad=True),
     ],
 )
-def test_a_loss_with_no_gradient_is_refused(loss, cause):
-    with pytest.raises(ValueError, match=cause):
-        hg.person_gradients(nn.Linear(4, 2), loss, torch.ones(4, 4), torch.zeros(4).long())
+def test_the_sites_log_warns_of_a_loss_with_no_gradient(loss, caplog):
+    hg.person_gradients(nn.Linear(4, 2), loss, torch.ones(4, 4), torch.zeros(4).long())
+    assert "has no gradient" in caplog.text
 
 
-@pytest.mark.parametrize("counted", [0, 1])
-def test_a_loss_may_be_constant_for_some_labels(counted):
+def test_a_loss_must_return_a_tensor():
+    with pytest.raises(ValueError, match="must return a tensor that has a gradient, not a float"):
+        hg.person_gradients(nn.Linear(4, 2), lambda *_: 0.5, torch.ones(4, 4), torch.zeros(4).long())
+
+
+@pytest.mark.parametrize("counted", [0, 1, 2])
+def test_a_loss_may_be_constant_for_some_labels(counted, caplog):
     def loss(outputs, labels):
         kept = labels == counted
         return cross_entropy(outputs[kept], labels[kept]) if kept.any() else torch.tensor(0.0)
 
-    model = nn.Linear(4, 2)
-    update = hg.person_gradients(model, loss, torch.ones(3, 4), torch.tensor([counted, 1 - counted, counted]))
-    assert each_gradient(model, update).any(1).tolist() == [True, False, True]
+    model = nn.Linear(4, 3)
+    update = hg.person_gradients(model, loss, torch.ones(3, 4), torch.arange(3))
+    assert each_gradient(model, update).any(1).nonzero()[0].tolist() == [counted]
+    assert bool(caplog.text) == (counted == 2)  # no made-up label is 2
 
 
-def test_rows_keep_the_dtype_of_a_frozen_layer():
-    class Adapted(nn.Sequential):
+def test_a_row_that_is_too_short_for_a_gradient_does_not_stop_the_round():
+    def loss(outputs, _):
+        return outputs.diff(dim=1).square().sum() if outputs.shape[1] > 1 else torch.tensor(0.0)
+
+    model, items = nn.Linear(4, 2), [(torch.randn(steps, 4), 0) for steps in (1, 3)]
+    update = hg.person_gradients(model, loss, items)
+    assert [each_gradient(model, update, [person]).any() for person in (0, 1)] == [False, True]
+
+
+@pytest.mark.parametrize(("frozen", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_rows_suit_the_first_layer_of_a_model_with_two_dtypes(frozen, dtype):
+    class Mixed(nn.Sequential):
         def forward(self, rows):
             return self[1](self[0](rows).float())
 
-    model = Adapted(nn.Linear(4, 4, dtype=torch.bfloat16).requires_grad_(False), nn.Linear(4, 2))
-    rows, labels = torch.randn(4, 4).bfloat16(), torch.arange(4) % 2
-    losses = (cross_entropy(model(rows[[i]]), labels[[i]]) for i in range(4))
+    model = Mixed(nn.Linear(4, 4, dtype=torch.bfloat16).requires_grad_(not frozen), nn.Linear(4, 2))
+    rows, labels = torch.randn(4, 4, dtype=dtype), torch.arange(4) % 2
+    losses = (cross_entropy(model(rows[[i]].bfloat16()), labels[[i]]) for i in range(4))
     assert_gradients(model, hg.person_gradients(model, cross_entropy, rows, labels), losses, tolerance=0.05)
 
 

@@ -1,5 +1,6 @@
 """Which pass each person takes. That follows from the model and their own shapes, never from anyone else."""
 
+import logging
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -34,8 +35,9 @@ _LARGE_MODEL = 2**22
 # What a model or a loss may raise only because the values were made up.
 _OF_VALUES = ValueError, AssertionError, IndexError, ArithmeticError, torch.linalg.LinAlgError  # type: ignore[attr-defined]
 _NO_GRADIENT = (
-    "the loss has no gradient for any trained weight, so every round would send only noise; look for "
-    "`detach`, `argmax`, `no_grad` or a new `torch.tensor` between the weights and the loss"
+    "On made-up rows, the loss has no gradient for any trained weight. If the same holds for real rows, "
+    "every round sends only noise. Look for `detach`, `argmax`, `no_grad` or a new `torch.tensor` between "
+    "the weights and the loss."
 )
 
 
@@ -73,8 +75,7 @@ class Backprop:
                     self.call.weights_inside = False
                     self._made_up_pass(example)
                 self.call.weights_inside = self.call.loss is None and inside.needed
-            except SetupError:
-                raise
+                self._warn_of_no_gradient(example)
             except _OF_VALUES:
                 self.call.weights_inside = self.call.loss is None
             except Exception as error:
@@ -116,7 +117,6 @@ class Backprop:
         if not self._weights:
             raise SetupError("the model has no parameter that requires a gradient")
         self._like = next(iter(self._weights.values()))
-        self._dtypes = {weight.dtype for weight in self._model.parameters()}
         modes = [
             (type(layer), layer.training, getattr(layer, "gradient_checkpointing", None))
             for layer in self._layers
@@ -129,7 +129,7 @@ class Backprop:
         return fresh_pass(self._layers, self._like.device)
 
     def _moved(self, case: Case) -> Case:
-        return case.beside(self._like, self._dtypes)
+        return case.beside(self._like, kept=next(self._model.parameters()).dtype)
 
     def _gradients(self, case: Case) -> dict[str, Tensor]:
         with self._fresh():
@@ -177,14 +177,22 @@ class Backprop:
         return Plan(power_of_two(most), together.outputs)
 
     def _made_up_pass(self, like: Case) -> Case:
-        """Made-up rows that give a gradient. Lengths cannot be 0, and a single class has no label 1."""
+        """Made-up rows that pass. Lengths cannot be 0, and a single class has no label 1."""
         with rehearsing(self._like.device):
             with suppress(Exception):
-                if self._gradients(case := like.made_up(1)):
-                    return case
-            if self._gradients(case := like.made_up(0)):
+                self._gradients(case := like.made_up(1))
                 return case
-        raise SetupError(_NO_GRADIENT)
+            self._gradients(case := like.made_up(0))
+            return case
+
+    def _warn_of_no_gradient(self, like: Case) -> None:
+        """It is no refusal, since a sound loss may be constant for made-up values, or for a short row."""
+        for integer in 1, 0:
+            with rehearsing(self._like.device), suppress(Exception):
+                if self._gradients(like.made_up(integer)):
+                    return
+        with suppress(Exception):  # from a handler or a filter
+            logging.getLogger("hushgrad").warning(_NO_GRADIENT)
 
 
 class _Counter(TorchFunctionMode):

@@ -1,7 +1,7 @@
 """What a model and its loss are given, as tensors in any nest of dicts, tuples and lists."""
 
 import copy
-from collections.abc import Callable, Container, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -32,16 +32,16 @@ class Case(NamedTuple):
     def hides_nothing(self) -> bool:
         return self.mask is not None and bool((self.mask == 1).all())
 
-    def beside(self, weight: Tensor, dtypes: Container[torch.dtype]) -> "Case":
+    def beside(self, weight: Tensor, kept: torch.dtype) -> "Case":
         """A copy on the weight's device. All copies are aligned alike.
 
-        Floats take the weight's dtype, unless they have another of the model's `dtypes`.
+        Floats take the weight's dtype, unless they have the `kept` one, which a frozen first layer needs.
         """
 
         def moved(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
                 return leaf.to(weight.device) if hasattr(leaf, "to") else leaf
-            dtype = weight.dtype if leaf.is_floating_point() and leaf.dtype not in dtypes else None
+            dtype = weight.dtype if leaf.is_floating_point() and leaf.dtype != kept else None
             order = torch.preserve_format if leaf.is_sparse else torch.contiguous_format
             return leaf.detach().to(weight.device, dtype, copy=True, memory_format=order)
 
