@@ -166,20 +166,23 @@ class BlockQuery(Query):
         entries = list(self._weighted(rows, site))
         if not 0 < _SPARSE * len(entries) <= self.size:
             return self._dense(entries, rows, people)
-        indices, values = (np.array(each).T for each in zip(*entries, strict=True))
+        _, indices, values = (np.array(each).T for each in zip(*entries, strict=True))
         return (Lookups(indices[span], values[span], self.size) for *_, span in spans_of(rows, people))
 
-    def _dense(self, entries: Sequence[tuple[I64, F64]], rows: Rows, people: int) -> Iterator[F64]:
+    def _dense(self, entries: Sequence[tuple[int, I64, F64]], rows: Rows, people: int) -> Iterator[F64]:
         for first, last, span in spans_of(rows, people):
             batch = np.zeros((last - first, self.size))
-            for indices, values in entries:
-                np.add.at(batch, (rows.persons[span] - first, indices[span]), values[span])
+            starts = (rows.persons[span] - first) * self.size
+            for _, indices, values in entries:
+                np.add.at(batch.ravel(), starts + indices[span], values[span])
             yield batch
 
-    def _weighted(self, rows: Rows, site: int) -> Iterator[tuple[I64, F64]]:
-        for start, block in zip(np.cumsum([0, *self.widths[:-1]]), self.entries(rows, site), strict=True):
-            for entry in (each.of_all(len(rows)) for each in block):
-                yield np.broadcast_to(start + entry.indices, len(rows)), entry.values * rows.weights
+    def _weighted(self, rows: Rows, site: int) -> Iterator[tuple[int, I64, F64]]:
+        """Each entry's block, and for each row its index in the whole vector and its part of the mean."""
+        starts = np.cumsum([0, *self.widths])
+        for block, entries in enumerate(self.entries(rows, site)):
+            for entry in (each.of_all(len(rows)) for each in entries):
+                yield block, np.full(len(rows), starts[block]) + entry.indices, entry.values * rows.weights
 
 
 def spans_of(rows: Rows, people: int) -> Iterator[tuple[int, int, slice]]:

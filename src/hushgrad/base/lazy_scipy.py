@@ -10,7 +10,6 @@ _HOMES = {
     "fft": ("dct", "idct", "next_fast_len"),
     "ndimage": ("uniform_filter1d",),
     "optimize": ("isotonic_regression",),
-    "sparse": ("csr_array",),
     "sparse.csgraph": ("dijkstra",),
 }
 

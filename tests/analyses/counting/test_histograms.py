@@ -71,6 +71,7 @@ def test_a_persons_vector_is_bounded_and_depends_on_their_rows_alone(kind):
         for person in range(0, len(vectors), 3):
             alone = rows.take(np.flatnonzero(rows.persons == person))
             np.testing.assert_allclose(query.total(alone, 2), vectors[person], atol=1e-12)
+            assert next(query.batches(alone, 2, 1)).tobytes() == vectors[person].tobytes()
 
 
 @pytest.mark.parametrize("kind", ANALYSES)

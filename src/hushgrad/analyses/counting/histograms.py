@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hushgrad.analyses.analysis import Total
-from hushgrad.analyses.query import BlockQuery, Entry
-from hushgrad.base.buffers import F64
-from hushgrad.base.lazy_scipy import csr_array, isotonic_regression
+from hushgrad.analyses.query import BlockQuery, Entry, spans_of
+from hushgrad.base.buffers import F64, I64
+from hushgrad.base.jit import kernel
+from hushgrad.base.lazy_scipy import isotonic_regression
 from hushgrad.data.rows import Rows
 
 # In deviations of its noise, a count that is plainly not 0.
@@ -62,6 +63,11 @@ class Histogram:
     def scale(self) -> float:
         return math.sqrt(self.share) / self.norm
 
+    @property
+    def sent(self) -> F64:
+        """What an entry of 1 in each cell adds to its series. With no encoding, each cell stands alone."""
+        return self.scale * (np.ones((1, 1)) if self.encoding is None else self.encoding.sent)
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -102,7 +108,13 @@ class Histograms(BlockQuery):
         return self._encoded(super().total(rows, site))
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
-        return map(self._encoded, super().batches(rows, site, people))
+        sent = [each.sent for each in self._histograms]
+        starts, entries = np.cumsum([0, *self.widths]), list(self._weighted(rows, site))
+        for first, last, span in spans_of(rows, people):
+            batch, persons = np.zeros((last - first, self.size)), rows.persons[span] - first
+            for block, indices, values in entries:
+                _add_encoded(persons, indices[span], values[span], starts[block], sent[block], batch)
+            yield batch
 
     def of_excluded(self) -> F64 | None:
         vector = np.zeros(self.size)
@@ -120,16 +132,22 @@ class Histograms(BlockQuery):
             found.append(Counts(values, total.deviation / each.scale, each.encoding))
         return found
 
-    def _encoded(self, vectors: F64) -> F64:
-        blocks = np.split(vectors, np.cumsum(self.widths)[:-1], axis=-1)
-        for each, block in zip(self._histograms, blocks, strict=True):
-            if each.encoding is not None:
-                # Few of a person's cells are filled, and a sparse product does not depend on their place.
-                block[:] = (csr_array(block.reshape(-1, each.cells)) @ each.encoding.sent).reshape(
-                    block.shape
-                )
-            block *= each.scale
-        return vectors
+    def _encoded(self, vector: F64) -> F64:
+        pairs = zip((each.sent for each in self._histograms), self.blocks(vector), strict=True)
+        return np.concatenate([(block.reshape(-1, len(sent)) @ sent).ravel() for sent, block in pairs])
+
+
+@kernel(cost=lambda persons, _, __, ___, sent, ____: 300 * len(persons) * (3 + len(sent)))
+def _add_encoded(persons: I64, indices: I64, values: F64, start: int, sent: F64, batch: F64) -> None:
+    """`indices` count from the start of the vector, and their block begins at `start`."""
+    cells = len(sent)
+    for row in range(len(persons)):
+        value = values[row]
+        if value:
+            cell = (indices[row] - start) % cells
+            series, pattern = batch[persons[row], indices[row] - cell :], sent[cell]
+            for index in range(cells):
+                series[index] += value * pattern[index]
 
 
 def running_totals(cells: F64) -> F64:

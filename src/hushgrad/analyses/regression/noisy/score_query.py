@@ -93,14 +93,17 @@ class ScoresQuery(_AtProbe, Query):
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:
         scores, weights, design, pieces = self._weighted(rows, site)
+        width, end = design.shape[1], design.shape[1] + len(self._stretch)
         for first, last, span in spans_of(rows, people):
-            own, triangles = scores[first:last], np.zeros((last - first, len(self._stretch)))
-            _add_triangles(design[span], pieces, weights[span], rows.persons[span] - first, triangles)
+            own, batch = scores[first:last], np.zeros((last - first, self.size))
+            batch[:, :width] = own
+            _add_triangles(design[span], pieces, weights[span], rows.persons[span] - first, width, batch)
             if self.model.clustered:
-                meat = own[:, self._upper[0]] * own[:, self._upper[1]] * self._stretch
+                meat, everyone = np.full((len(own), 1), self._meat_weight), np.arange(len(own))
+                _add_triangles(own, np.zeros((1, width)), meat, everyone, end, batch)
             else:
-                meat = (own * own).sum(axis=1, keepdims=True)
-            yield np.hstack([own, triangles * self._stretch, meat * self._meat_weight])
+                batch[:, end] = (own * own).sum(axis=1) * self._meat_weight
+            yield batch
 
     def total(self, rows: Rows, site: int) -> F64:
         scores, weights, design, pieces = self._weighted(rows, site)
@@ -201,8 +204,8 @@ class ScoresQuery(_AtProbe, Query):
 
 
 @kernel
-def _add_triangles(design: F64, pieces: F64, weights: F64, persons: I64, triangles: F64) -> None:
-    """Add to each person's triangle their rows' weighted outer products, one for each piece."""
+def _add_triangles(design: F64, pieces: F64, weights: F64, persons: I64, start: int, batch: F64) -> None:
+    """Add each row's weighted outer products, one for each piece, to its person's stretched triangle."""
     width = design.shape[1]
     vector = np.empty(width)
     for row in range(len(design)):
@@ -211,9 +214,12 @@ def _add_triangles(design: F64, pieces: F64, weights: F64, persons: I64, triangl
                 continue
             for column in range(width):
                 vector[column] = design[row, column] + pieces[piece, column]
-            place = 0
+            place = start
             for first in range(width):
-                scaled = weights[row, piece] * vector[first]
-                for second in range(first, width):
-                    triangles[persons[row], place] += scaled * vector[second]
-                    place += 1
+                line, rest = batch[persons[row], place:], vector[first:]
+                scaled = weights[row, piece] * rest[0]
+                line[0] += scaled * rest[0]
+                scaled *= math.sqrt(2)
+                for second in range(1, len(rest)):
+                    line[second] += scaled * rest[second]
+                place += len(rest)
