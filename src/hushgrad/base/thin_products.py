@@ -1,7 +1,7 @@
 """Products of matrices of which one side is short, as a low-rank part's are.
 
 BLAS is slower on such shapes, since it first copies the large matrix. It also starts threads of its own, and
-orders and fuses its sums to suit the processor.
+orders and fuses its sums to suit the processor. Here the large matrix is fetched ahead, during the sums.
 """
 
 import math

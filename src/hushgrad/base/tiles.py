@@ -9,14 +9,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hushgrad.base.simd import VECTOR_BYTES, Lanes
+from hushgrad.base.prefetch import LINE
+from hushgrad.base.simd import VECTOR_BYTES, Lanes, emit_prefetch
 
 TILE_ROWS, TILE_BYTES = 4, 2 * VECTOR_BYTES
 """Eight vectors of sums keep the multipliers busy. A tile's shape changes no result."""
-BAND_TERMS = 8
-"""With more rows read side by side, they would push each other out of the cache."""
-DOT_COLUMNS = 3
-"""Each dot product has a register to itself, and twelve leave enough for the loads."""
+BAND_TERMS = 6
+"""A band's factors and sums then fill the 32 registers that go with the widest vectors."""
+DOT_COLUMNS = 6 if VECTOR_BYTES == 64 else 3
+"""Each dot product has a register to itself, and a quarter of them is left for the loads."""
 _FUSED = ("contract",)
 
 
@@ -29,9 +30,26 @@ class _Matrix:
         self.height, self.width = cgutils.unpack_tuple(builder, array.shape)
         self.number, self.zero = array.data.type.pointee, self.width.type(0)
         self.tile_lanes = Lanes(builder, 8 * TILE_BYTES // kind.dtype.bitwidth)
+        self._line = 32 * LINE // kind.dtype.bitwidth
 
     def at(self, row: Any, column: Any) -> Any:
         return self._builder.gep(self._data, [self._builder.add(self._builder.mul(row, self.width), column)])
+
+    def prefetch(self, first: Any, rows: range, column: Any, lanes: Lanes) -> None:
+        """Hints for the `lanes` from `column`, in these `rows` counted from `first`. They may lie outside."""
+        for step in rows:
+            address = self.at(self._builder.add(first, first.type(step)), column)
+            for lane in range(0, lanes.count, self._line):
+                emit_prefetch(self._builder, self._builder.gep(address, [first.type(lane)]))
+
+    def prefetch_share(self, first: Any, count: int, tile_row: Any, column: Any, lanes: Lanes) -> None:
+        """Each tile that works on `count` rows from `first` asks for half as many of the rows after them.
+
+        Memory is then kept busy during all the tiles' arithmetic, not only during the first one's.
+        """
+        builder, share = self._builder, -(-count // 2)
+        asked = builder.mul(builder.udiv(tile_row, first.type(TILE_ROWS)), first.type(share))
+        self.prefetch(builder.add(first, asked), range(count, count + share), column, lanes)
 
     def rows(self, first: Any, count: int) -> list[Any]:
         """`count` indices from `first`. Past the end, the last row is done again."""
@@ -95,6 +113,7 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> No
                 address = target.at(each, column)
                 lanes.store(builder.fadd(lanes.load(address), scaled(builder.load(total))), address)
 
+    target.prefetch(row, range(TILE_ROWS, 2 * TILE_ROWS), column, whole)
     with builder.if_else(fused) as branches:
         for branch, flags in zip(branches, (_FUSED, ()), strict=True):
             with branch:
@@ -125,6 +144,7 @@ def _emit_band(context: Any, builder: Any, signature: Any, arguments: Any) -> No
     factors = [[whole.splat(factor(each, step)) for each in rows] for step in range(BAND_TERMS)]
 
     def add_terms(lanes: Lanes, column: Any) -> None:
+        right.prefetch_share(first, BAND_TERMS, row, column, lanes)
         sums = [lanes.load(target.at(each, column)) for each in rows]
         for term, own in zip(terms, factors, strict=True):
             values = lanes.load(right.at(term, column))
@@ -151,6 +171,7 @@ def _emit_dots(context: Any, builder: Any, signature: Any, arguments: Any) -> No
     sums = [[cgutils.alloca_once_value(builder, whole.of(left.number)(None)) for _ in columns] for _ in rows]
 
     def add_terms(lanes: Lanes, term: Any) -> None:
+        right.prefetch_share(column, DOT_COLUMNS, row, term, lanes)
         lines = [lanes.load(right.at(each, term)) for each in columns]
         for totals, each in zip(sums, rows, strict=True):
             factors = lanes.load(left.at(each, term))
