@@ -1,13 +1,14 @@
 """Cutting a model into blocks, which are coded apart. Both sides derive them from the layout."""
 
 import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from hushgrad.base.buffers import I64, Array
-from hushgrad.model.weights.layout import Entry, Layout
+from hushgrad.model.weights.layout import Layout
 
 _LEAST_MATRIX, _LEAST_WIDTH, _MOST_LINES = 1024, 16, 1 << 16
 """A smaller or narrower tensor would not repay a matrix's headers. All these limits are in the format."""
@@ -44,21 +45,26 @@ class Block(NamedTuple):
 
 def cut_into_blocks(layout: Layout, budget: int) -> list[Block]:
     """The largest come first, so that threads finish together."""
-    bounds = layout.coded_bounds
-    sizes = np.diff(bounds)
-    widths = {index: _width(layout.coded[index]) for index in np.flatnonzero(sizes >= _LEAST_MATRIX).tolist()}
+    return list(_cut(tuple(entry.shape for entry in layout.coded), budget))
+
+
+@lru_cache(maxsize=1)  # every message of a run has the same blocks
+def _cut(shapes: tuple[tuple[int, ...], ...], budget: int) -> list[Block]:
+    sizes = np.array(list(map(math.prod, shapes)), np.int64)
+    begins = sizes.cumsum() - sizes
+    widths = {index: _width(shapes[index]) for index in np.flatnonzero(sizes >= _LEAST_MATRIX).tolist()}
     fit = np.array([index for index, width in widths.items() if _LEAST_WIDTH <= width <= _MOST_LINES], int)
-    most = min(max(_MATRICES, layout.coded_size // _VALUES_A_MATRIX), budget // _BYTES_A_MATRIX)
+    most = min(max(_MATRICES, int(sizes.sum()) // _VALUES_A_MATRIX), budget // _BYTES_A_MATRIX)
     if fit.size > most:
         fit = fit[sizes[fit] > np.sort(sizes[fit])[-most - 1]]
-    blocks = [band for i in fit.tolist() for band in _bands(int(bounds[i]), int(sizes[i]), widths[i])]
+    blocks = [band for i in fit.tolist() for band in _bands(int(begins[i]), int(sizes[i]), widths[i])]
     sizes[fit] = 0
-    return sorted(blocks + _flat_blocks(bounds[:-1], sizes), key=lambda block: -block.size)
+    return sorted(blocks + _flat_blocks(begins, sizes), key=lambda block: -block.size)
 
 
-def _width(entry: Entry) -> int:
+def _width(shape: tuple[int, ...]) -> int:
     """The length of a row, when the first axis longer than 1 counts the rows."""
-    return entry.size // next(length for length in entry.shape if length > 1)
+    return math.prod(shape) // next(length for length in shape if length > 1)
 
 
 def _bands(start: int, size: int, width: int) -> list[Block]:
