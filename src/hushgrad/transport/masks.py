@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias, cast, get_args
+from typing import Literal, Self, TypeAlias, cast, get_args
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher
@@ -13,10 +13,8 @@ from cryptography.hazmat.primitives.ciphers.modes import GCM
 from hushgrad.base.buffers import Buffer, allocate, joined
 from hushgrad.base.streams import derive
 from hushgrad.errors import MessageError
+from hushgrad.transport.orthogonal import OrthogonalMask
 from hushgrad.transport.payload import Payload
-
-if TYPE_CHECKING:
-    from hushgrad.transport.orthogonal import OrthogonalMask
 
 MaskKind: TypeAlias = Literal["keystream", "orthogonal"]
 _KINDS = get_args(MaskKind)
@@ -53,13 +51,8 @@ class Rule:
         return derive(self.secret, b"name")[:NAME_BYTES]
 
     @property
-    def orthogonal(self) -> "OrthogonalMask | None":
-        if self.mask != "orthogonal":
-            return None
-        # It loads numba, which reading `Terms` must not.
-        from hushgrad.transport.orthogonal import OrthogonalMask
-
-        return OrthogonalMask(self.secret)
+    def orthogonal(self) -> OrthogonalMask | None:
+        return OrthogonalMask(self.secret) if self.mask == "orthogonal" else None
 
     def hide(self, payload: Payload, context: bytes) -> Buffer:
         """The body, authenticated together with `context`."""

@@ -4,7 +4,7 @@ The sender works in this order. The receiver undoes steps 6 to 3. See docs/refer
 
 1. `blocks`: the flat update, shape `(size,)`, is cut into *blocks*. A block is a matrix `(m, n)`, or rows of
    up to 256 values from the tensors that are too small to count as matrices.
-2. `forecast`, `ranks`: the energy (sum of squares) of each row `(m,)` and column `(n,)` predicts bits and
+2. `rate_model`, `ranks`: the energy (sum of squares) of each row `(m,)` and column `(n,)` predicts bits and
    error at any quantisation *step*. With the strongest components that `subspace` finds, that gives each
    matrix a rank `r`, and the whole model a first step.
 3. `low_rank`: a matrix's factors `(r, m + n)` are coded, and their product `(m, n)` is subtracted from it.
@@ -15,9 +15,10 @@ The sender works in this order. The receiver undoes steps 6 to 3. See docs/refer
    one scale.
 6. `vectors`, `ans`: the vectors' zero runs and magnitudes are entropy coded.
 
-`encoder` runs these steps, and `fitting` adjusts the step until the bytes fit. Steps are searched on a
+`encoder` runs these steps, and `rate_control` adjusts the step until the bytes fit. Steps are searched on a
 logarithmic scale, the *resolution*: `step = 2 ** (-resolution / 4)`. `safeguard` checks the result, and has
-`bisection` find the step by trial where the forecasts were wrong.
+`bisection` find the step by trial where the forecasts were wrong. `blends` fills a budget that no single step
+fits. `decoder` is the receiver's side.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Meeting a budget of bytes by trial: far slower than `fitting.spend`, but it needs no forecast."""
+"""Meeting a budget of bytes by trial: far slower than `rate_control.spend`, but it needs no forecast."""
 
 from functools import partial
 

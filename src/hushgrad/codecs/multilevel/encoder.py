@@ -5,8 +5,7 @@ from functools import partial
 
 from hushgrad.base.buffers import F64
 from hushgrad.base.threads import run_all
-from hushgrad.codecs.multilevel import low_rank
-from hushgrad.codecs.multilevel import rate_model as forecast
+from hushgrad.codecs.multilevel import low_rank, rate_model
 from hushgrad.codecs.multilevel.bisection import spend_by_trial
 from hushgrad.codecs.multilevel.low_rank import Factors
 from hushgrad.codecs.multilevel.planes import GroupMask, Plane, Sent, step_of
@@ -72,7 +71,7 @@ class Encoder:
         budget = self._budget - len(self._planner.blocks) - sum(len(each.header) for each in factors.values())
 
         def later(shift: float) -> float:
-            return forecast.plane_bits(remainders, step_of(resolution + shift)) / 8
+            return rate_model.plane_bits(remainders, step_of(resolution + shift)) / 8
 
         shift = resolution_for(
             lambda by: size_of_all(planes, by) + later(by), budget - unused / 2, span_of(_MOST_SHIFT), 0

@@ -7,10 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from hushgrad.base.buffers import F32, F64
+from hushgrad.base.buffers import F32, F64, I64
 from hushgrad.base.threads import run_all
-from hushgrad.codecs.multilevel import low_rank
-from hushgrad.codecs.multilevel import rate_model as forecast
+from hushgrad.codecs.multilevel import low_rank, rate_model
 from hushgrad.codecs.multilevel.blocks import Block
 from hushgrad.codecs.multilevel.groups import BIT_PRICE
 from hushgrad.codecs.multilevel.low_rank import Factors
@@ -57,7 +56,7 @@ class Planner:
         # For each block, its candidate ranks (then -1). For each rank, histograms of remainder and factors.
         self._ranks = np.full((len(blocks), _RANKS.size), -1)
         self._ranks[:, 0] = 0
-        self._histograms = np.zeros((*self._ranks.shape, 2, forecast.BINS, 2))
+        self._histograms = np.zeros((*self._ranks.shape, 2, rate_model.BINS, 2))
         self._components: dict[int, Components] = {}
         self._lines, self._totals, peaks, clipped = zip(*self.each(partial(self._measure, cap)), strict=True)
         self._lines_left = list(self._lines)
@@ -80,7 +79,7 @@ class Planner:
                 jobs = [(index, searches[index].pop(0)) for index in searching]
                 run_all(self._factorise, jobs, sum(self.blocks[index].size for index in searching))
                 resolution = self._resolution(resolution)
-            choices, steps, _, worth = forecast.best_ranks(self._histograms, self._ranks, step_of(resolution))
+            choices, steps, _, worth = self._best_ranks(resolution)
             least = _LEAST_WORTH / max(self.values.size, _TIMED_MODEL)
             searching = [i for i in searching if searches[i] and worth[i] > least * self.blocks[i].size]
             if not searching:
@@ -94,20 +93,20 @@ class Planner:
         return Plan(resolution, factors, self._histograms[np.arange(choices.size), choices, 0])
 
     def _measure(self, cap: float, index: int) -> tuple[F64, float, float, float]:
-        return forecast.measure(self.values, self.blocks[index], cap, self._histograms[index, 0, 0])
+        return rate_model.measure(self.values, self.blocks[index], cap, self._histograms[index, 0, 0])
+
+    def _best_ranks(self, resolution: float) -> tuple[I64, F64, float, F64]:
+        return rate_model.best_ranks(self._histograms, self._ranks, step_of(resolution))
 
     def _resolution(self, guess: float) -> float:
-        def size_at(resolution: float) -> float:
-            return forecast.best_ranks(self._histograms, self._ranks, step_of(resolution))[2] / 8
-
-        return resolution_for(size_at, self.budget, self.span, guess)
+        return resolution_for(lambda at: self._best_ranks(at)[2] / 8, self.budget, self.span, guess)
 
     def _ranks_to_search(self, index: int, step: float) -> list[int]:
         """The ranks that the block's search may reach, one after another."""
         block, size, lines = self.blocks[index], self.values.size, self._lines[index].size
         if not block.is_matrix or 2 * self._totals[index] / lines < BIT_PRICE * step**2:
             return []
-        bits, _, _ = forecast.bits_and_error(self._histograms[index, 0, 0], step)
+        bits, _, _ = rate_model.bits_and_error(self._histograms[index, 0, 0], step)
         affordable = bits / lines / _BITS_A_FACTOR_ENTRY / _RANK_STRIDE
         strides = max(math.ceil(min(affordable, max(8 * self.budget, _SMALL_MODEL) / size)), 1)
         most = min(_RANK_STRIDE * strides, low_rank.most_rank(block))
@@ -123,6 +122,6 @@ class Planner:
         index, count = job
         matrix, known = self.blocks[index].view(self.values), self._components.get(index)
         found = self._components[index] = strongest(matrix, self._lines_left[index], count, known)
-        self._lines_left[index] = forecast.fill_histograms(
+        self._lines_left[index] = rate_model.fill_histograms(
             self._lines[index], *found, _RANKS, self._ranks[index], self._histograms[index]
         )

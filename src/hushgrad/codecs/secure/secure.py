@@ -10,8 +10,7 @@ import numpy as np
 from hushgrad.base.buffers import F32, Array
 from hushgrad.base.checks import number_in
 from hushgrad.base.threads import run_all
-from hushgrad.codecs.secure import bases, steering, totals
-from hushgrad.codecs.secure import step_sizes as steps
+from hushgrad.codecs.secure import bases, steering, step_sizes, totals
 from hushgrad.codecs.secure.allocation import LEAST_LIMBS, Allocation, allocate
 from hushgrad.codecs.secure.base import Decoded, GroupCodec, GroupFrame, Scheme
 from hushgrad.codecs.secure.digits import Digits
@@ -74,12 +73,12 @@ class _Scheme:
         if self._first:
             # The seed picks the turn and the bases, so that even a run of first rounds sends every direction.
             self._given = Parameters(int.from_bytes(frame.seed[:4], "little"), 0.0, np.ones(count), [])
-            part_digits = [steps.first_digits(allocation, members)] * count
+            part_digits = [step_sizes.first_digits(allocation, members)] * count
         else:
             self._given = Parameters.from_bytes(frame.parameters, allocation)
             _ = self._bases  # checked now, so that a bad round is refused as it is read
             scaled = zip(self._given.scales.tolist(), self._allocation.widths(), strict=True)
-            part_digits = [steps.digits_for(scale, bits, members) for scale, bits in scaled]
+            part_digits = [step_sizes.digits_for(scale, bits, members) for scale, bits in scaled]
         self._runs = [_totals(frame, self._allocation)]
         for length, digits in zip(self._allocation.part_lengths, part_digits, strict=True):
             if len(self._runs) == 1 or self._runs[-1][0][1].bits != digits.bits:
@@ -158,7 +157,7 @@ class _Scheme:
             return b""
         (weights, _, squares, _), parts = self._split(sums)
         given, weight = self._given, totals.total_weight(weights)
-        scales = steps.next_scales(
+        scales = step_sizes.next_scales(
             given.scales, squares.read() / count, given.usual_weight / weight, first=self._first
         )
         entries, plan = given.bases, given.plan
@@ -166,7 +165,7 @@ class _Scheme:
             seen = [steering.observe(*own) for own in self._pieces(parts)]
             plan = steering.next_plan(self._first_allocation, given.plan, seen)
             entries = steering.next_bases(plan, seen, self._frame.seed)
-            scales = steps.inherited(scales, self._allocation, plan.allocation)
+            scales = step_sizes.inherited(scales, self._allocation, plan.allocation)
         usual_weight = max(weight, _WEIGHT_MEMORY * given.usual_weight)
         return bytes(Parameters(given.turn + 1, usual_weight, scales, entries, plan))
 
