@@ -1,9 +1,9 @@
 """The Python interface: whole `Sender.send` and `Receiver.add` calls, beside EDEN and beside encryption."""
 
-import math
 import os
 import tempfile
 import time
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -32,7 +32,8 @@ CODECS = {
     "Private": hg.Private(epsilon=8, clip=1),
 }
 COMPRESSORS = ["Ternary", "Multilevel 0.1", "Multilevel 0.5", "Multilevel 1"]
-TURNS, CALLS_A_TURN = 3, 3
+# A sender's first two calls fill fresh memory, and are not counted.
+TURNS, WARMING, COUNTED = 3, 2, 4
 
 
 def new_sender(codec, mask="keystream"):
@@ -82,24 +83,30 @@ def _processor_seconds(call):
 
 
 def eden_rows(update):
-    """Least processor times. The sides take turns, so that a busy moment counts against neither."""
-    eden, times = eden_calls(update), TURNS * CALLS_A_TURN
+    """Processor times. The sides take turns, so that a busy moment counts against neither.
+
+    A residual makes some rounds far easier than others. So every turn replays the same rounds, and our time
+    is the mean over those rounds of each one's least.
+    """
+    eden, times = eden_calls(update), defaultdict(list)
     ours = {
-        (name, direction): make(CODECS[name], update, "keystream", times)
+        (name, direction): partial(make, CODECS[name], update, "keystream")
         for name in COMPRESSORS
         for direction, make in (("send", sending), ("add", adding))
     }
     for name in ("Ternary", "Multilevel 1"):
-        ours[f"{name}, orthogonal mask,", "send"] = sending(CODECS[name], update, "orthogonal", times)
-    turn = {**eden, **{work: [call] * CALLS_A_TURN for work, call in ours.items()}}
-    least = dict.fromkeys(turn, math.inf)
+        ours[f"{name}, orthogonal mask,", "send"] = partial(sending, CODECS[name], update, "orthogonal")
     for _ in range(TURNS):
-        for work, calls in turn.items():
-            least[work] = min(least[work], *map(_processor_seconds, calls))
+        for direction, calls in eden.items():
+            times[direction] += map(_processor_seconds, calls)
+        for work, make in ours.items():
+            call = make(WARMING + COUNTED)
+            times[work].append([_processor_seconds(call) for _ in range(WARMING + COUNTED)][WARMING:])
     for name, direction in ours:
         peer = "EDEN's encoding" if direction == "send" else "EDEN's decoding"
         headline = name in ("Ternary", "Multilevel 0.5")
-        yield Row(f"{name} {direction}", least[name, direction], peer, least[direction], headline)
+        seconds = np.min(times[name, direction], axis=0).mean()
+        yield Row(f"{name} {direction}", seconds, peer, min(times[direction]), headline)
 
 
 def worst_rows(rows_by_update):
