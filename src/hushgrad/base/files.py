@@ -19,6 +19,11 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)
 
 
+def at_home(path: PathLike) -> str:
+    """With `~` expanded. `Path.expanduser` fails on a name such as Excel's ~$table.xlsx."""
+    return os.path.expanduser(path)  # noqa: PTH111
+
+
 @contextmanager
 def atomic_file(path: PathLike, private: bool = False, overwrite: bool = True) -> Iterator[BinaryIO]:
     """A file that appears at `path`, whole and on disk, when the block ends. `private` is for its owner.

@@ -8,6 +8,8 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
+from hushgrad.base.files import PathLike, at_home
+
 T = TypeVar("T")
 
 # A setting that takes several values is named in the singular, as its option is.
@@ -24,9 +26,8 @@ def keywords_of(*kinds: Any) -> list[str]:
     return [keyword(each.name) for kind in kinds for each in fields(kind)]
 
 
-def as_path(path: str | os.PathLike[str]) -> Path:
-    # `Path.expanduser` fails on a name such as Excel's ~$table.xlsx.
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+def as_path(path: PathLike) -> Path:
+    return Path(at_home(path))
 
 
 def settings_from(kind: type[T], arguments: dict[str, Any]) -> T:

@@ -14,6 +14,7 @@ from typer.core import TyperGroup
 from hushgrad.base.compiling import on_first_compile
 from hushgrad.cli.console import as_text, guarded_output, settle_encodings
 from hushgrad.cli.paths import expand_paths
+from hushgrad.cli.stopping import INTERRUPTED
 from hushgrad.cli.wording import file_trouble, in_options
 from hushgrad.errors import HushgradError, MisfitError
 
@@ -23,11 +24,10 @@ COMMANDS = [
     *(f"files.{name}" for name in ("keygen", "group", "round", "pack", "merge", "answer", "inspect")),
 ]
 COMPILING = "Compiling kernels for this machine. Later runs reuse them."
-_STUDY_EXTRA = ("PIL", "jinja2", "matplotlib", "onnx", "polars", "python_calamine", "sklearn", "tomli_w")
-_EXTRAS = dict.fromkeys(_STUDY_EXTRA, "study") | {"torch": "train"}
+_STUDY_EXTRA = "PIL jinja2 matplotlib onnx polars python_calamine sklearn sqlglot tomli_w"
+_EXTRAS = dict.fromkeys(_STUDY_EXTRA.split(), "study") | {"torch": "train"}
 # Typer exports only this subclass of the error for a wrong command line.
 _UsageError: Any = typer.BadParameter.__base__
-_INTERRUPTED = 130
 _OBJECTS_OF_IMPORTS, _OBJECTS_BETWEEN_COLLECTIONS = 400_000, 50_000
 
 
@@ -87,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except _UsageError as error:
         _fail(error.format_message(), error.exit_code)
     except typer.Abort:
-        _fail("interrupted", _INTERRUPTED)
+        _fail("interrupted", INTERRUPTED)
     except MisfitError as error:
         _fail(str(error), in_lines=True)
     except (HushgradError, ValueError) as error:

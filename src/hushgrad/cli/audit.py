@@ -113,9 +113,9 @@ def _recovery(view: "View") -> dict[str, Any]:
 
 def _show_recovery(image: "Array", seen: "list[View]") -> None:
     from rich.columns import Columns
-    from rich.console import Console
     from rich.panel import Panel
 
+    from hushgrad.cli.screen import wrapping_console
     from hushgrad.tools.inversion import as_text
 
     def panel(title: str, picture: "Array", likeness: float) -> Panel:
@@ -125,7 +125,7 @@ def _show_recovery(image: "Array", seen: "list[View]") -> None:
     panels += [panel(view.title, view.receiver, view.receiver_likeness) for view in seen]
     luckiest = max(seen, key=lambda view: view.eavesdropper_likeness)
     panels.append(panel("an eavesdropper's best", luckiest.eavesdropper, luckiest.eavesdropper_likeness))
-    console = Console(color_system=None, markup=False, highlight=False)
+    console = wrapping_console()
     console.print("What the receiver recovers from the gradient of one image:")
     console.print(Columns(panels))
     console.print(

@@ -17,7 +17,7 @@ def check_output(output: Path, inputs: Iterable[Path | None] = (), of_tensors: b
     with output.open("rb") as file:
         if b" KEY-----" in file.read(64):
             raise ValueError(f"{output} is a key, which is never overwritten")
-    from hushgrad.protocol.state_folder import LEDGER_FILE  # loads numba
+    from hushgrad.protocol.state_folder import LEDGER_FILE  # slow to import, and most outputs are new
 
     if output.name == LEDGER_FILE:
         raise ValueError(f"{output} is a ledger, which is never overwritten")

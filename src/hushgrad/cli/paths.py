@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, get_args
 
+from hushgrad.base.files import at_home
+
 # A list of files that may have names, as in north=~/north.pub, is text to the parser.
 _PATH_IN_TEXT = re.compile(r"(?:^|(?<==))~[/\\].*")
 
@@ -33,21 +35,16 @@ def _holds_paths(annotation: Any) -> bool:
 
 def _expanded(value: Any, is_path: bool, takes_several: bool) -> Any:
     if not isinstance(value, tuple | list):
-        return type(value)(_at_home(str(value))) if is_path else value
+        return type(value)(at_home(str(value))) if is_path else value
     if not isinstance(value[0], str | Path):
         return value
     words = [
-        _at_home(word) if is_path else _PATH_IN_TEXT.sub(lambda found: _at_home(found[0]), word)
+        at_home(word) if is_path else _PATH_IN_TEXT.sub(lambda found: at_home(found[0]), word)
         for word in map(str, value)
     ]
     if is_path or takes_several:
         words = [path for word in words for path in _matches(word)]
     return list(map(type(value[0]), words))
-
-
-def _at_home(path: str) -> str:
-    # `Path.expanduser` fails on a name such as Excel's ~$table.xlsx.
-    return os.path.expanduser(path)  # noqa: PTH111
 
 
 def _matches(pattern: str) -> list[str]:

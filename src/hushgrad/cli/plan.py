@@ -78,10 +78,10 @@ def plan(
 
 def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
     from rich import box
-    from rich.console import Console
     from rich.filesize import decimal
     from rich.table import Table
 
+    from hushgrad.cli.screen import wrapping_console
     from hushgrad.tools.plan import rough
 
     table = Table("Method", box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
@@ -93,7 +93,7 @@ def _show(run: "Run", rows: "list[Forecast]", sentences: list[str]) -> None:
         privacy = f"{row.epsilon:,.8g}" if row.epsilon else "-" if row.refusal else "no privacy"
         privacy += f", delta {row.delta:g}" if row.delta else ""
         table.add_row(row.method, f"{row.rounds:,}", *sizes, *noises, privacy)
-    console = Console(color_system=None, markup=False, emoji=False, highlight=False)
+    console = wrapping_console()
     schedule = run.schedule()
     console.print(
         f"Values: {run.layout.size:,}. Clients: {run.clients:,}. Private: {len(schedule.cohort(0)):,} a "

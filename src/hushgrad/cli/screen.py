@@ -15,6 +15,11 @@ def plain_console(stderr: bool) -> Console:
     return _PlainConsole(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def wrapping_console() -> Console:
+    """For tables and paragraphs on standard output, fitted to its width."""
+    return Console(color_system=None, markup=False, emoji=False, highlight=False)
+
+
 def passing_bars(*columns: ProgressColumn) -> Progress:
     """On standard error, if that is a terminal, until they stop. The guard on what is printed stays."""
     console = plain_console(stderr=True)

@@ -33,16 +33,3 @@ def in_panel(panel: str, text: str, metavar: str | None = None, *names: str) -> 
 def method_name(method: Method, private: bool) -> str:
     """With an epsilon, a secure sum is the private one."""
     return "secure-dp" if method.value == "secure" and private else method.value
-
-
-def named_paths(option: str, pairs: list[str] | None, example: str) -> dict[str, Path]:
-    """The values of an option that is repeated as NAME=FILE."""
-    named: dict[str, Path] = {}
-    for pair in pairs or ():
-        name, _, path = pair.partition("=")
-        if not (name and path):
-            raise ValueError(f"{option} takes a name and a file, as in {example}, not {pair!r}")
-        if name in named:
-            raise ValueError(f"{option} names {name!r} twice")
-        named[name] = Path(path).expanduser()
-    return named

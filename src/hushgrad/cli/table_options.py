@@ -6,15 +6,15 @@ from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from hushgrad.cli.shared_options import in_panel
 
 
 def _column(name: str, text: str, metavar: str | None = "COL") -> Any:
-    return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Columns", show_default=False)
+    return in_panel("Columns", text, metavar, name)
 
 
 def _file(name: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Reading", show_default=False)
+    return in_panel("Reading", text, metavar, name)
 
 
 Label = Annotated[

@@ -8,6 +8,7 @@ import typer
 import hushgrad as hg
 from hushgrad.cli import table_options as table
 from hushgrad.cli.shared_options import Method, in_panel
+from hushgrad.cli.stopping import RESUME, if_stopped
 
 
 @table.with_reading
@@ -111,11 +112,6 @@ def train(
     options |= {"method": list(map(str, method or ()))}
     options |= {"clients": int(clients) if clients and clients.isdecimal() else clients}
     terminal = Terminal(as_json)
-    try:
-        with terminal.progress.bars:
-            run = hg.train(data or None, watcher=terminal, **options, **reading)
-    except KeyboardInterrupt:
-        advice = "Repeat the command to resume." if out else "With --out, a run can be resumed."
-        typer.echo(f"Stopped. {advice}", err=True)
-        raise typer.Exit(130) from None
+    with if_stopped(RESUME if out else "With --out, a run can be resumed."), terminal.progress.bars:
+        run = hg.train(data or None, watcher=terminal, **options, **reading)
     terminal.close(run.summaries, out)

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, Tim
 from rich.table import Table
 
 from hushgrad.analyses.metrics.scores import shown_score
-from hushgrad.cli.screen import passing_bars
+from hushgrad.cli.screen import passing_bars, wrapping_console
 from hushgrad.report.protection import WEAK_EPSILON, hidden
 from hushgrad.simulation.simulation import MOST_COMPARED, Simulation
 
@@ -70,7 +70,7 @@ def _opening_line(simulation: Simulation) -> str:
 
 
 def print_tables(summaries: Sequence[dict[str, Any]]) -> None:
-    console = Console(color_system=None, markup=False, emoji=False, highlight=False)
+    console = wrapping_console()
     console.print("", _results(summaries), "", sep="\n")
     if cases := dict.fromkeys(repr(line["case"]) for line in summaries if "case" in line):
         console.print(f"Average precision is that of {' or '.join(cases)}.")

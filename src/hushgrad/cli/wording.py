@@ -9,17 +9,14 @@ _SETTING = re.compile(r"(?<!['\"])`([a-z_]+)(?:=([^`]*))?`")
 _FOR_ONE = re.compile(r"""\{['"](.*)['"]: (\w+)\}""")
 
 
-def option(setting: str) -> str:
-    return "--" + setting.replace("_", "-")
-
-
 def in_options(text: str) -> str:
     """The library names a setting as `name` or `name=value`. This writes `header_row=3` as --header-row 3."""
     return _SETTING.sub(_as_option, text)
 
 
 def _as_option(found: re.Match[str]) -> str:
-    return " ".join(filter(None, [option(found[1]), _FOR_ONE.sub(r"\1=\2", found[2] or "")]))
+    option = "--" + found[1].replace("_", "-")
+    return " ".join(filter(None, [option, _FOR_ONE.sub(r"\1=\2", found[2] or "")]))
 
 
 def file_trouble(error: OSError) -> str:

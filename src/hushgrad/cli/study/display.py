@@ -10,6 +10,7 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 
 from hushgrad.cli.screen import passing_bars, plain_console
+from hushgrad.cli.stopping import RESUME, if_stopped
 from hushgrad.cli.wording import in_options
 from hushgrad.report.page import REPORT
 
@@ -41,18 +42,12 @@ class _Progress:
 
 
 @contextmanager
-def progress(
-    study: "Study", sites: int, if_stopped: str = "Repeat the command to resume."
-) -> Iterator[_Progress]:
+def progress(study: "Study", sites: int, advice: str = RESUME) -> Iterator[_Progress]:
     display = _Progress()
     budget = "NO epsilon" if study.epsilon is None else f"epsilon {study.epsilon:g}"
     display.tell(f"Study {study.digest[:16]}: {sites} sites, {budget}.")
-    try:
-        with display.bar:
-            yield display
-    except KeyboardInterrupt:
-        typer.echo(f"Stopped. {if_stopped}", err=True)
-        raise typer.Exit(130) from None
+    with if_stopped(advice), display.bar:
+        yield display
 
 
 def print_lines(lines: Iterable[str]) -> None:

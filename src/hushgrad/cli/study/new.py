@@ -7,7 +7,7 @@ import typer
 
 from hushgrad.base.named_values import settings_from
 from hushgrad.cli import table_options as table
-from hushgrad.cli.shared_options import Output, in_panel, named_paths
+from hushgrad.cli.shared_options import Output, in_panel
 from hushgrad.data.options import Roles
 
 Parties = list[str] | None
@@ -93,7 +93,7 @@ def new(
     if no_epsilon and (epsilon, delta) != (None, None):
         raise ValueError("--no-epsilon takes neither --epsilon nor --delta")
     sites, keepers = (
-        {name: PublicKey.load(path) for name, path in named_paths(option, pairs, "north=north.pub").items()}
+        {name: PublicKey.load(path) for name, path in _key_files(option, pairs).items()}
         for option, pairs in (("--site", site), ("--keeper", keeper))
     )
     single = {role: table.only(role, arguments[role]) for role in ("label", "event", "entry", "person")}
@@ -133,3 +133,16 @@ def new(
             onward,
         ]
     )
+
+
+def _key_files(option: str, pairs: Parties) -> dict[str, Path]:
+    """The values of an option that is repeated as NAME=FILE."""
+    named: dict[str, Path] = {}
+    for pair in pairs or ():
+        name, _, path = pair.partition("=")
+        if not (name and path):
+            raise ValueError(f"{option} takes a name and a file, as in north=north.pub, not {pair!r}")
+        if name in named:
+            raise ValueError(f"{option} names {name!r} twice")
+        named[name] = Path(path)
+    return named
