@@ -11,7 +11,7 @@ from hushgrad.data.io.table import TableFile
 from hushgrad.data.mapping.deriving import derived
 from hushgrad.data.mapping.site_map import with_map
 from hushgrad.data.options import Reading
-from hushgrad.data.reading import read_rows
+from hushgrad.data.reading import open_table, rows_of
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.errors import DataError
 from hushgrad.study.study import Study
@@ -82,7 +82,8 @@ def _table(folder):
 
 def _check_rows(file, schema, reading=None):
     with suppress(DataError):
-        if any(np.isinf(each).any() for each in read_rows(file, schema, reading).numbers.values()):
+        rows = rows_of(open_table(file, schema, reading or Reading()), schema)
+        if any(np.isinf(each).any() for each in rows.numbers.values()):
             raise AssertionError("a number is infinite")
 
 

@@ -26,7 +26,7 @@ import hushgrad as hg
 from benchmarks.pictures.folders import sides_of, write
 from hushgrad.data.images.backbone import Backbone
 from hushgrad.data.options import Reading, Roles
-from hushgrad.data.reading import read_rows
+from hushgrad.data.reading import open_table, rows_of
 from hushgrad.data.schema.schema_file import read_schema
 
 SITES, EACH, TESTED, EPSILON, DELTA = ("north", "south", "east"), 1500, 1500, 3, 1e-6
@@ -91,7 +91,7 @@ def compare(work, backbone, runs):
     study, schema = hg.Study.load(path), read_schema(Roles(schema=path))
 
     def pooled(folders):
-        parts = [read_rows(each, schema, Reading(backbone=backbone)) for each in folders]
+        parts = [rows_of(open_table(each, schema, Reading(backbone=backbone)), schema) for each in folders]
         labels = np.concatenate([each.categories["label"].cast(int) for each in parts])
         return torch.from_numpy(np.vstack([each.embeddings for each in parts])), torch.from_numpy(labels)
 

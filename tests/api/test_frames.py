@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hushgrad.data.io.frames import TableFrame
 from hushgrad.data.options import Reading
 from hushgrad.data.people import fingerprint
-from hushgrad.data.reading import read_rows
 from hushgrad.data.schema.schema import Schema
+from support.tables import read_rows
 
 SCHEMA = Schema.from_dict(
     {

@@ -13,12 +13,10 @@ from hypothesis import strategies as st
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.preprocess.preprocessor import Preprocessor
 from hushgrad.data.preprocess.statistics import fitted
-from hushgrad.data.reading import read_rows
-from hushgrad.data.schema.draft import draft
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.errors import DataError
 from hushgrad.simulation.inputs import Source, load_inputs
-from support.tables import HEADER, OPEN, PRIVATE, customers, save, with_column
+from support.tables import HEADER, OPEN, PRIVATE, customers, draft, read_rows, save, with_column
 
 ROWS = customers(60)
 NUMBER, CATEGORY, CLASSES = (

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from hushgrad.data.people import fingerprint, held_out
-from hushgrad.data.reading import read_rows
 from hushgrad.data.schema.schema import ColumnSchema, Schema
-from support.tables import save
+from support.tables import read_rows, save
 
 NAMES = ["who", "age", "ward", "y"]
 COLUMNS = {

@@ -10,9 +10,8 @@ import pytest
 from scipy import stats
 
 from hushgrad.data.people import deal_by_dirichlet, deal_evenly, held_out
-from hushgrad.data.reading import read_rows
 from hushgrad.data.schema.schema import ColumnSchema, Schema
-from support.tables import save
+from support.tables import read_rows, save
 
 PEOPLE = pl.Series([f"p{index}" for index in range(5000)])
 GROUPS = np.arange(5000) % 2

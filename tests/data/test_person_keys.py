@@ -6,11 +6,9 @@ import pytest
 from hushgrad.data.io.table import read_table
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.person_keys import behaving_as_keys, repeating_identifiers
-from hushgrad.data.reading import read_rows
-from hushgrad.data.schema.draft import draft
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.errors import DataError
-from support.tables import save
+from support.tables import draft, read_rows, save
 
 KEYS = {
     "patid": lambda person: person + 1,

@@ -9,10 +9,10 @@ import pytest
 
 from hushgrad.data.mapping.site_map import with_map_lines
 from hushgrad.data.options import Reading
-from hushgrad.data.reading import read_rows
 from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError
 from support.statistical import write_statistical
+from support.tables import read_rows
 
 DAYS = {"days": {"kind": "number", "from": "seen - born"}}
 DATES = pl.DataFrame(

@@ -10,7 +10,6 @@ from polars import col
 from hushgrad.analyses.kinds import ANALYSES
 from hushgrad.data.options import Roles
 from hushgrad.data.schema.describing import rounded_range
-from hushgrad.data.schema.draft import draft
 from hushgrad.data.schema.events import says_censored
 from hushgrad.errors import DataError
 from support.cohorts import (
@@ -25,6 +24,7 @@ from support.cohorts import (
     saved,
     study_file,
 )
+from support.tables import draft
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 NORTH, SOUTH, ROW = patients(1), patients(2), pl.int_range(pl.len())

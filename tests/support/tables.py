@@ -8,6 +8,9 @@ import numpy as np
 
 from hushgrad.data.options import Reading, Roles
 from hushgrad.data.preprocess.preprocessor import Preprocessor
+from hushgrad.data.reading import open_table, rows_of
+from hushgrad.data.schema.draft import draft_tables, read_sample
+from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.simulation.inputs import Source, classes_of, load_inputs
 from hushgrad.simulation.settings import Settings
 
@@ -57,6 +60,16 @@ def load(path, label="y", *, private=False, seed=0, reading=None, **roles):
         train=train,
         test=test,
     )
+
+
+def draft(file, roles, reading=None, *, private=True):
+    declared = read_schema(roles)
+    return draft_tables([read_sample(file, roles, declared, reading or Reading(), private)], roles, declared)
+
+
+def read_rows(file, schema, reading=None):
+    """A site's rows, with no check of how well they fit."""
+    return rows_of(open_table(file, schema, reading or Reading()), schema)
 
 
 def with_column(rows, index, change):

@@ -90,8 +90,9 @@ class Model:
         Args:
             data: The new rows.
             keep: Columns to copy into the table, such as an identifier.
-            **reading: `map`, a site map; `missing`, more marks for a missing value; and for a file
-                `separator`, `decimal`, `encoding`, `sheet`, `header_row` and `no_header`.
+            **reading: `map`, a site map; `missing`, more marks for a missing value; `backbone`, the folder
+                of the pretrained network for any pictures; and for a file `separator`, `decimal`,
+                `encoding`, `sheet`, `header_row` and `no_header`.
 
         Raises:
             DataError: A column is absent, or is in other units or codes than in training.

@@ -64,8 +64,9 @@ class Study:
         Args:
             data: The site's table.
             people: How many people all the sites hold, for the forecast of the noise.
-            **reading: `map`, a site map; `missing`, more marks for a missing value; and for a file
-                `separator`, `decimal`, `encoding`, `sheet`, `header_row` and `no_header`.
+            **reading: `map`, a site map; `missing`, more marks for a missing value; `backbone`, the folder
+                of the pretrained network for any pictures; and for a file `separator`, `decimal`,
+                `encoding`, `sheet`, `header_row` and `no_header`.
 
         Returns:
             The findings, to print or to show in a notebook.

@@ -1,4 +1,4 @@
-"""Checks of numeric settings."""
+"""Checks of settings."""
 
 from numbers import Integral, Real
 from typing import Any
@@ -18,3 +18,8 @@ def whole_number_in(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
     return int(value)
+
+
+def plain_reason(error: Exception) -> str:
+    """Why msgspec refused a file's line. Its backticks would read as the names of settings."""
+    return str(error).removeprefix("Object ").replace("`", "'").replace("$.", "")

@@ -45,10 +45,8 @@ def settings_from(kind: type[T], arguments: dict[str, Any]) -> T:
 
 def _fitted(value: Any, annotation: Any) -> Any:
     """NumPy's values become Python's, text a path, and one value a list of one, as the field needs."""
-    value, allowed = (
-        value.tolist() if hasattr(value, "tolist") else value,
-        (annotation, *get_args(annotation)),
-    )
+    value = value.tolist() if hasattr(value, "tolist") else value
+    allowed = (annotation, *get_args(annotation))
     if Path in allowed and isinstance(value, str | os.PathLike):
         return as_path(value)
     origins: list[Any] = [get_origin(each) for each in allowed]

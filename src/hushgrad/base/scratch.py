@@ -1,7 +1,6 @@
 """`np.empty` and `np.zeros` for kernels. No length may be negative.
 
-numba compiles NumPy's functions anew for each type, number of axes and set of options. That took a fifth of
-`Multilevel`'s first use, and these take none of it.
+numba compiles NumPy's functions anew for each type, number of axes and set of options. These compile at once.
 """
 
 from collections.abc import Callable

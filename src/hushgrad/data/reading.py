@@ -17,7 +17,7 @@ from hushgrad.data.mapping.mapped import check_lines, in_file, mapped
 from hushgrad.data.mapping.operands import present
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.cells import as_text, category_key
-from hushgrad.data.parsing.numbers import NumberCells, decimal_marks, far_outside
+from hushgrad.data.parsing.numbers import NumberCells, decimal_marks, without_far
 from hushgrad.data.people import contents, copies_numbered, spelled_alike
 from hushgrad.data.person_keys import check_people
 from hushgrad.data.preprocess.columns import indices_in
@@ -27,31 +27,14 @@ from hushgrad.data.schema.schema import ColumnSchema, Schema
 from hushgrad.errors import DataError
 
 
-def read_rows(file: Path | TableSource, schema: Schema, reading: Reading | None = None) -> Rows:
-    """Read a private table, whatever its format, order of columns and letter case.
-
-    Whatever does not fit is missing here. `hushgrad.data.fit` tells whether too much does not.
-
-    Args:
-        file: The site's file.
-        schema: What all sites agreed on.
-        reading: How this file was saved, where that cannot be told.
-
-    Raises:
-        DataError: A column is absent, or a person's key repeats and the schema does not say who the people
-            are. The message can quote a cell, so it is for the site's own staff.
-    """
-    return rows_of(open_table(file, schema, reading or Reading()), schema)
-
-
 def rows_of(table: Table, schema: Schema, embed: bool = True) -> Rows:
     """The included rows of a private table that has been opened, with each person's together.
 
-    Unless they are to `embed`, any pictures are only checked.
+    Whatever does not fit is missing. Unless they are to `embed`, any pictures are only checked.
     """
     check_people(table, schema)
     rows = parse(table, schema)
-    rows = cohort(rows, table, schema, ~_units(rows, table))
+    rows = cohort(rows, table, schema, ~_is_row_of_units(rows, table))
     if encoder := encoder_of(schema.pictures, table.reading.backbone):
         rows = with_pictures(rows, table, schema, encoder if embed else encoder.checking())
     return by_person(rows, schema)
@@ -111,7 +94,7 @@ def _without_totals(table: Table, schema: Schema) -> Table:
     return table.filter(~cells.where(totals))
 
 
-def _units(rows: Rows, table: Table) -> Array:
+def _is_row_of_units(rows: Rows, table: Table) -> Array:
     """A row of units is nobody. It has no number, but words where several should be, or only dashes."""
     blank = np.all([np.ones(len(rows), bool), *map(np.isnan, rows.numbers.values())], axis=0)
     if len(rows.numbers) < 2 or not blank.any():
@@ -129,7 +112,7 @@ def parse(table: Table, schema: Schema, strict: Collection[str] = ()) -> Rows:
     A cell that does not fit is missing, or in the `strict` columns an error. A number that is far
     outside its declared range is missing.
     """
-    units = {name: each.unit for name, each in schema.columns.items() if each.kind == "number"}
+    units = schema.units
     keys = spelled_alike(table.columns[schema.person]).cells() if schema.person else None
     voters = slice(None) if keys is None else keys.arg_unique().to_numpy()
     numbers = parse_number_columns(table, units, schema.decimal, strict, voters)
@@ -140,17 +123,11 @@ def parse(table: Table, schema: Schema, strict: Collection[str] = ()) -> Rows:
     }
     if schema.pictures:
         categories[schema.pictures.column] = as_text(table.columns[schema.pictures.column].cells())
-    far = {name: far_outside(values, schema.columns[name].range) for name, values in numbers.items()}
-    numbers |= {name: np.where(each, np.nan, numbers[name]) for name, each in far.items() if each.any()}
+    numbers, far = without_far(numbers, {name: each.range for name, each in schema.columns.items()})
     gaps = {name: int(np.isnan(values).sum()) for name, values in numbers.items()}
     notes = [f"Missing numbers in {name!r}: {count:,}." for name, count in gaps.items() if count]
-    notes += [
-        f"Numbers far outside the range of {name!r}, read as missing: {each.sum():,}."
-        for name, each in far.items()
-        if each.any()
-    ]
     people = pl.repeat("", len(table), eager=True) if keys is None else keys
-    return Rows(numbers, categories, np.arange(len(table)), people, notes=(*table.notes, *notes))
+    return Rows(numbers, categories, np.arange(len(table)), people, notes=(*table.notes, *notes, *far))
 
 
 def by_person(rows: Rows, schema: Schema) -> Rows:

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hushgrad.data.mapping.site_map import with_map, with_map_lines
 from hushgrad.data.options import ColumnMap, Reading
 from hushgrad.data.people import fingerprint, held_out
-from hushgrad.data.reading import read_rows
 from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError
+from support.tables import read_rows
 
 COLUMNS = {"age": "number", "sex": {"kind": "category", "values": ["female", "male"]}}
 

@@ -47,9 +47,8 @@ def _on_another_scale(own: F64, others: F64) -> bool:
     """Each must look so from the other, lest a few people's mean be taken for a scale."""
     if min(len(own), len(others)) < QUORUM or own[0] == own[-1] or others[0] == others[-1]:
         return False
-    if np.median(own) == np.median(others) or 0.6 * np.median(others) < np.median(own) < 1.7 * np.median(
-        others
-    ):
+    middle, usual = np.median(own), np.median(others)
+    if middle == usual or 0.6 * usual < middle < 1.7 * usual:
         return False
     mine, theirs = NumberColumn.fit("", own), NumberColumn.fit("", others)
     return against_scale(own, theirs.centre, theirs.scale) and against_scale(others, mine.centre, mine.scale)

@@ -96,7 +96,7 @@ def examined(
             file, schema, replace(reading, map=replace(site_map, columns=lines)), private=private
         )
     persons = persons_in(table, schema.person)
-    units = {name: each.unit for name, each in schema.columns.items() if each.kind == "number"}
+    units = schema.units
     numbers = parse_number_columns(table, units, schema.decimal, (), np.unique(persons, return_index=True)[1])
     # Criteria that admit hardly anyone may have met a column in other units.
     if (included := table.included) is not None and count_people(persons, included) >= QUORUM:
@@ -123,10 +123,8 @@ def mostly_words(table: Table, name: str, unit: str | None, persons: I64) -> Ite
         return
     if count_people(persons, unfit) < count_people(persons, ~np.isnan(cells.values(".")) & ~unfit) + QUORUM:
         return
-    row, words = (
-        int(unfit.argmax()),
-        people_by_value(persons[unfit], table.categories(name)[np.flatnonzero(unfit)]),
-    )
+    row = int(unfit.argmax())
+    words = people_by_value(persons[unfit], table.categories(name)[np.flatnonzero(unfit)])
     found = (
         f"should hold numbers{f' in {unit}' * bool(unit)}, but most of it does not, "
         f"such as {table.quote(name, row)} in {table.locate(row)}"

@@ -20,13 +20,12 @@ from hushgrad.data.images.backbone import Backbone
 from hushgrad.data.io.picture_folder import SUFFIXES
 from hushgrad.data.io.table import Table
 from hushgrad.data.parsing.cells import as_text
+from hushgrad.data.preprocess.preprocessor import MAX_FEATURE_VALUES
 from hushgrad.data.preprocess.whitening import unit_rows
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.pictures import MAX_BACKBONE_WIDTH, Pictures
 from hushgrad.errors import DataError, MisfitError
 
-# As float32, 4 GB.
-MAX_VALUES = 2**30
 _AT_ONCE, _FAULTS_SHOWN, _SECONDS_BETWEEN_NEWS = 16, 5, 15
 _LOG = logging.getLogger("hushgrad.progress")
 
@@ -128,7 +127,7 @@ def _with_pictures(
     rows: Rows, column: str, read: Callable[[int], Array], encoder: Encoder, faults: Sequence[str]
 ) -> Rows:
     count, digests = len(rows), [""] * len(rows)
-    if count > (most := MAX_VALUES // max(int(np.prod(encoder.shape)), 1)):
+    if count > (most := MAX_FEATURE_VALUES // max(int(np.prod(encoder.shape)), 1)):
         raise DataError(f"there are {count:,} pictures, and the limit for their features is {most:,}")
     encoded = np.empty((count, *encoder.shape), np.float32 if encoder.encode else np.uint8)
 

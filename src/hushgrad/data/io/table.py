@@ -1,8 +1,7 @@
 """A table as named columns, from CSV, Excel, Parquet, SPSS, Stata or SAS."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -12,8 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushgrad.data.io.delimited import read_delimited
-from hushgrad.data.io.grid import Grid, any_filled, any_true
-from hushgrad.data.io.header import end_of_data, find_header, first_data_row
+from hushgrad.data.io.grid import Grid, any_filled
+from hushgrad.data.io.grid_columns import distinct_names, named_columns, repeat_name, unnamed
 from hushgrad.data.io.parquet import read_parquet
 from hushgrad.data.io.picture_folder import SUFFIXES, read_folder
 from hushgrad.data.io.statistical import FORMATS, Labels, read_statistical
@@ -100,7 +99,10 @@ class Table:
         return replace(self, columns=dict(zip(names, cells, strict=False)))
 
     def locate(self, row: int) -> str:
-        return f"{self.file}, {'line' if self.separator else 'row'} {self.lines[row]}"
+        return self.place_of(self.lines[row])
+
+    def place_of(self, line: int) -> str:
+        return f"{self.file}, {'line' if self.separator else 'row'} {line}"
 
     def quote(self, name: str, row: int) -> str:
         """A cell, for a message."""
@@ -124,7 +126,7 @@ class Table:
         """The column that a user means by a name, a number from 1, or `last`."""
         names = list(self.columns)
         if (name := self.named(column)) is not None:
-            if _repeat_name(name, 2) in self.columns:
+            if repeat_name(name, 2) in self.columns:
                 raise DataError(f"{self.file} has several columns {name!r}; give `{setting}` a column number")
             return name
         if name_key(column) == "last":
@@ -157,10 +159,6 @@ def uniform(text: pl.Series, marks: Sequence[str]) -> pl.Series:
     """Categories in one spelling, with every mark for a missing value as the empty string."""
     spelled = normalized(text)
     return spelled.set(is_missing(text, marks) | is_missing(spelled, marks), "")
-
-
-def unnamed(index: int) -> str:
-    return f"column {index + 1}"
 
 
 class TableSource(ABC):
@@ -256,75 +254,8 @@ def read_table(
 def _from_grid(
     path: Path, grid: Grid, separator: str | None, reading: Reading, wanted: Sequence[str], private: bool
 ) -> Table:
-    if not len(grid):
-        raise DataError(f"{path.name} is empty")
-    top = (
-        first_data_row(grid) if reading.no_header else find_header(path.name, grid, reading, wanted, private)
-    )
-    first, start = grid.row(top), top if reading.no_header else top + 1
-    width = max((index + 1 for index, cell in enumerate(first) if cell), default=1)
-    end = len(grid) if private else end_of_data(grid, start, width)
-    body = _without_notes(grid[start:], width, separator) if private else grid[start:end]
-    _check_widths(path, body, len(first), int(grid.lines[top]), width, separator)
-    header = [""] * len(first) if reading.no_header else first
-    used = _used_columns(body, header, reading, private)
-    names = _distinct_names([header[index] or unnamed(index) for index in used])
-    columns = {name: body.columns[index] for name, index in zip(names, used, strict=True)}
-    table = Table(path.name, columns, body.lines, reading, separator, _skipped(grid, top, end))
-    return table if reading.no_header else _without_repeated_header(table, [header[index] for index in used])
-
-
-def _without_notes(body: Grid, width: int, separator: str | None) -> Grid:
-    """A note is a short row of one cell, wherever it stands, unless that is a whole row between quotes."""
-    if (body.widths >= width).all():
-        return body
-    filled = np.sum([column.filled() for column in body.columns], axis=0)
-    first = body.columns[0]
-    whole = first.where(first.values.str.count_matches(separator or "\n", literal=True) == width - 1)
-    return body.filter((body.widths >= width) | (filled > 1) | (whole & (width > 2)))
-
-
-def _used_columns(body: Grid, header: list[str], reading: Reading, private: bool) -> Sequence[int]:
-    """Separators at the ends of lines make columns with neither a name nor cells."""
-    if private:
-        return range(max((at + 1 for at, name in enumerate(header) if name), default=len(header)))
-    used = [at for at, name in enumerate(header) if name or body.columns[at].filled().any()]
-    return range(max(used, default=0) + 1) if reading.no_header else used
-
-
-def _check_widths(path: Path, body: Grid, most: int, top: int, width: int, separator: str | None) -> None:
-    """Refuse rows whose cells may have slid into other columns. Line `top` has `most` cells."""
-    wrong = (body.widths < width) | any_filled(body.columns[most:], len(body))
-    if wrong.any():
-        row = wrong.argmax()
-        raise DataError(
-            f"{path.name}, line {body.lines[row]} has {body.widths[row]} cells, but line {top} has "
-            f"{most}. Quote any cell that holds {separator!r}, or pass `separator` or `header_row`"
-        )
-
-
-def _skipped(grid: Grid, top: int, end: int) -> tuple[str, ...]:
-    notes = [f"Skipped everything above line {grid.lines[top]} as a title."] if top else []
-    if end < len(grid):
-        notes.append(f"Skipped everything below line {grid.lines[end - 1]} as totals or notes.")
-    return tuple(notes)
-
-
-def _without_repeated_header(table: Table, header: list[str]) -> Table:
-    """Files that were joined end to end carry a header each."""
-    differs = (~cells.holds(name) for cells, name in zip(table.columns.values(), header, strict=True))
-    return table.filter(any_true(differs, len(table)))
-
-
-def _repeat_name(name: str, count: int) -> str:
-    return f"{name} (repeat {count})"
-
-
-def _distinct_names(names: Sequence[str]) -> Iterator[str]:
-    seen: Counter[str] = Counter()
-    for name in names:
-        seen[name] += 1
-        yield name if seen[name] == 1 else _repeat_name(name, seen[name])
+    columns, lines, notes = named_columns(path, grid, separator, reading, wanted, private)
+    return Table(path.name, columns, lines, reading, separator, notes)
 
 
 def table_of_columns(
@@ -337,7 +268,7 @@ def table_of_columns(
     """From a source that names and types its columns. Rows with nothing in them go, unless `every_row`."""
     notes = (f"Dropped, as lists or bytes: {quoted(left_out)}.",) if left_out else ()
     names, cells = [name.strip() or unnamed(at) for at, (name, _) in enumerate(flat)], [x for _, x in flat]
-    columns, height = dict(zip(_distinct_names(names), cells, strict=True)), max(map(len, cells), default=0)
+    columns, height = dict(zip(distinct_names(names), cells, strict=True)), max(map(len, cells), default=0)
     reading = replace(reading, no_header=False)
     table = Table(file, columns, np.arange(1, height + 1), reading, notes=notes, typed=True)
     return table if every_row else table.filter(any_filled(cells, height))

@@ -25,8 +25,7 @@ def derived(table: Table, schema: Schema, wanted: Sequence[str]) -> Table:
     A column is taken as it is if a site map gives it, or if the table has it but not all of its inputs.
     """
     plan = Derivations(schema.columns, schema.include)
-    numbers = [name for name, each in schema.columns.items() if each.kind == "number"]
-    table = labels_as_needed(table, numbers, {name: each.values for name, each in schema.columns.items()})
+    table = labels_as_needed(table, schema.units, {x: each.values for x, each in schema.columns.items()})
     makeable: dict[str, bool] = {}
     for name in plan.order:
         given = table.named(name) in table.settled and name not in plan.inputs(name)

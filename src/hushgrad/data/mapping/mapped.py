@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from hushgrad.data.expressions.row_values import Value
 from hushgrad.data.io.table import Table, TableSource, read_table
 from hushgrad.data.mapping.operands import Operands, present
 from hushgrad.data.options import ColumnMap, Reading
-from hushgrad.data.parsing.cells import as_text, is_missing, name_key, normalized, parse_numbers, quoted
+from hushgrad.data.parsing.cells import as_text, is_missing, name_key, normalized, quoted
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.parsing.dates import as_dates
 from hushgrad.data.preprocess.columns import indices_in
@@ -188,8 +187,7 @@ def _without(table: Table, name: str, codes: Sequence[str]) -> Coded:
     cells = table.columns[name]
     if not codes:
         return cells
-    marks, numbers = parse_numbers(pl.Series(codes)), table.with_codes([name]).columns[name].numbers
-    gaps = np.isin(numbers.with_point, marks.with_point) | np.isin(numbers.with_comma, marks.with_comma)
+    gaps = table.with_codes([name]).columns[name].numbers.among(codes)
     if cells.values.dtype != pl.String:
         return cells.map(lambda values: values.set(pl.Series(gaps), None))
     listed = cells.values.str.to_lowercase().is_in([code.strip().lower() for code in codes])

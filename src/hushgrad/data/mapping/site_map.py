@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from hushgrad.base.checks import plain_reason
 from hushgrad.base.toml_files import read_toml
 from hushgrad.data.options import FILL_IN, ColumnMap, Reading, SiteMap
 from hushgrad.data.parsing.cells import name_key, quoted, typed_text
@@ -71,8 +72,7 @@ def with_map_lines(reading: Reading, document: dict[str, Any], name: str) -> Rea
         _check_encoding(saved.get("encoding", "utf-8"))
         return replace(reading, **saved, map=SiteMap(name, columns, date_format, lines))
     except ValueError as error:
-        # Backticks would read as the names of options.
-        raise ValueError(f"in {where}, {error}".replace("`", "'").replace("$.", "")) from None
+        raise ValueError(f"in {where}, {plain_reason(error)}") from None
 
 
 def _converted(lines: object, kind: type[Struct]) -> Any:

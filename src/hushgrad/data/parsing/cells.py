@@ -56,6 +56,11 @@ class Numbers(NamedTuple):
         """1 for a cell that only a decimal comma explains, and -1 for one that only a point does."""
         return np.isnan(self.with_point).astype(np.int8) - np.isnan(self.with_comma)
 
+    def among(self, marks: Sequence[str]) -> NDArray[np.bool_]:
+        """Whether each is one of `marks` as a number, so that 999 also stands for 999.0."""
+        listed = parse_numbers(pl.Series(marks))
+        return np.isin(self.with_point, listed.with_point) | np.isin(self.with_comma, listed.with_comma)
+
 
 def stripped(cells: pl.Series) -> pl.Series:
     return cells.str.strip_chars(PADDING)

@@ -8,7 +8,7 @@ import polars as pl
 
 from hushgrad.base.buffers import F64, Array
 from hushgrad.data.io.table import Table
-from hushgrad.data.parsing.cells import MISSING_NUMBER_MARKS, Numbers, is_missing, parse_numbers
+from hushgrad.data.parsing.cells import MISSING_NUMBER_MARKS, Numbers, is_missing
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.parsing.votes import carried, no_say
 from hushgrad.errors import DataError
@@ -23,6 +23,18 @@ def far_outside(values: F64, bounds: tuple[float, float] | None) -> Array:
         return np.zeros(len(values), bool)
     low, high = furthest(bounds)
     return (values < low) | (values > high)
+
+
+def without_far(
+    numbers: Mapping[str, F64], ranges: Mapping[str, tuple[float, float] | None]
+) -> tuple[dict[str, F64], list[str]]:
+    """`numbers` with NaN for whatever is `far_outside` its column's range, and notes on that."""
+    kept, notes = dict(numbers), []
+    for name, values in numbers.items():
+        if (far := far_outside(values, ranges.get(name))).any():
+            kept[name] = np.where(far, np.nan, values)
+            notes.append(f"Numbers far outside the range of {name!r}, read as missing: {far.sum():,}.")
+    return kept, notes
 
 
 def furthest(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -79,11 +91,7 @@ class NumberCells:
             cells = cells.text().map(lambda values: _without_unit(values, unit.lower()))
         numbers = cells.numbers
         if table.marks(name):
-            # As numbers, so that the mark 999 also stands for 999.0.
-            marks = parse_numbers(pl.Series(table.marks(name)))
-            gaps = np.isin(numbers.with_point, marks.with_point) | np.isin(
-                numbers.with_comma, marks.with_comma
-            )
+            gaps = numbers.among(table.marks(name))
             point, comma = (np.where(gaps, np.nan, each) for each in numbers[:2])
             numbers = Numbers(point, comma, numbers.plain)
         return cls(table, name, unit, cells, numbers)

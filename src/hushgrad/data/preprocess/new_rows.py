@@ -22,7 +22,7 @@ from hushgrad.data.mapping.mapped import in_file, labels_as_needed, mapped_for_m
 from hushgrad.data.options import FILL_IN, Reading
 from hushgrad.data.parsing.cells import as_text, quoted
 from hushgrad.data.parsing.coded import Coded
-from hushgrad.data.parsing.numbers import NumberCells, far_outside, units_of
+from hushgrad.data.parsing.numbers import NumberCells, units_of, without_far
 from hushgrad.data.preprocess.columns import CategoryColumn, Column, NumberColumn
 from hushgrad.data.preprocess.hashed import HashedColumn
 from hushgrad.data.preprocess.placeholders import is_code
@@ -118,11 +118,8 @@ def read_new_rows(
     ]
     if misfits := unconfirmed(misfits, table.reading):
         raise MisfitError(refusal(table, "the model", misfits, table.reading))
-    notes, categories = list(table.notes), {}
-    for name, declared in preprocessor.declared.items():
-        if name in numbers and (far := far_outside(numbers[name], declared.range)).any():
-            numbers[name] = np.where(far, np.nan, numbers[name])
-            notes.append(f"Numbers far outside the range of {name!r}, read as missing: {far.sum():,}.")
+    numbers, far = without_far(numbers, {name: each.range for name, each in preprocessor.declared.items()})
+    notes, categories = [*table.notes, *far], {}
     for column in preprocessor.columns:
         if isinstance(column, NumberColumn):
             values = numbers[column.name]

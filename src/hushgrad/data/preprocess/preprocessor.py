@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from hushgrad.base.buffers import F32, F64, Array
+from hushgrad.base.checks import plain_reason
 from hushgrad.data.options import Reading
 from hushgrad.data.parsing.coded import Coded
 from hushgrad.data.preprocess.columns import MAX_DEVIATIONS, MAX_WIDTH, CategoryColumn, Column, NumberColumn
@@ -145,8 +146,7 @@ class Preprocessor(Struct, frozen=True, kw_only=True):
         try:
             found = msgspec.convert(plain, cls)
         except msgspec.ValidationError as error:
-            # Backticks would read as the names of settings.
-            raise ValueError(str(error).replace("`", "'")) from error
+            raise ValueError(plain_reason(error)) from error
         inputs = sum(map(bool, (found.columns, found.pixels, found.whitening)))
         if not all(column.width for column in found.columns) or inputs != 1:
             raise ValueError("a model takes either pictures or columns, each with a feature")

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from hushgrad.base.buffers import F64
-from hushgrad.data.io.table import Table, unnamed
+from hushgrad.data.io.grid_columns import unnamed
+from hushgrad.data.io.table import Table
 from hushgrad.data.parsing.cells import (
     DATE,
     LIMIT,

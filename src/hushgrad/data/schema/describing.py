@@ -28,8 +28,7 @@ _APART = 3
 def described(schema: Schema, sample: Sample, times: Collection[str | None]) -> tuple[Schema, list[str]]:
     """`schema` with the values and ranges that it lacks, and notes on that. The `times` start at 0."""
     columns, bare = dict(schema.columns), []
-    units = {name: each.unit for name, each in columns.items() if each.kind == "number"}
-    numbers = parse_number_columns(sample.table, units, schema.decimal)
+    numbers = parse_number_columns(sample.table, schema.units, schema.decimal)
     for name, column in schema.columns.items():
         if column.values or column.range or column.deviation:
             continue

@@ -22,7 +22,6 @@ from hushgrad.data.schema.describing import described
 from hushgrad.data.schema.events import in_event_order, listed_value
 from hushgrad.data.schema.pictures import Pictures
 from hushgrad.data.schema.schema import ColumnSchema, Schema
-from hushgrad.data.schema.schema_file import read_schema
 from hushgrad.data.schema.stacked import stacked
 from hushgrad.errors import DataError
 
@@ -43,26 +42,6 @@ class Draft(NamedTuple):
     event: str | None
     notes: list[str]
     entry: str | None = None
-
-
-def draft(
-    file: Path | TableSource, roles: Roles, reading: Reading | None = None, *, private: bool = True
-) -> Draft:
-    """Describe a table.
-
-    Args:
-        file: The sample.
-        roles: What the user says of its columns.
-        reading: How it was saved, where that cannot be told.
-        private: If True, all of the draft may be published. If False, every row has a say: a class of one
-            row is listed, a stray word among numbers is refused, and a key that repeats is the `person`.
-
-    Raises:
-        DataError: Among other things, where a few people would decide a column's kind or a class. The
-            message says what to declare.
-    """
-    declared = read_schema(roles)
-    return draft_tables([read_sample(file, roles, declared, reading or Reading(), private)], roles, declared)
 
 
 def read_sample(
@@ -86,7 +65,15 @@ def draft_tables(
     sampler: type[Sample] = Sample,
     describe: bool = False,
 ) -> Draft:
-    """`draft`, for the rows of all `tables` together. To `describe` is to copy values and ranges too."""
+    """Describe the rows of all `tables` together. To `describe` is to copy values and ranges too.
+
+    If they are private, all of the draft may be published. If not, every row has a say: a class of one row is
+    listed, a stray word among numbers is refused, and a key that repeats is the `person`.
+
+    Raises:
+        DataError: Among other things, where a few people would decide a column's kind or a class. The
+            message says what to declare.
+    """
     first, table = tables[0], stacked(tables)
     roles = _with_usual_roles(roles, declared, first)
     if first.listing and roles.label == LABEL and not table.categories(LABEL).filled().any():

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from msgspec import Meta, Struct
 
+from hushgrad.base.checks import plain_reason
 from hushgrad.data.parsing.cells import name_key
 from hushgrad.data.schema.derived import Derivations
 from hushgrad.data.schema.pictures import Pictures
@@ -89,6 +90,11 @@ class Schema(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
             *([self.pictures.column] if self.pictures else ()),
         ]
 
+    @property
+    def units(self) -> dict[str, str]:
+        """The columns of numbers, each with its unit."""
+        return {name: each.unit for name, each in self.columns.items() if each.kind == "number"}
+
     def column(self, name: str, use: str, kind: str | None = None) -> ColumnSchema:
         """The column that an analysis names for some `use`. Raises ValueError unless it is of that `kind`."""
         if name not in self.columns:
@@ -127,5 +133,4 @@ def _converted(value: object, kind: Any, what: str) -> Any:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        # Backticks would read as the names of settings.
-        raise DataError(f"{what} cannot be used: {error}".replace("`", "'")) from error
+        raise DataError(f"{what} cannot be used: {plain_reason(error)}") from error

@@ -22,7 +22,7 @@ class Stacked(Table):
 
     def locate(self, row: int) -> str:
         index, line = divmod(int(self.lines[row]), _FILE)
-        return f"{self.parts[index].file}, {'line' if self.parts[index].separator else 'row'} {line}"
+        return self.parts[index].place_of(line)
 
 
 def stacked(tables: Sequence[Table]) -> Table:
