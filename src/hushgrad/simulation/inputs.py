@@ -30,6 +30,7 @@ from hushgrad.data.site_data import SiteData
 from hushgrad.errors import DataError
 from hushgrad.simulation import dealing, pictures
 from hushgrad.simulation.checked_files import checked_files, follow_up_of
+from hushgrad.simulation.notes import counts_of, table_notes
 from hushgrad.simulation.settings import Settings
 from hushgrad.simulation.sites import SITE, file_names, joined, site_cells, sites_of
 
@@ -157,7 +158,7 @@ def _from_images(source: Source, settings: Settings) -> Inputs:
         f"in the classes {quoted(schema.columns[LABEL].values)}.",
         pictures.described(schema, private),
     )
-    counts = _counts(data, int((~kept).sum()))
+    counts = counts_of(data, int((~kept).sum()))
     return Inputs(
         name=table.file,
         data=data,
@@ -222,10 +223,9 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
     if settings.exposes or not private:
         exact = refusing_words(fitted(schema, rows.take(np.sort(data.training.order)), [label]), strict)
     schema, reading = remembered(tables[0], schema, source.reading)
-    notes, counts = (
-        _described(drafted._replace(schema=schema), source, private, bool(free), divided),
-        (*rows.notes, *_counts(data, unlabelled)),
-    )
+    origin, drafted = source.public.name if source.public else None, drafted._replace(schema=schema)
+    notes = table_notes(drafted, roles, origin, private=private, free=bool(free), divided=divided)
+    counts = (*rows.notes, *counts_of(data, unlabelled))
     return Inputs(
         name=", ".join(file.name for file in files),
         data=data,
@@ -244,8 +244,7 @@ def _from_tables(source: Source, settings: Settings) -> Inputs:
 def strict_columns(table: Table, schema: Schema, roles: Roles, outcome: str) -> list[str]:
     """Where rows are not private, a class must be listed, and a word among numbers takes `number`."""
     lenient = {table.find(name, "number") for name in roles.numbers}
-    numbers = [name for name, each in schema.columns.items() if each.kind == "number"]
-    return [name for name in (*numbers, outcome) if name not in lenient]
+    return [name for name in (*schema.units, outcome) if name not in lenient]
 
 
 def _labelled(
@@ -278,50 +277,10 @@ def remembered(table: Table, schema: Schema, reading: Reading) -> tuple[Schema, 
     """How to read new rows. They may show another decimal mark, unless the user overruled this table's."""
     if table.private:
         return schema, replace(reading, decimal=None)
-    units = {name: each.unit for name, each in schema.columns.items() if each.kind == "number"}
-    leads = [NumberCells.of(table, name, unit).numbers.comma_lead for name, unit in units.items()]
+    leads = [NumberCells.of(table, name, unit).numbers.comma_lead for name, unit in schema.units.items()]
     shown = {mark for mark, sign in ((".", -1), (",", 1)) if any((lead == sign).any() for lead in leads)}
     usual = schema.decimal or (min(shown) if len(shown) == 1 else None)
     overruled = reading.decimal if shown - {reading.decimal} else None
     # A mark that the user named holds for any new table, and one that was found only for a table like this.
     separator = reading.separator if reading.decimal else table.separator
     return structs.replace(schema, decimal=usual), replace(reading, decimal=overruled, separator=separator)
-
-
-def _counts(data: SiteData, unlabelled: int) -> tuple[str, ...]:
-    sizes = f"Rows: {len(data.training.order):,} for training, {len(data.test.order):,} for testing."
-    return (
-        (f"Rows left out for having no label that fits: {unlabelled:,}.", sizes) if unlabelled else (sizes,)
-    )
-
-
-def _described(drafted: Draft, source: Source, private: bool, free: bool, divided: bool) -> tuple[str, ...]:
-    schema, label, event, dropped, entry = drafted
-    classes = schema.columns[str(label)].values
-    task = f"with the classes {quoted(classes)}" if classes else "a number"
-    follow_up = follow_up_of(drafted)
-    notes = [f"Label: {follow_up.in_words()}." if follow_up else f"Label {label!r}, {task}."]
-    notes += [
-        f"The column {schema.person!r} tells people apart." if schema.person else "Each row is a person."
-    ]
-    notes += [f"Sites come from the column {source.roles.site!r}."] * bool(source.roles.site)
-    for title, kind in (("Numbers", "number"), ("Categories", "category")):
-        names = [
-            name
-            for name, each in schema.columns.items()
-            if each.kind == kind and name not in (label, event, entry)
-        ]
-        notes += [f"{title}: {quoted(names, 60)}."] * bool(names)
-    notes += [*dropped, *[f"Dropped (`drop`): {quoted(source.roles.drop)}."] * bool(source.roles.drop)]
-    notes += ["The folders say which pictures are for testing."] * divided
-    if schema.pictures or schema.columns.keys() <= {label, event, entry}:
-        origin = pictures.described(schema, private)
-    elif not private:
-        origin = "The scaling and categories that no schema declares come from the training rows."
-    elif source.public:
-        origin = f"Scaling and categories come from {source.public.name}, which was named as public."
-    elif free:
-        origin = "Ranges and categories come from the declared schema."
-    else:
-        origin = "The scaling and categories that no schema declares come from noisy sums within the epsilon."
-    return (*notes, origin)

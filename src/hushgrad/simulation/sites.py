@@ -38,10 +38,8 @@ def site_cells(column: Coded) -> pl.Series:
 
 def joined(parts: Sequence[Rows], names: Sequence[str], schema: Schema, roles: Roles) -> Rows:
     """The rows of several files. A person who is in more than one counts once."""
-    rows, sites = (
-        Rows.joined(parts),
-        pl.Series(names).gather(np.repeat(range(len(parts)), list(map(len, parts)))),
-    )
+    rows = Rows.joined(parts)
+    sites = pl.Series(names).gather(np.repeat(range(len(parts)), list(map(len, parts))))
     notes = [f"{name}: {' '.join(each.notes)}" for name, each in zip(names, parts, strict=True) if each.notes]
     who = rows.people.gather(rows.persons)
     if not (schema.person or roles.rows_are_people):

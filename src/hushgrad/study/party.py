@@ -57,10 +57,8 @@ class Party:
             )
         self._notes: list[str] = []
         self._data = self._split(table, earlier or fresh) if table else None
-        self._site, self._final = (
-            Site(study.agreement, self._data, self._state, study.edition_of),
-            state / f"final-{study.digest[:16]}",
-        )
+        self._site = Site(study.agreement, self._data, self._state, study.edition_of)
+        self._final = state / f"final-{study.digest[:16]}"
         self.results: Results | None = None
         if self._final.exists():
             self.answer(self._final.read_bytes())

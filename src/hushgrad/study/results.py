@@ -8,20 +8,18 @@ from typing import Any
 from hushgrad.analyses.prediction.analysis import Prediction
 from hushgrad.analyses.prediction.model_file import SavedModel
 from hushgrad.analyses.prediction.settings import PredictionFindings
-from hushgrad.analyses.sections import Block, Bullets, Heading, Paragraph, Table
+from hushgrad.analyses.sections import Bullets, Paragraph
 from hushgrad.base.files import write_atomically
 from hushgrad.data.fit.joint import unlike_the_others
 from hushgrad.data.io.csv_output import as_csv
-from hushgrad.data.parsing.cells import quoted
-from hushgrad.data.schema.schema import Schema
 from hushgrad.data.site_data import SiteData
 from hushgrad.errors import MessageError
 from hushgrad.federation.link import Request, Totals, read_findings
 from hushgrad.federation.site import MALFORMED
 from hushgrad.federation.site_state import Spent
 from hushgrad.report.page import REPORT, Section, for_notebook, write_page
-from hushgrad.report.protection import disclosures, guarantee, readers
 from hushgrad.study.study import Study
+from hushgrad.study.study_report import StudyReport, title_of
 
 LOCAL_REPORT = "local-report.html"
 
@@ -62,11 +60,8 @@ class Results:
     """
 
     def __init__(self, study: Study, final: Request) -> None:
-        self.study, self._agreement, self._totals = (
-            study,
-            study.edition_of(final.start),
-            final.totals or Totals(),
-        )
+        self.study, self._agreement = study, study.edition_of(final.start)
+        self._totals = final.totals or Totals()
         try:
             self._found = [
                 (each, read_findings(final.findings[at], each.findings_type))
@@ -87,6 +82,11 @@ class Results:
         for name, content in self.files.items():
             write_atomically(out / name, content)
         write_page(out / REPORT, self.study.lines.title, self.sections())
+
+    def sections(self) -> list[Section]:
+        return StudyReport(
+            self.study, self._agreement, self._found, self.sites, self._attendance, self._totals.sums
+        ).sections()
 
     def models(self) -> dict[str, SavedModel]:
         """Each prediction's, by its name."""
@@ -129,17 +129,15 @@ class Results:
     def at_site(self, data: SiteData, notes: Sequence[str], spent: Spent) -> OwnResults:
         """What one site makes of its exact rows."""
         local = [(each, each.at_site(findings, data)) for each, findings in self._found]
-        files, warnings = (
-            self._named(own.files for _, own in local),
-            [*self._unlike(data), *(line for _, own in local for line in own.warnings)],
-        )
+        files = self._named(own.files for _, own in local)
+        warnings = [*self._unlike(data), *(line for _, own in local for line in own.warnings)]
         alone = (
             f"For {data.names[0]} alone. This page, and any models of the site's own, come from its exact "
             "rows. No epsilon covers them, and they were sent nowhere. Keep them as you keep the rows."
         )
         opening = [Paragraph(text, warning=True) for text in (*warnings, alone)]
         sections: list[Section] = [("", [*opening, Paragraph(f"Study digest: {self.study.digest}")])]
-        sections += [(_title(each.name), own.section) for each, own in local]
+        sections += [(title_of(each.name), own.section) for each, own in local]
         sections += [
             ("Privacy spent", [Paragraph(_total(spent))]),
             ("How the file fitted", [Bullets(notes)] * bool(notes)),
@@ -165,93 +163,6 @@ class Results:
         for (analysis, _), own in zip(self._found, files, strict=True):
             named |= {f"{analysis.name}-" * (name in named) + name: content for name, content in own.items()}
         return named
-
-    def sections(self) -> list[Section]:
-        study, agreement = self.study, self._agreement
-        noise = ", without noise" if study.epsilon is None else " with noise, and is covered by the epsilon"
-        sites = f"{len(self.sites):,}" + f" of its {len(study.sites):,}" * (
-            len(self.sites) < len(study.sites)
-        )
-        opening = f"A real study of {sites} sites, each of which kept its own rows."
-        if study.simulated:
-            opening = f"A simulation of {sites} sites. One machine held all the rows and played every part."
-        opening += f" Every figure from the data comes from secure sums{noise}."
-        privacy: list[Block] = [
-            *(Bullets(guarantee(agreement)), Heading("What left each site"), Bullets(disclosures(agreement))),
-            *(
-                Heading("Who could read it"),
-                Table(["Party", "What it could read"], readers(agreement), labels=2),
-            ),
-            Paragraph(
-                "This assumes that each party checked the keys below, kept its secret key, and ran this "
-                "software."
-            ),
-        ]
-        return [
-            (
-                "",
-                [
-                    Paragraph(opening, study.simulated or study.epsilon is None),
-                    Paragraph(f"Study digest: {study.digest}"),
-                ],
-            ),
-            *(
-                (_title(each.name), [Paragraph(each.purpose()), *each.section(findings)])
-                for each, findings in self._found
-            ),
-            ("Methods", [Paragraph(text) for text in self._methods() if text]),
-            ("Privacy", privacy),
-            ("Parties", [self._parties()]),
-        ]
-
-    def _methods(self) -> list[str]:
-        study, agreement = self.study, self._agreement
-        design = (
-            f"Data from {len(self.sites):,} sites were analysed with hushgrad. Rows stayed at their sites, "
-            "and only sums over sites were revealed, by secure aggregation."
-        )
-        if study.epsilon is not None:
-            shares = ", ".join(f"{each.name} {each.context.share:.0%}" for each in agreement.analyses)
-            design += (
-                " The sites added Gaussian noise, so that all results together are differentially private "
-                f"for each {study.lines.privacy.unit} at epsilon {study.epsilon:g} and delta "
-                f"{agreement.delta:g}."
-            ) + f" The budget was shared as follows: {shares}." * (len(agreement.analyses) > 1)
-        return [design, _cohort(study.schema), *(each.methods(findings) for each, findings in self._found)]
-
-    def _parties(self) -> Table:
-        sums = self._totals.sums
-        taken = {
-            f"Site {name!r}": f"{count:,} of {sums:,}" if count else "none"
-            for name, count in self._attendance.items()
-            if sums
-        }
-        rows = [[role, fingerprint, taken.get(role, "")] for role, fingerprint in self.study.roles()]
-        return Table(["Party", "Its key's fingerprint", "Rounds that it took part in"], rows, labels=2)
-
-
-def _cohort(schema: Schema) -> str:
-    """What was done to the rows before any analysis saw them."""
-    derived = [f"{name!r} as {each.source}" for name, each in schema.columns.items() if each.source]
-    ranges = [
-        f"{name!r} {each.range[0]:g} to {each.range[1]:g}"
-        for name, each in schema.columns.items()
-        if each.range
-    ]
-    sentences = {
-        f"Rows were included if they met the condition {schema.include}.": schema.include,
-        f"These columns were derived: {'; '.join(derived)}.": derived,
-        f"Rows that shared a value of {schema.person!r} within a site were one person's.": schema.person,
-        f"Besides the usual marks, these meant a missing value: {quoted(schema.missing)}.": schema.missing,
-        "A number counted as missing if it lay outside its declared range by more than half of that range's "
-        f"width ({'; '.join(ranges)}).": ranges,
-        "Any recoding or conversion of units was done by each site, and is in its own report.": True,
-    }
-    return " ".join(sentence for sentence, applies in sentences.items() if applies)
-
-
-def _title(name: str) -> str:
-    return name[:1].upper() + name[1:]
 
 
 def _first_of(mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from hushgrad.analyses.analysis import Analysis, Context
+from hushgrad.base.checks import plain_reason
 from hushgrad.base.toml_files import parse_toml, read_toml
 from hushgrad.data.schema.schema import Schema
 from hushgrad.errors import DataError, StateError
@@ -204,10 +205,7 @@ class Study:
 
 
 def _in_plain_words(error: Exception) -> str:
-    if not isinstance(error, msgspec.ValidationError):
-        return str(error)
-    # Backticks would read as the names of options.
-    return str(error).replace("`", "'").replace("$.", "").replace("Object ", "")
+    return plain_reason(error) if isinstance(error, msgspec.ValidationError) else str(error)
 
 
 def _keys(listed: dict[str, str]) -> dict[str, PublicKey]:

@@ -20,7 +20,7 @@ _REPLAY_SECONDS, _RETRY_SECONDS = 30.0, 1.0
 
 
 class Party(Protocol):
-    """The part of a `Site` that the store needs."""
+    """The part of a study's `Party` that the store needs."""
 
     @property
     def finished(self) -> bool: ...
