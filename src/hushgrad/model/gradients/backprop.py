@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from hushgrad.base.buffers import I64
-from hushgrad.model.gradients.losses import KeptWeights, Loss, check_loss
+from hushgrad.model.gradients.loss_probe import check_loss
+from hushgrad.model.gradients.losses import KeptWeights, Loss
 from hushgrad.model.gradients.passes.alone import alone, as_batch
 from hushgrad.model.gradients.passes.call import Call
 from hushgrad.model.gradients.passes.isolation import check_layers, fresh_pass, refusing_changes

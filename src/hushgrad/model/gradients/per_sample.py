@@ -62,9 +62,10 @@ def person_gradients(
     import torch
 
     from hushgrad.model.gradients.backprop import Backprop
+    from hushgrad.model.gradients.rows.arrangement import arranger
     from hushgrad.model.gradients.rows.padding import Padding
     from hushgrad.model.gradients.rows.people import People
-    from hushgrad.model.gradients.rows.sources import arranger, source_of
+    from hushgrad.model.gradients.rows.sources import source_of
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"`model` must be a torch.nn.Module, not a {type(model).__name__}")

@@ -14,13 +14,12 @@ from hushgrad.model.weights.second_moments import Moments
 
 @dataclass(frozen=True)
 class Parts:
-    """The names in a module's state dict, by kind.
+    """The untrained names in a module's state dict, by kind.
 
     Floating-point buffers are `statistics` or `constants`. Whatever else has no gradient is `fixed`.
     Statistics are `resting` if their layer is in `eval()`, where it does not change them.
     """
 
-    trained: frozenset[str]
     statistics: frozenset[str]
     constants: frozenset[str]
     fixed: frozenset[str]
@@ -39,7 +38,6 @@ class Parts:
         measured = (moments.variances | moments.means) - trained
         moving = {id(t) for layer in module.modules() if layer.training for t in layer.buffers(recurse=False)}
         return cls(
-            frozenset(trained),
             measured,
             frozenset(buffers.keys() - trained - measured),
             frozenset(tensors.keys() - trained - buffers.keys()),

@@ -11,18 +11,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from hushgrad.base.buffers import I64
-from hushgrad.model.gradients.per_person import SetupError
-from hushgrad.model.gradients.rows.case import LABELS, MASK, Case, leaves, mapped
+from hushgrad.model.gradients.rows.arrangement import Arrange
+from hushgrad.model.gradients.rows.case import Case, leaves, mapped
 from hushgrad.model.gradients.rows.padding import Padding
 from hushgrad.model.gradients.secret_seeds import secret_seeds
 
 Collate = Callable[[list[Any]], Any]
-# Turns inputs and targets as the user has them into what the model and the loss are given.
-Arrange = Callable[[Any, Any], Case]
 # A made-up text has at most so many tokens, and so many real ones are cut on trial.
 _TRIAL_TOKENS, _TRIAL_ROWS = 8, 16
-# Hugging Face's data sets call their labels so.
-_LABEL = "label"
 
 
 def source_of(
@@ -134,46 +130,11 @@ class Items:
         first = items[0]
         if isinstance(first, Mapping):
             return {key: self._stacked([item[key] for item in items], key) for key in first}
-        if (
-            isinstance(first, tuple | list) and not all(isinstance(each, Number) for each in first)
-        ) or isinstance(first, tuple):
+        holds_fields = isinstance(first, list) and not all(isinstance(each, Number) for each in first)
+        if holds_fields or isinstance(first, tuple):
             names = [name] * (len(first) - 1) + ["targets" if self._targets is None else name]
             return tuple(map(self._stacked, map(list, zip(*items, strict=True)), names))
         return self._padding.stacked(name, [_tensor(name, item) for item in items])
-
-
-def arranger(parameters: list[str], own_loss: bool) -> Arrange:
-    """Labels go to the model if it computes its `own_loss`. `parameters` are those of its `forward`."""
-
-    def arrange(inputs: Any, targets: Any) -> Case:
-        if type(inputs) in (tuple, list):
-            inputs = tuple(inputs)
-            if (
-                targets is None
-                and len(inputs) > 1
-                and (not own_loss or (len(inputs) == 2 and isinstance(inputs[0], dict)))
-            ):
-                inputs, targets = inputs[0] if len(inputs) == 2 else inputs[:-1], inputs[-1]
-        if type(inputs) is tuple and MASK in parameters[: len(inputs)] and len(inputs) <= len(parameters):
-            inputs = dict(zip(parameters, inputs, strict=False))
-        wanted = targets is None and (LABELS in parameters or not own_loss)
-        if wanted and isinstance(inputs, dict) and LABELS not in inputs:
-            inputs = {LABELS if name == _LABEL else name: each for name, each in inputs.items()}
-        if own_loss and targets is not None:
-            if not isinstance(inputs, dict) and LABELS in parameters:
-                inputs = dict(zip(parameters, inputs if type(inputs) is tuple else [inputs], strict=False))
-            if not isinstance(inputs, dict):
-                raise SetupError("with no `loss`, put the targets among the `inputs` that the model takes")
-            return Case(inputs | {LABELS: targets}, None)
-        if not own_loss and targets is None:
-            if not (isinstance(inputs, dict) and LABELS in inputs):
-                raise SetupError(
-                    f"`loss` needs `targets`: give them, or end a tuple with them, or name them {LABELS!r}"
-                )
-            return Case({name: each for name, each in inputs.items() if name != LABELS}, inputs[LABELS])
-        return Case(inputs, targets)
-
-    return arrange
 
 
 def check_length(name: str, columns: list[Any], rows: int) -> None:
