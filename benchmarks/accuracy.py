@@ -1,9 +1,9 @@
-"""The targets of `hushgrad train` for compression and scale, through the command line at its defaults.
+"""What `hushgrad train` reaches in accuracy, compression and scale, through the command line.
 
     python -m benchmarks.accuracy DATA [CHECK...]
 
 DATA holds mnist/ (the four IDX files) and tables/ (bank-full.csv, credit-default.csv and adult.data).
-Exits with 1 if a target is missed.
+Exits with 1 if a figure is outside its bounds, which would show a regression.
 """
 
 import argparse
@@ -43,8 +43,8 @@ class Figure(NamedTuple):
 
     def __str__(self):
         bounds = {"at least": self.at_least, "at most": self.at_most}
-        target = ", ".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None)
-        return f"| {self.name} | {self.value:,.5g} | {target}{'' if self.met else ' (MISSED)'} |"
+        limits = ", ".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None)
+        return f"| {self.name} | {self.value:,.5g} | {limits}{'' if self.met else ' (OUTSIDE)'} |"
 
 
 def train(*arguments):
@@ -90,10 +90,10 @@ def compression(data):
 
 
 def lenet(data):
-    for method, rounds, target in [("sqsgd", 900, 75), ("private", 300, 92)]:
+    for method, rounds, least in [("sqsgd", 900, 75), ("private", 300, 92)]:
         options = ("--model", "lenet", "--clients", 10, "--epsilon-per-round", 400, "--rounds", rounds)
         run = train(data / "mnist", "--method", method, *options)[method]
-        yield Figure(f"{method}, {rounds} rounds: accuracy, %", percent([run]), target)
+        yield Figure(f"{method}, {rounds} rounds: accuracy, %", percent([run]), least)
 
 
 def tables(data):
@@ -153,7 +153,7 @@ def main():
         parser.error(f"unknown check {unknown.pop()}")
     all_met = True
     for name in arguments.checks or CHECKS:
-        print(f"\n| {name} | Measured | Target |\n|---|---|---|")
+        print(f"\n| {name} | Measured | Bounds |\n|---|---|---|")
         for figure in CHECKS[name](arguments.data):
             print(figure, flush=True)
             all_met &= figure.met

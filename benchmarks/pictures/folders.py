@@ -1,6 +1,6 @@
 """Writes a data set as PNG files, in OUT/train/CLASS/ and OUT/test/CLASS/.
 
-    python -m benchmarks.pictures.folders SOURCE OUT [--one-class N] [--idx]
+    python -m benchmarks.pictures.folders SOURCE OUT [--one-class N]
 
 SOURCE is a folder of one of these:
 
@@ -14,7 +14,6 @@ import argparse
 import gzip
 import json
 import pickletools
-import struct
 from pathlib import Path
 
 import numpy as np
@@ -72,23 +71,15 @@ def write(folder, pictures, labels):
         Image.fromarray(picture).save(folder / str(label) / f"{number}.png", compress_level=1)
 
 
-def write_idx(stem, pictures, labels):
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    for kind, array in (("images", pictures), ("labels", labels)):
-        header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
-        Path(f"{stem}-{kind}-idx{array.ndim}-ubyte").write_bytes(header + array.astype("u1").tobytes())
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("source", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--one-class", type=int, help="label each picture by whether it is of this class")
-    parser.add_argument("--idx", action="store_true", help="write IDX files, as earlier releases need")
     arguments = parser.parse_args()
     for name, (pictures, labels) in zip(("train", "test"), sides_of(arguments.source), strict=True):
         wanted = labels if arguments.one_class is None else (labels == arguments.one_class).astype(int)
-        (write_idx if arguments.idx else write)(arguments.out / name, pictures, wanted)
+        write(arguments.out / name, pictures, wanted)
 
 
 if __name__ == "__main__":
