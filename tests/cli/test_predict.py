@@ -63,6 +63,16 @@ def table(tmp_path):
     return path
 
 
+@pytest.mark.parametrize("units", [["", "years", "", "EUR", ""], ["", "-", "", "-", ""]])
+def test_a_row_of_units_gets_no_prediction(units, table, tmp_path):
+    expected, _ = predict(tmp_path, table, "--keep", "id")
+    answers, notes = predict(tmp_path, save(tmp_path / "new.csv", [HEADER, units, *ROWS]), "--keep", "id")
+    assert answers == [row | {"line": str(int(row["line"]) + 1)} for row in expected]
+    assert "Skipped line 2 as a row of units" in notes
+    unmeasured = [[1, "", "management", "", "no"], *ROWS]
+    assert len(predict(tmp_path, save(tmp_path / "new.csv", [HEADER, *unmeasured]))[0]) == len(unmeasured)
+
+
 def test_new_rows_get_the_scores_that_they_had_in_training(tmp_path):
     dataset = load(save(tmp_path / "t.csv", [HEADER, *ROWS]), site="id")
     expected = chances(saved(tmp_path, dataset), dataset.test.features)

@@ -102,6 +102,15 @@ def test_a_column_that_a_site_lacks_can_be_declared_empty(tmp_path):
     assert "no numbers" in accepted(*check, "--map", filled_in(refused(*check), tmp_path, "NULL")).out
 
 
+def test_a_check_counts_the_cells_that_are_no_numbers(tmp_path):
+    cells = pl.when(ROW < 2).then(pl.lit("about 200")).when(ROW == 2).then(pl.lit("inf"))
+    dirty = SOUTH.with_columns(chol=cells.otherwise(col("chol").cast(pl.String)))
+    south, clean = saved(tmp_path, south=dirty, clean=SOUTH)
+    check = ("study", "check", study_file(tmp_path, CLASSES))
+    assert "; 3 unreadable" in accepted(*check, south).out
+    assert "unreadable" not in accepted(*check, clean).out
+
+
 @pytest.mark.parametrize(("people", "code"), [(150, 0), (40, 0), (120, 999), (20, -1)])
 def test_a_code_for_missing_values_is_named(people, code, tmp_path):
     coded = SOUTH.with_columns(chol=pl.when(people > ROW).then(code).otherwise("chol"))

@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-_SETTING = re.compile(r"(?<!['\"])`([a-z_]+)(?:=([^`]*))?`")
+# In "Expected `int`, got `str`", msgspec names types.
+_SETTING = re.compile(r"(?<!['\"])(?<!Expected )(?<!, got )(?<!field )`([a-z_]+)(?:=([^`]*))?`")
 # A value for one site alone, as in {'north': FILE}.
 _FOR_ONE = re.compile(r"""\{['"](.*)['"]: (\w+)\}""")
 

@@ -34,7 +34,7 @@ def rows_of(table: Table, schema: Schema, embed: bool = True) -> Rows:
     """
     check_people(table, schema)
     rows = parse(table, schema)
-    rows = cohort(rows, table, schema, ~_is_row_of_units(rows, table))
+    rows = cohort(rows, table, schema, ~is_row_of_units(table, rows.numbers))
     if encoder := encoder_of(schema.pictures, table.reading.backbone):
         rows = with_pictures(rows, table, schema, encoder if embed else encoder.checking())
     return by_person(rows, schema)
@@ -94,13 +94,13 @@ def _without_totals(table: Table, schema: Schema) -> Table:
     return table.filter(~cells.where(totals))
 
 
-def _is_row_of_units(rows: Rows, table: Table) -> Array:
+def is_row_of_units(table: Table, numbers: Mapping[str, F64]) -> Array:
     """A row of units is nobody. It has no number, but words where several should be, or only dashes."""
-    blank = np.all([np.ones(len(rows), bool), *map(np.isnan, rows.numbers.values())], axis=0)
-    if len(rows.numbers) < 2 or not blank.any():
-        return np.zeros(len(rows), bool)
+    blank = np.all([np.ones(len(table), bool), *map(np.isnan, numbers.values())], axis=0)
+    if len(numbers) < 2 or not blank.any():
+        return np.zeros(len(table), bool)
     odd = table.filter(blank)
-    words = np.sum([NumberCells.of(odd, name).words() for name in rows.numbers], axis=0)
+    words = np.sum([NumberCells.of(odd, name).words() for name in numbers], axis=0)
     dashes = [cells.map(as_text).cells().is_in(["", "-"]) for cells in odd.columns.values()]
     blank[blank] = (words >= 2) | np.all(dashes, axis=0)
     return np.asarray(blank)

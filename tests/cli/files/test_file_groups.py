@@ -57,6 +57,12 @@ def test_a_groups_file_names_its_parties():
     fails("group north.pub south.pub -o south.pub", "also an input")
 
 
+def test_a_type_in_an_error_is_not_taken_for_an_option():
+    succeeds("group north.pub south.pub -o g")
+    Path("g").write_text(Path("g").read_text().replace('"quorum": 2', '"quorum": "2"'))
+    assert "--" not in fails("inspect g", "quorum").err
+
+
 @EVERY_SIZE
 def test_the_sum_is_the_weighted_mean_once_every_member_has_sent(pieces):
     succeeds(f"round base.safetensors --method secure --bits 32 --group g {pieces} -o r")

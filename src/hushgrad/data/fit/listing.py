@@ -6,14 +6,14 @@ from hushgrad.base.buffers import F64
 from hushgrad.data.fit.categories import unlisted_in
 from hushgrad.data.fit.examining import Fit
 from hushgrad.data.parsing.cells import quoted
-from hushgrad.data.parsing.numbers import far_outside
+from hushgrad.data.parsing.numbers import NumberCells, far_outside
 from hushgrad.data.schema.schema import ColumnSchema, Schema
 
 _SHOWN = 6
 
 
 def side_by_side(fit: Fit, schema: Schema) -> list[tuple[str, str, str]]:
-    """Each column's name, what is expected and what was found. Counts are of people."""
+    """Each column's name, what is expected and what was found. Counts are of people, gaps aside."""
     lines = []
     for name, column in schema.columns.items():
         found = (
@@ -21,6 +21,8 @@ def side_by_side(fit: Fit, schema: Schema) -> list[tuple[str, str, str]]:
             if name in fit.numbers
             else _categories(fit.counts[name], column)
         )
+        if name in fit.numbers and (unread := _unread(NumberCells.of(fit.table, name, column.unit))):
+            found += f"; {unread:,} unreadable, and so missing"
         if empty := fit.table.categories(name).count(fit.table.categories(name).values == ""):
             found += f"; {empty:,} empty" * (empty < len(fit.table))
         if name in fit.absent:
@@ -46,6 +48,10 @@ def _numbers(values: F64, column: ColumnSchema) -> str:
         far = int(far_outside(values, column.range).sum())
         found += f"; {outside:,} outside" + f", {far:,} of them so far as to be missing" * bool(far)
     return found
+
+
+def _unread(cells: NumberCells) -> int:
+    return int((cells.misfits() | np.isinf(cells.values("."))).sum())
 
 
 def _categories(counts: dict[str, int], column: ColumnSchema) -> str:

@@ -27,7 +27,7 @@ from hushgrad.data.preprocess.columns import CategoryColumn, Column, NumberColum
 from hushgrad.data.preprocess.hashed import HashedColumn
 from hushgrad.data.preprocess.placeholders import is_code
 from hushgrad.data.preprocess.preprocessor import Preprocessor
-from hushgrad.data.reading import parse_number_columns
+from hushgrad.data.reading import is_row_of_units, parse_number_columns
 from hushgrad.data.rows import Rows
 from hushgrad.data.schema.derived import Derivations
 from hushgrad.data.schema.schema import Schema
@@ -102,6 +102,10 @@ def read_new_rows(
         raise DataError("this model knows its columns by name, so the table needs a header")
     table, kept = read_like_training(as_source(file), preprocessor, reading, keep, label)
     numeric = [column for column in preprocessor.columns if isinstance(column, NumberColumn)]
+    if _starts_with_units(table, numeric):
+        note = f"Skipped line {table.lines[0]} as a row of units."
+        table = replace(table.filter(np.arange(len(table)) > 0), notes=(*table.notes, note))
+        kept = {name: cells[1:] for name, cells in kept.items()}
     same_export = preprocessor.reading.separator in (None, table.separator)
     numbers = parse_number_columns(
         table,
@@ -181,6 +185,15 @@ def _read(
     values = {each.name: each.categories for each in preprocessor.columns if isinstance(each, CategoryColumn)}
     table = derived(labels_as_needed(table.with_names(plain, "the model's"), numbers, values), schema, names)
     return table.with_names(names, "the model's"), kept
+
+
+def _starts_with_units(table: Table, columns: Sequence[NumberColumn]) -> bool:
+    """Any later row needs an answer, however little it holds, and so does every row of a frame."""
+    if table.typed or len(table) < 2:
+        return False
+    first = table.filter(np.arange(len(table)) == 0)
+    numbers = {each.name: NumberCells.of(first, each.name, each.unit).values(".") for each in columns}
+    return bool(is_row_of_units(first, numbers)[0])
 
 
 def _misfits(
