@@ -149,11 +149,11 @@ class BlockQuery(Query):
         total = np.zeros(self.size)
         for sums, entries in zip(self.blocks(total), self.entries(rows, site), strict=True):
             for entry in entries:
-                values = entry.values * (rows.weights if entry.rows is None else rows.weights[entry.rows])
+                weights = rows.weights if entry.rows is None else rows.weights[entry.rows]
                 if np.ndim(entry.indices):
-                    sums += np.bincount(entry.indices, values, len(sums))
+                    sums += np.bincount(entry.indices, entry.values * weights, len(sums))
                 else:
-                    sums[entry.indices] += values.sum()
+                    sums[entry.indices] += np.dot(entry.values, weights).sum()
         return total
 
     def batches(self, rows: Rows, site: int, people: int) -> Iterator[F64]:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from hushgrad.analyses.regression.exact.likelihood import Likelihood, products
-from hushgrad.base.buffers import F64, Array
+from hushgrad.base.buffers import F64, I64, Array
+from hushgrad.base.jit import kernel
 
 # Keeps a risk set's sum above 0, and the square of its reciprocal finite.
 _LEAST_LOG_RISK = -300.0
@@ -32,10 +33,10 @@ class RiskSets:
             return Likelihood.flat(design)
         predictor = (predictor - predictor.max()).clip(_LEAST_LOG_RISK)
         risks = np.exp(predictor)
-        at_risk, dying = self._sums(risks)
+        at_risk, dying = (each[:, 0] for each in self._sums(np.ones((len(risks), 1)), risks))
         shares = 1 / np.maximum(at_risk[at] - gone * dying[at], risks[died] / self._ties[at])
         # By time and term. An event's risk set has the mean `(at_risk - gone * dying) * share`.
-        at_risk, dying = np.array([self._sums(each * risks) for each in design.T]).transpose(1, 2, 0)
+        at_risk, dying = self._sums(design, risks)
 
         steps = self._by_time(shares), self._by_time(gone * shares)
         expected = self._met(*steps) * risks
@@ -58,14 +59,20 @@ class RiskSets:
         scores[died] -= ((at_risk * steps[0][:, None] - dying * steps[1][:, None]) / self._ties[:, None])[at]
         return found._replace(scores=scores)
 
-    def _sums(self, values: F64) -> tuple[Array, Array]:
-        """For each time, those of the rows at risk, and of the rows with the event."""
+    def _sums(self, design: F64, risks: F64) -> tuple[Array, Array]:
+        """By time and column, the sum of value times risk: of the rows at risk, and of the events."""
+
+        def by(cells: I64, count: int) -> F64:
+            sums = np.zeros((design.shape[1], count))
+            _add_to_cells(np.ascontiguousarray(design.T), risks, cells.view(np.uint64), sums)
+            return sums.T
+
         count = len(self._ties) + 1
-        censored, dying = np.bincount(self._cells, values, 2 * count).reshape(count, 2).T
-        at_risk = _beyond(censored + dying)
+        leaving = by(self._cells, 2 * count)
+        at_risk = _beyond(leaving[::2] + leaving[1::2])
         if self._joins is not None:
-            at_risk = at_risk - _beyond(np.bincount(self._joins, values, count))
-        return at_risk, dying[1:]
+            at_risk = at_risk - _beyond(by(self._joins, count))
+        return at_risk, leaving[3::2]
 
     def _by_time(self, of_events: F64) -> F64:
         return np.add.reduceat(of_events, self._firsts)
@@ -80,4 +87,12 @@ class RiskSets:
 
 def _beyond(sums: Array) -> Array:
     """For each index but the last, the sum of all after it."""
-    return sums[:0:-1].cumsum()[::-1]
+    return sums[:0:-1].cumsum(axis=0)[::-1]
+
+
+@kernel(cost=lambda columns, *_: 300 * columns.size)
+def _add_to_cells(columns: F64, weights: F64, cells: Array, sums: F64) -> None:
+    for column in range(len(columns)):
+        values, own = columns[column], sums[column]
+        for row in range(len(cells)):
+            own[cells[row]] += values[row] * weights[row]

@@ -89,7 +89,8 @@ def _shift_to(events: float, log_odds: F64) -> float:
     shift, odds = middle - log_odds.mean(), np.exp(-log_odds)
     moderate = high - low < 300 and abs(shift) < 300
     for _ in range(_MOST_STEPS):
-        chances = 1 / (1 + (odds * np.exp(-shift) if moderate else np.exp(-shift - log_odds)))
+        chances = odds * np.exp(-shift) if moderate else np.exp(-shift - log_odds)
+        np.reciprocal(np.add(chances, 1, out=chances), out=chances)
         variances = chances * (1 - chances)
         excess, slope = chances.sum() - events, variances.sum()
         step = excess / (slope - excess * (0.5 - variances @ chances / slope))
