@@ -81,7 +81,7 @@ class Together:
                 loss = loss_of(case)
             return (
                 loss,
-                reduce(torch.logical_or, questions.asked, torch.tensor(False)),
+                reduce(torch.logical_or, questions.asked, torch.tensor(False, device=self._device)),
                 *(rule.input for rule in book.rules.values()),
             )
 
