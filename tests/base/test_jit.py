@@ -77,6 +77,22 @@ def test_processes_side_by_side_compile_a_kernel_once_and_the_others_load_no_com
     assert sorted(each.communicate()[0] for each in both) == ["12.0 0 False\n", "12.0 1 True\n"]
 
 
+@pytest.mark.parametrize(
+    "line", ["from tools.rates import RATE", "from tools import rates; RATE = rates.RATE"]
+)
+def test_an_upgrade_of_another_file_reaches_a_cached_kernel(tmp_path, line):
+    (folder := tmp_path / "tools").mkdir()
+    (folder / "middle.py").write_text(line)
+    (folder / "taxes.py").write_text(
+        "from hushgrad.base.jit import kernel\nfrom tools.middle import RATE\n"
+        "@kernel\ndef tax(price): return RATE * price\nprint(tax(10))"
+    )
+    for rate in (2, 3):
+        (folder / "rates.py").write_text(f"RATE = {rate}")
+        printed = subprocess.check_output([sys.executable, "-B", "-c", "import tools.taxes"], cwd=tmp_path)
+        assert int(printed) == 10 * rate
+
+
 def test_a_failed_compilation_ends_its_turn_and_a_turn_that_never_ends_is_not_waited_out(cache, monkeypatch):
     failing = kernel(double)
     with pytest.raises(numba.TypingError):

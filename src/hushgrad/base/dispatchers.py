@@ -1,8 +1,11 @@
 """What numba makes of a kernel. Only `jit` imports this, once a kernel is called."""
 
+import hashlib
+import re
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from hushgrad.base.compiling import announce_compile
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # In seconds. The process that is compiling may have been suspended.
 _LONGEST_WAIT = 30
+_IMPORT = re.compile(r"^from ([\w.]+) import (.*)", re.MULTILINE)
 
 
 class _SharedCache(caching.FunctionCache):  # type: ignore[misc]
@@ -27,6 +31,7 @@ class _SharedCache(caching.FunctionCache):  # type: ignore[misc]
 
     def __init__(self, plain: Callable[..., Any]) -> None:
         super().__init__(plain)
+        self._cache_file._source_stamp = _stamp(plain.__module__)
         self._lock_file, self._turn = Path(self.cache_path, f"{self._impl.filename_base}.lock"), ExitStack()
 
     def in_turn(self, load_or_compile: Callable[[Any], Any], signature: Any) -> Any:
@@ -60,6 +65,23 @@ class _SharedCache(caching.FunctionCache):  # type: ignore[misc]
             return None
 
 
+@cache
+def _stamp(module: str) -> bytes:
+    """A digest of its source, and of all that it imports from its own package.
+
+    numba would look at the kernel's own file alone, though its machine code holds other files' kernels and
+    constants too. pip leaves that code behind at an upgrade.
+    """
+    modules, digest, prefix = [module], hashlib.sha256(), module.partition(".")[0] + "."
+    for name in modules:
+        digest.update(source := Path(sys.modules[name].__file__ or "").read_bytes())
+        for home, names in _IMPORT.findall(source.decode()):
+            for each in (home, *(f"{home}.{word}" for word in re.findall(r"\w+", names))):
+                if each.startswith(prefix) and each in sys.modules and each not in modules:
+                    modules.append(each)
+    return digest.digest()
+
+
 class _CompileListener(event.Listener):  # type: ignore[misc]
     def on_start(self, _: Any) -> None:
         announce_compile()
@@ -75,6 +97,6 @@ def dispatcher_of(plain: Callable[..., Any], options: dict[str, Any]) -> Any:
     dispatcher = numba.njit(**(_OPTIONS | options))(plain)
     # With no writable folder numba raises, and the kernel is compiled anew in each process.
     with suppress(RuntimeError, OSError):
-        dispatcher._cache = cache = _SharedCache(plain)
-        dispatcher.compile = partial(cache.in_turn, dispatcher.compile)
+        dispatcher._cache = shared = _SharedCache(plain)
+        dispatcher.compile = partial(shared.in_turn, dispatcher.compile)
     return dispatcher
