@@ -144,21 +144,23 @@ def _train_on_made_up_rows(count, options):
 CHECKS = {check.__name__: check for check in (compression, lenet, tables, scaling, sites)}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def run_checks(checks, description, runs_help=None):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("checks", nargs="*", help=f"some of {', '.join(CHECKS)} (default: all)")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.checks) - CHECKS.keys():
+    parser.add_argument("checks", nargs="*", help=f"some of {', '.join(checks)} (default: all)")
+    if runs_help:
+        parser.add_argument("--runs", type=int, default=argparse.SUPPRESS, help=runs_help)
+    options = vars(parser.parse_args())
+    data, names, all_met = options.pop("data"), options.pop("checks"), True
+    if unknown := set(names) - checks.keys():
         parser.error(f"unknown check {unknown.pop()}")
-    all_met = True
-    for name in arguments.checks or CHECKS:
+    for name in names or checks:
         print(f"\n| {name} | Measured | Bounds |\n|---|---|---|")
-        for figure in CHECKS[name](arguments.data):
+        for figure in checks[name](data, *options.values()):
             print(figure, flush=True)
             all_met &= figure.met
     sys.exit(0 if all_met else 1)
 
 
 if __name__ == "__main__":
-    main()
+    run_checks(CHECKS, __doc__)

@@ -3,11 +3,9 @@
     python -m benchmarks.privacy DATA [CHECK...] [--runs N]
 
 DATA holds mnist/, heart/ (a table for each of the four hospitals) and tables/ (bank-full.csv, adult.data and
-flchain.csv). The checks that end in _opacus need Opacus. Exits with 1 if a target is missed.
+flchain.csv). The checks that end in _opacus need Opacus. Exits with 1 if a figure is out of bounds.
 """
 
-import argparse
-import sys
 import tempfile
 import warnings
 from collections import OrderedDict
@@ -18,7 +16,7 @@ from statistics import mean
 import numpy as np
 import torch
 
-from benchmarks.accuracy import Figure
+from benchmarks.accuracy import Figure, run_checks
 from hushgrad.analyses.sgd.networks.torch_modules import build_model
 from hushgrad.base.rowwise import softmax
 from hushgrad.data.options import Reading, Roles
@@ -60,9 +58,9 @@ def bank(data, label="y"):
 
 
 def heart(data, runs=20):
-    for epsilon, target in [(1, 0.85), (3, 0.875)]:
+    for epsilon, least in [(1, 0.85), (3, 0.875)]:
         found = summaries(hospitals(data), runs, clients="per-site", epsilon=epsilon)
-        yield Figure(f"epsilon {epsilon}, nothing declared: AUC", average(found, "auc"), target)
+        yield Figure(f"epsilon {epsilon}, nothing declared: AUC", average(found, "auc"), least)
         warned = sum("worse than guessing" in line for run in found for line in run["warnings"])
         yield Figure(f"epsilon {epsilon}: warnings of a reversed label", warned, at_most=0)
     yield Figure("pooled, with no privacy: AUC", average([run["pooled"] for run in found], "auc"))
@@ -90,9 +88,9 @@ def test_rows(data):
     return data.rows.take(np.sort(data.test.order))
 
 
-def two_classes(name, source, runs, target, **settings):
+def two_classes(name, source, runs, least, **settings):
     found = [(summary["auc"], risk_error(*rest)) for *rest, summary in train(source, runs, **settings)]
-    yield Figure(f"{name}: AUC", mean(auc for auc, _ in found), target)
+    yield Figure(f"{name}: AUC", mean(auc for auc, _ in found), least)
     yield Figure(f"{name}: mean risk less the true rate, points", mean(error for _, error in found), -1, 1)
 
 
@@ -210,22 +208,5 @@ CHECKS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("checks", nargs="*", help=f"some of {', '.join(CHECKS)} (default: all)")
-    parser.add_argument("--runs", type=int, help="of each figure (default: 20 for heart, else 3)")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.checks) - CHECKS.keys():
-        parser.error(f"unknown check {unknown.pop()}")
-    all_met, runs = True, [arguments.runs] if arguments.runs else []
-    for name in arguments.checks or CHECKS:
-        print(f"\n| {name} | Measured | Target |\n|---|---|---|")
-        for figure in CHECKS[name](arguments.data, *runs):
-            print(figure, flush=True)
-            all_met &= figure.met
-    sys.exit(0 if all_met else 1)
-
-
 if __name__ == "__main__":
-    main()
+    run_checks(CHECKS, __doc__, "of each figure (default: 20 for heart, else 3)")

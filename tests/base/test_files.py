@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import hushgrad as hg
-from hushgrad.base.files import atomic_file, write_atomically
+from hushgrad.base.files import atomic_file, scratch_folder, write_atomically
 
 
 def test_a_folder_that_cannot_be_listed_takes_a_file(tmp_path, monkeypatch):
@@ -117,3 +117,14 @@ def test_on_macos_a_file_and_its_name_reach_the_drive(tmp_path, monkeypatch, off
     monkeypatch.setattr(os, "fsync", lambda _: calls.append("fsync"))
     write_atomically(tmp_path / "ledger", b"spent")
     assert calls == [51 if offered else "fsync"] * 2
+
+
+def test_only_files_in_a_scratch_folder_do_not_wait_for_the_disk(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr("hushgrad.base.files._sync", synced.append)
+    with scratch_folder() as folder:
+        write_atomically(folder / "ledger", b"spent")
+        assert (folder / "ledger").read_bytes() == b"spent" and not synced
+        write_atomically(tmp_path / "ledger", b"spent")
+        assert len(synced) == 2
+    assert not folder.exists()

@@ -17,11 +17,25 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 # On Windows a virus scanner or an indexer holds a new file for a moment, and it cannot be moved meanwhile.
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)
+_scratch_folders: list[Path] = []
 
 
 def at_home(path: PathLike) -> str:
     """With `~` expanded. `Path.expanduser` fails on a name such as Excel's ~$table.xlsx."""
     return os.path.expanduser(path)  # noqa: PTH111
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder that ends with the block. Nothing reads it after a crash, so no write waits for the disk."""
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory() as name:
+        _scratch_folders.append(folder := Path(name).resolve())
+        try:
+            yield folder
+        finally:
+            _scratch_folders.remove(folder)
 
 
 @contextmanager
@@ -57,14 +71,17 @@ def naming(path: PathLike, stand_in: Path | None = None) -> Iterator[None]:
 def _replacing(named: Path, mode: int, overwrite: bool) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(named)) if overwrite else named
     partial = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.partial")
+    lasting = not any(map(target.is_relative_to, _scratch_folders))
     try:
         with naming(named, partial):
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file
                 file.flush()
-                _sync(file.fileno())
+                if lasting:
+                    _sync(file.fileno())
             (_move if overwrite else _move_to_new_name)(partial, target)
-            sync_folder(target.parent)
+            if lasting:
+                sync_folder(target.parent)
     finally:
         with suppress(OSError):
             partial.unlink()

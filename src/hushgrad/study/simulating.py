@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from hushgrad.base.files import scratch_folder
 from hushgrad.data.io.table import as_source, refuse_repeats
 from hushgrad.data.people import refuse_overlap
 from hushgrad.errors import DataError, MisfitError
@@ -47,11 +47,11 @@ def simulate(
     own, keys = SecretKey.generate(), {name: SecretKey.generate() for name in (*sorted(tables), *keepers)}
     public = ({name: keys[name].public_key for name in names} for names in (sorted(tables), keepers))
     study = Study(study.document, (own.public_key, next(public), next(public)))
-    with TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         parties, misfits = {}, []
         for index, (name, key) in enumerate(keys.items()):
             try:
-                parties[name] = Party(study, key, tables.get(name), Path(folder, str(index)))
+                parties[name] = Party(study, key, tables.get(name), folder / str(index))
             except DataError as error:
                 misfits.append(str(error))
         if misfits:
