@@ -119,5 +119,5 @@ def test_a_word_among_numbers_is_refused_unless_training_took_it_as_missing(tmp_
     rows = read_new_rows(new, preprocessor := train(path, numbers=("x",))[0], Reading())
     assert (preprocessor.features(rows.rows)[1, 0], rows.notes[0]) == (
         0,
-        "Missing numbers in 'x', read as the average: 1.",
+        "Missing numbers in 'x': 1.",
     )

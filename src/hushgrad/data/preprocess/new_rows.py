@@ -252,7 +252,7 @@ def _check_categories(table: Table, name: str, trained: _Trained) -> list[str]:
     if not (is_new := trained.is_new(cells.values)).any():
         return []
     examples = quoted(cells.values.filter(is_new).unique().sort(), 5)
-    return [f"New categories in {name!r}, read as the average: {cells.count(is_new):,} ({examples})."]
+    return [f"New categories in {name!r}, read as rare ones: {cells.count(is_new):,} ({examples})."]
 
 
 def _check_numbers(table: Table, column: NumberColumn, values: F64) -> list[str]:
@@ -270,4 +270,4 @@ def _check_numbers(table: Table, column: NumberColumn, values: F64) -> list[str]
             f"on numbers with {trained!r}; write them as in training"
         )
     noted = not column.missing_share or len(unread)
-    return [f"Missing numbers in {name!r}, read as the average: {len(gaps):,}."] if noted else []
+    return [f"Missing numbers in {name!r}: {len(gaps):,}."] if noted else []
