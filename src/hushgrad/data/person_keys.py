@@ -1,9 +1,10 @@
 """Finds a column that tells whose row it is: by its name, or in any language by how its values behave."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -108,7 +109,7 @@ def repeating_identifiers(table: Table, other_uses: Collection[str | None] = ())
 
 def behaving_as_keys(table: Table, other_uses: Collection[str | None] = ()) -> list[str]:
     """The columns with many values whose rows sit together or agree on other columns, most values first."""
-    codes, found = cache(lambda name: _codes(table.categories(name))), {}
+    found, doubtful, compared = {}, {}, np.zeros(len(table), bool)
     own = [name for name in table.columns if name not in table.computed]
     for name in own:
         if (
@@ -117,10 +118,36 @@ def behaving_as_keys(table: Table, other_uses: Collection[str | None] = ()) -> l
             or (groups := _groups(table, name)) is None
         ):
             continue
-        witnesses = list(islice((other for other in own if other != name), _WITNESSES))
-        if _sit_together(groups) or _agree(groups, witnesses, codes, table.private):
+        if _sit_together(groups):
             found[name] = len(groups)
-    return sorted(found, key=lambda name: -found[name])
+        else:
+            doubtful[name] = _Repeats.of(groups)
+            compared[doubtful[name].ends] = True
+    # Making cells uniform is slow, so only the rows that are compared have it done.
+    some, places = table.filter(compared), compared.cumsum() - 1
+    codes = cache(lambda name: _codes(some.categories(name)))
+
+    def witnesses(key: str) -> Iterator[tuple[str, I64]]:
+        for name in islice((other for other in own if other != key), _WITNESSES):
+            yield name, codes(name)[places[doubtful[key].ends]]
+
+    found |= {name: each.values for name, each in doubtful.items() if _agree(table, each, witnesses(name))}
+    return sorted(filter(found.__contains__, own), key=lambda name: -found[name])
+
+
+class _Repeats(NamedTuple):
+    """A possible key's counts, and in `ends` the first rows and the last rows of some values that repeat."""
+
+    values: int
+    repeating: int
+    rows: int
+    ends: I64
+
+    @classmethod
+    def of(cls, groups: pl.DataFrame) -> "_Repeats":
+        repeating = groups.filter(pl.col("count") > 1)
+        ends = repeating.gather_every(len(repeating) // _PAIRS + 1).select("first", "last").to_numpy().T
+        return cls(len(groups), len(repeating), int(groups["count"].sum()), ends)
 
 
 def _could_be_key(cells: Coded) -> bool:
@@ -175,24 +202,19 @@ def _sit_together(groups: pl.DataFrame) -> bool:
     return bool(even and len(counts) >= _MANY and repeats.mean() > 0.7)
 
 
-def _agree(
-    groups: pl.DataFrame, witnesses: Iterable[str], codes: Callable[[str], I64], private: bool
-) -> bool:
+def _agree(table: Table, key: _Repeats, witnesses: Iterable[tuple[str, I64]]) -> bool:
     """Whether a value's first and last rows agree on columns on which neighbouring values' rows do not."""
-    repeating = groups.filter(pl.col("count") > 1)
-    first, last = repeating.gather_every(len(repeating) // _PAIRS + 1).select("first", "last").to_numpy().T
     bits, varying = [], False
-    for column in map(codes, witnesses):
-        known = (column[first] >= 0) & (column[last] >= 0)
-        early, late = column[first][known], column[last][known]
+    for name, codes in witnesses:
+        early, late = codes[:, (codes >= 0).all(axis=0)]
         if len(early) < _REPEATING or (early == late).mean() < _NEARLY_ALL:
             varying |= bool((early != late).any())
         # A column with as many values is the same one in other words, as a code's label is.
-        elif len(np.unique(column[column >= 0])) != len(groups):
+        elif table.categories(name).values.replace("", None).drop_nulls().n_unique() != key.values:
             shares = np.unique_counts(early).counts / len(early)
             chance = max((early[1:] == late[:-1]).mean(), shares @ shares)
             bits += [-np.log2(chance)] if chance < 0.75 and -len(early) * np.log2(chance) > _BITS else []
-    enough = len(bits) >= (2 if groups["count"].sum() > _FEW_ROWS * len(groups) else 1)
-    telling = 2 * len(repeating) > len(groups) or sum(bits) > _BITS_IF_RARE
+    enough = len(bits) >= (2 if key.rows > _FEW_ROWS * key.values else 1)
+    telling = 2 * key.repeating > key.values or sum(bits) > _BITS_IF_RARE
     # Where no privacy is at stake, mere copies of rows do not make a measurement into a key.
-    return bool(enough and telling and (private or varying))
+    return bool(enough and telling and (table.private or varying))
