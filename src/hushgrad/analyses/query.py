@@ -166,8 +166,11 @@ class BlockQuery(Query):
         entries = list(self._weighted(rows, site))
         if not 0 < _SPARSE * len(entries) <= self.size:
             return self._dense(entries, rows, people)
-        _, indices, values = (np.array(each).T for each in zip(*entries, strict=True))
-        return (Lookups(indices[span], values[span], self.size) for *_, span in spans_of(rows, people))
+        return (self._sparse(entries, span) for *_, span in spans_of(rows, people))
+
+    def _sparse(self, entries: Sequence[tuple[int, I64, F64]], span: slice) -> Lookups:
+        indices = np.array([each[span] for _, each, _ in entries])
+        return Lookups(indices.T, np.array([each[span] for _, _, each in entries]).T, self.size)
 
     def _dense(self, entries: Sequence[tuple[int, I64, F64]], rows: Rows, people: int) -> Iterator[F64]:
         for first, last, span in spans_of(rows, people):

@@ -117,7 +117,7 @@ def _floats(part: Part) -> Part:
             np.array(np.atleast_3d(part.values), np.float64, order="C"),
             part.height,
         )
-        _merge_repeats(merged.rows, merged.rows.argsort(kind="stable"), merged.values)
+        _merge_repeats(merged.rows, np.zeros(part.height, np.int64), merged.values)
         return merged
     if isinstance(part, Outer):
         # Products of float32 factors, and of their squares, neither overflow nor vanish in float64.
@@ -172,14 +172,16 @@ def _add_scaled(rows: Array, factors: F64, total: F64) -> None:
 
 
 @kernel(cost=lambda _, __, values: 250 * values.size)
-def _merge_repeats(rows: I64, orders: I64, values: F64) -> None:
+def _merge_repeats(rows: I64, latest: I64, values: F64) -> None:
     """Move all of a person's values for one row into the last, so that their norm is that of the table."""
     for person in range(len(rows)):
-        for turn in range(1, rows.shape[1]):
-            last, this = orders[person, turn - 1], orders[person, turn]
-            if rows[person, last] == rows[person, this]:
+        for turn in range(rows.shape[1]):
+            row = rows[person, turn]
+            # The latest turn at this row may have been someone else's.
+            last, latest[row] = latest[row], turn
+            if last < turn and rows[person, last] == row:
                 for index in range(values.shape[2]):
-                    values[person, this, index] += values[person, last, index]
+                    values[person, turn, index] += values[person, last, index]
                     values[person, last, index] = 0.0
 
 

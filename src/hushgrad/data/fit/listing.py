@@ -16,15 +16,14 @@ def side_by_side(fit: Fit, schema: Schema) -> list[tuple[str, str, str]]:
     """Each column's name, what is expected and what was found. Counts are of people, gaps aside."""
     lines = []
     for name, column in schema.columns.items():
-        found = (
-            _numbers(fit.numbers[name], column)
-            if name in fit.numbers
-            else _categories(fit.counts[name], column)
-        )
-        if name in fit.numbers and (unread := _unread(NumberCells.of(fit.table, name, column.unit))):
-            found += f"; {unread:,} unreadable, and so missing"
-        if empty := fit.table.categories(name).count(fit.table.categories(name).values == ""):
-            found += f"; {empty:,} empty" * (empty < len(fit.table))
+        if name in fit.numbers:
+            found = _numbers(fit.numbers[name], column)
+            unread, empty = _gaps(NumberCells.of(fit.table, name, column.unit))
+        else:
+            found, cells = _categories(fit.counts[name], column), fit.table.categories(name)
+            unread, empty = 0, cells.count(cells.values == "")
+        found += f"; {unread:,} unreadable, and so missing" * bool(unread)
+        found += f"; {empty:,} empty" * (0 < empty < len(fit.table))
         if name in fit.absent:
             found = "no such column" + (f"; {quoted([own])} has {found}" if (own := fit.absent[name]) else "")
         lines.append((name, _expected(column), found))
@@ -50,8 +49,10 @@ def _numbers(values: F64, column: ColumnSchema) -> str:
     return found
 
 
-def _unread(cells: NumberCells) -> int:
-    return int((cells.misfits() | np.isinf(cells.values("."))).sum())
+def _gaps(cells: NumberCells) -> tuple[int, int]:
+    """How many cannot be read, and how many are empty or marked as missing."""
+    values, unfit = cells.values("."), cells.misfits()
+    return int((unfit | np.isinf(values)).sum()), int((np.isnan(values) & ~unfit).sum())
 
 
 def _categories(counts: dict[str, int], column: ColumnSchema) -> str:

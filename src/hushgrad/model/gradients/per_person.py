@@ -104,7 +104,8 @@ class Lookups:
     height: int
 
     def __post_init__(self) -> None:
-        if self.rows.shape != self.values.shape[:2] or ((self.rows < 0) | (self.rows >= self.height)).any():
+        outside = self.rows.size and not 0 <= self.rows.min() <= self.rows.max() < self.height
+        if outside or self.rows.shape != self.values.shape[:2]:
             raise ValueError("each of the values needs a row of the table")
 
     def __len__(self) -> int:
