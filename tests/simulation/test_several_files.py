@@ -126,3 +126,5 @@ def test_other_units_show_against_a_rough_and_wide_scale_but_a_long_tail_does_no
     assert against_scale(np.sort(SOUTH["days"] / 365.25), 1500, 1000, rough=True)
     costs = np.sort(np.random.default_rng(0).lognormal(7, 1.5, 150))
     assert not against_scale(costs, 5e5, 2.9e5, rough=True)
+    flags = np.repeat([0.0, 1.0], [52, 95])
+    assert against_scale(flags, 24.3, 44.5) and not against_scale(flags, 24.3, 44.5, rough=True)

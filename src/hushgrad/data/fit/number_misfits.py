@@ -105,7 +105,13 @@ def against_scale(values: F64, centre: float, scale: float, *, rough: bool = Fal
     # A long tail can put a mean far above most people, but then it shows in `values` too.
     variation = own.scale / abs(own.centre or own.scale)
     telling = narrow or variation < _NARROW or (many and (variation < 2 * _NARROW or not rough))
-    if shrunk and telling and size < abs(centre) / (4 if narrow else 10):
+    # Noise can put a mean anywhere within a wide scale.
+    if (
+        shrunk
+        and telling
+        and not (rough and scale > abs(centre))
+        and size < abs(centre) / (4 if narrow else 10)
+    ):
         return True
     beyond = int((sizes > 4 * (abs(centre) + scale)).sum())
     if own.scale > 3 * scale and beyond >= len(values) - beyond + QUORUM:
